@@ -1,0 +1,1 @@
+"""Local models through transformers. Importing a module of this folder imports torch."""

@@ -1,0 +1,136 @@
+"""From requests to token ids."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from llmconf.backends.protocol import Chat, Message, Request, RequestError
+
+# Some chat templates print today's date, which would move the scores under an unchanged fingerprint.
+_FIXED_DATE = date(2025, 1, 1)
+_TAIL_CHARACTERS = 200
+_ANCHOR_TOKENS = 8
+
+
+class Branch(NamedTuple):
+    """A continuation: `tokens` are scored after the first `kept` tokens of the context."""
+
+    kept: int
+    tokens: list[int]
+
+
+class Encoded(NamedTuple):
+    context: list[int]
+    branches: list[Branch]
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    shortest = min(len(first), len(second))
+    if first[:shortest] == second[:shortest]:
+        return shortest
+    return next(index for index in range(shortest) if first[index] != second[index])
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any, chat: bool, encoder_decoder: bool) -> None:
+        self._tokenizer = tokenizer
+        self._templated = chat and bool(tokenizer.chat_template)
+        self._encoder_decoder = encoder_decoder
+        bos = tokenizer.bos_token_id
+        self._start = [bos] if tokenizer("a")["input_ids"][0] == bos else []
+        self._empty_context = [tokenizer.eos_token_id if bos is None else bos]
+        control = [
+            token.content
+            for token in tokenizer.added_tokens_decoder.values()
+            if len(token.content) > 1 and (token.special or token.content.startswith("<"))
+        ]
+        self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
+
+    def encode(self, requests: Sequence[Request]) -> list[Encoded]:
+        contexts, continuations = zip(*map(self._texts, requests), strict=True)
+        if self._encoder_decoder:
+            return [
+                Encoded(ids, [Branch(0, tokens) for tokens in self._ids([text.lstrip(" ") for text in texts])])
+                for ids, texts in zip(self._ids(contexts, special=True), continuations, strict=True)
+            ]
+        return list(map(self._in_context, contexts, self._ids(contexts), continuations))
+
+    def length(self, encoded: Encoded) -> int:
+        """The most positions that the model needs for this request."""
+        if self._encoder_decoder:
+            return max([len(encoded.context), *(len(branch.tokens) for branch in encoded.branches)])
+        return max((branch.kept + len(branch.tokens) - 1 for branch in encoded.branches), default=0)
+
+    def _ids(self, texts: Sequence[str], special: bool = False) -> list[list[int]]:
+        if not texts:
+            return []
+        encoded = self._tokenizer(
+            list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False
+        )
+        return list(encoded["input_ids"])
+
+    def _in_context(self, context: str, ids: list[int], continuations: Sequence[str]) -> Encoded:
+        """Tokenise each continuation joined to its context, and score it from the first token that differs."""
+        branches = self._branches(context[-_TAIL_CHARACTERS:], ids, continuations)
+        if branches is None:
+            branches = self._branches(context, ids, continuations)
+            assert branches is not None
+        start = [] if ids[:1] == self._start else self._start
+        if not start and any(branch.kept == 0 for branch in branches):
+            start = self._empty_context
+        return Encoded(start + ids, [Branch(len(start) + kept, tokens) for kept, tokens in branches])
+
+    def _branches(self, tail: str, ids: list[int], continuations: Sequence[str]) -> list[Branch] | None:
+        """Only the end of a context can merge with what follows. None if `tail` is too short to show how."""
+        tail_ids, *joined = self._ids([tail, *(tail + text for text in continuations)])
+        shared = [shared_length(tail_ids, whole) for whole in joined]
+        needed = len(tail_ids) - min(shared, default=0) + _ANCHOR_TOKENS
+        if tail_ids[-needed:] != ids[-needed:]:
+            return None
+        offset = len(ids) - len(tail_ids)
+        return [Branch(offset + kept, whole[kept:]) for kept, whole in zip(shared, joined, strict=True)]
+
+    def _texts(self, request: Request) -> tuple[str, Sequence[str]]:
+        context, continuations = request
+        if isinstance(context, Chat):
+            try:
+                context = self._render(context)
+            except TemplateError as error:
+                raise RequestError(f"the model's chat template refuses these messages: {error}", request) from error
+            continuations = tuple(map(self._defuse, continuations))
+        # A space belongs to the word after it.
+        stripped = context.rstrip(" ")
+        return stripped, [context[len(stripped) :] + text for text in continuations]
+
+    def _defuse(self, text: str) -> str:
+        """Break up control tokens with a zero-width space, so that the model reads them as text."""
+        return self._control.sub(lambda match: f"{match.group()[0]}\u200b{match.group()[1:]}", text)
+
+    def _render(self, chat: Chat) -> str:
+        messages = [Message(role, self._defuse(content)) for role, content in chat.messages]
+        if not self._templated:
+            lines = (content + ("\n" if role == "user" else "\n\n") for role, content in messages)
+            return "".join(lines) + self._defuse(chat.cue)
+        try:
+            text = self._apply_template(messages)
+        except TemplateError:
+            if messages[0].role != "system" or len(messages) < 2:
+                raise
+            # Some models have no system role.
+            first = Message(messages[1].role, f"{messages[0].content}\n\n{messages[1].content}")
+            text = self._apply_template([first, *messages[2:]])
+        return text + self._defuse(chat.cue)
+
+    def _apply_template(self, messages: Sequence[Message]) -> str:
+        return str(
+            self._tokenizer.apply_chat_template(
+                [message._asdict() for message in messages],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                strftime_now=_FIXED_DATE.strftime,
+            )
+        )

@@ -1,0 +1,134 @@
+"""What a backend is asked, and the bookkeeping that all backends share."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmconf.backends.cache import CallCache
+from llmconf.errors import BackendError, InputError
+from llmconf.storage.documents import digest
+from llmconf.storage.files import PathLike
+from llmconf.terminal import progress_bar
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
+class Chat(NamedTuple):
+    """A conversation whose text is only ever text, and the words that open the reply to it."""
+
+    messages: tuple[Message, ...]
+    cue: str = ""
+
+
+class Request(NamedTuple):
+    """The log-likelihood of each continuation after a context, which is raw text or a chat."""
+
+    context: str | Chat
+    continuations: tuple[str, ...]
+
+
+class RequestError(InputError):
+    """The model cannot take this request. Whoever built it can say which row it came from."""
+
+    def __init__(self, message: str, request: Request) -> None:
+        super().__init__(message)
+        self.request = request
+
+
+@dataclass
+class Usage:
+    """Distinct requests that the model answered, and that the cache answered."""
+
+    calls: int = 0
+    cached: int = 0
+
+
+class Backend(ABC):
+    """A model that scores text in batches.
+
+    A subclass gives `fingerprint` and `compute`, and inherits the cache, the progress bar and the counts.
+    `cache` is True, False or a file; None means on for batch work and off for serving.
+    """
+
+    def __init__(self, cache: bool | PathLike | None = None) -> None:
+        self.usage = Usage()
+        self._cache = None if cache is False else CallCache(None if cache in (None, True) else cache)
+        self._always_cached = cache is not None
+        self._batch_work = False
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> dict[str, Any]:
+        """All that the results depend on, as JSON values. `model` and `revision` are required."""
+
+    @abstractmethod
+    def compute(self, requests: Sequence[Request]) -> Iterator[dict[Request, list[float]]]:
+        """Yield results in any order as they are finished. Each batch is stored before the next."""
+
+    def validate(self, requests: Sequence[Request]) -> None:  # noqa: B027
+        """Raise `RequestError` for a request that `compute` could not take, without running the model."""
+
+    def loglikelihoods(
+        self, contexts: Sequence[str | Chat], continuations: Sequence[Sequence[str]]
+    ) -> list[NDArray[np.float64]]:
+        """For each context, the log-probability of each of its continuations."""
+        if isinstance(contexts, str) or any(isinstance(texts, str) for texts in continuations):
+            raise InputError("Pass a list of contexts, and for each context a list of continuations.")
+        if len(contexts) != len(continuations):
+            raise InputError(f"Got {len(contexts)} contexts and {len(continuations)} lists of continuations.")
+        requests = list(map(Request, contexts, map(tuple, continuations)))
+        return [np.array(result, dtype=np.float64) for result in self.answer(requests)]
+
+    def answer(self, requests: Sequence[Request], description: str = "Scoring") -> list[list[float]]:
+        """Results in the order asked. Equal requests are computed once, and cached ones not at all."""
+        results, missing = self._look_up(requests)
+        self.usage.cached += len(results)
+        self.validate(missing)
+        with progress_bar(description if self._batch_work else None, len(missing)) as advance:
+            for batch in self.compute(missing) if missing else ():
+                if any(np.isnan(result).any() for result in batch.values()):
+                    raise BackendError(f"{self.fingerprint['model']} gave NaN scores. Try dtype float32.")
+                if cache := self._active_cache:
+                    cache.put({self._key(request): result for request, result in batch.items()})
+                results.update(batch)
+                self.usage.calls += len(batch)
+                advance(len(batch))
+        return [results[request] for request in requests]
+
+    def check(self, requests: Sequence[Request]) -> None:
+        """Fail now if `answer` would fail on one of these later."""
+        self.validate(self._look_up(requests)[1])
+
+    def for_batch_work(self) -> Self:
+        """The same model, with progress bars and, unless it was turned off, the cache."""
+        twin = copy.copy(self)
+        twin._batch_work = True
+        return twin
+
+    @property
+    def _active_cache(self) -> CallCache | None:
+        return self._cache if self._always_cached or self._batch_work else None
+
+    @cached_property
+    def _identity(self) -> str:
+        return digest(self.fingerprint).hex()
+
+    def _key(self, request: Request) -> bytes:
+        return digest([self._identity, "loglikelihoods", request])
+
+    def _look_up(self, requests: Sequence[Request]) -> tuple[dict[Request, list[float]], list[Request]]:
+        distinct = list(dict.fromkeys(requests))
+        found = {}
+        if cache := self._active_cache:
+            keys = {self._key(request): request for request in distinct}
+            found = {keys[key]: result for key, result in cache.get(list(keys)).items()}
+        return found, [request for request in distinct if request not in found]

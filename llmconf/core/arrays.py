@@ -1,0 +1,79 @@
+"""Checks on the arrays that users pass. Each error names its argument."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from llmconf.errors import InputError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+_SUM_TOLERANCE = 1e-4
+_BLOCK_CELLS = 2**15  # small enough that every pass after the first finds a block in the processor's cache
+
+
+def check_rate(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.floating) or not 0 < value < 1:
+        raise InputError(f"{name} must be a number between 0 and 1, such as 0.1 for 10%; got {value!r}.")
+    return float(value)
+
+
+def numbers(name: str, values: ArrayLike, dimensions: int) -> NDArray[np.floating]:
+    try:
+        array = np.asarray(values)
+        array = array if array.dtype.kind == "f" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if array.ndim != dimensions:
+        raise InputError(f"{name} must have {dimensions} dimension(s); got shape {array.shape}.")
+    return array
+
+
+def check_scores(values: ArrayLike) -> Floats:
+    scores = numbers("scores", values, 1).astype(np.float64)
+    if np.isnan(scores).any():
+        raise InputError(
+            f"scores[{np.isnan(scores).argmax()}] is NaN. Give a failed row the score inf: "
+            "dropping it would break the guarantee."
+        )
+    return scores
+
+
+def one_per_row(name: str, values: ArrayLike, rows: int) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.shape != (rows,):
+        raise InputError(f"{name} must have one entry for each of the {rows} rows; got shape {array.shape}.")
+    return array
+
+
+def probability_blocks(probs: NDArray[np.floating]) -> Iterator[tuple[slice, Floats]]:
+    """Checked float64 rows, a block at a time.
+
+    Entries must lie in [0, 1]. A row whose sum is more than 0.0001 from 1 is divided by its sum.
+    """
+    if not probs.shape[1]:
+        raise InputError("probs has no columns.")
+    step, ones = max(1, _BLOCK_CELLS // probs.shape[1]), np.ones(probs.shape[1])
+    for start in range(0, len(probs), step):
+        rows = slice(start, start + step)
+        block = np.ascontiguousarray(probs[rows], dtype=np.float64)
+        sums = block @ ones
+        if not (block.min() >= 0 and sums.min() >= 1 - _SUM_TOLERANCE and sums.max() <= 1 + _SUM_TOLERANCE):
+            block = _normalised(block, start)
+        yield rows, block
+
+
+def _normalised(block: Floats, start: int) -> Floats:
+    sums = block.sum(axis=1, keepdims=True)
+    usable = ((block >= 0) & (block <= 1 + _SUM_TOLERANCE)).all(axis=1) & (sums[:, 0] > 0)
+    if not usable.all():
+        row = int(usable.argmin())
+        cause = "has NaN" if np.isnan(sums[row, 0]) else "is all zero" if not block[row].any() else None
+        raise InputError(
+            f"probs[{start + row}] {cause or 'has a value outside [0, 1]; apply softmax to logits first'}."
+        )
+    return block / np.where(np.abs(sums - 1) > _SUM_TOLERANCE, sums, 1.0)

@@ -1,0 +1,47 @@
+"""Uniform draws that depend on the seed and on a row's content, never on its place in a batch."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmconf.core.arrays import Floats
+from llmconf.errors import InputError
+
+Hashes = NDArray[np.uint64]
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def check_seed(seed: int) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}.")
+    return int(seed)
+
+
+def hashes_of_digests(digests: Iterable[bytes]) -> Hashes:
+    return np.frombuffer(b"".join(digest[:8] for digest in digests), dtype="<u8")
+
+
+def hashes_of_rows(rows: Floats) -> Hashes:
+    bits = rows.view(np.uint64)
+    # Round numbers differ in their top bits alone, which a product would push out of the word.
+    return np.asarray((bits ^ (bits >> np.uint64(32))) @ _column_keys(rows.shape[1]))
+
+
+def uniforms(hashes: Hashes, seed: int) -> Floats:
+    """One number in [0, 1) for each hash. Stored calibrations rely on these exact values."""
+    mixed = _mix(hashes ^ _mix(np.array([seed + 1], dtype=np.uint64) * _GOLDEN))
+    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+@lru_cache(maxsize=16)
+def _column_keys(columns: int) -> Hashes:
+    return _mix(np.arange(1, columns + 1, dtype=np.uint64) * _GOLDEN) | np.uint64(1)
+
+
+def _mix(values: Hashes) -> Hashes:
+    """The output function of SplitMix64."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))

@@ -1,0 +1,190 @@
+"""Thresholds from calibration scores: one in all, or one per group, per class or per both (Mondrian)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Floats, Ints, check_rate, check_scores, one_per_row
+from llmconf.core.ranks import describe_level, labels_needed, least_alpha, order_statistic, rank
+from llmconf.errors import InputError, UnreachableLevelError, warn
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Each calibration row's group or class, as an index into `names`."""
+
+    names: tuple[str, ...]
+    codes: Ints
+
+    @classmethod
+    def of(cls, groups: ArrayLike, rows: int) -> Self:
+        """Groups are told apart by their text, and 1, 1.0 and "1" are one group."""
+        values = one_per_row("groups", groups, rows)
+        if values.dtype == object:
+            values = np.array([_group_name(value) for value in values], dtype=str)
+        distinct, codes = np.unique(values, return_inverse=True)
+        return cls(tuple(map(_group_name, distinct.tolist())), codes)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"names": list(self.names), "codes": self.codes.tolist()}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any] | None) -> Self | None:
+        return None if stored is None else cls(tuple(stored["names"]), np.array(stored["codes"], dtype=np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Thresholds:
+    """Bounds P(a new row's score > its threshold) by alpha within each stratum, assuming that the new row and
+    the stratum's calibration rows are exchangeable. With `delta`, and independent rows, each stratum's miss
+    rate is at most alpha with probability 1 - delta.
+
+    A score of +inf is a row that no set can cover. A stratum with too few rows gets an infinite threshold.
+    """
+
+    scores: Floats
+    alpha: float
+    delta: float | None = None
+    groups: Partition | None = None
+    classes: Partition | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "alpha", check_rate("alpha", self.alpha))
+        if self.delta is not None:
+            object.__setattr__(self, "delta", check_rate("delta", self.delta))
+        self.scores.setflags(write=False)
+
+    @cached_property
+    def table(self) -> Floats:
+        """Groups by classes. A side that is not divided has length 1."""
+        values = [order_statistic(part, rank(len(part), self.alpha, self.delta)) for part in self._strata]
+        table = np.array(values).reshape(self._shape)
+        table.setflags(write=False)
+        return table
+
+    def checked(self) -> Self:
+        """Refuse a level that is out of reach, and warn of strata that have too few rows."""
+        needed = labels_needed(self.alpha, self.delta)
+        level = describe_level(self.alpha, self.delta)
+        trivial = np.flatnonzero(self.table.ravel() == math.inf)
+        if blocked := [index for index in trivial if len(self._strata[index]) >= needed]:
+            raise self._unreachable(max(blocked, key=self._best_alpha))
+        if len(trivial) and not self.divided:
+            warn(
+                f"{len(self.scores)} labelled rows are too few for {level}: {needed} are needed. "
+                "Every prediction will be the full set."
+            )
+        elif len(trivial):
+            sizes = [f"{self._describe(index)} has {len(self._strata[index])}" for index in trivial]
+            warn(f"{needed} labelled rows each are needed for {level}, and {_few(sizes)}. There, nothing is ruled out.")
+        return self
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        """The same scores at another level. What is not given stays."""
+        return replace(
+            self, alpha=self.alpha if alpha is None else alpha, delta=self.delta if delta is None else delta
+        ).checked()
+
+    def for_rows(self, groups: ArrayLike | None, rows: int) -> Floats:
+        """Thresholds that broadcast against (rows, classes). An unseen group gets infinity and a warning."""
+        if self.groups is None:
+            if groups is not None:
+                raise InputError("groups were given, but this calibration was made without groups.")
+            return self.table
+        if groups is None:
+            raise InputError("This calibration has a threshold per group, so it needs groups.")
+        given = Partition.of(groups, rows)
+        known = {name: index for index, name in enumerate(self.groups.names)}
+        if unseen := [repr(name) for name in given.names if name not in known]:
+            warn(
+                f"The calibration has no rows of group {_few(unseen)}, so nothing is ruled out there. "
+                f"A group needs {labels_needed(self.alpha, self.delta)} labelled rows."
+            )
+        with_unseen = np.vstack([self.table, np.full(self._shape[1], math.inf)])
+        return with_unseen[[known.get(name, -1) for name in given.names]][given.codes]
+
+    @property
+    def divided(self) -> bool:
+        return self.groups is not None or self.classes is not None
+
+    def guarantee(self, event: str, row: str = "row") -> str:
+        """One sentence. `event` is what happens to a covered row, as in "the set holds the true class"."""
+        level = f"{100 * (1 - self.alpha):.6g}%"
+        sides = [name for name, side in (("group", self.groups), ("true class", self.classes)) if side]
+        scope = f", within each {' and '.join(sides)}" if sides else ""
+        if self.delta is None:
+            return (
+                f"For a new {row}, {event} with probability at least {level}{scope}, on average over "
+                f"calibration sets, provided that it is exchangeable with the {len(self.scores):,} used here."
+            )
+        return (
+            f"With probability at least {100 * (1 - self.delta):.6g}% over the calibration set"
+            f"{scope and scope + ' taken alone'}, {event} for at least {level} of new {row}s, provided that "
+            f"they and the {len(self.scores):,} used here are independent draws from one distribution."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "scores": self.scores.tolist(),
+            "groups": self.groups and self.groups.to_dict(),
+            "classes": self.classes and self.classes.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], alpha: float, delta: float | None) -> Self:
+        groups, classes = (Partition.from_dict(stored[side]) for side in ("groups", "classes"))
+        return cls(check_scores([float(score) for score in stored["scores"]]), alpha, delta, groups, classes)
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return len(self.groups.names) if self.groups else 1, len(self.classes.names) if self.classes else 1
+
+    @cached_property
+    def _strata(self) -> list[Floats]:
+        if not self.divided:
+            return [self.scores]
+        groups, classes = self._shape
+        codes = np.zeros(len(self.scores), dtype=np.int64)
+        codes += self.groups.codes * classes if self.groups else 0
+        codes += self.classes.codes if self.classes else 0
+        ends = np.bincount(codes, minlength=groups * classes).cumsum()
+        # Narrow integers sort by radix, in linear time.
+        order = np.argsort(codes.astype(np.min_scalar_type(groups * classes)), kind="stable")
+        return np.split(self.scores[order], ends)[:-1]
+
+    def _describe(self, stratum: int) -> str:
+        group, label = divmod(stratum, self._shape[1])
+        parts = [("group", self.groups, group), ("class", self.classes, label)]
+        return " ".join(f"{kind} {side.names[index]!r}" for kind, side, index in parts if side)
+
+    def _best_alpha(self, stratum: int) -> float:
+        scores = self._strata[stratum]
+        return math.ceil(least_alpha(len(scores), int((scores < math.inf).sum()), self.delta) * 1000) / 1000
+
+    def _unreachable(self, stratum: int) -> UnreachableLevelError:
+        scores, best = self._strata[stratum], self._best_alpha(stratum)
+        return UnreachableLevelError(
+            f"{describe_level(self.alpha, self.delta)} is out of reach{self.divided * ' for '}"
+            f"{self._describe(stratum)}: in {(scores == math.inf).sum()} of {len(scores)} calibration rows "
+            "the truth is not among the candidates. "
+            + (f"The best level in reach is alpha {best:g}." if best < 1 else "No level is in reach."),
+            best if best < 1 else None,
+        )
+
+
+def _group_name(value: Any) -> str:
+    if value is None or str(value) in ("<NA>", "NaT") or value != value:
+        raise InputError("groups has a missing value. Give such rows a group of their own.")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _few(items: Sequence[str]) -> str:
+    more = len(items) - _NAMES_SHOWN
+    return ", ".join(items[:_NAMES_SHOWN]) + (f" (and {more} more)" if more > 0 else "")

@@ -1,0 +1,40 @@
+"""What llmconf raises and warns. Every message gives the cause and, where there is one, the remedy."""
+
+import warnings
+
+
+class LlmconfError(Exception):
+    """Base of every error that llmconf raises on purpose."""
+
+
+class InputError(LlmconfError, ValueError):
+    """An argument, a row or a file cannot be used as it is."""
+
+
+class FingerprintError(InputError):
+    """Scores from one model, prompt or setting met a calibration made with another."""
+
+
+class UnreachableLevelError(InputError):
+    """No threshold gives the level asked for, because too many truths are in no possible set."""
+
+    def __init__(self, message: str, best_alpha: float | None = None) -> None:
+        super().__init__(message)
+        self.best_alpha = best_alpha
+
+
+class BackendError(LlmconfError):
+    """The model could not be loaded or reached, or gave no usable result."""
+
+
+class LlmconfWarning(UserWarning):
+    """The result is valid, but probably not what was hoped for."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, LlmconfWarning, stacklevel=3)
+
+
+def option(name: str) -> str:
+    """Name a setting as both interfaces spell it, for use in a message."""
+    return f"--{name.replace('_', '-')} ({name}= in Python)"

@@ -1,0 +1,1 @@
+"""Strict, versioned JSON and files that are never left half written."""

@@ -1,0 +1,66 @@
+"""What every calibration file has in common: a version, a task, and an id that seals its content."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+from llmconf.errors import InputError
+from llmconf.storage.documents import check_version, digest, read_document, strict, write_document
+from llmconf.storage.files import PathLike
+
+FORMAT_VERSION = 1
+# The wording of a guarantee may improve between releases without making a calibration another one.
+_OUTSIDE_THE_ID = ("calibration_id", "guarantee")
+
+
+class Calibration(ABC):
+    task: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def guarantee(self) -> str:
+        """One sentence: what is bounded, over what, assuming what."""
+
+    @abstractmethod
+    def _content(self) -> dict[str, Any]: ...
+
+    @cached_property
+    def calibration_id(self) -> str:
+        return _identify({"format_version": FORMAT_VERSION, "task": self.task, **self._content()})
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes."""
+        head = {"format_version": FORMAT_VERSION, "task": self.task, "calibration_id": self.calibration_id}
+        return dict(strict({**head, "guarantee": self.guarantee, **self._content()}))
+
+    def save(self, path: PathLike) -> None:
+        """Write one JSON file, atomically. `llmconf.load` reads it."""
+        write_document(path, self.to_dict())
+
+
+def read_calibration(path: PathLike) -> dict[str, Any]:
+    document = read_document(path)
+    check_version(document.get("format_version"), FORMAT_VERSION, path)
+    if "calibration_id" not in document:
+        raise InputError(f"{path} is not a calibration file. `llmconf calibrate` writes one.")
+    if document["calibration_id"] != _identify(document):
+        raise InputError(
+            f"{path} was changed after it was written, so its guarantee no longer stands. Restore it or "
+            "calibrate again. For another alpha, use .at(alpha=...) or --alpha."
+        )
+    return document
+
+
+def _identify(document: Mapping[str, Any]) -> str:
+    content = {key: value for key, value in document.items() if key not in _OUTSIDE_THE_ID}
+    return digest(_as_any_parser_reads(strict(content))).hex()[:16]
+
+
+def _as_any_parser_reads(value: Any) -> Any:
+    """JSON has one kind of number, and tools that reformat a file write 1.0 as 1."""
+    if isinstance(value, dict):
+        return {key: _as_any_parser_reads(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_any_parser_reads(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

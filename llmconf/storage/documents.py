@@ -1,0 +1,66 @@
+"""Versioned JSON documents. Infinities are written as strings, so that any JSON parser reads them."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from llmconf.errors import InputError
+from llmconf.storage.files import PathLike, read_text, replacing
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
+
+
+def digest(value: Any) -> bytes:
+    """A 16-byte hash of a JSON value that is the same in every process. Stored files rely on it."""
+    return hashlib.sha256(_canonical(value).encode()).digest()[:16]
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON.
+
+    >>> to_json({"threshold": math.inf})
+    '{"threshold": "Infinity"}'
+    """
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False, default=str)
+    except ValueError:
+        return json.dumps(strict(value), indent=indent, allow_nan=False, default=str)
+
+
+def strict(value: Any) -> Any:
+    """The same value with nothing in it that JSON lacks."""
+    if isinstance(value, Mapping):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value
+
+
+def check_version(version: Any, newest: int, where: object) -> None:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{where} has no valid format_version, so llmconf did not write it.")
+    if version > newest:
+        raise InputError(
+            f"{where} has format version {version}, and this llmconf reads up to {newest}. Upgrade llmconf."
+        )
+
+
+def write_document(path: PathLike, document: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(to_json(document, indent=1) + "\n")
+
+
+def read_document(path: PathLike) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path} is not a calibration file, or is cut off: {error.msg} on line {error.lineno}."
+        ) from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a calibration file: it holds no JSON object.")
+    return document

@@ -1,0 +1,56 @@
+"""Reading text and replacing files atomically."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from llmconf.errors import InputError, option
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike, encoding: str | None = None) -> str:
+    """The text of a file, with its line ends as they are. UTF-8 unless told otherwise."""
+    try:
+        with Path(path).open(encoding=encoding or "utf-8", newline="") as file:
+            return file.read().removeprefix("\ufeff")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"Cannot read {path} as {encoding or 'UTF-8'} text ({error}). Save it as UTF-8 or, for a data "
+            f"file, name its encoding with {option('encoding')}, such as cp1252 or utf-16."
+        ) from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[TextIO]:
+    """Open a file for writing. It takes the place of `path` only if the block ends without an error."""
+    target = Path(path)
+    if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+        with _open(target, "w", path) as file:
+            yield file
+        return
+    target = target.resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with _open(draft, "x", path) as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _open(path: Path, mode: str, shown_as: PathLike) -> TextIO:
+    try:
+        return path.open(mode, encoding="utf-8", newline="\n")  # type: ignore[return-value]
+    except OSError as error:
+        raise InputError(f"Cannot write {shown_as}: {error.strerror}.") from error
