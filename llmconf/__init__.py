@@ -1,1 +1,58 @@
+"""Statistical guarantees on what a language model says."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from llmconf import core
+    from llmconf.api import load
+    from llmconf.backends import Backend, backend
+    from llmconf.errors import (
+        BackendError,
+        FingerprintError,
+        InputError,
+        LlmconfError,
+        LlmconfWarning,
+        UnreachableLevelError,
+    )
+    from llmconf.escalation import Decision, Router
+    from llmconf.evaluation import Evaluation
+    from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "CalibratedChoice",
+    "ChoicePrediction",
+    "Decision",
+    "Evaluation",
+    "FingerprintError",
+    "InputError",
+    "LlmconfError",
+    "LlmconfWarning",
+    "MultipleChoice",
+    "Router",
+    "UnreachableLevelError",
+    "backend",
+    "core",
+    "load",
+]
+
+# A name is imported on first use, from the first of these that has it, so `import llmconf` costs nothing.
+_HOMES = ("errors", "backends", "evaluation", "tasks.choice", "escalation", "api")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "core":
+        return import_module("llmconf.core")
+    if name not in __all__:
+        raise AttributeError(f"module 'llmconf' has no attribute {name!r}")
+    homes = (import_module(f"llmconf.{home}") for home in _HOMES)
+    globals()[name] = next(getattr(home, name) for home in homes if hasattr(home, name))
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

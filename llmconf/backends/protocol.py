@@ -11,15 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.backends.cache import CallCache
+from llmconf.data.conversations import Message
 from llmconf.errors import BackendError, InputError
 from llmconf.storage.documents import digest
 from llmconf.storage.files import PathLike
 from llmconf.terminal import progress_bar
-
-
-class Message(NamedTuple):
-    role: str
-    content: str
 
 
 class Chat(NamedTuple):
@@ -56,11 +52,12 @@ class Backend(ABC):
     """A model that scores text in batches.
 
     A subclass gives `fingerprint` and `compute`, and inherits the cache, the progress bar and the counts.
-    `cache` is True, False or a file; None means on for batch work and off for serving.
+    `cache` is True, False or a file; None means on for batch work and off for serving. Backends that are
+    given one `usage` count into it together.
     """
 
-    def __init__(self, cache: bool | PathLike | None = None) -> None:
-        self.usage = Usage()
+    def __init__(self, cache: bool | PathLike | None = None, usage: Usage | None = None) -> None:
+        self.usage = usage or Usage()
         self._cache = None if cache is False else CallCache(None if cache in (None, True) else cache)
         self._always_cached = cache is not None
         self._batch_work = False
@@ -93,8 +90,9 @@ class Backend(ABC):
         results, missing = self._look_up(requests)
         self.usage.cached += len(results)
         self.validate(missing)
+        batches = self.compute(missing) if missing else ()
         with progress_bar(description if self._batch_work else None, len(missing)) as advance:
-            for batch in self.compute(missing) if missing else ():
+            for batch in batches:
                 if any(np.isnan(result).any() for result in batch.values()):
                     raise BackendError(f"{self.fingerprint['model']} gave NaN scores. Try dtype float32.")
                 if cache := self._active_cache:

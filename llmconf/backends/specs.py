@@ -7,12 +7,20 @@ from typing import Any
 from llmconf.backends.protocol import Backend
 from llmconf.errors import BackendError, InputError
 
+OPTIONS = ("tokenizer", "dtype", "device", "revision", "chat", "max_length", "cache", "usage")
+
+
+def check_backend_options(options: Mapping[str, Any]) -> None:
+    if unknown := set(options) - set(OPTIONS):
+        raise InputError(f"There is no argument named {min(unknown)!r}. A backend takes {', '.join(OPTIONS)}.")
+
 
 def backend(model: Any, tokenizer: Any = None, **options: Any) -> Backend:
     """A backend for `"hf:NAME_OR_FOLDER"`, or for a loaded transformers model with its tokenizer.
 
     The options are those of `TransformersBackend`: dtype, device, revision, chat, max_length and cache.
     """
+    check_backend_options(options)
     if isinstance(model, Backend):
         if options:
             raise InputError(f"This backend is already built, so it cannot take {', '.join(options)}.")

@@ -142,7 +142,9 @@ def _columns_of(y: Any, classes: Sequence[Any] | None, width: int) -> Ints:
     if len(truths) and (truths.min() < 0 or truths.max() >= width):
         row = int(((truths < 0) | (truths >= width)).argmax())
         expected = f"a column number from 0 to {width - 1}. For names, pass classes= in column order"
-        raise InputError(f"y[{row}] is {y.tolist()[row]!r}, which is not {expected if classes is None else 'in classes'}.")
+        raise InputError(
+            f"y[{row}] is {y.tolist()[row]!r}, which is not {expected if classes is None else 'in classes'}."
+        )
     return truths
 
 

@@ -3,13 +3,22 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, read_text, replacing
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
+
+def _plain(value: Any) -> Any:
+    """What stands in JSON for a decimal, a NumPy value, a date and the like."""
+    if isinstance(value, Decimal):
+        return float(value)
+    return strict(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
 
 
 def digest(value: Any) -> bytes:
@@ -24,9 +33,9 @@ def to_json(value: Any, indent: int | None = None) -> str:
     '{"threshold": "Infinity"}'
     """
     try:
-        return json.dumps(value, indent=indent, allow_nan=False, default=str)
+        return json.dumps(value, indent=indent, allow_nan=False, default=_plain)
     except ValueError:
-        return json.dumps(strict(value), indent=indent, allow_nan=False, default=str)
+        return json.dumps(strict(value), indent=indent, allow_nan=False, default=_plain)
 
 
 def strict(value: Any) -> Any:
@@ -52,6 +61,15 @@ def check_version(version: Any, newest: int, where: object) -> None:
 def write_document(path: PathLike, document: Mapping[str, Any]) -> None:
     with replacing(path) as file:
         file.write(to_json(document, indent=1) + "\n")
+
+
+def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    return (to_json(row) + "\n" for row in rows)
+
+
+def write_lines(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    with replacing(path) as file:
+        file.writelines(json_lines(rows))
 
 
 def read_document(path: PathLike) -> dict[str, Any]:

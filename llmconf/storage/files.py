@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -25,6 +25,17 @@ def read_text(path: PathLike, encoding: str | None = None) -> str:
             f"Cannot read {path} as {encoding or 'UTF-8'} text ({error}). Save it as UTF-8 or, for a data "
             f"file, name its encoding with {option('encoding')}, such as cp1252 or utf-16."
         ) from error
+
+
+def check_output(path: PathLike, inputs: Iterable[object]) -> None:
+    """Refuse, before the work, an output that could not be written or that would replace an input."""
+    target = Path(path)
+    if target.is_dir() or not target.parent.is_dir():
+        cause = "it is a folder" if target.is_dir() else f"there is no folder {target.parent}"
+        raise InputError(f"Cannot write {path}: {cause}.")
+    files = [given for given in inputs if isinstance(given, str | os.PathLike) and os.path.isfile(given)]  # noqa: PTH113
+    if target.is_file() and any(map(target.samefile, files)):
+        raise InputError(f"{path} is an input too, and would be overwritten. Choose another output.")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +15,6 @@ from llmconf.backends.hf.encoding import Encoded, Encoder
 from llmconf.backends.hf.sources import Loaded, Source, Stored
 from llmconf.backends.protocol import Backend, Request, RequestError
 from llmconf.errors import BackendError, InputError, option
-from llmconf.storage.files import PathLike
-
-if TYPE_CHECKING:
-    from llmconf.backends.hf.forward import Network
 
 DTYPES = ("float32", "bfloat16", "float16")
 # Results are stored this often: an interruption loses seconds, and memory does not grow with the input.
@@ -46,9 +42,9 @@ class TransformersBackend(Backend):
         revision: str | None = None,
         chat: bool = True,
         max_length: int | None = None,
-        cache: bool | PathLike | None = None,
+        **shared: Any,
     ) -> None:
-        super().__init__(cache)
+        super().__init__(**shared)
         source = Stored(model, revision) if isinstance(model, str) else Loaded(model, tokenizer)
         placed = _device(device or source.device)
         precision = str(dtype or (source.stored_dtype if placed.type == "cuda" else "float32"))
@@ -75,9 +71,10 @@ class TransformersBackend(Backend):
                     )
 
     def compute(self, requests: Sequence[Request]) -> Iterator[dict[Request, list[float]]]:
+        self._engine.load()  # now, so that a download's progress bar does not cross ours
         # Sorting brings requests with a shared prefix into one chunk.
-        for chunk in self._chunks(sorted(requests, key=repr)):
-            yield dict(zip(chunk, self._engine.score(chunk), strict=True))
+        chunks = self._chunks(sorted(requests, key=repr))
+        return (dict(zip(chunk, self._engine.score(chunk), strict=True)) for chunk in chunks)
 
     def _chunks(self, requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
         return (requests[start : start + self._chunk] for start in range(0, len(requests), self._chunk))
@@ -103,10 +100,14 @@ class _Engine:
         with self._lock:
             return list(map(self._encoder.length, self._encoder.encode(requests)))
 
+    def load(self) -> tuple[Scorer, float, Scorer]:
+        with self._lock:
+            return self._scorers
+
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
+        fast, longest, plain = self.load()
         with self._lock:
             encoded = self._encoder.encode(requests)
-            fast, longest, plain = self._scorers
             scorers = [fast if self._encoder.length(request) <= longest else plain for request in encoded]
             totals = {}
             for scorer in set(scorers):
@@ -132,19 +133,14 @@ class _Engine:
         return Encoder(self._source.tokenizer, self._chat, self._source.config.is_encoder_decoder)
 
     @cached_property
-    def network(self) -> "Network":
-        from llmconf.backends.hf.forward import Network
-
-        return Network(self._source.model(self._dtype), self._dtype, self._device)
-
-    @cached_property
     def _scorers(self) -> tuple[Scorer, float, Scorer]:
         """The tree, the longest request that it may take, and the scorer for all others."""
-        from llmconf.backends.hf import padded, tree
+        from llmconf.backends.hf import forward, padded, tree
 
-        config = self.network.model.config
+        network = forward.Network(self._source.model(self._dtype), self._dtype, self._device)
+        config = network.model.config
         plain = padded.score_encoder_decoder if config.is_encoder_decoder else padded.score_causal
-        return tree.TreeScorer(self.network), tree.longest_exact(config), partial(plain, self.network)
+        return tree.TreeScorer(network), tree.longest_exact(config), partial(plain, network)
 
 
 def _device(name: str | torch.device | None) -> torch.device:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from llmconf.backends.protocol import Chat, Message, Request, RequestError
+from llmconf.backends.protocol import Chat, Request, RequestError
+from llmconf.data.conversations import Message
 
 # Some chat templates print today's date, which would move the scores under an unchanged fingerprint.
 _FIXED_DATE = date(2025, 1, 1)
@@ -67,9 +68,7 @@ class Encoder:
     def _ids(self, texts: Sequence[str], special: bool = False) -> list[list[int]]:
         if not texts:
             return []
-        encoded = self._tokenizer(
-            list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False
-        )
+        encoded = self._tokenizer(list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False)
         return list(encoded["input_ids"])
 
     def _in_context(self, context: str, ids: list[int], continuations: Sequence[str]) -> Encoded:

@@ -61,9 +61,7 @@ def score_encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDAr
     return totals
 
 
-def _plan(
-    requests: Sequence[Encoded], opening: Callable[[int, int], _Row]
-) -> tuple[_Reads, NDArray[np.float64]]:
+def _plan(requests: Sequence[Encoded], opening: Callable[[int, int], _Row]) -> tuple[_Reads, NDArray[np.float64]]:
     reads: _Reads = defaultdict(list)
     branches = [(source, branch) for source, request in enumerate(requests) for branch in request.branches]
     for number, (source, (kept, tokens)) in enumerate(branches):

@@ -79,9 +79,7 @@ class Stored(Source):
         with self._loading():
             model, report = kind.from_pretrained(self._name, dtype=dtype, output_loading_info=True, **self._options)
         if report["missing_keys"]:  # transformers fills them at random, differently in every process
-            raise BackendError(
-                f"{self.spec} is not a whole language model: it has no {min(report['missing_keys'])}."
-            )
+            raise BackendError(f"{self.spec} is not a whole language model: it has no {min(report['missing_keys'])}.")
         return model
 
     @contextmanager

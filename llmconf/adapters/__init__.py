@@ -1,0 +1,1 @@
+"""An example and a backend give a score record. Nothing here sees alpha."""

@@ -1,0 +1,135 @@
+"""From a question to the requests of each read-out."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from llmconf.adapters.option_order import Order, shuffled
+from llmconf.adapters.templates import Template, template_source
+from llmconf.backends import Chat, Request
+from llmconf.data import shipped
+from llmconf.data.cells import letters
+from llmconf.data.conversations import Message, merged
+from llmconf.data.questions import Question, QuestionReader
+from llmconf.data.tables import Table
+from llmconf.errors import InputError
+
+READOUTS = ("letter", "text", "rotated")
+TEMPLATE_OF = {"letter": "letter", "rotated": "letter", "text": "text"}
+_LISTS_OPTIONS = frozenset({"options", "choices"})
+_NO_CONTENT = "N/A"
+
+
+class Option(NamedTuple):
+    """An option as a template sees it."""
+
+    letter: str
+    text: str
+    description: str
+
+
+class Ask(NamedTuple):
+    """A request, and for each of its continuations the position of the option that it stands for."""
+
+    request: Request
+    order: Sequence[int]
+
+
+def template_sources(template: Any, fixed_labels: bool) -> dict[str, str]:
+    """The text of the letter and text templates. One template serves both, unless it shows no options."""
+    sources = {
+        kind: shipped.template(f"{'label' if fixed_labels else 'choice'}_{kind}").strip() for kind in ("letter", "text")
+    }
+    if isinstance(template, Mapping):
+        if not template or not set(template) <= set(sources):
+            raise InputError(f"A map of templates has the keys 'letter' and 'text'; got {list(template)}.")
+        return {kind: template_source(given) for kind, given in template.items()}
+    if template is not None:
+        source = template_source(template)
+        return dict.fromkeys(sources if Template(source).variables & _LISTS_OPTIONS else ["text"], source)
+    return sources
+
+
+def question_reader(fingerprint: Mapping[str, Any]) -> QuestionReader:
+    labels = tuple(label for label, _ in fingerprint["labels"]) if fingerprint["labels"] else None
+    used = {name for source in fingerprint.get("template", {}).values() for name in Template(source).variables}
+    return QuestionReader(labels, fingerprint["pools"], used - _LISTS_OPTIONS if used else ("question",))
+
+
+class OptionPrompts:
+    """Built from a fingerprint alone, so that calibration and use cannot differ."""
+
+    def __init__(self, fingerprint: Mapping[str, Any]) -> None:
+        self._templates = {kind: Template(source) for kind, source in fingerprint["template"].items()}
+        self._descriptions = dict(fingerprint["labels"] or ())
+        self._seed = fingerprint["shuffle_seed"]
+        self._system = Message("system", fingerprint["system"] or "")
+        rows = fingerprint["few_shot"]
+        table = Table("few_shot", rows, [f"few-shot example {number + 1}" for number in range(len(rows))])
+        self.examples = question_reader(fingerprint).read(table, labelled=True) if rows else []
+
+    def asks(self, question: Question, readout: str) -> list[Ask]:
+        """letter: one request. rotated: one per rotation. text: with the question, then without it."""
+        kind = TEMPLATE_OF[readout]
+        orders = self._order(question).rotations()
+        if readout == "text":
+            blank = dict.fromkeys(["question", *question.shown], _NO_CONTENT) | {"context": ""}
+            return [self._ask(kind, question, orders[0]), self._ask(kind, question, orders[0], blank)]
+        return [self._ask(kind, question, order) for order in (orders if readout == "rotated" else orders[:1])]
+
+    def _ask(self, kind: str, question: Question, order: list[int], blank: Mapping[str, str] | None = None) -> Ask:
+        options = self._options(question, order)
+        turns = [*(() if blank else question.history), self._turn(kind, question, options, blank)]
+        chat = Chat(merged([self._system, *self._shots[kind], *turns]), self._templates[kind].cue)
+        return Ask(Request(chat, _replies(kind, options)), order)
+
+    @cached_property
+    def _shots(self) -> dict[str, list[Message]]:
+        shots: dict[str, list[Message]] = {kind: [] for kind in self._templates}
+        for example in self.examples:
+            order = self._order(example).rotations()[0]
+            options = self._options(example, order)
+            if example.truth not in order:
+                raise InputError(f"{example.place}: its answer must be one of its options.")
+            for kind, template in self._templates.items():
+                reply = template.cue + _replies(kind, options)[order.index(example.truth)]
+                shots[kind] += [*example.history, self._turn(kind, example, options), Message("assistant", reply)]
+        return shots
+
+    def _order(self, question: Question) -> Order:
+        if self._descriptions:  # a fixed list keeps its order, and so is a prefix that all rows share
+            return Order(list(range(question.width)), [])
+        return shuffled(question.options or (), question.identity(), self._seed)
+
+    def _options(self, question: Question, order: Sequence[int]) -> list[Option]:
+        assert question.options is not None
+        # Past Z all codes have one length, so that none is the start of another.
+        skipped = 0 if question.width <= 26 else 26 if question.width <= 26**2 else 26 + 26**2
+        texts = (question.options[at] for at in order)
+        return [Option(letters(at), text, self._descriptions.get(text, "")) for at, text in enumerate(texts, skipped)]
+
+    def _turn(
+        self, kind: str, question: Question, options: list[Option], blank: Mapping[str, str] | None = None
+    ) -> Message:
+        values = {
+            **question.shown,
+            "question": question.text,
+            "context": question.context,
+            "options": options,
+            "choices": [option.text for option in options],
+            **(blank or {}),
+        }
+        try:
+            return Message("user", self._templates[kind].render(values))
+        except InputError as error:
+            raise InputError(f"{question.place}: {error}") from error
+
+
+def _replies(kind: str, options: Sequence[Option]) -> tuple[str, ...]:
+    if kind == "letter":
+        return tuple(f" {option.letter}" for option in options)
+    texts = sorted({option.text for option in options})
+    # Left open, "New York" could never be less likely than "New York City".
+    ending = ".\n" if any(longer.startswith(shorter) for shorter, longer in pairwise(texts)) else ""
+    return tuple(f" {option.text}{ending}" for option in options)

@@ -1,0 +1,49 @@
+"""Prompt templates, run in Jinja's sandbox."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from llmconf.errors import InputError
+from llmconf.storage.files import PathLike, read_text
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+_CLOSING_CUE = re.compile(r"(?:\n|(?<=%\}))([^\n{}]{1,40}:)\Z")
+_DEFAULT_CUE = "Answer:"
+_NEVER_SHOWN = ("answer", "answer_format", "probs", "logits", "mass", "id")
+
+
+def template_source(template: PathLike) -> str:
+    """A template's text, given as itself or as a file."""
+    inline = isinstance(template, str) and ("{{" in template or "{%" in template)
+    return "\n".join((str(template) if inline else read_text(template)).strip().splitlines())
+
+
+class Template:
+    """Renders the user's turn. A short last line that ends in a colon is the `cue` that opens the reply.
+
+    >>> template = Template("Review: {{ question }}\\nSentiment:")
+    >>> template.render({"question": "{{ 1 + 1 }}"}), template.cue
+    ('Review: {{ 1 + 1 }}', 'Sentiment:')
+    """
+
+    def __init__(self, source: str) -> None:
+        closing = _CLOSING_CUE.search(source)
+        self.cue = closing.group(1).strip() if closing else _DEFAULT_CUE
+        try:
+            parsed = _ENVIRONMENT.parse(source[: closing.start()] if closing else source)
+            self.variables = frozenset(meta.find_undeclared_variables(parsed))
+            self._compiled = _ENVIRONMENT.from_string(parsed)
+        except TemplateSyntaxError as error:
+            raise InputError(f"The template is not valid Jinja, at line {error.lineno}: {error.message}") from error
+        if hidden := self.variables.intersection(_NEVER_SHOWN):
+            raise InputError(f"The template uses {min(hidden)!r}. A prompt never sees a row's id, labels or scores.")
+
+    def render(self, values: Mapping[str, Any]) -> str:
+        try:
+            return self._compiled.render(values).strip()
+        except Exception as error:  # a template is the user's code, and can fail in any way
+            raise InputError(f"the template fails: {error}. It can use {', '.join(values)}.") from error

@@ -1,0 +1,44 @@
+"""The command line. Its modules import the library inside their commands, which keeps --help instant."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from llmconf import __version__
+from llmconf.cli import calibrate, demo, evaluate, plan, predict, score, sweep
+from llmconf.cli.output import note
+from llmconf.errors import LlmconfError, LlmconfWarning
+from llmconf.terminal import printable
+
+
+class _Commands(click.Group):
+    """Turns llmconf's errors and warnings into short messages on stderr."""
+
+    def invoke(self, context: click.Context) -> Any:
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", LlmconfWarning)
+            warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
+            try:
+                return super().invoke(context)
+            except BrokenPipeError:
+                raise  # click ends quietly, as `| head` expects
+            except (LlmconfError, OSError) as error:
+                raise click.ClickException(printable(str(error))) from error
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="llmconf")
+def main() -> None:
+    """Put a statistical guarantee on what a language model says. Start with `llmconf demo`."""
+
+
+for _module in (demo, score, calibrate, sweep, predict, evaluate, plan):
+    main.add_command(_module.command)

@@ -1,0 +1,37 @@
+from typing import Any
+
+import click
+
+from llmconf.cli import options
+from llmconf.cli.output import counting_calls, describe, note, show, show_json
+
+
+@options.reading
+@options.prompt
+@options.model
+@options.method
+@click.command("calibrate")
+@options.task
+@click.argument("data")
+@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound.")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the calibration.")
+@options.as_json
+def command(alpha: float, output: str, as_json: bool, **arguments: Any) -> None:
+    """Calibrate on the labelled rows of DATA.
+
+    TASK is choice. DATA is a CSV, TSV, JSON, JSON Lines or Parquet file, or the name of an eval set.
+    """
+    from llmconf.storage.files import check_output
+
+    check_output(output, options.input_files(arguments))
+    with counting_calls() as usage:
+        task, call = options.task_and_call(arguments, usage)
+        calibrated = task.calibrate(arguments["data"], alpha, **call, **options.method.given(arguments))
+    calibrated.save(output)
+    note(f"Wrote the calibration {calibrated.calibration_id} to {output}.")
+    holdout = calibrated.holdout
+    if as_json:
+        fields = ("calibration_id", "guarantee", "alpha", "delta", "n", "readouts")
+        show_json({name: getattr(calibrated, name) for name in fields} | {"holdout": holdout and holdout.to_dict()})
+    else:
+        show(describe(calibrated) + (f"\n\nHeld out:\n{holdout}" if holdout else ""))

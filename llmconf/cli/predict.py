@@ -1,0 +1,32 @@
+import sys
+from typing import Any
+
+import click
+
+from llmconf.cli import options
+from llmconf.cli.output import counting_calls, note
+
+
+@options.reading
+@options.model
+@options.level
+@click.command("predict")
+@click.argument("calibration")
+@click.argument("data")
+@click.option("-o", "--output", metavar="FILE", help="Write here instead of to stdout.")
+def command(output: str | None, **arguments: Any) -> None:
+    """Give a set for each row of DATA.
+
+    Writes JSON Lines in input order, with id, set, top, probs, escalate and calibration_id.
+    """
+    from llmconf.storage.documents import json_lines, write_lines
+    from llmconf.storage.files import check_output
+
+    if output:
+        check_output(output, options.input_files(arguments))
+    with counting_calls() as usage:
+        calibrated = options.load_calibration(arguments, usage)
+        predictions = calibrated.predict_many(arguments["data"], **options.reading.given(arguments))
+    rows = (prediction.to_dict() for prediction in predictions)
+    write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))
+    note(f"{len(predictions):,} rows, {sum(prediction.escalate for prediction in predictions):,} to escalate.")

@@ -1,0 +1,27 @@
+from typing import Any
+
+import click
+
+from llmconf.cli import options
+from llmconf.cli.output import counting_calls, note
+
+
+@options.reading
+@options.prompt
+@options.model
+@click.command("score")
+@options.task
+@click.argument("data")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the score records.")
+def command(output: str, **arguments: Any) -> None:
+    """Run the model over DATA and keep its scores.
+
+    TASK is choice. The other commands take the records in place of DATA, and then call no model.
+    """
+    from llmconf.storage.files import check_output
+
+    check_output(output, options.input_files(arguments))
+    with counting_calls() as usage:
+        task, call = options.task_and_call(arguments, usage)
+        records = task.score(arguments["data"], output, **call)
+    note(f"Wrote {len(records):,} score records to {output}.")

@@ -1,0 +1,120 @@
+"""Answer keys: a letter, an option's text, or a number from 0 or from 1. One reading holds for a whole file."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from llmconf.data.cells import excerpt, letters
+from llmconf.errors import InputError, option
+
+OUTSIDE = -1  # the truth is not among the candidates
+
+
+class Key(NamedTuple):
+    """A row's answer as typed. `options` is None where only their number, `width`, is known."""
+
+    value: str
+    options: Sequence[str] | None
+    width: int
+    place: str
+
+
+def _by_letter(key: Key) -> int | None:
+    if not (match := re.fullmatch(r"\(?([A-Z]?)([A-Z])[.):]?", key.value.upper())):
+        return None
+    first, last = match.groups()
+    return _if_in_range(ord(last) - ord("A") + (26 * (ord(first) - ord("A") + 1) if first else 0), key)
+
+
+def _by_text(key: Key) -> int | None:
+    if key.options is None:
+        return None
+    if key.value in key.options:
+        return key.options.index(key.value)
+    wanted = _loosely(key.value)
+    matches = {text for text in key.options if _loosely(text) == wanted}
+    return key.options.index(matches.pop()) if len(matches) == 1 else None
+
+
+def _by_number(key: Key, first: int) -> int | None:
+    match = re.fullmatch(r"([0-9]{1,9})(?:[.,]0+)?", key.value)
+    return _if_in_range(int(match.group(1)) - first, key) if match else None
+
+
+_READINGS: dict[str, tuple[str, Callable[[Key], int | None]]] = {
+    "letter": ("letters", _by_letter),
+    "text": ("option texts", _by_text),
+    "index0": ("numbers from 0", lambda key: _by_number(key, 0)),
+    "index1": ("numbers from 1", lambda key: _by_number(key, 1)),
+}
+ANSWER_FORMATS = tuple(_READINGS)
+
+
+def read_keys(keys: Sequence[Key], answer_format: str | None = None, pools: bool = False) -> list[int]:
+    """Each answer's position among its options. With `pools`, a text that is no option, or -1, is OUTSIDE."""
+    if answer_format is not None and answer_format not in _READINGS:
+        raise InputError(f"answer_format must be one of {', '.join(_READINGS)}; got {answer_format!r}.")
+    names = [answer_format] if answer_format else list(_READINGS)
+    fitting = {name: found for name in names if (found := _read_all(name, keys, pools)) is not None}
+    if pools and len(fitting) > 1 and set(fitting.get("text", [0])) == {OUTSIDE}:
+        del fitting["text"]  # any key at all reads as a text outside the pool
+    if not fitting:
+        raise _no_reading(keys, names, pools)
+    (name, positions), *others = fitting.items()
+    for other, other_positions in others:
+        if other_positions != positions:
+            raise _ambiguous(keys, {name: positions, other: other_positions})
+    return positions
+
+
+def _read(name: str, key: Key, pools: bool) -> int | None:
+    position = _READINGS[name][1](key)
+    if position is None:
+        outside = key.options is not None if name == "text" else key.value == "-1"
+        return OUTSIDE if pools and outside else None
+    # Of two equal options, the first stands for both.
+    return key.options.index(key.options[position]) if key.options else position
+
+
+def _read_all(name: str, keys: Sequence[Key], pools: bool) -> list[int] | None:
+    positions = []
+    for key in keys:
+        if (position := _read(name, key, pools)) is None:
+            return None
+        positions.append(position)
+    return positions
+
+
+def _no_reading(keys: Sequence[Key], names: Sequence[str], pools: bool) -> InputError:
+    misfits = {name: [key for key in keys if _read(name, key, pools) is None] for name in names}
+    name = min(names, key=lambda name: len(misfits[name]))
+    key, fitted = misfits[name][0], len(keys) - len(misfits[name])
+    among = excerpt(list(key.options), 120) if key.options else f"{key.width} options"
+    reading = f" The answers are read as {_READINGS[name][0]}." if fitted or len(names) == 1 else ""
+    remedy = "" if pools else f" If the options are retrieved and may lack the truth, pass {option('pools')}."
+    return InputError(f"{key.place}: the answer {excerpt(key.value)} is none of {among}.{reading}{remedy}")
+
+
+def _ambiguous(keys: Sequence[Key], readings: dict[str, list[int]]) -> InputError:
+    row = next(row for row, pair in enumerate(zip(*readings.values(), strict=True)) if pair[0] != pair[1])
+    key = keys[row]
+
+    def meaning(position: int) -> str:
+        if position == OUTSIDE:
+            return "no option"
+        return excerpt(key.options[position], 40) if key.options else f"option {letters(position)}"
+
+    first, second = (f"{meaning(found[row])} if they are {_READINGS[name][0]}" for name, found in readings.items())
+    return InputError(
+        f"The answers can be read in two ways. At {key.place}, {excerpt(key.value)} means {first}, and "
+        f"{second}. Say which with {option('answer_format')}: {' or '.join(readings)}."
+    )
+
+
+def _if_in_range(position: int, key: Key) -> int | None:
+    return position if 0 <= position < key.width else None
+
+
+def _loosely(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())

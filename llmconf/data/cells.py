@@ -1,0 +1,76 @@
+"""Reading one cell of a table, whichever format it came in."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from llmconf.errors import InputError
+
+# Decimals keep a number as it was typed, so that an option 1.50 does not become 1.5.
+parse_json = json.JSONDecoder(parse_float=Decimal).decode
+_STRINGS_WITHOUT_COMMAS = re.compile(r"""['"]\s+['"]""")
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def text(value: Any) -> str:
+    """A cell as it was typed, less the space around it."""
+    if isinstance(value, str):
+        return value.strip().replace("\r\n", "\n")
+    if isinstance(value, Mapping | list | tuple):
+        raise InputError(f"expected text, and found {excerpt(value)}.")
+    return "" if is_missing(value) else str(value)
+
+
+def category(value: Any) -> str:
+    """A cell that names a group, a unit or a position, where 3, 3.0 and "3" are the same."""
+    name = text(value)
+    return name.partition(".")[0] if re.fullmatch(r"-?\d+\.0", name) else name
+
+
+def structure(value: Any) -> Any:
+    """A list or a map. A spreadsheet cell holds one as JSON, or as pandas writes it."""
+    if not isinstance(value, str):
+        return value.tolist() if hasattr(value, "tolist") else value
+    try:
+        return parse_json(value.strip())
+    except ValueError:
+        pass
+    try:
+        # Python would join the items of NumPy's ['a' 'b'] into one.
+        return value if _STRINGS_WITHOUT_COMMAS.search(value) else ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError, TypeError):
+        return value
+
+
+@lru_cache(maxsize=4096)
+def column_name(header: Any) -> str:
+    """Headers match whatever their case and spacing.
+
+    >>> column_name(" Correct  Answer ")
+    'correct_answer'
+    """
+    return "_".join(str(header).casefold().split())
+
+
+def letters(position: int) -> str:
+    """Positions are lettered as a spreadsheet's columns are.
+
+    >>> letters(0), letters(25), letters(26)
+    ('A', 'Z', 'AA')
+    """
+    higher, last = divmod(position, 26)
+    return (letters(higher - 1) if higher else "") + chr(ord("A") + last)
+
+
+def excerpt(value: Any, length: int = 80) -> str:
+    shown = str(value) if isinstance(value, Decimal) else repr(value)
+    return shown if len(shown) <= length else shown[: length - 3] + "..."

@@ -1,0 +1,47 @@
+"""One fixed list of labels, with optional descriptions, for classification by prompt."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from llmconf.data.cells import text
+from llmconf.data.tables import is_file, read_json, read_table
+from llmconf.errors import InputError
+from llmconf.storage.files import read_text
+
+
+def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
+    """[label, description] pairs, in the order given.
+
+    `choices` is a list, a map from label to description, a JSON file of either, a CSV file with the columns
+    `label` and `description`, or a text file with one label on each line.
+    """
+    source = str(choices) if is_file(choices) else "choices"
+    given = _from_file(Path(choices), encoding) if is_file(choices) else choices
+    if isinstance(given, set | frozenset | str) or not isinstance(given, Iterable):
+        raise InputError(f"{source} must be a list of labels, or a map from each label to its description.")
+    items = given.items() if isinstance(given, Mapping) else given
+    pairs = [item if isinstance(item, list | tuple) and len(item) == 2 else (item, None) for item in items]
+    try:
+        labels = [[text(label), text(description)] for label, description in pairs]
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    counts = Counter(label for label, _ in labels)
+    if len(counts) < 2 or "" in counts:
+        raise InputError(f"{source} must have two labels or more, none of them empty; found {list(counts)}.")
+    if len(counts) < len(labels):
+        raise InputError(f"{source} has the label {counts.most_common(1)[0][0]!r} twice.")
+    return labels
+
+
+def _from_file(path: Path, encoding: str | None) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        return read_json(read_text(path, encoding), str(path))
+    if suffix not in (".csv", ".tsv", ".jsonl", ".parquet"):
+        return [line for line in read_text(path, encoding).splitlines() if line.strip()]
+    table = read_table(path, ("label", "description"), encoding=encoding)
+    if not table.has("label"):
+        raise InputError(f"{path} needs a header with the column 'label' and, if wanted, 'description'.")
+    return [(row.get("label"), row.get("description")) for row in table.rows]

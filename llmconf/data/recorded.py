@@ -1,0 +1,95 @@
+"""Option scores that rows carry: from `llmconf score`, with a fingerprint, or from anywhere else."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from llmconf.data.cells import excerpt, is_missing, structure
+from llmconf.data.tables import Row, Table
+from llmconf.errors import FingerprintError, InputError
+from llmconf.storage.documents import check_version
+from llmconf.storage.fingerprints import Fingerprint, require_match
+
+FORMAT_VERSION = 1
+UNNAMED = "recorded"  # the name of a row's only list of scores
+_ROUNDING = 1e-4
+
+Scores = dict[str, list[float]]
+
+
+def has_scores(row: Row) -> bool:
+    return not (is_missing(row.get("logits")) and is_missing(row.get("probs")))
+
+
+def is_record(row: Row) -> bool:
+    return not is_missing(row.get("format_version"))
+
+
+def read_scores(row: Row) -> Scores:
+    """A row's named lists of scores, as logarithms."""
+    fields = [field for field in ("logits", "probs") if not is_missing(row.get(field))]
+    if not fields:
+        return {}
+    if len(fields) > 1:
+        raise InputError("it has both probs and logits. Keep one.")
+    cell = structure(row[fields[0]])
+    lists = cell if isinstance(cell, dict) else {UNNAMED: cell}
+    scores = {str(name): _logarithms(fields[0], values) for name, values in lists.items() if values is not None}
+    if len({len(values) for values in scores.values()}) != 1:
+        raise InputError(f"the lists in {fields[0]} must all have one score for each option.")
+    return scores
+
+
+def _logarithms(field: str, cell: Any) -> list[float]:
+    try:
+        if isinstance(cell, str | Mapping):
+            raise TypeError
+        values = list(map(float, cell))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"{field} must be a list of numbers, one for each option, or a map of named lists; found {excerpt(cell)}."
+        ) from None
+    if any(map(math.isnan, values)):
+        raise InputError(f"{field} has NaN. Score the row again: dropping it would break the guarantee.")
+    if not values:
+        return values
+    if field == "logits":
+        if not math.isfinite(max(values)):
+            raise InputError("logits must have a finite largest value.")
+        return values
+    if min(values) < 0 or not 0 < max(values) <= 1 + _ROUNDING:
+        raise InputError(
+            f"probs must lie between 0 and 1 and not all be 0; found {excerpt(values)}. "
+            "Logits and log-probabilities go in a field named logits."
+        )
+    return [math.log(value) if value else -math.inf for value in values]
+
+
+def shared_fingerprint(table: Table) -> Fingerprint | None:
+    """The fingerprint of the table's score records, or None if it has none. A mix is refused."""
+    first: Fingerprint | None = None
+    first_place, first_cell, foreign_place = "", None, None
+    for row, place in zip(table.rows, table.places, strict=True):
+        if not is_record(row):
+            foreign_place = foreign_place or (place if has_scores(row) else None)
+            continue
+        version, cell = structure(row["format_version"]), row.get("fingerprint")
+        check_version(version, FORMAT_VERSION, place)
+        if first is not None and cell == first_cell:
+            continue
+        fingerprint = structure(cell)
+        if not isinstance(fingerprint, dict):
+            raise InputError(f"{place}: this score record has lost its fingerprint. Score it again.")
+        if first is None:
+            first, first_place, first_cell = fingerprint, place, cell
+        require_match(first, dict.fromkeys(first) | fingerprint, place, first_place)
+    if first is not None and foreign_place:
+        raise FingerprintError(
+            f"{foreign_place} has scores without a fingerprint, and {first_place} has one. "
+            "Scores from two sources cannot share a calibration."
+        )
+    return first
+
+
+def as_record(row: Row, scores: Scores, fingerprint: Fingerprint) -> Row:
+    return {"format_version": FORMAT_VERSION, **row, "logits": scores, "fingerprint": fingerprint}

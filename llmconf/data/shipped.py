@@ -1,0 +1,15 @@
+"""The prompts and eval sets that come with llmconf."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries these folders inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
+
+
+def template(name: str) -> str:
+    return (_ROOT / "prompts" / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+def eval_sets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_ROOT / "eval_sets").glob("*.jsonl"))}

@@ -1,0 +1,32 @@
+"""A fingerprint is all that scores depend on. Scores and a calibration may meet only if theirs agree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from llmconf.errors import FingerprintError
+
+Fingerprint = dict[str, Any]
+_CHARACTERS_SHOWN = 70
+
+
+def require_match(expected: Mapping[str, Any], given: Mapping[str, Any], subject: str, owner: str) -> None:
+    """Refuse if a field of `given` differs. `subject` and `owner` say whose the two fingerprints are."""
+    different = [field for field, value in given.items() if expected.get(field) != value]
+    if "revision" in given and "revision" not in different:  # the same files, in another folder
+        different = [field for field in different if field != "model"]
+    if different:
+        field = different[0]
+        here, there = _excerpts(repr(given[field]), repr(expected.get(field)))
+        raise FingerprintError(
+            f"{subject} does not match {owner}: the fingerprint field {field!r} is {here}, not {there}. "
+            "A guarantee holds only for the scores it was calibrated on: use the same setting, or score "
+            "and calibrate again."
+        )
+
+
+def _excerpts(first: str, second: str) -> list[str]:
+    """Long values are shown from just before where they part."""
+    parting = next((at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), 0)
+    start = 0 if parting < _CHARACTERS_SHOWN - 10 else parting - 20
+    end = start + _CHARACTERS_SHOWN
+    return ["..." * bool(start) + text[start:end] + "..." * (len(text) > end) for text in (first, second)]

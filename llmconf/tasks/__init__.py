@@ -1,0 +1,1 @@
+"""An adapter and a core rule together: calibrate, then predict."""

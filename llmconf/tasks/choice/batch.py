@@ -1,0 +1,92 @@
+"""Scored questions as arrays. Calibration and prediction both go through here."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.combiner import Combiner, Features, log_softmax
+from llmconf.core.label_scores import LabelScore
+from llmconf.core.randomness import hashes_of_digests, uniforms
+from llmconf.data.cells import category
+from llmconf.data.questions import Question
+from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+
+_LEAST_LOG = -30.0  # stands for a probability of zero
+
+
+class Batch:
+    """Rows are padded to the most options. `live` says that the scores are read-outs of a model."""
+
+    def __init__(self, questions: Sequence[Question], live: bool) -> None:
+        self._questions, self._live = questions, live
+        self._widths = np.array([question.width for question in questions], dtype=np.int64)
+        self._listed = np.arange(self._widths.max(initial=1)) < self._widths[:, None]
+        # An empty pool gets a stand-in option, which keeps the arithmetic finite and is never offered.
+        self.present = self._listed | (np.arange(self._listed.shape[1]) == 0)
+
+    @cached_property
+    def truths(self) -> Ints:
+        return np.array([question.truth for question in self._questions], dtype=np.int64)
+
+    @cached_property
+    def offered(self) -> Bools:
+        """The options that a set can hold. Of two equal ones, the first stands for both."""
+        offered = self._listed.copy()
+        for row, column, _ in self._repeats:
+            offered[row, column] = False
+        return offered
+
+    def features(self, sources: Sequence[str]) -> Features:
+        return {source: self._features(source) for source in sources}
+
+    def probabilities(self, combiner: Combiner) -> Floats:
+        probs = np.ascontiguousarray(combiner.probabilities(self.features(combiner.sources), self.present))
+        for row, column, first in self._repeats:
+            probs[row, first] += probs[row, column]
+        return probs * self.offered
+
+    def draws(self, score: LabelScore, seed: int) -> Floats:
+        """From the text and the id, not from a model's scores, whose last digits depend on the batch."""
+        if not score.randomised:
+            return np.zeros(len(self._questions))
+        keys = (digest([question.identity().hex(), category(question.id)]) for question in self._questions)
+        return uniforms(hashes_of_digests(keys), seed)
+
+    def _features(self, source: str) -> dict[str, Floats]:
+        scores = self._padded(source)
+        logs = log_softmax(scores, self.present)
+        if not (self._live and source == "text"):
+            return {"logprob": np.maximum(logs, _LEAST_LOG), "prob": np.exp(logs)}
+        # A text is unlikely for being long or unusual, as well as for being wrong.
+        prior, length = self._padded("prior"), np.ones(self._listed.shape)
+        length[self._listed] = [len(text) + 1 for question in self._questions for text in question.options or ()]
+        return {
+            "logprob": scores,
+            "prob": np.exp(logs),
+            "prior": prior,
+            "length": length,
+            "logprob_per_character": scores / length,
+            "prior_per_character": prior / length,
+        }
+
+    def _padded(self, name: str) -> Floats:
+        if lacking := next((question for question in self._questions if name not in question.scores), None):
+            raise InputError(f"{lacking.place}: this score record has lost its {name!r} scores. Score it again.")
+        padded = np.zeros(self._listed.shape)
+        values = chain.from_iterable(question.scores[name] for question in self._questions)
+        padded[self._listed] = np.fromiter(values, dtype=np.float64)
+        return padded
+
+    @cached_property
+    def _repeats(self) -> list[tuple[int, int, int]]:
+        return [
+            (row, column, first)
+            for row, question in enumerate(self._questions)
+            if question.options and len(set(question.options)) < question.width
+            for column, text in enumerate(question.options)
+            if (first := question.options.index(text)) < column
+        ]

@@ -1,0 +1,85 @@
+"""What is learnt on the tuning rows, and what stands in for it when there are too few."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from llmconf.adapters.options import OptionScorer
+from llmconf.core.combiner import Combiner
+from llmconf.data.cells import letters
+from llmconf.data.questions import Question
+from llmconf.errors import warn
+from llmconf.tasks.choice.batch import Batch
+
+TUNING_SHARE = 0.3
+FEWEST_TUNING_ROWS = 45
+MOST_TUNING_ROWS = 1500
+_MOST_UNEVENNESS = 0.1
+_USUAL_POSITIONS = 4
+# Letters are sharp on a strong model and text on a weak one, so their product serves both.
+_PLAIN_TEXT = {"logprob": 0.5, "prior": -0.25}
+
+
+def split_off_tuning(
+    questions: Sequence[Question], strata: Sequence[Hashable], needed: int
+) -> tuple[list[Question], list[Question]]:
+    """The tuning rows and the calibration rows, from rows in random order.
+
+    Tuning takes no row that a stratum needs for a finite threshold. That looks at strata alone, within which
+    the guarantee is stated, so the calibration rows stay exchangeable with new ones.
+    """
+    wanted = min(round(TUNING_SHARE * len(questions)), MOST_TUNING_ROWS)
+    left = Counter(strata)
+    taken = set()
+    for row, stratum in enumerate(strata[:wanted]):
+        if left[stratum] != needed:
+            left[stratum] -= 1
+            taken.add(row)
+    if len(taken) < FEWEST_TUNING_ROWS:
+        taken.clear()
+    return [questions[row] for row in sorted(taken)], [q for row, q in enumerate(questions) if row not in taken]
+
+
+def plain_combiner(sources: Sequence[str], live: bool) -> Combiner:
+    """Needs no labels: the geometric mean of recorded prompts, or letters and text in fixed proportion."""
+    if not live:
+        return Combiner({source: {"logprob": 1 / len(sources)} for source in sources})
+    used = [source for source in sources if source != "rotated" or "letter" not in sources]
+    return Combiner({source: _PLAIN_TEXT if source == "text" else {"logprob": 1.0} for source in used})
+
+
+def learn_combiner(scorer: OptionScorer, tuning: Sequence[Question], sources: Sequence[str]) -> Combiner:
+    usable = [question for question in tuning if question.truth is not None and question.truth >= 0]
+    if len(usable) < FEWEST_TUNING_ROWS // 2:
+        return plain_combiner(sources, scorer.live)
+    scorer.complete(tuning, sources)
+    one_width = len({question.width for question in usable}) == 1
+    by_position = scorer.reader.labels is not None or (not scorer.live and one_width and not lopsided(usable))
+    batch = Batch(usable, scorer.live)
+    return Combiner.select(batch.features(sources), batch.present, batch.truths, by_position)
+
+
+def lopsided(questions: Sequence[Question]) -> bool:
+    """Whether the answers favour some positions, as on a sheet where the author wrote the right one first.
+
+    Past the fourth, trailing positions that are never right count as fillers, such as "I don't know".
+    """
+    counts = np.bincount([question.truth or 0 for question in questions])
+    positions = max(len(counts), min(questions[0].width, _USUAL_POSITIONS))
+    shares = np.pad(counts, (0, positions - len(counts))) / len(questions)
+    return bool(np.abs(shares - 1 / positions).sum() / 2 > _MOST_UNEVENNESS)
+
+
+def warn_of_lopsided_keys(questions: Sequence[Question]) -> None:
+    """Recorded scores cannot be shuffled, so their model's taste for a position is in the threshold."""
+    inside = [question for question in questions if question.truth is not None and question.truth >= 0]
+    if len(inside) >= FEWEST_TUNING_ROWS:
+        position, count = Counter(question.truth or 0 for question in inside).most_common(1)[0]
+        even = np.mean([1 / question.width for question in inside])
+        if count / len(inside) > (1 + even) / 2:
+            warn(
+                f"{count / len(inside):.0%} of the answers are option {letters(position)}. The guarantee holds for "
+                "questions that are laid out alike. If the positions are fixed classes, name them with --choices "
+                "(choices= in Python); if not, shuffle the options before you score them."
+            )
