@@ -1,6 +1,5 @@
 """`load`, which knows every kind of calibration."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ from llmconf.backends.specs import check_backend_options
 from llmconf.core import Classifier
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import read_calibration
-from llmconf.storage.documents import to_json
+from llmconf.storage.documents import as_stored
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks.choice import CalibratedChoice
@@ -25,7 +24,7 @@ def load(
     check_backend_options(backend_options)
     document = read_calibration(path)
     if depends_on is not None:
-        given = {"depends_on": json.loads(to_json(depends_on))}
+        given = {"depends_on": as_stored(depends_on)}
         require_match(document.get("fingerprint", {}), given, "A setting", str(path))
     if document["task"] == CalibratedChoice.task:
         return CalibratedChoice.from_dict(document, model, **backend_options)

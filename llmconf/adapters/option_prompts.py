@@ -74,7 +74,8 @@ class OptionPrompts:
         kind = TEMPLATE_OF[readout]
         orders = self._order(question).rotations()
         if readout == "text":
-            blank = dict.fromkeys(["question", *question.shown], _NO_CONTENT) | {"context": ""}
+            texts = [name for name, value in question.shown.items() if isinstance(value, str)]
+            blank = dict.fromkeys(["question", *texts], _NO_CONTENT) | {"context": ""}
             return [self._ask(kind, question, orders[0]), self._ask(kind, question, orders[0], blank)]
         return [self._ask(kind, question, order) for order in (orders if readout == "rotated" else orders[:1])]
 

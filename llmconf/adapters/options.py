@@ -59,18 +59,17 @@ class OptionScorer:
         """Raise now what `complete` would raise after paying for other rows."""
         if jobs := self._jobs(questions, readouts):
             with _naming_the_row(jobs):
-                self.backend().for_batch_work().check([ask.request for *_, asks in jobs for ask in asks])
+                self.backend().check([ask.request for *_, asks in jobs for ask in asks])
 
     def complete(self, questions: Sequence[Question], readouts: Sequence[str], batch_work: bool = True) -> None:
         """Add to each question's `scores` the read-outs that it lacks."""
         jobs = self._jobs(questions, readouts)
         # One call for each template: its requests share their opening, and letter is one of the rotations.
         for kind in dict.fromkeys(TEMPLATE_OF[readout] for _, readout, _ in jobs):
-            backend = self.backend().for_batch_work() if batch_work else self.backend()
             own = [job for job in jobs if TEMPLATE_OF[job[1]] == kind]
             with _naming_the_row(own):
                 requests = [ask.request for *_, asks in own for ask in asks]
-                results = iter(backend.answer(requests, f"Scoring by {kind}"))
+                results = iter(self.backend().answer(requests, f"Scoring by {kind}" if batch_work else None))
             for question, readout, asks in own:
                 question.scores.update(_scores(readout, [_in_row_order(ask, next(results)) for ask in asks]))
 

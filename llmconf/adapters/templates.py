@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from llmconf.data.cells import column_name
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, read_text
 
@@ -35,15 +36,17 @@ class Template:
         self.cue = closing.group(1).strip() if closing else _DEFAULT_CUE
         try:
             parsed = _ENVIRONMENT.parse(source[: closing.start()] if closing else source)
-            self.variables = frozenset(meta.find_undeclared_variables(parsed))
+            self._columns = {name: column_name(name) for name in meta.find_undeclared_variables(parsed)}
             self._compiled = _ENVIRONMENT.from_string(parsed)
         except TemplateSyntaxError as error:
             raise InputError(f"The template is not valid Jinja, at line {error.lineno}: {error.message}") from error
+        self.variables = frozenset(self._columns.values())
         if hidden := self.variables.intersection(_NEVER_SHOWN):
             raise InputError(f"The template uses {min(hidden)!r}. A prompt never sees a row's id, labels or scores.")
 
     def render(self, values: Mapping[str, Any]) -> str:
+        named = {name: values[column] for name, column in self._columns.items() if column in values}
         try:
-            return self._compiled.render(values).strip()
+            return self._compiled.render(named).strip()
         except Exception as error:  # a template is the user's code, and can fail in any way
             raise InputError(f"the template fails: {error}. It can use {', '.join(values)}.") from error

@@ -1,11 +1,11 @@
 """What a backend is asked, and the bookkeeping that all backends share."""
 
-import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +60,6 @@ class Backend(ABC):
         self.usage = usage or Usage()
         self._cache = None if cache is False else CallCache(None if cache in (None, True) else cache)
         self._always_cached = cache is not None
-        self._batch_work = False
 
     @property
     @abstractmethod
@@ -85,17 +84,21 @@ class Backend(ABC):
         requests = list(map(Request, contexts, map(tuple, continuations)))
         return [np.array(result, dtype=np.float64) for result in self.answer(requests)]
 
-    def answer(self, requests: Sequence[Request], description: str = "Scoring") -> list[list[float]]:
-        """Results in the order asked. Equal requests are computed once, and cached ones not at all."""
-        results, missing = self._look_up(requests)
+    def answer(self, requests: Sequence[Request], batch_job: str | None = None) -> list[list[float]]:
+        """Results in the order asked. Equal requests are computed once, and cached ones not at all.
+
+        `batch_job` names the work for a progress bar, and says that it is not serving.
+        """
+        cache = self._cache if batch_job or self._always_cached else None
+        results, missing = self._look_up(requests, cache)
         self.usage.cached += len(results)
         self.validate(missing)
         batches = self.compute(missing) if missing else ()
-        with progress_bar(description if self._batch_work else None, len(missing)) as advance:
+        with progress_bar(batch_job, len(missing)) as advance:
             for batch in batches:
-                if any(np.isnan(result).any() for result in batch.values()):
+                if any(math.isnan(value) for result in batch.values() for value in result):
                     raise BackendError(f"{self.fingerprint['model']} gave NaN scores. Try dtype float32.")
-                if cache := self._active_cache:
+                if cache:
                     cache.put({self._key(request): result for request, result in batch.items()})
                 results.update(batch)
                 self.usage.calls += len(batch)
@@ -103,18 +106,8 @@ class Backend(ABC):
         return [results[request] for request in requests]
 
     def check(self, requests: Sequence[Request]) -> None:
-        """Fail now if `answer` would fail on one of these later."""
-        self.validate(self._look_up(requests)[1])
-
-    def for_batch_work(self) -> Self:
-        """The same model, with progress bars and, unless it was turned off, the cache."""
-        twin = copy.copy(self)
-        twin._batch_work = True
-        return twin
-
-    @property
-    def _active_cache(self) -> CallCache | None:
-        return self._cache if self._always_cached or self._batch_work else None
+        """Fail now if a batch job would fail on one of these later."""
+        self.validate(self._look_up(requests, self._cache)[1])
 
     @cached_property
     def _identity(self) -> str:
@@ -123,10 +116,12 @@ class Backend(ABC):
     def _key(self, request: Request) -> bytes:
         return digest([self._identity, "loglikelihoods", request])
 
-    def _look_up(self, requests: Sequence[Request]) -> tuple[dict[Request, list[float]], list[Request]]:
+    def _look_up(
+        self, requests: Sequence[Request], cache: CallCache | None
+    ) -> tuple[dict[Request, list[float]], list[Request]]:
         distinct = list(dict.fromkeys(requests))
         found = {}
-        if cache := self._active_cache:
+        if cache:
             keys = {self._key(request): request for request in distinct}
             found = {keys[key]: result for key, result in cache.get(list(keys)).items()}
         return found, [request for request in distinct if request not in found]

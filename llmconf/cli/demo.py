@@ -15,7 +15,7 @@ _SHOWN_OF_EACH = 3
 @click.command("demo")
 @click.argument("task", type=click.Choice(["choice"]), default="choice", metavar="[TASK]")
 @click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound.")
-@click.option("--rows", type=click.IntRange(50), default=1000, show_default=True, help="Labelled questions to use.")
+@click.option("--rows", type=click.IntRange(50), default=1500, show_default=True, help="Labelled questions to use.")
 def command(alpha: float, rows: int, **arguments: Any) -> None:
     """Calibrate a small real model, and answer or escalate.
 
@@ -26,7 +26,7 @@ def command(alpha: float, rows: int, **arguments: Any) -> None:
 
     questions = read_table(_EVAL_SET).rows
     new, labelled = questions[:_TO_ROUTE], questions[_TO_ROUTE:][:rows]
-    settings = {"model": _MODEL, "cache": True} | options.model.given(arguments)
+    settings: dict[str, Any] = {"model": _MODEL, "cache": True} | options.model.given(arguments)
     note(f"Calibrating {settings['model']} on {len(labelled):,} questions of {_EVAL_SET}, 40% of them held out.")
     with counting_calls() as usage:
         qa = MultipleChoice(**settings, usage=usage).calibrate(labelled, alpha, holdout=0.4)

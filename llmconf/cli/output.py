@@ -43,7 +43,10 @@ def counting_calls() -> Iterator["Usage"]:
 def describe(calibrated: "CalibratedChoice") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
     learnt = f", combined as learnt on {tuned:,} other rows" if tuned else ""
-    return (
-        f"{calibrated.guarantee}\n"
-        f"Score: {calibrated.score.name.upper()} on {' and '.join(calibrated.readouts)} scores{learnt}."
-    )
+    lines = [
+        calibrated.guarantee,
+        f"Score: {calibrated.score.name.upper()} on {' and '.join(calibrated.readouts)} scores{learnt}.",
+    ]
+    if repeated := calibrated.provenance.repeated_rows:
+        lines.append(f"{repeated:,} more rows repeat a question or unit, and each of those counts once.")
+    return "\n".join(lines)

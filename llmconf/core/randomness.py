@@ -32,7 +32,7 @@ def hashes_of_rows(rows: Floats) -> Hashes:
 def uniforms(hashes: Hashes, seed: int) -> Floats:
     """One number in [0, 1) for each hash. Stored calibrations rely on these exact values."""
     mixed = _mix(hashes ^ _mix(np.array([seed + 1], dtype=np.uint64) * _GOLDEN))
-    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
+    return np.asarray((mixed >> np.uint64(11)).view(np.int64) * 2.0**-53, dtype=np.float64)
 
 
 @lru_cache(maxsize=16)

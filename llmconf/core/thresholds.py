@@ -73,15 +73,15 @@ class Thresholds:
         """Refuse a level that is out of reach, and warn of strata that have too few rows."""
         needed = labels_needed(self.alpha, self.delta)
         level = describe_level(self.alpha, self.delta)
-        trivial = np.flatnonzero(self.table.ravel() == math.inf)
+        trivial = np.flatnonzero(self.table.ravel() == math.inf).tolist()
         if blocked := [index for index in trivial if len(self._strata[index]) >= needed]:
             raise self._unreachable(max(blocked, key=self._best_alpha))
-        if len(trivial) and not self.divided:
+        if trivial and not self.divided:
             warn(
                 f"{len(self.scores)} labelled rows are too few for {level}: {needed} are needed. "
                 "Every prediction will be the full set."
             )
-        elif len(trivial):
+        elif trivial:
             sizes = [f"{self._describe(index)} has {len(self._strata[index])}" for index in trivial]
             warn(f"{needed} labelled rows each are needed for {level}, and {_few(sizes)}. There, nothing is ruled out.")
         return self

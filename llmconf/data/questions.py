@@ -62,12 +62,11 @@ class Question:
 
     def to_row(self, with_options: bool) -> Row:
         """A row that reads back as this question."""
-        turns = [*self.history, Message("user", self.text)] if self.history else []
         row = {
             "id": self.id,
-            "question": None if turns else self.text,
+            "question": self.text,
             "context": self.context,
-            "messages": [turn._asdict() for turn in turns if turn.content] or None,
+            "messages": [turn._asdict() for turn in self.history] or None,
             "choices": list(self.options) if with_options and self.options is not None else None,
             "answer": self.truth,
             "answer_format": None if self.truth is None else "index0",
@@ -85,9 +84,9 @@ class QuestionReader:
 
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
         self._check_columns(table, labelled)
-        option_columns = _option_columns(table)
+        option_columns = [] if self.labels or all("choices" in row for row in table.rows) else _option_columns(table)
         reserved = FIELDS.union(option_columns)
-        shown = sorted(set(self.variables) - FIELDS)
+        shown = [name for name in sorted(set(self.variables) - reserved) if table.has(name)]
         questions = []
         for row, place in zip(table.rows, table.places, strict=True):
             try:
@@ -120,7 +119,7 @@ class QuestionReader:
     def _check_columns(self, table: Table, labelled: bool) -> None:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
-        if not all(map(has_scores, table.rows)) and not any(map(has_scores, table.rows)):
+        if table.rows and not any(map(has_scores, table.rows)):
             if "question" in self.variables and not (table.has("question") or table.has("messages")):
                 raise table.missing_column("question", " (nor messages, probs or logits)")
             if self.labels is None and not (table.has("choices") or _option_columns(table)):
@@ -150,7 +149,7 @@ class QuestionReader:
         question = Question(
             place, identifier, asked, text(row.get("context")), history, options, width, columns, scores
         )
-        question.shown = {name: _shown(columns[name]) for name in shown if name in columns}
+        question.shown = {name: _shown(columns.get(name)) for name in shown}
         return question
 
     def _options(self, row: Row, option_columns: Sequence[str]) -> tuple[str, ...] | None:

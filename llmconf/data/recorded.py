@@ -7,7 +7,7 @@ from typing import Any
 from llmconf.data.cells import excerpt, is_missing, structure
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
-from llmconf.storage.documents import check_version
+from llmconf.storage.documents import as_stored, check_version
 from llmconf.storage.fingerprints import Fingerprint, require_match
 
 FORMAT_VERSION = 1
@@ -77,7 +77,7 @@ def shared_fingerprint(table: Table) -> Fingerprint | None:
         check_version(version, FORMAT_VERSION, place)
         if first is not None and cell == first_cell:
             continue
-        fingerprint = structure(cell)
+        fingerprint = as_stored(structure(cell))
         if not isinstance(fingerprint, dict):
             raise InputError(f"{place}: this score record has lost its fingerprint. Score it again.")
         if first is None:

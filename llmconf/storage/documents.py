@@ -49,6 +49,11 @@ def strict(value: Any) -> Any:
     return value
 
 
+def as_stored(value: Any) -> Any:
+    """The value as it will read back from a file, and so as it compares with a stored one."""
+    return json.loads(to_json(value))
+
+
 def check_version(version: Any, newest: int, where: object) -> None:
     if type(version) is not int or version < 1:
         raise InputError(f"{where} has no valid format_version, so llmconf did not write it.")

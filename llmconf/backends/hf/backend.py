@@ -46,6 +46,7 @@ class TransformersBackend(Backend):
     ) -> None:
         super().__init__(**shared)
         source = Stored(model, revision) if isinstance(model, str) else Loaded(model, tokenizer)
+        self._source: Source = source
         placed = _device(device or source.device)
         precision = str(dtype or (source.stored_dtype if placed.type == "cuda" else "float32"))
         precision = precision.removeprefix("torch.")
@@ -60,6 +61,7 @@ class TransformersBackend(Backend):
         return dict(self._fingerprint)
 
     def validate(self, requests: Sequence[Request]) -> None:
+        self._source.require_unchanged()
         for chunk in self._chunks(requests):
             for request, length in zip(chunk, self._engine.lengths(chunk), strict=True):
                 if length > self._engine.limit:

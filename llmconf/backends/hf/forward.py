@@ -54,10 +54,11 @@ def _has_onednn() -> bool:
 
 def _use_onednn(model: torch.nn.Module) -> None:
     """torch multiplies float32 matrices with MKL, which runs at half of oneDNN's speed on AMD processors."""
+    module: Any
     for module in model.modules():
-        if type(module) is torch.nn.Linear:
+        if module.__class__ is torch.nn.Linear:
             module.forward = partial(_linear, weight=module.weight, bias=module.bias)
-        elif type(module) is Conv1D:
+        elif module.__class__ is Conv1D:
             module.forward = partial(_linear, weight=module.weight.t(), bias=module.bias)
 
 

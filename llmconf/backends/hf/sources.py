@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from llmconf.errors import BackendError
+from llmconf.errors import BackendError, FingerprintError
 from llmconf.storage.documents import digest
 
 # What transformers reads from a folder: configuration, tokenizer, chat template and weights.
@@ -37,6 +37,9 @@ class Source(ABC):
 
     @abstractmethod
     def model(self, dtype: torch.dtype) -> Any: ...
+
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Refuse to score with weights that are no longer those of `revision`."""
 
 
 class Stored(Source):
@@ -75,7 +78,7 @@ class Stored(Source):
     def model(self, dtype: torch.dtype) -> Any:
         from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-        kind = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
+        kind: Any = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
         with self._loading():
             model, report = kind.from_pretrained(self._name, dtype=dtype, output_loading_info=True, **self._options)
         if report["missing_keys"]:  # transformers fills them at random, differently in every process
@@ -107,6 +110,17 @@ class Loaded(Source):
         for weight in model.parameters():
             total.update(weight.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         self.revision = f"weights-{total.hexdigest()[:32]}"
+        self._updates = self._count_updates()
+
+    def require_unchanged(self) -> None:
+        if self._count_updates() != self._updates:
+            raise FingerprintError(
+                f"The weights of {self.spec} have changed since it was given to llmconf, so its fingerprint "
+                "field 'revision' no longer holds. Build the task anew, and calibrate again."
+            )
+
+    def _count_updates(self) -> int:
+        return sum(weight._version for weight in self._model.parameters() if not weight.is_inference())
 
     @property
     def config(self) -> Any:

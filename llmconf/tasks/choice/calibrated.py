@@ -49,9 +49,10 @@ class Provenance:
     group_by: str | None
     unit: str | None
     columns: dict[str, str]
+    repeated_rows: int
+    letter_mass: float | None
     row_hashes: list[str]
     tuning_hashes: list[str]
-    letter_mass: float | None
 
 
 def row_hash(question: Question) -> str:

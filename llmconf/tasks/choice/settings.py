@@ -1,6 +1,5 @@
 """From a user's settings, and from what the rows carry, to the fingerprint of a run."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +12,14 @@ from llmconf.data.label_lists import read_labels
 from llmconf.data.recorded import has_scores, shared_fingerprint
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option, warn
-from llmconf.storage.documents import to_json
+from llmconf.storage.documents import as_stored
 from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.tasks.choice.reading import Reading, table_of
 
 _DEFAULTS: Fingerprint = {"task": "choice", "model": None, "labels": None, "pools": False, "depends_on": {}}
+_LIVE_DEFAULTS: Fingerprint = {
+    **_DEFAULTS, "model": "", "system": None, "template": {}, "few_shot": [], "readouts": [], "shuffle_seed": 0,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,8 @@ class Settings:
             return OptionScorer(inherited, self.model, **self.backend_options)
         stated = self._stated(_DEFAULTS, reading)
         if any(map(has_scores, table.rows)):
-            if unused := [
-                name for name in ("model", "system", "template", "few_shot") if getattr(self, name) is not None
-            ]:
-                warn(f"{table.name} carries its own scores, so {unused[0]} is not used, now or in prediction.")
+            if any(setting is not None for setting in (self.model, self.system, self.template, self.few_shot)):
+                warn(f"{table.name} carries its own scores, so no model or prompt is used, now or in prediction.")
             return OptionScorer({name: stated.get(name, default) for name, default in _DEFAULTS.items()})
         if self.model is None:
             raise InputError(
@@ -52,7 +52,7 @@ class Settings:
                 "such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
         prompt = self._prompt_fields(_DEFAULTS | stated)
-        fingerprint = _DEFAULTS | {"system": None, "few_shot": [], "shuffle_seed": seed} | stated | prompt
+        fingerprint = _LIVE_DEFAULTS | {"shuffle_seed": seed} | stated | prompt
         return OptionScorer(fingerprint | self._backend.fingerprint, self._backend)
 
     @cached_property
@@ -60,7 +60,7 @@ class Settings:
         return backend(self.model, **self.backend_options)
 
     def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
-        stated = {
+        stated: Fingerprint = {
             "labels": None if self.choices is None else read_labels(self.choices, reading.get("encoding")),
             "pools": self.pools,
             "depends_on": self.depends_on,
@@ -71,7 +71,7 @@ class Settings:
             stated["template"] = template_sources(self.template, bool((base | stated)["labels"]))
         if self.few_shot is not None:
             stated["few_shot"] = self._few_shot_rows(base | stated, reading)
-        return dict(json.loads(to_json(stated)))  # as it will read back from a file
+        return dict(as_stored(stated))
 
     def _few_shot_rows(self, fingerprint: Fingerprint, reading: Reading) -> list[dict[str, Any]]:
         reader = question_reader(fingerprint)
@@ -93,16 +93,7 @@ class Settings:
 
 
 def _check_whole(fingerprint: Fingerprint, name: str) -> None:
-    expected = {
-        **_DEFAULTS,
-        "model": "",
-        "template": {},
-        "readouts": [],
-        "few_shot": [],
-        "shuffle_seed": 0,
-        "system": None,
-    }
-    for field, example in expected.items():
+    for field, example in _LIVE_DEFAULTS.items():
         if field not in fingerprint or (example is not None and type(fingerprint[field]) is not type(example)):
             raise InputError(f"The fingerprint in {name} has no valid {field!r}. Score the rows again.")
     if fingerprint["task"] != "choice":
