@@ -88,6 +88,9 @@ class OptionScorer:
                 if not self.live:
                     found = f"it has {', '.join(question.scores)}" if question.scores else "it has no probs or logits"
                     raise InputError(f"{question.place}: the scores {readout!r} are needed, and {found}.")
+                if not question.width:  # an empty pool
+                    question.scores.update(_scores(readout, [[], []]))
+                    continue
                 jobs.append((question, readout, self.prompts.asks(question, readout)))
         return jobs
 

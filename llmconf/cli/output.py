@@ -42,10 +42,11 @@ def counting_calls() -> Iterator["Usage"]:
 
 def describe(calibrated: "CalibratedChoice") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
+    sources = " and ".join(calibrated.readouts)
     learnt = f", combined as learnt on {tuned:,} other rows" if tuned else ""
     lines = [
         calibrated.guarantee,
-        f"Score: {calibrated.score.name.upper()} on {' and '.join(calibrated.readouts)} scores{learnt}.",
+        f"Score: {calibrated.score.name.upper()} on {sources} scores{learnt}.",
     ]
     if repeated := calibrated.provenance.repeated_rows:
         lines.append(f"{repeated:,} more rows repeat a question or unit, and each of those counts once.")

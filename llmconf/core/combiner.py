@@ -13,7 +13,7 @@ from llmconf.core.arrays import Bools, Floats, Ints
 Features = Mapping[str, Mapping[str, Floats]]
 
 _FOLDS = 5
-_LEAST_GAIN = 0.002  # in log loss per row: less is not worth a model call
+_LEAST_GAIN = 0.01  # in log loss per row: less is not worth a model call
 _RIDGE = {"weights": 1.0, "offsets": 1.0, "slopes": 4.0}
 # Rounding hides the last bits, which differ between batches and machines and would break ties one way.
 _DECIMALS = 12

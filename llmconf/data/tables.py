@@ -25,6 +25,7 @@ class Table:
     name: str
     rows: list[Row]
     places: list[str]
+    found: frozenset[str] = frozenset()  # the column names before any was renamed
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:
         return InputError(
@@ -64,7 +65,7 @@ def read_table(
         named = zip(names_by_header[header], row.values(), strict=True)
         rows.append({column: value for column, value in named if column is not None})
         places.append(place)
-    return Table(name, rows, places)
+    return Table(name, rows, places, frozenset(column_name(key) for header in names_by_header for key in header))
 
 
 def _names(header: tuple[Any, ...], renamed: Mapping[str, str], place: str) -> list[str | None]:

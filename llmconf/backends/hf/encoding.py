@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from datetime import date
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -11,7 +10,7 @@ from llmconf.backends.protocol import Chat, Request, RequestError
 from llmconf.data.conversations import Message
 
 # Some chat templates print today's date, which would move the scores under an unchanged fingerprint.
-_FIXED_DATE = date(2025, 1, 1)
+_FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}{{ '' }}"
 _TAIL_CHARACTERS = 200
 _ANCHOR_TOKENS = 8
 
@@ -130,6 +129,6 @@ class Encoder:
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
-                strftime_now=_FIXED_DATE.strftime,
+                chat_template=_FIXED_DATE + self._tokenizer.get_chat_template(),
             )
         )

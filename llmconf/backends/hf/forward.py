@@ -52,14 +52,13 @@ def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
-def _use_onednn(model: torch.nn.Module) -> None:
+def _use_onednn(model: Any) -> None:
     """torch multiplies float32 matrices with MKL, which runs at half of oneDNN's speed on AMD processors."""
-    module: Any
     for module in model.modules():
-        if module.__class__ is torch.nn.Linear:
-            module.forward = partial(_linear, weight=module.weight, bias=module.bias)
-        elif module.__class__ is Conv1D:
-            module.forward = partial(_linear, weight=module.weight.t(), bias=module.bias)
+        if type(module) is torch.nn.Linear:
+            module.forward = partial(_linear, weight=module.weight, bias=module.bias)  # type: ignore[method-assign]
+        elif type(module) is Conv1D:
+            module.forward = partial(_linear, weight=module.weight.t(), bias=module.bias)  # type: ignore[method-assign]
 
 
 def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

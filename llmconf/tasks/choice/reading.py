@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from llmconf.data.cells import column_name
 from llmconf.data.questions import FIELDS, Question
+from llmconf.data.recorded import is_record
 from llmconf.data.tables import Table, read_table
 from llmconf.errors import InputError
 
@@ -25,7 +26,8 @@ def table_of(data: Any, reading: Reading, usual_columns: Mapping[str, str] | Non
     columns = reading.get("columns")
     table = read_table(data, FIELDS, usual_columns if columns is None else columns, reading.get("encoding"))
     for name, source in (columns or {}).items():
-        if table.rows and name != "answer" and not table.has(column_name(name)):
+        optional = name == "answer" and not table.has("answer")  # rows to predict have none
+        if column_name(source) not in table.found and not optional and not all(map(is_record, table.rows)):
             raise InputError(f"{table.name} has no column {source!r}. Its columns are: {table.column_names()}.")
     return table
 

@@ -119,7 +119,7 @@ class MultipleChoice:
         if not ordered:
             raise InputError("alphas is empty.")
         given = {field.name: arguments.pop(field.name) for field in fields(Method) if field.name in arguments}
-        method = Method(**given | {"alpha": ordered[-1], "holdout": check_rate("holdout", holdout)})
+        method = Method(ordered[-1], check_rate("holdout", holdout), **given)
         calibrated, held_out = self._fit(data, method, cast(Reading, arguments))
         levels: dict[float, SetFigures | None] = {}
         for alpha in ordered:

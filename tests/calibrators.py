@@ -1,0 +1,85 @@
+"""Every calibrator, wrapped for the shared checks in test_guarantees.py. A new calibrator adds a case here.
+
+Each case counts its misses from what a user would get, with no help from the code under test.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from llmconf import MultipleChoice, core
+from tests.support import classified, recorded_rows, voted
+
+
+@dataclass
+class Sample:
+    probs: np.ndarray
+    truths: np.ndarray
+    groups: np.ndarray
+
+    def __getitem__(self, rows):
+        return Sample(self.probs[rows], self.truths[rows], self.groups[rows])
+
+
+@dataclass
+class ArrayClassifier:
+    options: dict = field(default_factory=dict)
+    grouped: bool = False
+    trials = 300
+
+    def draw(self, rng, n, ties=False):
+        probs, truths = (voted if ties else classified)(rng, n, 3)
+        groups = np.where(rng.random(n) < 0.4, "hard", "easy")
+        if not ties:  # so that one threshold for both groups would fail the hard one
+            truths = np.where((groups == "hard") & (rng.random(n) < 0.3), rng.integers(3, size=n), truths)
+        return Sample(probs, truths, groups)
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        groups = sample.groups if self.grouped else None
+        return core.calibrate_classifier(
+            sample.probs, sample.truths, alpha, delta=delta, groups=groups, seed=seed, **self.options
+        )
+
+    def outputs(self, calibrated, sample):
+        sets = calibrated.predict(sample.probs, sample.groups if self.grouped else None)
+        return [np.flatnonzero(row).tolist() for row in sets]
+
+    def misses(self, calibrated, sample):
+        sets = self.outputs(calibrated, sample)
+        return np.array([truth not in kept for truth, kept in zip(sample.truths.tolist(), sets, strict=True)])
+
+    def promised(self, sample):
+        """The rows of one stratum that the guarantee speaks of."""
+        rows = sample.groups == "hard" if self.grouped else np.ones(len(sample.truths), dtype=bool)
+        return rows & (sample.truths == 0) if self.options.get("per_class") else rows
+
+    def is_trivial(self, output):
+        return output == [0, 1, 2]
+
+
+class RecordedChoice(ArrayClassifier):
+    trials = 60
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        task = MultipleChoice(choices=["x", "y", "z"] if self.options.get("per_class") else None)
+        group_by = "group" if self.grouped else None
+        return task.calibrate(self._rows(sample), alpha, delta=delta, group_by=group_by, seed=seed, **self.options)
+
+    def outputs(self, calibrated, sample):
+        predictions = calibrated.predict_many(self._rows(sample))
+        return [["xyz".index(item) if isinstance(item, str) else item for item in each.set] for each in predictions]
+
+    def _rows(self, sample):
+        return recorded_rows(sample.probs, sample.truths, group=sample.groups.tolist())
+
+
+CASES = {
+    **{f"arrays-{score}": ArrayClassifier({"score": score}) for score in ("lac", "aps", "raps", "saps")},
+    "arrays-groups": ArrayClassifier(grouped=True),
+    "arrays-classes": ArrayClassifier({"per_class": True, "score": "aps"}),
+    "arrays-groups-and-classes": ArrayClassifier({"per_class": True}, grouped=True),
+    "choice-lac": RecordedChoice(),
+    "choice-raps": RecordedChoice({"score": "raps"}),
+    "choice-groups": RecordedChoice({"score": "saps"}, grouped=True),
+    "choice-classes": RecordedChoice({"per_class": True}),
+}

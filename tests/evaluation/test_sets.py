@@ -1,0 +1,31 @@
+import pytest
+
+from llmconf import MultipleChoice, core
+
+# The threshold keeps options of probability 0.3 or more.
+QA = MultipleChoice().calibrate([{"probs": [0.3, 0.7], "answer": "AB"[n % 2]} for n in range(20)])
+ROWS = [
+    {"probs": [0.9, 0.1], "answer": "A", "topic": "<b>x</b>"},
+    {"probs": [0.9, 0.1], "answer": "B", "topic": "<b>x</b>"},
+    {"probs": [0.4, 0.6], "answer": "A", "topic": "\x1b[31m"},
+    {"probs": [0.28, 0.24, 0.24, 0.24], "answer": "A", "topic": "\x1b[31m"},
+]
+
+
+def test_figures_counted_by_hand():
+    figures = QA.evaluate(ROWS, by="topic")
+    assert (figures.n, figures.coverage, figures.mean_size, figures.accuracy) == (4, 0.5, 1.0, 0.5)
+    assert (figures.singleton_rate, figures.error_among_singletons, figures.empty_rate) == (0.5, 0.5, 0.25)
+    assert figures.coverage_interval == core.wilson_interval(2, 4)
+    assert figures.slices["\x1b[31m"].error_among_singletons is None
+
+
+def test_repeated_questions_do_not_narrow_the_interval():
+    rows = [row | {"question": f"Question {n}"} for n, row in enumerate(ROWS)]
+    assert QA.evaluate(rows * 10).coverage_interval == pytest.approx(QA.evaluate(rows).coverage_interval)
+
+
+def test_tables_show_users_text_as_text():
+    figures = QA.evaluate(ROWS, by="topic")
+    assert "\x1b" not in str(figures) and "50.0%" in str(figures)
+    assert "&lt;b&gt;x" in figures._repr_html_()

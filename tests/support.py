@@ -1,0 +1,101 @@
+"""Simulated data, and a simulated model for tests that need thousands of calibrations or a fault."""
+
+import json
+import random
+import re
+
+import numpy as np
+
+from llmconf import Backend, BackendError
+
+SMOL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "hf:openai-community/gpt2"
+FLAN = "hf:google/flan-t5-small"
+
+
+def softmax(logits):
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def classified(rng, n, classes=4):
+    """Probabilities of varied sharpness, and labels drawn from them."""
+    logits = rng.normal(size=(n, classes)) * rng.uniform(0.5, 6, size=(n, 1))
+    return softmax(logits), (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def voted(rng, n, classes=4):
+    """All votes for one class, with the truth elsewhere 14% of the time: nothing but ties."""
+    top = rng.integers(classes, size=n)
+    truths = np.where(rng.random(n) < 0.14, (top + rng.integers(1, classes, size=n)) % classes, top)
+    return np.eye(classes)[top], truths
+
+
+def recorded_rows(probs, truths, **columns):
+    return [
+        {
+            "probs": row,
+            "answer": truth,
+            "answer_format": "index0",
+            **{name: values[at] for name, values in columns.items()},
+        }
+        for at, (row, truth) in enumerate(zip(probs.tolist(), truths.tolist(), strict=True))
+    ]
+
+
+def sums(count, start=0, options=4, shuffle=True):
+    """Questions that `Adder` can partly answer. Unshuffled, the right option is first."""
+    rows = []
+    for number in range(start, start + count):
+        choices = [str(100_000 + number + 7 + offset) for offset in range(options)]
+        answer = choices[0]
+        if shuffle:
+            random.Random(number).shuffle(choices)
+        rows.append({"question": f"What is {100_000 + number} plus 7?", "choices": choices, "answer": answer})
+    return rows
+
+
+class Adder(Backend):
+    """Reads the prompt as a small model would: with noise, some skill, and a strong taste for option A."""
+
+    def __init__(self, letter_skill=0.0, text_skill=2.0, mass=0.0, fail_at=None, name="adder", **shared):
+        super().__init__(**shared)
+        self.skill, self.mass, self.fail_at, self.name = (letter_skill, text_skill), mass, fail_at, name
+        self.seen = []
+
+    @property
+    def fingerprint(self):
+        return {"model": self.name, "revision": f"{self.name} {self.skill} {self.mass}"}
+
+    def compute(self, requests):
+        for request in requests:
+            if len(self.seen) == self.fail_at:
+                raise BackendError("the connection was lost")
+            self.seen.append(request)
+            yield {request: self._scores(request)}
+
+    def _scores(self, request):
+        prompt = request.context.messages[-1].content
+        asked = re.search(r"What is (\d+) plus 7", prompt)
+        truth = asked and str(int(asked.group(1)) + 7)
+        lettered = dict(re.findall(r"^([A-Z]+)\. (.*)$", prompt, re.MULTILINE))
+        scores = []
+        for position, text in enumerate(map(str.strip, request.continuations)):
+            noise = random.Random(prompt + text).gauss(0, 1)
+            if lettered:
+                scores.append(noise + 2.0 * (position == 0) + self.skill[0] * (lettered[text] == truth))
+            else:
+                scores.append(noise + self.skill[1] * (text == truth))
+        return (np.log(softmax(np.array(scores))) + self.mass).tolist()
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
