@@ -20,7 +20,8 @@ _NEVER_SHOWN = ("answer", "answer_format", "probs", "logits", "mass", "id")
 def template_source(template: PathLike) -> str:
     """A template's text, given as itself or as a file."""
     inline = isinstance(template, str) and ("{{" in template or "{%" in template)
-    return "\n".join((str(template) if inline else read_text(template)).strip().splitlines())
+    lines = (str(template) if inline else read_text(template)).strip().splitlines()
+    return "\n".join(line.rstrip() for line in lines)
 
 
 class Template:
@@ -41,6 +42,8 @@ class Template:
         except TemplateSyntaxError as error:
             raise InputError(f"The template is not valid Jinja, at line {error.lineno}: {error.message}") from error
         self.variables = frozenset(self._columns.values())
+        if not self.variables:
+            raise InputError("The template shows nothing of a row. Put {{ question }} where the question goes.")
         if hidden := self.variables.intersection(_NEVER_SHOWN):
             raise InputError(f"The template uses {min(hidden)!r}. A prompt never sees a row's id, labels or scores.")
 

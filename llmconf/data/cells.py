@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
@@ -32,7 +33,7 @@ def text(value: Any) -> str:
 
 def category(value: Any) -> str:
     """A cell that names a group, a unit or a position, where 3, 3.0 and "3" are the same."""
-    name = text(value)
+    name = unicodedata.normalize("NFC", text(value))
     return name.partition(".")[0] if re.fullmatch(r"-?\d+\.0", name) else name
 
 

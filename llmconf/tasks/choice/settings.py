@@ -37,6 +37,8 @@ class Settings:
     depends_on: Mapping[str, Any] | None
 
     def scorer(self, table: Table, seed: int, reading: Reading) -> OptionScorer:
+        if not table.rows:
+            raise InputError(f"{table.name} has no rows.")
         if (inherited := shared_fingerprint(table)) is not None:
             _check_whole(inherited, table.name)
             require_match(inherited, self._stated(inherited, reading), "A setting", table.name)
