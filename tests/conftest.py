@@ -1,16 +1,21 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.servers import llama
+from tests.support import SMOL
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.support")
 
 
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
+def private_environment(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("LLMCONF_CACHE_DIR", str(tmp_path / "cache"))
 
 
@@ -19,3 +24,16 @@ def public_data():
     if "LLMCONF_PUBLIC_DATA" not in os.environ:
         pytest.skip("LLMCONF_PUBLIC_DATA is not set")
     return Path(os.environ["LLMCONF_PUBLIC_DATA"])
+
+
+@pytest.fixture(scope="session")
+def llama_server(tmp_path_factory):
+    """The URL of a real server. Users may lack the program; CI may not."""
+    program = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH or in LLAMA_SERVER")
+    folder = tmp_path_factory.mktemp("llama")
+    llama.write_gguf(SMOL.removeprefix("hf:"), folder / "smol.gguf")
+    with llama.serving(program, folder / "smol.gguf", folder / "server.log") as url:
+        yield url
+    (folder / "smol.gguf").unlink()

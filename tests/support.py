@@ -67,6 +67,9 @@ class Adder(Backend):
     def fingerprint(self):
         return {"model": self.name, "revision": f"{self.name} {self.skill} {self.mass}"}
 
+    def supports(self, kind):
+        return kind != "sample"
+
     def compute(self, requests):
         for request in requests:
             if len(self.seen) == self.fail_at:
@@ -75,18 +78,17 @@ class Adder(Backend):
             yield {request: self._scores(request)}
 
     def _scores(self, request):
-        prompt = request.context.messages[-1].content
-        asked = re.search(r"What is (\d+) plus 7", prompt)
-        truth = asked and str(int(asked.group(1)) + 7)
-        lettered = dict(re.findall(r"^([A-Z]+)\. (.*)$", prompt, re.MULTILINE))
-        scores = []
-        for position, text in enumerate(map(str.strip, request.continuations)):
-            noise = random.Random(prompt + text).gauss(0, 1)
-            if lettered:
-                scores.append(noise + 2.0 * (position == 0) + self.skill[0] * (lettered[text] == truth))
-            else:
-                scores.append(noise + self.skill[1] * (text == truth))
-        return (np.log(softmax(np.array(scores))) + self.mass).tolist()
+        prompt, lettered = request.context.messages[-1].content, request.kind == "labels"
+        texts = request.options if lettered else request.continuations
+        return (np.log(adding(prompt, texts, self.skill[not lettered], 2.0 * lettered)) + self.mass).tolist()
+
+
+def adding(prompt, options, skill, taste_for_first=0.0):
+    asked = re.search(r"What is (\d+) plus 7", prompt)
+    truth = asked and str(int(asked.group(1)) + 7)
+    scores = np.array([random.Random(prompt + text).gauss(0, 1) + skill * (text.strip() == truth) for text in options])
+    scores[0] += taste_for_first
+    return softmax(scores)
 
 
 def write_lines(path, rows):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from llmconf.adapters.option_order import Order, shuffled
 from llmconf.adapters.templates import Template, template_source
-from llmconf.backends import Chat, Request
+from llmconf.backends import Chat, Labels, Likelihoods
 from llmconf.data import shipped
 from llmconf.data.cells import letters
 from llmconf.data.conversations import Message, merged
@@ -32,7 +32,7 @@ class Option(NamedTuple):
 class Ask(NamedTuple):
     """A request, and for each of its continuations the position of the option that it stands for."""
 
-    request: Request
+    request: Labels | Likelihoods
     order: Sequence[int]
 
 
@@ -82,8 +82,10 @@ class OptionPrompts:
     def _ask(self, kind: str, question: Question, order: list[int], blank: Mapping[str, str] | None = None) -> Ask:
         options = self._options(question, order)
         turns = [*(() if blank else question.history), self._turn(kind, question, options, blank)]
-        chat = Chat(merged([self._system, *self._shots[kind], *turns]), self._templates[kind].cue)
-        return Ask(Request(chat, _replies(kind, options)), order)
+        messages, texts = merged([self._system, *self._shots[kind], *turns]), tuple(o.text for o in options)
+        if kind == "text":
+            return Ask(Likelihoods(Chat(messages, self._templates[kind].cue), _continuations(texts)), order)
+        return Ask(Labels(Chat(messages), tuple(option.letter for option in options), texts), order)
 
     @cached_property
     def _shots(self) -> dict[str, list[Message]]:
@@ -93,8 +95,9 @@ class OptionPrompts:
             options = self._options(example, order)
             if example.truth not in order:
                 raise InputError(f"{example.place}: its answer must be one of its options.")
+            right = options[order.index(example.truth)]
             for kind, template in self._templates.items():
-                reply = template.cue + _replies(kind, options)[order.index(example.truth)]
+                reply = f"{template.cue} {right.text}" if kind == "text" else right.letter
                 shots[kind] += [*example.history, self._turn(kind, example, options), Message("assistant", reply)]
         return shots
 
@@ -121,16 +124,15 @@ class OptionPrompts:
             "choices": [option.text for option in options],
             **(blank or {}),
         }
+        template = self._templates[kind]
         try:
-            return Message("user", self._templates[kind].render(values))
+            # A letter is the whole reply, because few servers can continue one that has been opened.
+            return Message("user", template.render(values) + ("" if kind == "text" else f"\n{template.cue}"))
         except InputError as error:
             raise InputError(f"{question.place}: {error}") from error
 
 
-def _replies(kind: str, options: Sequence[Option]) -> tuple[str, ...]:
-    if kind == "letter":
-        return tuple(f" {option.letter}" for option in options)
-    texts = sorted({option.text for option in options})
+def _continuations(texts: Sequence[str]) -> tuple[str, ...]:
     # Left open, "New York" could never be less likely than "New York City".
-    ending = ".\n" if any(longer.startswith(shorter) for shorter, longer in pairwise(texts)) else ""
-    return tuple(f" {option.text}{ending}" for option in options)
+    ending = ".\n" if any(longer.startswith(shorter) for shorter, longer in pairwise(sorted(set(texts)))) else ""
+    return tuple(f" {text}{ending}" for text in texts)

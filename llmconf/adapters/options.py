@@ -2,23 +2,26 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
+from llmconf.adapters import letter_scoring
 from llmconf.adapters.option_prompts import TEMPLATE_OF, Ask, OptionPrompts, question_reader
-from llmconf.backends import Backend, RequestError
+from llmconf.backends import Backend, Failure, Labels, Request, RequestError
+from llmconf.backends.requests import Result
 from llmconf.backends.specs import reopen
 from llmconf.data.questions import Question, QuestionReader
 from llmconf.data.recorded import Scores, as_record
 from llmconf.data.tables import Row
 from llmconf.errors import InputError, warn
-from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.storage.fingerprints import Fingerprint
 
 _LOW_MASS = 0.05
-
-_Job = tuple[Question, str, list[Ask]]
+_UNLISTED_IN_A_ROTATION = -30.0
 
 
 class OptionScorer:
@@ -42,9 +45,7 @@ class OptionScorer:
 
     def backend(self) -> Backend:
         if self._backend is None:
-            opened = reopen(self.fingerprint, self._model, **self._backend_options)
-            require_match(self.fingerprint, opened.fingerprint, "The model", "the one that was calibrated")
-            self._backend = opened
+            self._backend = reopen(self.fingerprint, self._model, **self._backend_options)
         return self._backend
 
     @cached_property
@@ -55,44 +56,87 @@ class OptionScorer:
     def prompts(self) -> OptionPrompts:
         return OptionPrompts(self.fingerprint)
 
-    def check(self, questions: Sequence[Question], readouts: Sequence[str]) -> None:
-        """Raise now what `complete` would raise after paying for other rows."""
-        if jobs := self._jobs(questions, readouts):
-            with _naming_the_row(jobs):
-                self.backend().check([ask.request for *_, asks in jobs for ask in asks])
+    def plan(self, questions: Sequence[Question], readouts: Sequence[str], batch_work: bool = True) -> "ScoringPlan":
+        """The requests for the read-outs that these rows lack. What would fail halfway through fails here."""
+        plan = ScoringPlan(self, questions, readouts, batch_work)
+        plan.check()
+        return plan
 
     def complete(self, questions: Sequence[Question], readouts: Sequence[str], batch_work: bool = True) -> None:
-        """Add to each question's `scores` the read-outs that it lacks."""
-        jobs = self._jobs(questions, readouts)
-        # One call for each template: its requests share their opening, and letter is one of the rotations.
-        for kind in dict.fromkeys(TEMPLATE_OF[readout] for _, readout, _ in jobs):
-            own = [job for job in jobs if TEMPLATE_OF[job[1]] == kind]
-            with _naming_the_row(own):
-                requests = [ask.request for *_, asks in own for ask in asks]
-                results = iter(self.backend().answer(requests, f"Scoring by {kind}" if batch_work else None))
-            for question, readout, asks in own:
-                question.scores.update(_scores(readout, [_in_row_order(ask, next(results)) for ask in asks]))
+        plan = ScoringPlan(self, questions, readouts, batch_work)
+        if batch_work and len(readouts) > 1:  # one read-out is one batch, which checks itself
+            plan.check()
+        plan.complete(questions, readouts)
 
     def record(self, question: Question) -> Row:
         row = question.to_row(with_options=self.reader.labels is None) | question.columns | question.shown
         if "letter" in question.scores:
             row["mass"] = _mass(question)
-        return as_record(row, question.scores, self.fingerprint)
+        return as_record(row, question.scores, question.failures, self.fingerprint)
 
-    def _jobs(self, questions: Sequence[Question], readouts: Sequence[str]) -> list[_Job]:
-        jobs = []
+
+class _Job(NamedTuple):
+    """One read-out of one row: its prompts, and the requests that each of them takes."""
+
+    question: Question
+    readout: str
+    asks: list[Ask]
+    requests: list[list[Request]]
+
+
+class ScoringPlan:
+    def __init__(
+        self, scorer: OptionScorer, questions: Sequence[Question], readouts: Sequence[str], batch_work: bool
+    ) -> None:
+        self._scorer, self._batch_work = scorer, batch_work
+        self._jobs: dict[tuple[str, str], _Job] = {}
         for question in questions:
             for readout in readouts:
-                if readout in question.scores:
-                    continue
-                if not self.live:
-                    found = f"it has {', '.join(question.scores)}" if question.scores else "it has no probs or logits"
-                    raise InputError(f"{question.place}: the scores {readout!r} are needed, and {found}.")
-                if not question.width:  # an empty pool
-                    question.scores.update(_scores(readout, [[], []]))
-                    continue
-                jobs.append((question, readout, self.prompts.asks(question, readout)))
-        return jobs
+                if readout not in question.scores and readout not in question.failures:
+                    self._add(question, readout)
+
+    def check(self) -> None:
+        if jobs := list(self._jobs.values()):
+            with _naming_the_row(jobs):
+                self._scorer.backend().check(_requests_of(jobs))
+
+    def complete(self, questions: Iterable[Question], readouts: Sequence[str]) -> None:
+        """Add these read-outs to each question's `scores` or `failures`."""
+        keys = ((question.place, readout) for question in questions for readout in readouts)
+        jobs = [self._jobs.pop(key) for key in keys if key in self._jobs]
+        # One batch for each template: its requests share their opening, and letter is one of the rotations.
+        for kind in dict.fromkeys(TEMPLATE_OF[job.readout] for job in jobs):
+            own = [job for job in jobs if TEMPLATE_OF[job.readout] == kind]
+            with _naming_the_row(own):
+                batch_job = f"Scoring by {kind}" if self._batch_work else None
+                results = iter(self._scorer.backend().answer(_requests_of(own), batch_job))
+            for job in own:
+                self._finish(job, [list(islice(results, len(requests))) for requests in job.requests])
+
+    def _add(self, question: Question, readout: str) -> None:
+        if not self._scorer.live:
+            found = f"it has {', '.join(question.scores)}" if question.scores else "it has no probs or logits"
+            raise InputError(f"{question.place}: the scores {readout!r} are needed, and {found}.")
+        if not question.width:  # an empty pool
+            question.scores.update(_scores(readout, [[], []]))
+            return
+        asks, scoring = self._scorer.prompts.asks(question, readout), self._scorer.fingerprint["scoring"]
+        requests: list[list[Request]] = [
+            letter_scoring.requests_for(ask.request, scoring) if isinstance(ask.request, Labels) else [ask.request]
+            for ask in asks
+        ]
+        self._jobs[question.place, readout] = _Job(question, readout, asks, requests)
+
+    def _finish(self, job: _Job, results: list[list[Result]]) -> None:
+        lists = []
+        for (asked, order), own in zip(job.asks, results, strict=True):
+            scoring = self._scorer.fingerprint["scoring"]
+            result = letter_scoring.logprobs_from(asked, own, scoring) if isinstance(asked, Labels) else own[0]
+            if isinstance(result, Failure):
+                job.question.failures[job.readout] = result.reason
+                return
+            lists.append([value for _, value in sorted(zip(order, cast(list[float], result), strict=True))])
+        job.question.scores.update(_scores(job.readout, lists))
 
 
 def letter_mass(questions: Sequence[Question]) -> float | None:
@@ -107,19 +151,30 @@ def letter_mass(questions: Sequence[Question]) -> float | None:
     return median
 
 
+def count_failures(questions: Sequence[Question], readouts: Sequence[str], tell: bool = True) -> dict[str, int]:
+    counts = Counter(filter(None, (question.failure(readouts) for question in questions)))
+    if counts and tell:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
+        warn(f"The model failed on {counts.total():,} of {len(questions):,} rows ({reasons}). Each gets the full set.")
+    return dict(counts)
+
+
 def _mass(question: Question) -> float:
     return math.fsum(map(math.exp, question.scores["letter"]))
 
 
-def _in_row_order(ask: Ask, result: Sequence[float]) -> list[float]:
-    return [value for _, value in sorted(zip(ask.order, result, strict=True))]
+def _requests_of(jobs: Sequence[_Job]) -> list[Request]:
+    return [request for job in jobs for requests in job.requests for request in requests]
 
 
-def _scores(readout: str, results: list[list[float]]) -> Scores:
+def _scores(readout: str, lists: list[list[float]]) -> Scores:
     if readout == "text":
-        return dict(zip(("text", "prior"), results, strict=True))
+        return dict(zip(("text", "prior"), lists, strict=True))
+    if readout == "letter":
+        return {readout: lists[0]}
     # Over a full turn, a bias for a position adds the same to every option's mean.
-    return {readout: [statistics.fmean(values) for values in zip(*results, strict=True)]}
+    columns = zip(*lists, strict=True)
+    return {readout: [statistics.fmean(max(value, _UNLISTED_IN_A_ROTATION) for value in own) for own in columns]}
 
 
 @contextmanager
@@ -127,5 +182,5 @@ def _naming_the_row(jobs: Sequence[_Job]) -> Iterator[None]:
     try:
         yield
     except RequestError as error:
-        place = next(question.place for question, _, asks in jobs if error.request in (ask.request for ask in asks))
-        raise InputError(f"{place}: {error}") from error
+        asking = (job for job in jobs if any(error.request.context == each.context for each in _requests_of([job])))
+        raise InputError(f"{next(asking).question.place}: {error}") from error

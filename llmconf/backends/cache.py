@@ -32,7 +32,7 @@ class CallCache:
         self.path = Path(path) if path else default_path()
         self.max_bytes = max_bytes
         self._lock = threading.Lock()
-        self._connections: dict[int, sqlite3.Connection] = {}  # by process: none may cross a fork
+        self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
         found = {}
@@ -43,12 +43,12 @@ class CallCache:
                 found.update({key: json.loads(result) for key, result in database.execute(query, part)})
         return found
 
-    def put(self, results: Mapping[bytes, Any]) -> None:
+    def put(self, results: Mapping[bytes, Any], model: str) -> None:
         """Store results, and make room by dropping the oldest tenth of the entries when full."""
         with self._transaction() as database:
             database.executemany(
-                "INSERT OR IGNORE INTO calls (key, result) VALUES (?, ?)",
-                [(key, json.dumps(result)) for key, result in results.items()],
+                "INSERT OR REPLACE INTO calls (key, model, result) VALUES (?, ?, ?)",
+                [(key, model, json.dumps(result)) for key, result in results.items()],
             )
             while _bytes_used(database) > self.max_bytes:
                 dropped = database.execute(
@@ -58,31 +58,58 @@ class CallCache:
                 if not dropped.rowcount:
                     break
 
+    def remove(self, keys: Sequence[bytes]) -> None:
+        with self._transaction() as database:
+            database.executemany("DELETE FROM calls WHERE key = ?", [(key,) for key in keys])
+
+    def entries(self) -> dict[str, int]:
+        """How many results each model has."""
+        if not self.path.exists():
+            return {}
+        with self._transaction() as database:
+            return dict(database.execute("SELECT model, count(*) FROM calls GROUP BY model ORDER BY model"))
+
+    def clear(self, model: str | None = None) -> None:
+        if model is None:  # by removing the file, which also works when it is damaged or the disk is full
+            self._connections.clear()
+            for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
+                path.unlink(missing_ok=True)
+        elif self.path.exists():
+            with self._transaction() as database:
+                database.execute("DELETE FROM calls WHERE model = ?", (model,))
+                database.commit()
+                database.execute("VACUUM")
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock:
-                if os.getpid() not in self._connections:
-                    self._connections[os.getpid()] = self._connect()
-                with self._connections[os.getpid()] as database:
-                    yield database
+            with self._lock, self._connection() as database:
+                yield database
         except (sqlite3.Error, OSError) as error:
             raise LlmconfError(
-                f"Cannot use the call cache {self.path}: {error}. Point LLMCONF_CACHE_DIR at another "
-                "folder, or run with --no-cache (cache=False in Python)."
+                f"Cannot use the call cache {self.path}: {error}. Free some space if the disk is full, or run "
+                "`llmconf cache clear` if the file is damaged. Else point LLMCONF_CACHE_DIR at another folder, or "
+                "run with --no-cache (cache=False in Python)."
             ) from error
 
-    def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    def _connection(self) -> sqlite3.Connection:
+        """A connection must not cross a fork, nor outlive its file, which another process may have cleared."""
         if not self.path.exists():
-            self.path.touch(mode=0o600)  # SQLite gives its side files the same mode
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)  # SQLite gives its journal the same mode
+        owner = os.getpid(), self.path.stat().st_ino
+        if owner not in self._connections:
+            self._connections[owner] = self._connect()
+        return self._connections[owner]
+
+    def _connect(self) -> sqlite3.Connection:
         database = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         if version := database.execute("PRAGMA user_version").fetchone()[0]:
             check_version(version, FORMAT_VERSION, f"The call cache {self.path}")
         else:
             database.executescript(
                 "BEGIN IMMEDIATE;"
-                "CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, key BLOB UNIQUE, result TEXT);"
+                "CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, key BLOB UNIQUE, model TEXT, result TEXT);"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
         # WAL would be faster, but switching to it ignores the timeout and it fails on network drives.

@@ -1,63 +1,62 @@
-"""What a backend is asked, and the bookkeeping that all backends share."""
+"""The base of every backend: the public methods, the cache, the progress bar and the budget."""
 
+import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.backends.cache import CallCache
-from llmconf.data.conversations import Message
+from llmconf.backends.replies import json_in
+from llmconf.backends.requests import (
+    Chat,
+    Context,
+    Failure,
+    Generation,
+    Likelihoods,
+    Request,
+    Result,
+    Sample,
+    text_of,
+)
+from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.errors import BackendError, InputError
 from llmconf.storage.documents import digest
 from llmconf.storage.files import PathLike
 from llmconf.terminal import progress_bar
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
-class Chat(NamedTuple):
-    """A conversation whose text is only ever text, and the words that open the reply to it."""
-
-    messages: tuple[Message, ...]
-    cue: str = ""
-
-
-class Request(NamedTuple):
-    """The log-likelihood of each continuation after a context, which is raw text or a chat."""
-
-    context: str | Chat
-    continuations: tuple[str, ...]
-
-
-class RequestError(InputError):
-    """The model cannot take this request. Whoever built it can say which row it came from."""
-
-    def __init__(self, message: str, request: Request) -> None:
-        super().__init__(message)
-        self.request = request
-
-
-@dataclass
-class Usage:
-    """Distinct requests that the model answered, and that the cache answered."""
-
-    calls: int = 0
-    cached: int = 0
+Shape = TypeVar("Shape", bound="BaseModel")
+Answers = Mapping[Request, Result]
+_CHARACTERS_PER_TOKEN = 4
 
 
 class Backend(ABC):
-    """A model that scores text in batches.
+    """A model that answers requests in batches. A subclass gives `fingerprint`, `supports` and `compute`.
 
-    A subclass gives `fingerprint` and `compute`, and inherits the cache, the progress bar and the counts.
-    `cache` is True, False or a file; None means on for batch work and off for serving. Backends that are
-    given one `usage` count into it together.
+    cache      True, False or a file; None means on for batch work and off for serving
+    max_calls  stop, resumably, once this many calls are made
+    dry_run    make no call, and end a job with `DryRun`, which holds an estimate
+    usage      a `Usage` to count into, which backends can share
     """
 
-    def __init__(self, cache: bool | PathLike | None = None, usage: Usage | None = None) -> None:
-        self.usage = usage or Usage()
+    paid: ClassVar[bool] = False  # whether a read-out that takes many calls is left out unless asked for
+
+    def __init__(
+        self,
+        cache: bool | PathLike | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        usage: Usage | None = None,
+    ) -> None:
+        self.usage, self.dry_run = usage or Usage(), dry_run
+        self.max_calls = None if max_calls is None else check_count("max_calls", max_calls, least=0)
         self._cache = None if cache is False else CallCache(None if cache in (None, True) else cache)
         self._always_cached = cache is not None
 
@@ -67,61 +66,173 @@ class Backend(ABC):
         """All that the results depend on, as JSON values. `model` and `revision` are required."""
 
     @abstractmethod
-    def compute(self, requests: Sequence[Request]) -> Iterator[dict[Request, list[float]]]:
-        """Yield results in any order as they are finished. Each batch is stored before the next."""
+    def supports(self, kind: str) -> bool:
+        """Whether it answers requests of this kind: likelihoods, labels or sample."""
+
+    @abstractmethod
+    def compute(self, requests: Sequence[Request]) -> Iterable[Answers]:
+        """Yield results in any order as they are finished. Each batch is stored before the next is taken."""
 
     def validate(self, requests: Sequence[Request]) -> None:  # noqa: B027
         """Raise `RequestError` for a request that `compute` could not take, without running the model."""
 
+    def cost(self, answers: Answers) -> Usage:
+        """What a batch from `compute` cost."""
+        return Usage(calls=len(answers))
+
+    def estimate(self, requests: Sequence[Request]) -> DryRun:
+        total = Usage(calls=len(requests))
+        for request in requests:
+            scored = "".join(request.continuations) if isinstance(request, Likelihoods) else ""
+            total.input_tokens += math.ceil((len(text_of(request.context)) + len(scored)) / _CHARACTERS_PER_TOKEN)
+            total.output_tokens += request.max_tokens if isinstance(request, Sample) else 0
+        return DryRun(total)
+
     def loglikelihoods(
-        self, contexts: Sequence[str | Chat], continuations: Sequence[Sequence[str]]
+        self, contexts: Sequence[Context], continuations: Sequence[Sequence[str]]
     ) -> list[NDArray[np.float64]]:
         """For each context, the log-probability of each of its continuations."""
-        if isinstance(contexts, str) or any(isinstance(texts, str) for texts in continuations):
+        if any(isinstance(texts, str) for texts in continuations) or len(_listed(contexts)) != len(continuations):
             raise InputError("Pass a list of contexts, and for each context a list of continuations.")
-        if len(contexts) != len(continuations):
-            raise InputError(f"Got {len(contexts)} contexts and {len(continuations)} lists of continuations.")
-        requests = list(map(Request, contexts, map(tuple, continuations)))
-        return [np.array(result, dtype=np.float64) for result in self.answer(requests)]
+        results = self.answer(list(map(Likelihoods, contexts, map(tuple, continuations))))
+        if failure := next((result for result in results if isinstance(result, Failure)), None):
+            raise BackendError(f"{self.fingerprint['model']} gave no likelihoods: {failure.reason}.")
+        return [np.array(result, dtype=np.float64) for result in results]
 
-    def answer(self, requests: Sequence[Request], batch_job: str | None = None) -> list[list[float]]:
+    def sample(
+        self,
+        prompts: Sequence[Context],
+        n: int = 1,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 1.0,
+        stop: Sequence[str] = (),
+        seed: int = 0,
+    ) -> list[list[Generation]]:
+        """For each prompt, n draws from the model's whole distribution. Draw i is the same whatever n is."""
+        n, settings = check_count("n", n), sampling_settings(max_tokens, temperature, stop, seed)
+        drawn = self.generate(
+            [Sample(prompt, number, **settings) for prompt in _listed(prompts) for number in range(n)]
+        )
+        return [drawn[start : start + n] for start in range(0, len(drawn), n)]
+
+    def structured(
+        self, prompts: Sequence[Context], shape: type[Shape], *, max_tokens: int = 1024, seed: int = 0
+    ) -> list[Shape | None]:
+        """For each prompt, a reply as the pydantic model `shape`, or None if the reply does not fit it."""
+        from pydantic import ValidationError
+
+        def parse(reply: Generation) -> Shape | None:
+            try:
+                return shape.model_validate(json_in(reply.text))
+            except ValidationError:
+                return None
+
+        schema = json.dumps(shape.model_json_schema())
+        told = f"Reply with JSON alone, following this schema:\n{schema}"
+        asked = [p.followed_by(told) if isinstance(p, Chat) else f"{p}\n\n{told}\n" for p in _listed(prompts)]
+        settings = sampling_settings(max_tokens, 1.0, (), seed)
+        return list(map(parse, self.generate([Sample(prompt, 0, schema=schema, **settings) for prompt in asked])))
+
+    def generate(self, requests: Sequence[Sample], batch_job: str | None = None) -> list[Generation]:
+        return list(map(as_generation, self.answer(requests, batch_job)))
+
+    def answer(self, requests: Sequence[Request], batch_job: str | None = None) -> list[Result]:
         """Results in the order asked. Equal requests are computed once, and cached ones not at all.
 
         `batch_job` names the work for a progress bar, and says that it is not serving.
         """
         cache = self._cache if batch_job or self._always_cached else None
-        results, missing = self._look_up(requests, cache)
-        self.usage.cached += len(results)
-        self.validate(missing)
-        batches = self.compute(missing) if missing else ()
+        results, missing = self._prepare(requests, cache)
+        self.usage.add(Usage(cached=len(results)))
         with progress_bar(batch_job, len(missing)) as advance:
-            for batch in batches:
-                if any(math.isnan(value) for result in batch.values() for value in result):
-                    raise BackendError(f"{self.fingerprint['model']} gave NaN scores. Try dtype float32.")
-                if cache:
-                    cache.put({self._key(request): result for request, result in batch.items()})
-                results.update(batch)
-                self.usage.calls += len(batch)
-                advance(len(batch))
+            while missing:
+                # No request takes more than one call.
+                allowed = len(missing) if self.max_calls is None else self.calls_left(cached=cache is not None)
+                for answers in self.compute(missing[:allowed]):
+                    self._keep(answers, cache)
+                    results.update(answers)
+                    advance(len(answers))
+                missing = missing[allowed:]
         return [results[request] for request in requests]
 
     def check(self, requests: Sequence[Request]) -> None:
         """Fail now if a batch job would fail on one of these later."""
-        self.validate(self._look_up(requests, self._cache)[1])
+        self._prepare(requests, self._cache)
+
+    def calls_left(self, cached: bool) -> int:
+        assert self.max_calls is not None
+        if self.usage.calls >= self.max_calls:
+            raise CallLimitError(self.max_calls, cached)
+        return self.max_calls - self.usage.calls
 
     @cached_property
-    def _identity(self) -> str:
+    def cache_scope(self) -> str:
+        """Results are shared only by backends on which this is equal."""
         return digest(self.fingerprint).hex()
 
     def _key(self, request: Request) -> bytes:
-        return digest([self._identity, "loglikelihoods", request])
+        return digest([self.cache_scope, request])
 
-    def _look_up(
+    def _prepare(
         self, requests: Sequence[Request], cache: CallCache | None
-    ) -> tuple[dict[Request, list[float]], list[Request]]:
+    ) -> tuple[dict[Request, Result], list[Request]]:
+        """What the cache holds, and the other requests, checked."""
         distinct = list(dict.fromkeys(requests))
-        found = {}
+        found: dict[Request, Result] = {}
         if cache:
             keys = {self._key(request): request for request in distinct}
-            found = {keys[key]: result for key, result in cache.get(list(keys)).items()}
-        return found, [request for request in distinct if request not in found]
+            for key, stored in cache.get(list(keys)).items():
+                found[keys[key]] = Generation(*stored) if isinstance(keys[key], Sample) else stored
+        missing = [request for request in distinct if request not in found]
+        for kind in {request.kind for request in missing}:
+            if not (self.dry_run or self.supports(kind)):
+                raise BackendError(f"{self.fingerprint['model']} cannot give {_GIVES[kind]} here.")
+        self.validate(missing)
+        if self.dry_run:
+            dry_run = self.estimate(missing)
+            dry_run.estimate.cached = len(found)
+            raise dry_run
+        return found, missing
+
+    def _keep(self, answers: Answers, cache: CallCache | None) -> None:
+        self.usage.add(self.cost(answers))
+        usable = {request: result for request, result in answers.items() if not isinstance(result, Failure)}
+        if any(value != value for result in usable.values() for value in result):
+            raise BackendError(f"{self.fingerprint['model']} gave NaN scores. On a local model, try dtype float32.")
+        if cache and usable:
+            cache.put({self._key(request): result for request, result in usable.items()}, self.fingerprint["model"])
+
+
+_GIVES = {"likelihoods": "the likelihood of given text", "labels": "log-probabilities", "sample": "samples"}
+
+
+def as_generation(result: Result) -> Generation:
+    if isinstance(result, Failure):
+        return Generation("", failure=result.reason)
+    assert isinstance(result, Generation)
+    return result
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def sampling_settings(max_tokens: int, temperature: float, stop: Sequence[str], seed: int) -> dict[str, Any]:
+    """The fields of a `Sample`, checked and in the one form that the cache knows them by."""
+    if not 0 <= temperature < math.inf:
+        raise InputError(f"temperature must be 0 or more; got {temperature!r}.")
+    return {
+        "max_tokens": check_count("max_tokens", max_tokens),
+        "temperature": float(temperature),
+        "stop": tuple(filter(None, [stop] if isinstance(stop, str) else stop or ())),
+        "seed": check_count("seed", seed, least=0),
+    }
+
+
+def _listed(contexts: Sequence[Context]) -> Sequence[Context]:
+    if isinstance(contexts, str | Chat) or not all(isinstance(context, str | Chat) for context in contexts):
+        raise InputError("Pass a list of prompts, each a text or a Chat.")
+    return contexts

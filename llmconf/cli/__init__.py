@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from llmconf import __version__
-from llmconf.cli import calibrate, demo, evaluate, plan, predict, score, sweep
+from llmconf.cli import cache, calibrate, demo, evaluate, plan, predict, score, sweep
 from llmconf.cli.output import note
 from llmconf.errors import LlmconfError, LlmconfWarning
 from llmconf.terminal import printable
@@ -40,5 +40,5 @@ def main() -> None:
     """Put a statistical guarantee on what a language model says. Start with `llmconf demo`."""
 
 
-for _module in (demo, score, calibrate, sweep, predict, evaluate, plan):
+for _module in (demo, score, calibrate, sweep, predict, evaluate, plan, cache):
     main.add_command(_module.command)

@@ -16,7 +16,7 @@ from llmconf.cli.output import counting_calls, describe, note, show, show_json
 @click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound.")
 @click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the calibration.")
 @options.as_json
-def command(alpha: float, output: str, as_json: bool, **arguments: Any) -> None:
+def command(alpha: float, output: str, **arguments: Any) -> None:
     """Calibrate on the labelled rows of DATA.
 
     TASK is choice. DATA is a CSV, TSV, JSON, JSON Lines or Parquet file, or the name of an eval set.
@@ -24,14 +24,17 @@ def command(alpha: float, output: str, as_json: bool, **arguments: Any) -> None:
     from llmconf.storage.files import check_output
 
     check_output(output, options.input_files(arguments))
-    with counting_calls() as usage:
+    with counting_calls(arguments) as usage:
         task, call = options.task_and_call(arguments, usage)
         calibrated = task.calibrate(arguments["data"], alpha, **call, **options.method.given(arguments))
     calibrated.save(output)
     note(f"Wrote the calibration {calibrated.calibration_id} to {output}.")
     holdout = calibrated.holdout
-    if as_json:
+    if arguments["as_json"]:
         fields = ("calibration_id", "guarantee", "alpha", "delta", "n", "readouts")
-        show_json({name: getattr(calibrated, name) for name in fields} | {"holdout": holdout and holdout.to_dict()})
+        show_json(
+            {name: getattr(calibrated, name) for name in fields}
+            | {"holdout": holdout and holdout.to_dict(), "usage": usage.to_dict()}
+        )
     else:
         show(describe(calibrated) + (f"\n\nHeld out:\n{holdout}" if holdout else ""))

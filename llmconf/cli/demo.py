@@ -28,7 +28,7 @@ def command(alpha: float, rows: int, **arguments: Any) -> None:
     new, labelled = questions[:_TO_ROUTE], questions[_TO_ROUTE:][:rows]
     settings: dict[str, Any] = {"model": _MODEL, "cache": True} | options.model.given(arguments)
     note(f"Calibrating {settings['model']} on {len(labelled):,} questions of {_EVAL_SET}, 40% of them held out.")
-    with counting_calls() as usage:
+    with counting_calls(arguments) as usage:
         qa = MultipleChoice(**settings, usage=usage).calibrate(labelled, alpha, holdout=0.4)
         router = Router(qa, escalate=lambda decision: None)
         decisions = [(row, router.route(row["question"], row["choices"])) for row in new]

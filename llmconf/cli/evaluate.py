@@ -14,9 +14,11 @@ from llmconf.cli.output import counting_calls, show, show_json
 @click.argument("data")
 @click.option("--by", metavar="COLUMN", help="Also give figures for each value of this column, or of answer.")
 @options.as_json
-def command(by: str | None, as_json: bool, **arguments: Any) -> None:
+def command(by: str | None, **arguments: Any) -> None:
     """Measure coverage and set size on labelled rows."""
-    with counting_calls() as usage:
+    with counting_calls(arguments) as usage:
         calibrated = options.load_calibration(arguments, usage)
         evaluation = calibrated.evaluate(arguments["data"], by, **options.reading.given(arguments))
-    show_json(evaluation.to_dict()) if as_json else show(f"{calibrated.guarantee}\n\n{evaluation}")
+    show_json(evaluation.to_dict() | {"usage": usage.to_dict()}) if arguments["as_json"] else show(
+        f"{calibrated.guarantee}\n\n{evaluation}"
+    )

@@ -1,5 +1,7 @@
 """Options that several commands share. Each has the name of the Python argument that it sets."""
 
+import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -36,6 +38,13 @@ def _names(context: click.Context, parameter: click.Parameter, value: str | None
     return None if value is None else [name.strip() for name in value.split(",")]
 
 
+def _json_object(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+    with suppress(ValueError):
+        if value is None or isinstance(json.loads(value), dict):
+            return value and json.loads(value)
+    raise click.BadParameter('expected a JSON object, such as {"reasoning_effort": "low"}.')
+
+
 def _option(*declarations: str, **settings: Any) -> click.Option:
     return click.Option(declarations, **settings)
 
@@ -44,13 +53,21 @@ task = click.argument("task", type=click.Choice(["choice"]), metavar="TASK")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 model = Options(
-    _option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER."),
+    _option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER or openai:NAME."),
+    _option("--base-url", metavar="URL", help="An OpenAI-compatible server. Default: OPENAI_BASE_URL, or OpenAI."),
+    _option("--api-key-env", metavar="NAME", help="The environment variable that holds this server's key."),
+    _option("--concurrency", type=click.IntRange(1), help="The most API calls at once. Default: 8."),
+    _option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for one API call. Default: 300."),
+    _option("--retries", type=click.IntRange(0), help="How often a failed API call is repeated. Default: 8."),
+    _option("--extra-body", metavar="JSON", callback=_json_object, help="Further parameters for each API call."),
     _option("--dtype", metavar="NAME", help="float32, bfloat16 or float16. Default: float32, or on CUDA the model's."),
     _option("--device", metavar="NAME", help="cpu, cuda or mps. Default: the fastest there is."),
     _option("--revision", metavar="COMMIT", help="A revision of a hub model."),
     _option("--chat/--no-chat", default=None, help="Use the model's chat template, if it has one (the default)."),
     _option("--max-length", type=click.IntRange(1), help="A context limit in place of the model's own."),
     _option("--cache/--no-cache", default=None, help="Keep and reuse model calls (the default)."),
+    _option("--max-calls", type=click.IntRange(0), help="Stop after so many calls (exit code 3). A rerun resumes."),
+    _option("--dry-run", is_flag=True, default=None, help="Estimate the calls and tokens, and do nothing else."),
     _option(
         "--depends-on", multiple=True, metavar="KEY=VALUE", callback=_pairs,
         help="Something else that the scores depend on, for the fingerprint. May be repeated.",
@@ -64,8 +81,13 @@ prompt = Options(
     _option("--few-shot", metavar="FILE", help="Labelled rows to show in every prompt."),
     _option(
         "--readouts", metavar="NAME,...", callback=_names,
-        help="Which of letter, text and rotated, or which recorded prompts, to consider. Default: all.",
+        help="Which of letter, text and rotated, or which recorded prompts, to consider.",
     ),
+    _option(
+        "--scoring", type=click.Choice(["logprobs", "votes", "verbalised"]),
+        help="How letters are scored. Default: logprobs where the model gives them, or else votes.",
+    ),
+    _option("--votes", type=click.IntRange(1), help="Draws for each question, when scoring by votes. Default: 10."),
     _option("--pools", is_flag=True, default=None, help="Options are retrieved: a truth outside them is a miss."),
     _option("--seed", type=click.IntRange(0), help="For the split, the option order and random draws. Default: 0."),
 )  # fmt: skip

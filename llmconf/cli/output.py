@@ -1,6 +1,6 @@
 """Results go to stdout; progress, summaries and warnings to stderr."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ from llmconf.terminal import printable
 if TYPE_CHECKING:
     from llmconf import CalibratedChoice
     from llmconf.backends import Usage
+
+RESUMABLE = 3
 
 
 def note(text: str) -> None:
@@ -28,21 +30,30 @@ def show_json(value: Any) -> None:
 
 
 @contextmanager
-def counting_calls() -> Iterator["Usage"]:
-    """Says at the end what the model was asked, also when the command fails or is interrupted."""
-    from llmconf.backends import Usage
+def counting_calls(arguments: Mapping[str, Any]) -> Iterator["Usage"]:
+    """Says at the end what the model was asked, also after a failure. A dry run ends the command here."""
+    from llmconf.backends import CallLimitError, DryRun, Usage
 
     usage = Usage()
     try:
         yield usage
+        if arguments["dry_run"]:
+            raise DryRun(Usage())
+    except DryRun as dry_run:
+        show_json(dry_run.estimate.to_dict()) if arguments.get("as_json") else show(dry_run)
+        raise click.exceptions.Exit from None
+    except CallLimitError as limit:
+        note(str(limit))
+        raise click.exceptions.Exit(RESUMABLE) from None
     finally:
-        if usage.calls or usage.cached:
-            note(f"{usage.calls:,} model calls, {usage.cached:,} answered from the cache.")
+        if usage.calls or usage.cached or usage.retries:
+            note(str(usage))
 
 
 def describe(calibrated: "CalibratedChoice") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
-    sources = " and ".join(calibrated.readouts)
+    way = calibrated.fingerprint.get("scoring", {}).get("way", "logprobs")
+    sources = " and ".join(calibrated.readouts) + ("" if way == "logprobs" else f" ({way})")
     learnt = f", combined as learnt on {tuned:,} other rows" if tuned else ""
     lines = [
         calibrated.guarantee,
@@ -50,4 +61,6 @@ def describe(calibrated: "CalibratedChoice") -> str:
     ]
     if repeated := calibrated.provenance.repeated_rows:
         lines.append(f"{repeated:,} more rows repeat a question or unit, and each of those counts once.")
+    if failed := sum(calibrated.provenance.failed_rows.values()):
+        lines.append(f"The model failed on {failed:,} more rows. Such a row gets the full set.")
     return "\n".join(lines)

@@ -17,14 +17,14 @@ from llmconf.cli.output import counting_calls, note
 def command(output: str | None, **arguments: Any) -> None:
     """Give a set for each row of DATA.
 
-    Writes JSON Lines in input order, with id, set, top, probs, escalate and calibration_id.
+    Writes JSON Lines in input order, with id, set, top, probs, escalate, failure and calibration_id.
     """
     from llmconf.storage.documents import json_lines, write_lines
     from llmconf.storage.files import check_output
 
     if output:
         check_output(output, options.input_files(arguments))
-    with counting_calls() as usage:
+    with counting_calls(arguments) as usage:
         calibrated = options.load_calibration(arguments, usage)
         predictions = calibrated.predict_many(arguments["data"], **options.reading.given(arguments))
     rows = (prediction.to_dict() for prediction in predictions)

@@ -21,7 +21,7 @@ def command(output: str, **arguments: Any) -> None:
     from llmconf.storage.files import check_output
 
     check_output(output, options.input_files(arguments))
-    with counting_calls() as usage:
+    with counting_calls(arguments) as usage:
         task, call = options.task_and_call(arguments, usage)
-        records = task.score(arguments["data"], output, **call)
+        records = task.score(arguments["data"], None if arguments["dry_run"] else output, **call)
     note(f"Wrote {len(records):,} score records to {output}.")

@@ -12,6 +12,7 @@ from llmconf.core.arrays import Bools, Floats, Ints
 # For each source of scores, its named features, each (rows, options). The first is a log-probability.
 Features = Mapping[str, Mapping[str, Floats]]
 
+_INCREASING = ("logprob", "prob")
 _FOLDS = 5
 _LEAST_GAIN = 0.01  # in log loss per row: less is not worth a model call
 _RIDGE = {"weights": 1.0, "offsets": 1.0, "slopes": 4.0}
@@ -76,7 +77,11 @@ class Combiner:
             gradient = np.concatenate([np.einsum("fro,ro->f", stacked, errors), *by_positions])
             return ridge @ parameters**2 / 2 - logs[rows, truths].sum(), gradient + ridge * parameters
 
-        found = minimize(loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B", options={"ftol": 1e-7}).x
+        # More probability from a source must not count against an option.
+        bounds = [(0 if name in _INCREASING else None, None) for _, name in names] + [(None, None)] * 2 * width
+        found = minimize(
+            loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}
+        ).x
         shared, offsets, slopes = np.split(found, [len(names), len(names) + width])
         weights: dict[str, dict[str, float]] = {source: {} for source in features}
         for (source, name), weight in zip(names, (shared / scales).tolist(), strict=True):

@@ -8,14 +8,14 @@ from typing import Any
 from llmconf.data.answer_keys import Key, read_keys
 from llmconf.data.cells import category, excerpt, is_missing, letters, structure, text
 from llmconf.data.conversations import Message, read_messages
-from llmconf.data.recorded import Scores, has_scores, read_scores
+from llmconf.data.recorded import Scores, has_scores, read_failures, read_scores
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import digest
 
 FIELDS = frozenset({
     "id", "question", "context", "messages", "choices", "answer", "answer_format",
-    "probs", "logits", "mass", "format_version", "fingerprint",
+    "probs", "logits", "mass", "failures", "format_version", "fingerprint",
 })  # fmt: skip
 _OPTION_PREFIXES = ("", "option_", "choice_")
 
@@ -34,7 +34,12 @@ class Question:
     columns: Row
     scores: Scores
     shown: Row = field(default_factory=dict)  # the columns that a template shows to the model
+    failures: dict[str, str] = field(default_factory=dict)  # by read-out
     truth: int | None = None
+
+    def failure(self, readouts: Sequence[str]) -> str | None:
+        """Why the model failed on one of these read-outs, if it did."""
+        return next(filter(None, map(self.failures.get, readouts)), None) if self.failures else None
 
     @property
     def has_content(self) -> bool:
@@ -83,7 +88,7 @@ class QuestionReader:
     variables: Collection[str] = ("question",)
 
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
-        self._check_columns(table, labelled)
+        self.check_columns(table, labelled)
         option_columns = [] if self.labels or all("choices" in row for row in table.rows) else _option_columns(table)
         reserved = FIELDS.union(option_columns)
         shown = [name for name in sorted(set(self.variables) - reserved) if table.has(name)]
@@ -116,7 +121,7 @@ class QuestionReader:
             for (question, _), truth in zip(pairs, truths, strict=True):
                 question.truth = truth
 
-    def _check_columns(self, table: Table, labelled: bool) -> None:
+    def check_columns(self, table: Table, labelled: bool) -> None:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         if table.rows and not any(map(has_scores, table.rows)):
@@ -150,6 +155,7 @@ class QuestionReader:
             place, identifier, asked, text(row.get("context")), history, options, width, columns, scores
         )
         question.shown = {name: _shown(columns.get(name)) for name in shown}
+        question.failures = read_failures(row)
         return question
 
     def _options(self, row: Row, option_columns: Sequence[str]) -> tuple[str, ...] | None:

@@ -35,7 +35,7 @@ def read_scores(row: Row) -> Scores:
     cell = structure(row[fields[0]])
     lists = cell if isinstance(cell, dict) else {UNNAMED: cell}
     scores = {str(name): _logarithms(fields[0], values) for name, values in lists.items() if values is not None}
-    if len({len(values) for values in scores.values()}) != 1:
+    if len({len(values) for values in scores.values()}) > 1:
         raise InputError(f"the lists in {fields[0]} must all have one score for each option.")
     return scores
 
@@ -91,5 +91,14 @@ def shared_fingerprint(table: Table) -> Fingerprint | None:
     return first
 
 
-def as_record(row: Row, scores: Scores, fingerprint: Fingerprint) -> Row:
-    return {"format_version": FORMAT_VERSION, **row, "logits": scores, "fingerprint": fingerprint}
+def read_failures(row: Row) -> dict[str, str]:
+    """Why the model gave a score record no scores for a read-out."""
+    failures = structure(row["failures"]) if is_record(row) and not is_missing(row.get("failures")) else {}
+    if not isinstance(failures, dict):
+        raise InputError(f"failures must be a map from read-out to reason; found {excerpt(failures)}.")
+    return {readout: str(reason) for readout, reason in failures.items() if reason}
+
+
+def as_record(row: Row, scores: Scores, failures: Mapping[str, str], fingerprint: Fingerprint) -> Row:
+    failed = {"failures": failures} if failures else {}
+    return {"format_version": FORMAT_VERSION, **row, "logits": scores, **failed, "fingerprint": fingerprint}

@@ -13,7 +13,8 @@ from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction
 
 @dataclass(frozen=True)
 class Decision:
-    """`reason` is None for an automatic answer, or else ambiguous, empty_set or backend_error.
+    """`reason` is None for an automatic answer, or else ambiguous, empty_set, backend_error, or the
+    prediction's `failure`, such as refusal.
 
     A handler gets the decision with `answer` None. What it returns becomes the answer.
     """
@@ -52,9 +53,8 @@ class Router:
         else:
             if not prediction.escalate:
                 return Decision(row, prediction.set[0], False, None, prediction.set, prediction)
-            decision = Decision(
-                row, None, True, "ambiguous" if prediction.set else "empty_set", prediction.set, prediction
-            )
+            reason = prediction.failure or ("ambiguous" if prediction.set else "empty_set")
+            decision = Decision(row, None, True, reason, prediction.set, prediction)
         return replace(decision, answer=self._escalate(decision))
 
     async def aroute(self, *arguments: Any, **fields: Any) -> Decision:

@@ -14,6 +14,7 @@ class Outcome(NamedTuple):
     covered: bool
     size: int
     top_is_right: bool
+    failed: bool
     unit: Hashable
 
 
@@ -30,6 +31,7 @@ class SetFigures:
     escalation_rate: float
     empty_rate: float
     accuracy: float
+    failed: int
     size_counts: dict[int, int]
 
     @classmethod
@@ -49,6 +51,7 @@ class SetFigures:
             escalation_rate=(n - sizes[1]) / n,
             empty_rate=sizes[0] / n,
             accuracy=sum(outcome.top_is_right for outcome in outcomes) / n,
+            failed=sum(outcome.failed for outcome in outcomes),
             size_counts=dict(sorted(sizes.items())),
             **more,
         )

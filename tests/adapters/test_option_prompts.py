@@ -46,7 +46,7 @@ def test_look_alikes_are_shuffled(ordinary):
 
 @pytest.mark.parametrize("count", [26, 27, 80, 700])
 def test_codes_are_distinct_and_of_one_length(count):
-    codes = requests(sums(1, options=count)[0])[0].continuations
+    codes = requests(sums(1, options=count)[0])[0].labels
     assert len(set(codes)) == count and len(set(map(len, codes))) == 1
 
 
@@ -95,7 +95,9 @@ def test_labels_keep_their_order_and_show_descriptions():
     model = Adder(cache=False)
     MultipleChoice(model, choices={"refund": "wants money back", "other": ""}).score([{"question": "{{ 7 * 7 }}"}])
     assert (
-        model.seen[0].context.messages[0].content.endswith("A. refund: wants money back\nB. other\n\nText: {{ 7 * 7 }}")
+        model.seen[0]
+        .context.messages[0]
+        .content.endswith("A. refund: wants money back\nB. other\n\nText: {{ 7 * 7 }}\nAnswer:")
     )
 
 

@@ -49,7 +49,7 @@ def test_the_file_is_private_and_holds_no_prompt():
 def test_a_full_cache_drops_its_oldest_entries(tmp_path):
     cache = CallCache(tmp_path / "small.sqlite", max_bytes=100_000)
     for start in range(0, 1000, 20):
-        cache.put({b"%d" % key: [0.123456789] * 40 for key in range(start, start + 20)})
+        cache.put({b"%d" % key: [0.123456789] * 40 for key in range(start, start + 20)}, "model")
     assert list(cache.get([b"0", b"999"])) == [b"999"]
     assert cache.path.stat().st_size < 130_000
 

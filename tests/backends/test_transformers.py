@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import llmconf
-from llmconf.backends import Chat, Message, Request
+from llmconf.backends import Chat, Likelihoods, Message
 from tests.support import FLAN, GPT2, SMOL, softmax
 
 torch = pytest.importorskip("torch")
@@ -135,7 +135,7 @@ def test_a_trailing_space_joins_the_continuation_and_nothing_scores_zero(smol):
 def encoded(tokenizer, context, continuations=(" A",)):
     from llmconf.backends.hf.encoding import Encoder
 
-    return Encoder(tokenizer, chat=True, encoder_decoder=False).encode([Request(context, continuations)])[0]
+    return Encoder(tokenizer, chat=True, encoder_decoder=False).encode([Likelihoods(context, continuations)])[0]
 
 
 @pytest.mark.parametrize("spec", [SMOL, GPT2, FLAN])

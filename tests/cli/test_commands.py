@@ -35,7 +35,7 @@ def test_recorded_scores_from_calibration_to_evaluation(folder):
     assert "within each group" in summary.stdout and "Held out" in summary.stdout
     predictions = [strict_json(line) for line in run("predict qa.json new.jsonl").stdout.splitlines()]
     assert [prediction["id"] for prediction in predictions] == list(range(600))
-    assert set(predictions[0]) == {"id", "set", "top", "probs", "escalate", "calibration_id"}
+    assert set(predictions[0]) == {"id", "set", "top", "probs", "escalate", "failure", "calibration_id"}
     truths = [row["answer"] for row in read_table("new.jsonl").rows]
     figures = strict_json(run("evaluate qa.json new.jsonl --json").stdout)
     assert figures["coverage"] == np.mean(
@@ -101,7 +101,7 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
         time.sleep(0.02)
     process.kill()
     assert process.wait() == -signal.SIGKILL and not (folder / "scores.jsonl").exists()
-    assert " 0 answered from the cache" not in run(command).stderr
+    assert " 0 results from the cache" not in run(command).stderr
     assert run(command).stderr.startswith("0 model calls")
     assert "model calls" not in run("calibrate choice scores.jsonl -o qa.json").stderr
     assert len(run("predict qa.json more.jsonl").stdout.splitlines()) == 20

@@ -247,7 +247,7 @@ class TestRecordsAndFingerprints:
     @pytest.mark.parametrize(
         ("field", "settings"),
         [
-            ("model", {"model": Adder(name="other")}),
+            ("model", {"model": Adder(name="other", cache=False)}),
             ("template", {"template": "Q: {{ question }}"}),
             ("system", {"system": "Be brief."}),
             ("few_shot", {"few_shot": sums(1, 900)}),

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import TemplateError
 
-from llmconf.backends.protocol import Chat, Request, RequestError
+from llmconf.backends.requests import Chat, Labels, Request, RequestError, Sample, shared_length
 from llmconf.data.conversations import Message
 
 # Some chat templates print today's date, which would move the scores under an unchanged fingerprint.
@@ -27,11 +28,14 @@ class Encoded(NamedTuple):
     branches: list[Branch]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    shortest = min(len(first), len(second))
-    if first[:shortest] == second[:shortest]:
-        return shortest
-    return next(index for index in range(shortest) if first[index] != second[index])
+def label_totals(encoded: Encoded, totals: Sequence[float]) -> list[float]:
+    """Each label's probability with a space before it and without, counted once where both are the same tokens."""
+    return [
+        totals[at]
+        if encoded.branches[at] == encoded.branches[at + 1]
+        else float(np.logaddexp(totals[at], totals[at + 1]))
+        for at in range(0, len(totals), 2)
+    ]
 
 
 class Encoder:
@@ -39,6 +43,7 @@ class Encoder:
         self._tokenizer = tokenizer
         self._templated = chat and bool(tokenizer.chat_template)
         self._encoder_decoder = encoder_decoder
+        self._anchor = self._ids(["a"])[0]
         bos = tokenizer.bos_token_id
         self._start = [bos] if tokenizer("a")["input_ids"][0] == bos else []
         self._empty_context = [tokenizer.eos_token_id if bos is None else bos]
@@ -50,6 +55,7 @@ class Encoder:
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
 
     def encode(self, requests: Sequence[Request]) -> list[Encoded]:
+        """A sample is a context with one empty branch. Labels have two branches each: see `label_totals`."""
         contexts, continuations = zip(*map(self._texts, requests), strict=True)
         if self._encoder_decoder:
             return [
@@ -58,11 +64,18 @@ class Encoder:
             ]
         return list(map(self._in_context, contexts, self._ids(contexts), continuations))
 
-    def length(self, encoded: Encoded) -> int:
+    def decode(self, tokens: list[int]) -> str:
+        # After another token, so that a tokenizer which drops a leading space keeps this one.
+        anchor = [] if self._encoder_decoder else self._anchor
+        text = self._tokenizer.decode(anchor + tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return str(text).removeprefix("a" * bool(anchor))
+
+    def length(self, request: Request, encoded: Encoded) -> int:
         """The most positions that the model needs for this request."""
+        drawn = request.max_tokens if isinstance(request, Sample) else 0
         if self._encoder_decoder:
-            return max([len(encoded.context), *(len(branch.tokens) for branch in encoded.branches)])
-        return max((branch.kept + len(branch.tokens) - 1 for branch in encoded.branches), default=0)
+            return max([len(encoded.context), *(len(branch.tokens) + drawn for branch in encoded.branches)])
+        return max((branch.kept + len(branch.tokens) + drawn - 1 for branch in encoded.branches), default=0)
 
     def _ids(self, texts: Sequence[str], special: bool = False) -> list[list[int]]:
         if not texts:
@@ -92,7 +105,11 @@ class Encoder:
         return [Branch(offset + kept, whole[kept:]) for kept, whole in zip(shared, joined, strict=True)]
 
     def _texts(self, request: Request) -> tuple[str, Sequence[str]]:
-        context, continuations = request
+        context = request.context
+        if isinstance(request, Labels):
+            continuations = tuple(space + label for label in request.labels for space in ("", " "))
+        else:
+            continuations = ("",) if isinstance(request, Sample) else request.continuations
         if isinstance(context, Chat):
             try:
                 context = self._render(context)
@@ -100,7 +117,7 @@ class Encoder:
                 raise RequestError(f"the model's chat template refuses these messages: {error}", request) from error
             continuations = tuple(map(self._defuse, continuations))
         # A space belongs to the word after it.
-        stripped = context.rstrip(" ")
+        stripped = context if isinstance(request, Sample) else context.rstrip(" ")
         return stripped, [context[len(stripped) :] + text for text in continuations]
 
     def _defuse(self, text: str) -> str:
@@ -110,8 +127,7 @@ class Encoder:
     def _render(self, chat: Chat) -> str:
         messages = [Message(role, self._defuse(content)) for role, content in chat.messages]
         if not self._templated:
-            lines = (content + ("\n" if role == "user" else "\n\n") for role, content in messages)
-            return "".join(lines) + self._defuse(chat.cue)
+            return Chat(tuple(messages), self._defuse(chat.cue)).as_plain_text()
         try:
             text = self._apply_template(messages)
         except TemplateError:

@@ -31,21 +31,27 @@ class Network:
     def tensor(self, values: ArrayLike) -> torch.Tensor:
         return torch.as_tensor(np.asarray(values, dtype=np.int64), device=self.device)
 
-    def logprobs(self, positions: ArrayLike, tokens: ArrayLike, **inputs: Any) -> NDArray[np.float64]:
-        """Run the model, and give the log-probability of each token after its position in the flat batch."""
-        distinct, which = np.unique(np.asarray(positions, dtype=np.int64), return_inverse=True)
-        read = self.tensor(distinct)
+    def run(self, positions: ArrayLike, **inputs: Any) -> tuple[torch.Tensor, Any]:
+        """The log-probabilities of the next token after these positions of the flat batch, and the model's cache."""
+        read = self.tensor(positions)
 
         def select(head: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:
             return arguments[0].flatten(0, 1)[read].unsqueeze(0)
 
         # A hook, unlike `logits_to_keep`, works on every architecture.
         with self.model.get_output_embeddings().register_forward_pre_hook(select):
-            logits = self.model(**inputs).logits
-        if logits.shape[:2] != (1, len(distinct)):
+            output = self.model(**inputs)
+        if output.logits.shape[:2] != (1, len(read)):
             raise BackendError(f"{type(self.model).__name__} has no output layer that llmconf can read.")
-        chosen = logits[0].float().log_softmax(-1)[self.tensor(which), self.tensor(tokens)]
-        return np.asarray(chosen.cpu().numpy(), dtype=np.float64)
+        return output.logits[0].float().log_softmax(-1), output.get("cache")
+
+    def pick(self, logprobs: torch.Tensor, rows: ArrayLike, tokens: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(logprobs[self.tensor(rows), self.tensor(tokens)].cpu().numpy(), dtype=np.float64)
+
+    def mask(self, hidden: torch.Tensor) -> torch.Tensor:
+        """From (queries, keys) flags. Additive, since some attention functions add flags as if they were numbers."""
+        mask = torch.zeros(hidden.shape, dtype=self.dtype, device=self.device)
+        return mask.masked_fill_(hidden, torch.finfo(self.dtype).min)[None, None]
 
 
 def _has_onednn() -> bool:

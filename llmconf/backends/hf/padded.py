@@ -29,8 +29,12 @@ class _Row(NamedTuple):
 _Reads = dict[_Row, list[tuple[int, int, int]]]
 
 
-def score_causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
+def score(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
     """The log-likelihood of every branch, in order."""
+    return (_encoder_decoder if network.model.config.is_encoder_decoder else _causal)(network, requests)
+
+
+def _causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
     reads, totals = _plan(requests, lambda source, kept: _Row(0, tuple(requests[source].context[:kept])))
     for rows in _batches(network, list(reads), lambda row: len(row.tokens)):
         ids, mask = _pad(network, [row.tokens for row in rows])
@@ -38,8 +42,8 @@ def score_causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.fl
     return totals
 
 
-def score_encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
-    """The log-likelihood of every branch, in order. Each context is encoded once."""
+def _encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
+    """Each context is encoded once."""
     start = network.model.generation_config.decoder_start_token_id
     reads, totals = _plan(requests, lambda source, kept: _Row(source, (start,)))
     for sources in _batches(network, list(range(len(requests))), lambda source: len(requests[source].context)):
@@ -96,4 +100,6 @@ def _add(
 ) -> None:
     flat = [(row * width + at, token, branch) for row, found in enumerate(reads) for at, token, branch in found]
     positions, tokens, branches = np.array(flat).T
-    np.add.at(totals, branches, network.logprobs(positions, tokens, use_cache=False, **inputs))
+    distinct, rows = np.unique(positions, return_inverse=True)
+    logprobs, _ = network.run(distinct, use_cache=False, **inputs)
+    np.add.at(totals, branches, network.pick(logprobs, rows, tokens))

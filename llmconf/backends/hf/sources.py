@@ -79,7 +79,7 @@ class Stored(Source):
         from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
         kind: Any = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
-        with self._loading():
+        with self._loading(), _without_weight_bars():
             model, report = kind.from_pretrained(self._name, dtype=dtype, output_loading_info=True, **self._options)
         if report["missing_keys"]:  # transformers fills them at random, differently in every process
             raise BackendError(f"{self.spec} is not a whole language model: it has no {min(report['missing_keys'])}.")
@@ -132,6 +132,18 @@ class Loaded(Source):
 
     def model(self, dtype: torch.dtype) -> Any:
         return self._model
+
+
+@contextmanager
+def _without_weight_bars() -> Iterator[None]:
+    """transformers' bar would cross llmconf's, and fill logs. A download keeps its own."""
+    from transformers.utils import logging
+
+    previous = logging.set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(previous)
 
 
 def _folder_hash(folder: Path) -> str:

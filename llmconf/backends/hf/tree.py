@@ -7,7 +7,7 @@ keys and values is all that is kept between packs, however many requests there a
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from llmconf.backends.hf.encoding import Encoded, shared_length
+from llmconf.backends.hf.encoding import Encoded
 from llmconf.backends.hf.forward import Network
+from llmconf.backends.requests import shared_length
 
 # These place tokens by `position_ids` and mix them by masked attention alone. The tests run each one.
 PACKABLE = frozenset({
@@ -86,6 +87,10 @@ class PrefixTree:
         self.tokens, self.depths, self.ends = np.array([tokens, depths, ends], dtype=np.int64)
         return numbers
 
+    def hidden(self, nodes: Indices, others: Indices) -> NDArray[np.bool_]:
+        """For each of `nodes`, which of `others` it must not attend to."""
+        return np.asarray((others > nodes[:, None]) | (self.ends[others] <= nodes[:, None]))
+
     def trunk(self) -> list[int]:
         """The tokens from the root down the first branch, up to the first node where a score is read."""
         nodes = np.arange(self.read_nodes[0])
@@ -97,53 +102,69 @@ class _Path(NamedTuple):
     states: KeysAndValues
 
 
-class TreeScorer:
+class TreeRunner:
     """Remembers the last few paths, so that a template or few-shot block also runs once across calls."""
 
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self.network = network
         self._pack_tokens = _PACK_TOKENS.get(network.device.type, _ACCELERATOR_PACK_TOKENS)
         self._recent: deque[_Path] = deque(maxlen=_RECENT_PATHS)
 
-    def __call__(self, requests: Sequence[Encoded]) -> NDArray[np.float64]:
+    def score(self, requests: Sequence[Encoded]) -> NDArray[np.float64]:
         """The log-likelihood of every branch, in order."""
         tree = PrefixTree(requests)
         totals = np.zeros(tree.branches)
-        if not len(tree.read_nodes):
-            return totals
-        known, states = self._recall(tree.trunk())
-        path = np.arange(known)
-        remaining = np.arange(known, len(tree.tokens))
-        for pack in np.array_split(remaining, math.ceil(len(remaining) / self._pack_tokens)):
-            visible = np.concatenate([path, pack])
-            reads = slice(*np.searchsorted(tree.read_nodes, [pack[0], pack[-1] + 1]))
-            cache = DynamicCache(states)
-            logprobs = self._network.logprobs(
-                tree.read_nodes[reads] - pack[0],
-                tree.read_tokens[reads],
-                input_ids=self._network.tensor(tree.tokens[None, pack]),
-                position_ids=self._network.tensor(tree.depths[None, pack]),
-                attention_mask=self._mask(pack, visible, tree.ends[visible]),
-                cache=cache,
-                use_cache=True,
-            )
-            np.add.at(totals, tree.read_branches[reads], logprobs)
-            ancestors = np.flatnonzero(tree.ends[visible] > pack[-1])
-            if pack[-1] == remaining[-1]:
-                ancestors = ancestors[:_RECENT_PATH_TOKENS]
-            path, keep = visible[ancestors], self._network.tensor(ancestors)
-            states = [(keys.index_select(2, keep), values.index_select(2, keep)) for keys, values, *_ in cache]
-        self._recent.append(_Path(tree.tokens[path].tolist(), states))
+
+        def add(reads: slice, logprobs: torch.Tensor, rows: Indices) -> None:
+            np.add.at(totals, tree.read_branches[reads], self.network.pick(logprobs, rows, tree.read_tokens[reads]))
+
+        if len(tree.read_nodes):
+            self.run(tree, add, keep_all=False)
         return totals
+
+    def run(
+        self, tree: PrefixTree, read: Callable[[slice, torch.Tensor, Indices], None], keep_all: bool
+    ) -> KeysAndValues:
+        """Give `read` each pack's reads, with log-probabilities and the row of them that each read takes.
+
+        Returns the states of all nodes with `keep_all`, and else those of the last path.
+        """
+        known, states = self._recall(tree.trunk())
+        kept, remaining = np.arange(known), np.arange(known, len(tree.tokens))
+        for pack in np.array_split(remaining, math.ceil(len(remaining) / self._pack_tokens)):
+            kept = np.concatenate([kept, pack])
+            reads = slice(*np.searchsorted(tree.read_nodes, [pack[0], pack[-1] + 1]))
+            positions, rows = np.unique(tree.read_nodes[reads] - pack[0], return_inverse=True)
+            logprobs, states = self.step(
+                tree.tokens[pack], tree.depths[pack], tree.hidden(pack, kept), states, positions
+            )
+            read(reads, logprobs, rows)
+            if not keep_all:
+                ancestors = np.flatnonzero(tree.ends[kept] > pack[-1])
+                kept, states = kept[ancestors], self.select(states, ancestors)
+        last_path = np.flatnonzero(tree.ends[kept] > kept[-1])[:_RECENT_PATH_TOKENS]
+        self._recent.append(_Path(tree.tokens[kept[last_path]].tolist(), self.select(states, last_path)))
+        return states
+
+    def step(
+        self, tokens: Indices, depths: Indices, hidden: NDArray[np.bool_], states: KeysAndValues, read: Indices
+    ) -> tuple[torch.Tensor, KeysAndValues]:
+        """Run new nodes. `hidden` flags, for each, the old and new nodes that are not its ancestors."""
+        logprobs, cache = self.network.run(
+            read,
+            input_ids=self.network.tensor(tokens[None]),
+            position_ids=self.network.tensor(depths[None]),
+            attention_mask=self.network.mask(torch.as_tensor(hidden, device=self.network.device)),
+            cache=DynamicCache(states),
+            use_cache=True,
+        )
+        return logprobs, [(keys, values) for keys, values, *_ in cache]
+
+    def select(self, states: KeysAndValues, nodes: Indices) -> KeysAndValues:
+        chosen = self.network.tensor(nodes)
+        return [(keys.index_select(2, chosen), values.index_select(2, chosen)) for keys, values in states]
 
     def _recall(self, trunk: list[int]) -> tuple[int, KeysAndValues]:
         best = max(self._recent, key=lambda path: shared_length(path.tokens, trunk), default=_Path([], []))
         known = shared_length(best.tokens, trunk)
         return known, [(keys[:, :, :known], values[:, :, :known]) for keys, values in best.states if known]
-
-    def _mask(self, pack: Indices, visible: Indices, ends: Indices) -> torch.Tensor:
-        """Additive, because some attention functions add a boolean mask as if it were numbers."""
-        queries = self._network.tensor(pack[:, None])
-        hidden = (self._network.tensor(visible) > queries) | (self._network.tensor(ends) <= queries)
-        mask = torch.zeros(hidden.shape, dtype=self._network.dtype, device=self._network.device)
-        return mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[None, None]

@@ -74,10 +74,8 @@ class Batch:
         }
 
     def _padded(self, name: str) -> Floats:
-        if lacking := next((question for question in self._questions if name not in question.scores), None):
-            raise InputError(f"{lacking.place}: this score record has lost its {name!r} scores. Score it again.")
         padded = np.zeros(self._listed.shape)
-        values = chain.from_iterable(question.scores[name] for question in self._questions)
+        values = chain.from_iterable(q.scores.get(name) or _stand_in(q, name) for q in self._questions)
         padded[self._listed] = np.fromiter(values, dtype=np.float64)
         return padded
 
@@ -90,3 +88,10 @@ class Batch:
             for column, text in enumerate(question.options)
             if (first := question.options.index(text)) < column
         ]
+
+
+def _stand_in(question: Question, name: str) -> list[float]:
+    """Keeps the arithmetic finite for a row that the model failed on, whose result is then not used."""
+    if question.width and not question.failures:
+        raise InputError(f"{question.place}: this score record has lost its {name!r} scores. Score it again.")
+    return [0.0] * question.width

@@ -2,12 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self, Unpack
 
-from llmconf.adapters.options import OptionScorer
+from llmconf.adapters.options import OptionScorer, count_failures
+from llmconf.core.arrays import Floats
 from llmconf.core.classification import rule_from_dict, rule_to_dict
 from llmconf.core.combiner import Combiner
 from llmconf.core.label_scores import LabelScore
@@ -29,13 +30,17 @@ _ROWS_PER_BATCH = 4096
 @dataclass(frozen=True, slots=True)
 class ChoicePrediction:
     """`set` and `top` are option texts, or positions from 0 for rows without texts. `probs` follows the order
-    of the options. `escalate` is true unless the set has exactly one member."""
+    of the options. `escalate` is true unless the set has exactly one member.
+
+    Where the model refused or its reply was unusable, `failure` says why, the set is full and there are no `probs`.
+    """
 
     id: Any
     set: list[Any]
     top: Any
-    probs: list[float]
+    probs: list[float] | None
     escalate: bool
+    failure: str | None
     calibration_id: str
 
     def to_dict(self) -> dict[str, Any]:
@@ -50,6 +55,7 @@ class Provenance:
     unit: str | None
     columns: dict[str, str]
     repeated_rows: int
+    failed_rows: dict[str, int]
     letter_mass: float | None
     row_hashes: list[str]
     tuning_hashes: list[str]
@@ -148,7 +154,8 @@ class CalibratedChoice(Calibration):
         for question, prediction, unit in zip(questions, self._predict(questions, True), units, strict=True):
             assert question.truth is not None
             truth = question.truth if question.truth < 0 else _members(question)[question.truth]
-            outcomes.append(Outcome(truth in prediction.set, len(prediction.set), truth == prediction.top, unit))
+            covered, failed = truth in prediction.set, prediction.failure is not None
+            outcomes.append(Outcome(covered, len(prediction.set), truth == prediction.top, failed, unit))
         slices = slice_figures(outcomes, names) if by else {}
         return Evaluation.of(outcomes, alpha=self.alpha, calibration_id=self.calibration_id, by=by, slices=slices)
 
@@ -175,31 +182,31 @@ class CalibratedChoice(Calibration):
         column = self.provenance.group_by
         groups = [question.category(column) for question in questions] if column else None
         thresholds = self.thresholds.for_rows(groups, len(questions))
-        if batch_work and len(self.readouts) > 1:
-            self.scorer.check(questions, self.readouts)
         self.scorer.complete(questions, self.readouts, batch_work)
+        count_failures(questions, self.readouts, tell=batch_work)
         predictions: list[ChoicePrediction] = []
         for start in range(0, len(questions), _ROWS_PER_BATCH):
             rows = slice(start, start + _ROWS_PER_BATCH)
-            batch = Batch(questions[rows], self.scorer.live)
-            probs = batch.probabilities(self.combiner)
-            own = thresholds[rows] if column else thresholds
-            sets = self.score.within(probs, own, batch.draws(self.score, self.seed)) & batch.offered
-            tops = probs.argmax(axis=1).tolist()
-            for question, row, kept, top in zip(questions[rows], probs.tolist(), sets.tolist(), tops, strict=True):
-                members = _members(question)
-                chosen = list(compress(members, kept))
-                predictions.append(
-                    ChoicePrediction(
-                        id=len(predictions) if question.id is None else question.id,
-                        set=chosen,
-                        top=members[top] if members else None,
-                        probs=row[: question.width],
-                        escalate=len(chosen) != 1,
-                        calibration_id=self.calibration_id,
-                    )
-                )
+            predictions += self._decide(questions[rows], thresholds[rows] if column else thresholds, start)
         return predictions
+
+    def _decide(self, questions: Sequence[Question], thresholds: Floats, start: int) -> Iterator[ChoicePrediction]:
+        batch, readouts = Batch(questions, self.scorer.live), self.readouts
+        probs = batch.probabilities(self.combiner)
+        sets = self.score.within(probs, thresholds, batch.draws(self.score, self.seed)) & batch.offered
+        rows = zip(questions, probs.tolist(), sets.tolist(), probs.argmax(axis=1).tolist(), strict=True)
+        for position, (question, row, kept, top) in enumerate(rows, start):
+            members, failure = _members(question), question.failure(readouts)
+            chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
+            yield ChoicePrediction(
+                id=position if question.id is None else question.id,
+                set=chosen,
+                top=members[top] if members and not failure else None,
+                probs=None if failure else row[: question.width],
+                escalate=len(chosen) != 1 or failure is not None,
+                failure=failure,
+                calibration_id=self.calibration_id,
+            )
 
     def _content(self) -> dict[str, Any]:
         rule = rule_to_dict(self.score, self.thresholds, self.seed, combiner=self.combiner.to_dict())

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from llmconf.adapters.options import OptionScorer, letter_mass
+from llmconf.adapters.options import OptionScorer, count_failures, letter_mass
 from llmconf.core import labels_needed
 from llmconf.core.arrays import Floats, check_rate
 from llmconf.core.label_scores import LabelScore
 from llmconf.core.randomness import check_seed
 from llmconf.core.thresholds import Partition, Thresholds
+from llmconf.data.answer_keys import OUTSIDE
 from llmconf.data.cells import column_name
 from llmconf.data.questions import Question
 from llmconf.data.splitting import shuffled_units
-from llmconf.errors import InputError, option, warn
+from llmconf.errors import BackendError, InputError, option, warn
 from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.calibrated import CalibratedChoice, Provenance, row_hash
@@ -58,37 +59,44 @@ def fit(
     distinct, held_out = _hold_out(questions, method)
     strata = [stratum[question.place] for question in distinct]
     tuning_rows, rows = tuning.split_off_tuning(distinct, strata, method.needed) if method.tune else ([], distinct)
-    batch = Batch(rows, scorer.live)
 
-    def thresholds(scores: Floats) -> Thresholds:
+    def thresholds(rows: Sequence[Question], scores: Floats) -> Thresholds:
         groups = Partition.of([stratum[row.place][0] for row in rows], len(rows)) if method.group_by else None
-        classes = Partition(labels, batch.truths) if method.per_class and labels else None
+        classes = Partition(labels, Batch(rows, scorer.live).truths) if method.per_class and labels else None
         return Thresholds(scores, method.alpha, method.delta, groups, classes)
 
     # All that can be refused is refused here, before the model runs.
-    thresholds(np.where(batch.truths < 0, np.inf, 0.0)).checked()
-    scorer.check(questions, sources if tuning_rows else tuning.plain_combiner(sources, scorer.live).sources)
+    thresholds(rows, np.array([np.inf if row.truth == OUTSIDE else 0.0 for row in rows])).checked()
+    candidates = sources if tuning_rows else tuning.plain_combiner(sources, scorer.live).sources
+    plan = scorer.plan(distinct + held_out, candidates)
     if not (scorer.live or labels):
         tuning.warn_of_lopsided_keys(distinct)
 
-    combiner, score = tuning.learn_combiner(scorer, tuning_rows, sources), method.label_score
-    if tuning_rows and score.randomised:
-        scorer.complete(tuning_rows, combiner.sources)
-        part = Batch(tuning_rows, scorer.live)
-        score = score.tuned(part.probabilities(combiner), part.truths, part.draws(score, method.seed), method.alpha)
+    plan.complete(tuning_rows, candidates)
+    combiner, score = tuning.learn(scorer, tuning_rows, sources, method.label_score, method.alpha, method.seed)
+    plan.complete(rows + held_out, combiner.sources)
 
-    scorer.complete(rows, combiner.sources)
+    # A failed row gets the full set, as a stratum of its own. So the bound holds however often the model fails.
+    failed = count_failures(rows, combiner.sources)
+    if sum(failed.values()) == len(rows):
+        raise BackendError(
+            f"The model failed on every calibration row, mostly as {max(failed, key=failed.__getitem__)}."
+        )
+    scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
+    batch = Batch(scored, scorer.live)
     scores = score.of_truth(batch.probabilities(combiner), batch.truths, batch.draws(score, method.seed))
+    found = thresholds(scored, scores).checked() if failed else thresholds(scored, scores)
     provenance = Provenance(
         group_by=method.group_by,
         unit=method.unit,
         columns=dict(columns),
         repeated_rows=len(questions) - len(held_out) - len(distinct),
-        letter_mass=letter_mass(rows) if scorer.live and "letter" in combiner.sources else None,
-        row_hashes=list(map(row_hash, rows)),
+        failed_rows=failed,
+        letter_mass=letter_mass(scored) if scorer.live and "letter" in combiner.sources else None,
+        row_hashes=list(map(row_hash, scored)),
         tuning_hashes=list(map(row_hash, tuning_rows)),
     )
-    return CalibratedChoice(scorer, combiner, score, thresholds(scores), method.seed, provenance), held_out
+    return CalibratedChoice(scorer, combiner, score, found, method.seed, provenance), held_out
 
 
 def _stratum(question: Question, method: Method) -> tuple[str, int | None]:

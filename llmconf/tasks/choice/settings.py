@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from llmconf.adapters.letter_scoring import choose_way
 from llmconf.adapters.option_prompts import READOUTS, TEMPLATE_OF, question_reader, template_sources
 from llmconf.adapters.options import OptionScorer
 from llmconf.backends import Backend, backend
@@ -19,6 +20,7 @@ from llmconf.tasks.choice.reading import Reading, table_of
 _DEFAULTS: Fingerprint = {"task": "choice", "model": None, "labels": None, "pools": False, "depends_on": {}}
 _LIVE_DEFAULTS: Fingerprint = {
     **_DEFAULTS, "model": "", "system": None, "template": {}, "few_shot": [], "readouts": [], "shuffle_seed": 0,
+    "scoring": {},
 }  # fmt: skip
 
 
@@ -33,6 +35,8 @@ class Settings:
     template: Any
     few_shot: Any
     readouts: Sequence[str] | None
+    scoring: str | None
+    votes: int | None
     pools: bool | None
     depends_on: Mapping[str, Any] | None
 
@@ -42,6 +46,9 @@ class Settings:
         if (inherited := shared_fingerprint(table)) is not None:
             _check_whole(inherited, table.name)
             require_match(inherited, self._stated(inherited, reading), "A setting", table.name)
+            named = {"way": self.scoring, "votes": self.votes}
+            scoring = inherited["scoring"] | {name: value for name, value in named.items() if value is not None}
+            require_match(inherited, {"scoring": scoring}, "A setting", table.name)
             return OptionScorer(inherited, self.model, **self.backend_options)
         stated = self._stated(_DEFAULTS, reading)
         if any(map(has_scores, table.rows)):
@@ -53,8 +60,11 @@ class Settings:
                 f"{table.name} has no probs or logits, so it needs a model: pass {option('model')}, "
                 "such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        prompt = self._prompt_fields(_DEFAULTS | stated)
-        fingerprint = _LIVE_DEFAULTS | {"shuffle_seed": seed} | stated | prompt
+        templates = stated.get("template") or template_sources(None, "labels" in stated)
+        fingerprint = _LIVE_DEFAULTS | stated | {"shuffle_seed": seed, "template": templates}
+        question_reader(fingerprint).check_columns(table, labelled=False)  # before a probe is paid for
+        fingerprint["scoring"] = choose_way(self._backend, self.scoring, self.votes)
+        fingerprint["readouts"] = self._readouts(templates)
         return OptionScorer(fingerprint | self._backend.fingerprint, self._backend)
 
     @cached_property
@@ -81,9 +91,15 @@ class Settings:
         rows = [example.to_row(with_options=reader.labels is None) | example.shown for example in examples]
         return [{name: value for name, value in row.items() if name != "id"} for row in rows]
 
-    def _prompt_fields(self, fingerprint: Fingerprint) -> Fingerprint:
-        templates = fingerprint.get("template") or template_sources(None, bool(fingerprint["labels"]))
-        return {"template": templates, "readouts": self.chosen([r for r in READOUTS if TEMPLATE_OF[r] in templates])}
+    def _readouts(self, templates: Mapping[str, str]) -> list[str]:
+        """Unless they are named: all that the model can give, less the dear ones where calls cost money."""
+        possible = self.chosen([readout for readout in READOUTS if TEMPLATE_OF[readout] in templates])
+        if self.readouts is not None or "letter" not in possible:
+            return possible
+        if self.scoring not in (None, "logprobs") or self.votes:
+            return ["letter"]
+        wanted = {"letter": True, "text": self._backend.supports("likelihoods"), "rotated": not self._backend.paid}
+        return [readout for readout in possible if wanted[readout]]
 
     def chosen(self, available: Sequence[str]) -> list[str]:
         """The read-outs or recorded prompts to consider, in the order of `available`."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Unpack, cast
 
-from llmconf.adapters.options import letter_mass
+from llmconf.adapters.options import count_failures, letter_mass
 from llmconf.backends.specs import check_backend_options
 from llmconf.core.arrays import check_rate
 from llmconf.core.randomness import check_seed
@@ -25,12 +25,14 @@ SWEEP_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 class MultipleChoice:
     """Sets of options that hold the right one with a chosen probability.
 
-    model       a spec such as "hf:NAME", a backend, or (model, tokenizer); not needed for recorded scores
+    model       "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes; none for recorded scores
     choices     one label list for all rows: a list, a map from label to description, or a file
     system      a system prompt
     template    Jinja text or a file, or a map of them with the keys "letter" and "text"
     few_shot    labelled rows to show in every prompt
     readouts    which of "letter", "text" and "rotated", or which recorded prompts, to consider
+    scoring     how letters are scored: "logprobs" where the model gives them, or else "votes"; or "verbalised"
+    votes       the draws for each question, when scoring by votes; 10 by default
     pools       the options are retrieved, and a truth that is not among them is a miss, not an error
     depends_on  whatever else the scores depend on, such as {"corpus": "v7"}
 
@@ -46,6 +48,8 @@ class MultipleChoice:
         template: PathLike | Mapping[str, PathLike] | None = None,
         few_shot: Any = None,
         readouts: Sequence[str] | None = None,
+        scoring: str | None = None,
+        votes: int | None = None,
         pools: bool | None = None,
         depends_on: Mapping[str, Any] | None = None,
         **backend_options: Any,
@@ -53,7 +57,7 @@ class MultipleChoice:
         check_backend_options(backend_options)
         readouts = [readouts] if isinstance(readouts, str) else readouts
         self._settings = Settings(
-            model, backend_options, choices, system, template, few_shot, readouts, pools, depends_on
+            model, backend_options, choices, system, template, few_shot, readouts, scoring, votes, pools, depends_on
         )
 
     def score(
@@ -68,8 +72,8 @@ class MultipleChoice:
             raise InputError(f"{table.name} already has scores. Calibrate on it, or remove its probs or logits.")
         questions = scorer.reader.read(table, labelled=False)
         scorer.reader.add_answers(table, questions, reading.get("answer_format"), required=False)
-        scorer.check(questions, scorer.fingerprint["readouts"])
         scorer.complete(questions, scorer.fingerprint["readouts"])
+        count_failures(questions, scorer.fingerprint["readouts"])
         letter_mass(questions)
         records = list(map(scorer.record, questions))
         if output is not None:

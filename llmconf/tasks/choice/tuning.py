@@ -7,6 +7,8 @@ import numpy as np
 
 from llmconf.adapters.options import OptionScorer
 from llmconf.core.combiner import Combiner
+from llmconf.core.label_scores import LabelScore
+from llmconf.data.answer_keys import OUTSIDE
 from llmconf.data.cells import letters
 from llmconf.data.questions import Question
 from llmconf.errors import warn
@@ -49,15 +51,18 @@ def plain_combiner(sources: Sequence[str], live: bool) -> Combiner:
     return Combiner({source: _PLAIN_TEXT if source == "text" else {"logprob": 1.0} for source in used})
 
 
-def learn_combiner(scorer: OptionScorer, tuning: Sequence[Question], sources: Sequence[str]) -> Combiner:
-    usable = [question for question in tuning if question.truth is not None and question.truth >= 0]
+def learn(
+    scorer: OptionScorer, tuning: Sequence[Question], sources: Sequence[str], score: LabelScore, alpha: float, seed: int
+) -> tuple[Combiner, LabelScore]:
+    """The combiner, and the score's penalty if it has one."""
+    usable = [question for question in tuning if question.truth != OUTSIDE and not question.failure(sources)]
     if len(usable) < FEWEST_TUNING_ROWS // 2:
-        return plain_combiner(sources, scorer.live)
-    scorer.complete(tuning, sources)
+        return plain_combiner(sources, scorer.live), score
     one_width = len({question.width for question in usable}) == 1
     by_position = scorer.reader.labels is not None or (not scorer.live and one_width and not lopsided(usable))
     batch = Batch(usable, scorer.live)
-    return Combiner.select(batch.features(sources), batch.present, batch.truths, by_position)
+    combiner = Combiner.select(batch.features(sources), batch.present, batch.truths, by_position)
+    return combiner, score.tuned(batch.probabilities(combiner), batch.truths, batch.draws(score, seed), alpha)
 
 
 def lopsided(questions: Sequence[Question]) -> bool:
@@ -73,7 +78,7 @@ def lopsided(questions: Sequence[Question]) -> bool:
 
 def warn_of_lopsided_keys(questions: Sequence[Question]) -> None:
     """Recorded scores cannot be shuffled, so their model's taste for a position is in the threshold."""
-    inside = [question for question in questions if question.truth is not None and question.truth >= 0]
+    inside = [question for question in questions if question.truth != OUTSIDE]
     if len(inside) >= FEWEST_TUNING_ROWS:
         position, count = Counter(question.truth or 0 for question in inside).most_common(1)[0]
         even = np.mean([1 / question.width for question in inside])

@@ -1,0 +1,155 @@
+"""One HTTP call, with the only layer of retries."""
+
+import json
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx2
+import openai
+import tenacity
+from pydantic import ValidationError
+
+from llmconf.backends.openai.endpoint import Endpoint
+from llmconf.backends.openai.errors import Rejected, Unavailable
+from llmconf.backends.openai.pacing import Gate
+from llmconf.backends.openai.wire import Details, Reply
+from llmconf.backends.usage import Usage
+from llmconf.errors import BackendError, option
+
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=20)
+_LONGEST_WAIT = 300.0
+_ATTEMPTS_AT_FIRST_CONTACT = 3  # a server that has never answered is more likely mistyped than busy
+_NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
+
+
+class _Transient(Exception):
+    def __init__(self, cause: str, retry_after: float = 0.0, unreachable: bool = False) -> None:
+        super().__init__(cause)
+        self.retry_after, self.unreachable = retry_after, unreachable
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, concurrency: int, timeout: float, retries: int, usage: Usage) -> None:
+        self._endpoint, self._retries, self._usage = endpoint, retries, usage
+        self._client = endpoint.client(timeout)
+        self._gate = Gate(concurrency)
+        self._has_answered = False
+
+    def post(
+        self, path: str, body: Mapping[str, Any], stop: threading.Event | None = None, retries: int | None = None
+    ) -> Reply:
+        """Raises `Rejected` if the server will not take the request, and `Unavailable` after the last retry."""
+        stop = stop or threading.Event()
+        attempts = 1 + min(self._retries, self._retries if retries is None else retries)
+
+        def give_up(state: tenacity.RetryCallState) -> bool:
+            failure = _failure_of(state)
+            hopeless = failure.unreachable and not self._has_answered
+            most = min(attempts, _ATTEMPTS_AT_FIRST_CONTACT) if hopeless else attempts
+            return state.attempt_number >= most or failure.retry_after > _LONGEST_WAIT
+
+        def pause(seconds: float) -> None:
+            self._usage.add(Usage(retries=1))
+            stop.wait(seconds)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Transient),
+            stop=give_up,
+            wait=lambda state: _failure_of(state).retry_after + _BACKOFF(state),
+            sleep=pause,
+            reraise=True,
+        )
+        try:
+            return retrying(self._attempt, path, body, stop)
+        except _Transient as failure:
+            asked = f" It asks for a pause of {failure.retry_after:,.0f} s." if failure.retry_after > 1 else ""
+            raise Unavailable(
+                f"{self._endpoint.host} failed {retrying.statistics['attempt_number']} time(s), last with: {failure}."
+                f"{asked} Run again to resume: the cache keeps what was answered."
+            ) from None
+
+    def _attempt(self, path: str, body: Mapping[str, Any], stop: threading.Event) -> Reply:
+        # The client's errors hold the request, and with it the key, so none is chained to ours.
+        with self._gate.slot(stop):
+            sent_at = time.monotonic()
+            try:
+                response = self._client.post(path, body=body, cast_to=httpx2.Response)
+            except openai.APIStatusError as error:
+                response = error.response
+            except openai.APIConnectionError as error:
+                cause = "a timeout" if isinstance(error, openai.APITimeoutError) else str(error.__cause__ or error)
+                refused = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+                raise _Transient(self._endpoint.redact(cause).rstrip("."), unreachable=refused) from None
+            self._has_answered = True
+            if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
+                self._gate.slow_down(sent_at, min(_retry_after(response.headers), _LONGEST_WAIT))
+        reply = None
+        if response.is_success:
+            with suppress(ValidationError):
+                reply = Reply.model_validate_json(response.content)
+        if reply is None or any(choice.finish_reason == "error" for choice in reply.choices):
+            raise self._failure(response)
+        self._gate.speed_up()
+        self._usage.add(_cost(reply))
+        return reply
+
+    def _failure(self, response: httpx2.Response) -> Exception:
+        details = _error_in(response)
+        code, status, host = details.get("code"), response.status_code, self._endpoint.host
+        if response.is_success and isinstance(code, int):  # a gateway passes on its provider's status
+            status = code
+        said = " ".join(self._endpoint.redact(str(details.get("message") or response.text)).split())[:300].rstrip(".")
+        codes = {str(details.get(name)) for name in ("code", "type")}
+        if status == httpx2.codes.PAYMENT_REQUIRED or codes.intersection(_NO_CREDIT):
+            return BackendError(f"{host} says that the quota or credit is used up: {said}.")
+        if status == httpx2.codes.UNAUTHORIZED:
+            sent = "refused the API key" if self._endpoint.key else "wants an API key, and none was sent"
+            return BackendError(f"{host} {sent}: {said}. Name the variable that holds it with {option('api_key_env')}.")
+        if status < 300:
+            return _Transient(f"a reply that is no completion ({said})")
+        if status in (408, 409, 429) or (status >= 500 and status != httpx2.codes.NOT_IMPLEMENTED):
+            return _Transient(f"status {status} ({said})", _retry_after(response.headers))
+        advice = " Check the model's name, and the base URL, which usually ends in /v1." if status in (404, 405) else ""
+        blame = " ".join([str(details.get("param") or ""), *codes, said])
+        return Rejected(f"{host} answered with status {status}: {said}.{advice}", status, details.get("param"), blame)
+
+
+def _failure_of(state: tenacity.RetryCallState) -> _Transient:
+    failure = state.outcome and state.outcome.exception()
+    assert isinstance(failure, _Transient)
+    return failure
+
+
+def _error_in(response: httpx2.Response) -> Mapping[str, Any]:
+    """Servers wrap an error in an object, in a list, or not at all."""
+    try:
+        body = json.loads(response.content)
+    except ValueError:
+        return {}
+    body = body[0] if isinstance(body, list) and body else body
+    body = body.get("error", body) if isinstance(body, dict) else body
+    return body if isinstance(body, dict) else {"message": body}
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0.0
+
+
+def _cost(reply: Reply) -> Usage:
+    return Usage(
+        calls=1,
+        input_tokens=reply.counts.prompt_tokens or 0,
+        output_tokens=reply.counts.completion_tokens or 0,
+        discounted_tokens=(reply.counts.prompt_tokens_details or Details()).cached_tokens or 0,
+        system_fingerprints={reply.system_fingerprint} if reply.system_fingerprint else set(),
+    )

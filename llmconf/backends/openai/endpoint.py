@@ -1,0 +1,98 @@
+"""Where requests go, and which key may go with them."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from llmconf.errors import FingerprintError, InputError, option
+
+OPENAI_URL = "https://api.openai.com/v1"
+# The client adds OpenAI's organisation, project and custom headers from the environment, wherever it points.
+_HARMLESS_HEADERS = {"accept", "accept-encoding", "connection", "content-length", "content-type", "host", "user-agent"}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`own` says that the OPENAI_* variables are meant for this host. `given_client` is the user's, if any.
+
+    `kind` is all that is stored of it: openai, OPENAI_BASE_URL or custom.
+    """
+
+    url: str = field(repr=False)
+    key: str | None = field(repr=False)
+    own: bool
+    kind: str
+    given_client: Any = field(default=None, repr=False)
+
+    @classmethod
+    def resolve(cls, base_url: str | None, api_key: str | None, api_key_env: str | None) -> Self:
+        configured = os.environ.get("OPENAI_BASE_URL", "").strip()
+        url = (base_url or configured or OPENAI_URL).strip().rstrip("/").removesuffix("/chat/completions")
+        own = _origin(url) == _origin(OPENAI_URL) or bool(configured and _origin(url) == _origin(configured))
+        if api_key_env and not os.environ.get(api_key_env):
+            # Its value is not repeated, because people pass the key itself here.
+            raise InputError(f"The environment variable that {option('api_key_env')} names is not set.")
+        key = api_key or os.environ.get(api_key_env or ("OPENAI_API_KEY" if own else ""), "")
+        if not (key.strip().isascii() and key.strip().isprintable()):
+            raise InputError("The API key has characters that no key has. Copy it again.")
+        return cls(url, key.strip() or None, own, _kind(url, "custom" if base_url else "OPENAI_BASE_URL"))
+
+    @classmethod
+    def of_client(cls, client: Any) -> Self:
+        url = str(client.base_url).rstrip("/")
+        return cls(url, client.api_key or None, True, _kind(url, "custom"), client)
+
+    @property
+    def host(self) -> str:
+        """Safe to show: a URL can hold a password or a token."""
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    @property
+    def is_openai(self) -> bool:
+        return self.kind == "openai"
+
+    def redact(self, text: str) -> str:
+        for secret in filter(None, (self.key, urlsplit(self.url).password)):
+            text = text.replace(secret, "***")
+        return text
+
+    def client(self, timeout: float) -> Any:
+        """With its own retries off: there is one layer of those, in `Connection`."""
+        if self.given_client is not None:
+            return self.given_client.with_options(max_retries=0, timeout=timeout)
+        if self.is_openai and not self.key:
+            raise InputError(f"There is no API key. Set OPENAI_API_KEY or, for another server, {option('base_url')}.")
+        import openai
+
+        transport = openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"request": [self._set_headers]})
+        return openai.OpenAI(
+            base_url=self.url, api_key=self.key or "none", max_retries=0, timeout=timeout, http_client=transport
+        )
+
+    def _set_headers(self, request: Any) -> None:
+        if not self.own:
+            for name in set(request.headers) - _HARMLESS_HEADERS:
+                if not (name == "authorization" and urlsplit(self.url).password):
+                    del request.headers[name]
+        if self.key:
+            request.headers["authorization"] = f"Bearer {self.key}"
+
+
+def unnamed_endpoint() -> FingerprintError:
+    return FingerprintError(
+        "These scores came from a server that is not OpenAI's (fingerprint field 'endpoint'), and its address is "
+        f"not stored. Name it with {option('base_url')}."
+    )
+
+
+def _kind(url: str, otherwise: str) -> str:
+    return "openai" if _origin(url) == _origin(OPENAI_URL) else otherwise
+
+
+def _origin(url: str) -> tuple[str, str, int]:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname.lower(), parts.port or {"http": 80, "https": 443}[parts.scheme]  # type: ignore[union-attr]
+    except (ValueError, KeyError, AttributeError):
+        raise InputError("The base URL must start with http:// or https://, as in http://localhost:8000/v1.") from None

@@ -1,0 +1,82 @@
+"""Bounded concurrency that backs off when the server says so."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Done = TypeVar("Done")
+_RECOVERY_PER_SUCCESS = 0.125
+_POLL_SECONDS = 0.1
+
+
+class Cancelled(Exception):
+    """The run has ended, so this call is not sent."""
+
+
+class Gate:
+    """Lets up to `most` calls through at once, from any thread. A 429 halves that, and successes restore it."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self._limit, self._active = most, float(most), 0
+        self._opens_at = self._halved_at = 0.0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def slot(self, stop: threading.Event) -> Iterator[None]:
+        with self._changed:
+            while not stop.is_set() and (self._active + 1 > self._limit or time.monotonic() < self._opens_at):
+                self._changed.wait(_POLL_SECONDS)
+            if stop.is_set():
+                raise Cancelled
+            self._active += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._active -= 1
+                self._changed.notify(2)  # one for this slot, and one in case the limit has grown
+
+    def speed_up(self) -> None:
+        with self._changed:
+            self._limit = min(self.most, self._limit + _RECOVERY_PER_SUCCESS)
+
+    def slow_down(self, sent_at: float, pause: float) -> None:
+        with self._changed:
+            self._opens_at = max(self._opens_at, time.monotonic() + pause)
+            if sent_at > self._halved_at:  # calls that were already under way tell nothing new
+                self._limit, self._halved_at = max(1.0, self._limit / 2), time.monotonic()
+
+
+def in_parallel(
+    work: Callable[[Job, threading.Event], Done], jobs: Iterable[Job], workers: int
+) -> Iterator[list[Done]]:
+    """Yield results as they come. A job starts only once the one before it in its slot has been taken, so a
+    crash loses at most `workers` results. After an error or Ctrl-C, what is under way is still delivered."""
+    waiting, stop = deque(jobs), threading.Event()
+    running: set[Future[Done]] = set()
+    error: BaseException | None = None
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="llmconf")
+    try:
+        while running or (waiting and error is None):
+            while waiting and error is None and len(running) < workers:
+                running.add(pool.submit(work, waiting.popleft(), stop))
+            try:
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+            except KeyboardInterrupt as interrupt:
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+                finished, error = set(), interrupt
+            error = error or next(filter(None, (future.exception() for future in finished)), None)
+            if error is not None:
+                stop.set()
+            yield [future.result() for future in finished if future.exception() is None]
+    finally:
+        stop.set()
+        pool.shutdown(wait=False)
+    if error is not None:
+        raise error

@@ -1,0 +1,79 @@
+"""A backend that says what you tell it to, for testing code that uses llmconf without a model."""
+
+import math
+import random
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from llmconf.backends.protocol import Answers, Backend
+from llmconf.backends.requests import Failure, Generation, Labels, Request, Result, Sample, before_stop, text_of
+
+Belief = Mapping[str, float] | str | Failure | Exception
+_LEAST = 1e-9
+
+
+class ScriptedBackend(Backend):
+    """`script` maps a piece of a prompt, such as a question, to what the model believes the answer is:
+
+    a text                 it is sure of that answer
+    {text: probability}    its option probabilities, and the distribution of its samples
+    a `Failure`            it fails on that item, as in Failure("refusal")
+    an exception           which is raised, as in BackendError("connection lost")
+
+    The piece that stands last in the prompt counts; with none, it has no preference. `script` may also be a
+    function from a prompt's text to one of these. `requests` lists what was computed. Nothing is cached.
+    `kinds` are the requests that it supports: by default, those of a chat API with log-probabilities.
+
+    >>> model = ScriptedBackend({"Peru": {"Lima": 0.75, "Quito": 0.25}}, kinds=["likelihoods"])
+    >>> model.loglikelihoods(["The capital of Peru is"], [[" Lima", " Quito"]])[0].round(2)
+    array([-0.29, -1.39])
+    """
+
+    paid = True
+
+    def __init__(
+        self,
+        script: Mapping[str, Belief] | Callable[[str], Belief],
+        name: str = "scripted",
+        kinds: Collection[str] = ("labels", "sample"),
+        **shared: Any,
+    ) -> None:
+        shared.setdefault("cache", False)
+        super().__init__(**shared)
+        self.script, self.name, self.kinds = script, name, kinds
+        self.requests: list[Request] = []
+
+    @property
+    def fingerprint(self) -> dict[str, Any]:
+        return {"model": self.name, "revision": self.name}
+
+    def supports(self, kind: str) -> bool:
+        return kind in self.kinds
+
+    def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
+        for request in requests:
+            result = self._result(request)
+            self.requests.append(request)
+            yield {request: result}
+
+    def _result(self, request: Request) -> Result:
+        belief = self._belief(text_of(request.context))
+        if isinstance(belief, Exception):
+            raise belief
+        if isinstance(belief, Failure):
+            return belief
+        chances = {belief: 1.0} if isinstance(belief, str) else belief
+        if isinstance(request, Sample):
+            chances = chances or {"": 1.0}
+            (text,) = random.Random(request.own_seed).choices(list(chances), list(chances.values()))
+            return Generation(before_stop(text, request.stop), math.log(chances[text]), len(text.split()))
+        texts = request.options if isinstance(request, Labels) else request.continuations
+        unknown = _LEAST if chances else 1 / max(len(texts), 1)
+        return [math.log(chances.get(text.removesuffix(".\n").strip()) or unknown) for text in texts]
+
+    def _belief(self, prompt: str) -> Belief:
+        if callable(self.script):
+            return self.script(prompt)
+        found = [piece for piece in self.script if piece in prompt]
+        last = max(found, key=lambda piece: (prompt.rfind(piece) + len(piece), len(piece)), default=None)
+        return {} if last is None else self.script[last]

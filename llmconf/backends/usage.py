@@ -1,0 +1,59 @@
+"""What a run cost, or would cost."""
+
+import threading
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from llmconf.errors import BackendError, LlmconfError
+
+_COUNTING = threading.Lock()
+
+
+@dataclass
+class Usage:
+    """A call is an answered HTTP request to an API, or one prompt to a local model. `cached` counts the results
+    that came from the cache instead. `discounted_tokens` are the input tokens that the server had cached."""
+
+    calls: int = 0
+    cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    discounted_tokens: int = 0
+    retries: int = 0
+    system_fingerprints: set[str] = field(default_factory=set)
+
+    def add(self, other: "Usage") -> None:
+        with _COUNTING:
+            for name in (entry.name for entry in fields(self) if entry.type is int):
+                setattr(self, name, getattr(self, name) + getattr(other, name))
+            self.system_fingerprints |= other.system_fingerprints
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"system_fingerprints": sorted(self.system_fingerprints)}
+
+    def __str__(self) -> str:
+        discounted = f" ({self.discounted_tokens:,} cached by the server)" if self.discounted_tokens else ""
+        retries = f", {self.retries:,} retries" if self.retries else ""
+        return (
+            f"{self.calls:,} model calls, {self.input_tokens:,} input tokens{discounted}, "
+            f"{self.output_tokens:,} output tokens, {self.cached:,} results from the cache{retries}."
+        )
+
+
+class CallLimitError(BackendError):
+    """`max_calls` is spent. What was answered is in the cache, so the same command resumes."""
+
+    def __init__(self, max_calls: int, cached: bool) -> None:
+        then = "Run it again to go on from here." if cached else "The cache is off, so nothing was kept."
+        super().__init__(f"Stopped at the limit of {max_calls:,} model calls. {then}")
+
+
+class DryRun(LlmconfError):
+    """Ends a job on a backend with `dry_run`, before any call. `estimate` is the most that it would cost."""
+
+    def __init__(self, estimate: Usage, caveat: str = "") -> None:
+        super().__init__()
+        self.estimate, self.caveat = estimate, caveat
+
+    def __str__(self) -> str:
+        return f"Dry run, with tokens estimated from the text's length. At most: {self.estimate} {self.caveat}".strip()

@@ -1,0 +1,67 @@
+"""A real server on loopback, against the same model run through transformers."""
+
+import numpy as np
+import pytest
+
+import llmconf
+from llmconf import MultipleChoice
+from llmconf.backends import Chat, Message
+from llmconf.data.tables import read_table
+from tests.support import SMOL, softmax
+
+pytestmark = pytest.mark.model
+FACTS = read_table("world_facts").rows
+
+
+@pytest.fixture
+def served(llama_server):
+    return llmconf.backend("openai:smol", base_url=llama_server)
+
+
+@pytest.mark.parametrize("few_shot", [None, FACTS[-2:]])
+def test_option_probabilities_agree_with_transformers(served, few_shot):
+    remote, local = (
+        np.array([record["logits"]["letter"] for record in task.score(FACTS[:24])])
+        for task in (MultipleChoice(model, readouts=["letter"], few_shot=few_shot) for model in (served, SMOL))
+    )
+    assert softmax(remote) == pytest.approx(softmax(local), abs=0.01)
+
+
+def test_calibrate_and_predict_end_to_end(served, llama_server, tmp_path):
+    qa = MultipleChoice(served).calibrate(FACTS[:100], 0.2)
+    qa.save(tmp_path / "qa.json")
+    assert (qa.fingerprint["revision"], qa.fingerprint["scoring"], qa.readouts) == (
+        "smol",
+        {"way": "logprobs"},
+        ["letter"],
+    )
+    assert served.usage.calls >= 100 and served.usage.input_tokens > 100 * 50
+    figures = llmconf.load(tmp_path / "qa.json", base_url=llama_server).evaluate(FACTS[100:200])
+    assert figures.coverage == pytest.approx(0.8, abs=0.15) and figures.mean_size < 3.7
+
+
+@pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")
+def test_votes_follow_the_log_probabilities(served):
+    (by_votes,), (exact,) = (MultipleChoice(served, votes=votes).score(FACTS[3:4]) for votes in (48, None))
+    assert softmax(np.array(by_votes["logits"]["letter"])) == pytest.approx(
+        softmax(np.array(exact["logits"]["letter"])), abs=0.25
+    )
+
+
+def test_verbalised_confidence_is_held_to_its_schema(served):
+    records = MultipleChoice(served, scoring="verbalised").score(FACTS[:4])
+    assert all(record["mass"] == pytest.approx(1) for record in records)
+
+
+def test_sampled_likelihoods_agree_with_transformers_or_are_withheld(served):
+    chats = [Chat((Message("user", text),)) for text in ("Name a colour.", "Repeat this: 東京は日本の首都です")]
+    english, japanese = served.sample(chats, 8, max_tokens=10)
+    (expected,) = llmconf.backend(SMOL).loglikelihoods(chats[:1], [[each.text for each in english]])
+    assert len({each.text for each in english}) > 4
+    assert np.median(np.abs(expected - [each.logprob for each in english])) < 0.05
+    assert {each.logprob for each in japanese if not each.text.isascii()} == {None}
+
+
+def test_a_prompt_beyond_the_context_names_its_row(served):
+    with pytest.raises(llmconf.InputError, match="row 2: the prompt is beyond"):
+        MultipleChoice(served).score([FACTS[0], FACTS[1] | {"context": "word " * 2000}])
