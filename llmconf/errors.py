@@ -1,6 +1,9 @@
 """What llmconf raises and warns. Every message gives the cause and, where there is one, the remedy."""
 
+import sys
+import traceback
 import warnings
+from itertools import takewhile
 
 
 class LlmconfError(Exception):
@@ -32,7 +35,10 @@ class LlmconfWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, LlmconfWarning, stacklevel=3)
+    """Warn at the first line that is not llmconf's own."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = takewhile(lambda module: module.partition(".")[0] == "llmconf", frames)
+    warnings.warn(message, LlmconfWarning, stacklevel=1 + len(list(own)))
 
 
 def option(name: str) -> str:

@@ -62,7 +62,9 @@ def more_draws_extend_the_earlier_ones(make: Factory) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         backend = make(cache=Path(folder) / "calls.sqlite")
         if backend.supports("sample"):
-            (few,), (more,) = (backend.sample([next(iter(_QUESTIONS))], n, max_tokens=8) for n in (3, 9))
+            (few,), (more,) = (
+                backend.sample([Chat((Message("user", next(iter(_QUESTIONS))),))], n, max_tokens=8) for n in (3, 9)
+            )
             assert few == more[:3] and len({generation.text for generation in more}) > 1
 
 

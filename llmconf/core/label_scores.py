@@ -68,13 +68,14 @@ class LabelScore:
 
     def of_truth(self, probs: Floats, truths: Ints, u: Floats) -> Floats:
         """The score of each row's true label. A truth of -1 is in no column, and scores infinity."""
-        rows = np.arange(len(probs))
-        true = probs.ravel()[rows * probs.shape[1] + truths]
+        true = probs.ravel()[np.arange(len(probs)) * probs.shape[1] + truths]
         if self.randomised:
-            probs, ranked = _laid_out(probs), _descending(probs)
-            earlier = (np.arange(probs.shape[1])[:, None] < truths).T
-            ahead = _count((probs > true[:, None]) | ((probs == true[:, None]) & earlier))
-            scores = self._by_rank(ranked, u)[rows, np.where(truths < 0, 0, ahead)]
+            probs = _laid_out(probs)
+            ahead = probs > true[:, None]
+            if np.count_nonzero(tied := probs == true[:, None]) > len(probs):
+                ahead |= tied & (np.arange(probs.shape[1]) < truths[:, None])
+            mass = np.einsum("rc,rc->r", _summable(probs), ahead)
+            scores = self._formula(_summable(true), _count(ahead) + 1, mass, _summable(probs.max(axis=1)), u)
         else:
             scores = 1 - true
         scores[truths < 0] = np.inf
@@ -105,16 +106,24 @@ class LabelScore:
         return min([self, *others], key=size) if others else self
 
     def _by_rank(self, ranked: Floats, u: Floats) -> Floats:
-        ranks = np.arange(1, ranked.shape[1] + 1)
+        probs, ranks = _summable(ranked), np.arange(1, ranked.shape[1] + 1)
+        return self._formula(probs, ranks, _running_sum(probs) - probs, probs[:, :1], u[:, None])
+
+    def _formula(self, probs: Floats, ranks: Ints, mass_ahead: Floats, top: Floats, u: Floats) -> Floats:
         if self.name == "saps":
-            scores: Floats = ranked[:, :1] + self.penalty * (ranks - 2 + u[:, None])
-            scores[:, 0] = u * ranked[:, 0]
-            return scores
-        scores = ranked * u[:, None]
-        scores[:, 1:] += _running_sum(ranked[:, :-1])
+            return np.where(ranks == 1, u * top, top + self.penalty * (ranks - 2 + u))
+        scores = u * probs
+        scores += mass_ahead
         if self.name == "raps":
             scores += self.penalty * np.maximum(ranks - self.free_ranks, 0)
         return scores
+
+
+def _summable(probs: Floats) -> Floats:
+    """Rounded to multiples of 2 ** -51, whose sums are exact, and so the same in any order."""
+    rounded = probs + 2.0
+    rounded -= 2.0
+    return rounded
 
 
 def _laid_out(rows: Floats) -> Floats:
@@ -126,7 +135,7 @@ def _descending(probs: Floats) -> Floats:
 
 
 def _running_sum(rows: Floats) -> Floats:
-    if rows.shape[1] >= _NARROW:
+    if rows.shape[1] > _NARROW:
         return rows.cumsum(axis=1)
     sums = rows.copy(order="F")
     for column in range(1, sums.shape[1]):
