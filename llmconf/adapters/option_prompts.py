@@ -6,14 +6,15 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from llmconf.adapters.option_order import Order, shuffled
+from llmconf.adapters.scorer import few_shot_table
 from llmconf.adapters.templates import Template, template_source
 from llmconf.backends import Chat, Labels, Likelihoods
 from llmconf.data import shipped
 from llmconf.data.cells import letters
 from llmconf.data.conversations import Message, merged
 from llmconf.data.questions import Question, QuestionReader
-from llmconf.data.tables import Table
 from llmconf.errors import InputError
+from llmconf.storage.fingerprints import Fingerprint
 
 READOUTS = ("letter", "text", "rotated")
 TEMPLATE_OF = {"letter": "letter", "rotated": "letter", "text": "text"}
@@ -60,14 +61,13 @@ def question_reader(fingerprint: Mapping[str, Any]) -> QuestionReader:
 class OptionPrompts:
     """Built from a fingerprint alone, so that calibration and use cannot differ."""
 
-    def __init__(self, fingerprint: Mapping[str, Any]) -> None:
+    def __init__(self, fingerprint: Fingerprint) -> None:
         self._templates = {kind: Template(source) for kind, source in fingerprint["template"].items()}
         self._descriptions = dict(fingerprint["labels"] or ())
         self._seed = fingerprint["shuffle_seed"]
         self._system = Message("system", fingerprint["system"] or "")
-        rows = fingerprint["few_shot"]
-        table = Table("few_shot", rows, [f"few-shot example {number + 1}" for number in range(len(rows))])
-        self.examples = question_reader(fingerprint).read(table, labelled=True) if rows else []
+        table = few_shot_table(fingerprint)
+        self.examples = question_reader(fingerprint).read(table, labelled=True) if table.rows else []
 
     def asks(self, question: Question, readout: str) -> list[Ask]:
         """letter: one request. rotated: one per rotation. text: with the question, then without it."""
@@ -117,19 +117,14 @@ class OptionPrompts:
         self, kind: str, question: Question, options: list[Option], blank: Mapping[str, str] | None = None
     ) -> Message:
         values = {
-            **question.shown,
-            "question": question.text,
-            "context": question.context,
+            **question.prompt_values(),
             "options": options,
             "choices": [option.text for option in options],
             **(blank or {}),
         }
         template = self._templates[kind]
-        try:
-            # A letter is the whole reply, because few servers can continue one that has been opened.
-            return Message("user", template.render(values) + ("" if kind == "text" else f"\n{template.cue}"))
-        except InputError as error:
-            raise InputError(f"{question.place}: {error}") from error
+        # A letter is the whole reply, because few servers can continue one that has been opened.
+        return Message("user", template.render(values, question.place, with_cue=kind != "text"))
 
 
 def _continuations(texts: Sequence[str]) -> tuple[str, ...]:

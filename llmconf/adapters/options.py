@@ -3,50 +3,43 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from llmconf.adapters import letter_scoring
 from llmconf.adapters.option_prompts import TEMPLATE_OF, Ask, OptionPrompts, question_reader
-from llmconf.backends import Backend, Failure, Labels, Request, RequestError
+from llmconf.adapters.scorer import Scorer, naming_the_row
+from llmconf.backends import Failure, Labels, Request
 from llmconf.backends.requests import Result
-from llmconf.backends.specs import reopen
-from llmconf.data.questions import Question, QuestionReader
+from llmconf.data.questions import FIELDS, SCORE_FIELDS, Question, QuestionReader
 from llmconf.data.recorded import Scores, as_record
-from llmconf.data.tables import Row
+from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
-from llmconf.storage.fingerprints import Fingerprint
 
 _LOW_MASS = 0.05
 _UNLISTED_IN_A_ROTATION = -30.0
 
 
-class OptionScorer:
-    """Fills in the scores that a fingerprint describes. Its `model` is None for scores from elsewhere.
+class OptionScorer(Scorer[Question]):
+    fields, score_fields = FIELDS, SCORE_FIELDS
 
-    The model is opened, and held to the fingerprint, when a row first needs it, or at once if it is given.
-    """
+    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
+        return self.reader.read(table, labelled, answer_format)
 
-    def __init__(self, fingerprint: Fingerprint, model: Any = None, **backend_options: Any) -> None:
-        self.fingerprint = fingerprint
-        self.live = fingerprint["model"] is not None
-        self._model, self._backend_options = model, backend_options
-        self._backend: Backend | None = None
-        if model is not None:
-            if not self.live:
-                raise InputError(
-                    "This calibration was made on recorded scores with no fingerprint, so it cannot be used "
-                    "with a model. Give it rows with probs or logits, or calibrate on the model."
-                )
-            self.backend()
+    def records(self, table: Table, answer_format: str | None) -> list[Row]:
+        questions, readouts = self.read(table, labelled=False), self.fingerprint["readouts"]
+        self.reader.add_answers(table, questions, answer_format, required=False)
+        self.complete(questions, readouts)
+        count_failures(questions, readouts)
+        letter_mass(questions)
+        return list(map(self._record, questions))
 
-    def backend(self) -> Backend:
-        if self._backend is None:
-            self._backend = reopen(self.fingerprint, self._model, **self._backend_options)
-        return self._backend
+    @property
+    def examples(self) -> Sequence[Question]:
+        return self.prompts.examples if self.live else ()
 
     @cached_property
     def reader(self) -> QuestionReader:
@@ -68,11 +61,11 @@ class OptionScorer:
             plan.check()
         plan.complete(questions, readouts)
 
-    def record(self, question: Question) -> Row:
-        row = question.to_row(with_options=self.reader.labels is None) | question.columns | question.shown
+    def _record(self, question: Question) -> Row:
+        row = question.columns | question.to_row(with_options=self.reader.labels is None) | {"logits": question.scores}
         if "letter" in question.scores:
             row["mass"] = _mass(question)
-        return as_record(row, question.scores, question.failures, self.fingerprint)
+        return as_record(row | ({"failures": question.failures} if question.failures else {}), self.fingerprint)
 
 
 class _Job(NamedTuple):
@@ -177,10 +170,5 @@ def _scores(readout: str, lists: list[list[float]]) -> Scores:
     return {readout: [statistics.fmean(max(value, _UNLISTED_IN_A_ROTATION) for value in own) for own in columns]}
 
 
-@contextmanager
-def _naming_the_row(jobs: Sequence[_Job]) -> Iterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        asking = (job for job in jobs if any(error.request.context == each.context for each in _requests_of([job])))
-        raise InputError(f"{next(asking).question.place}: {error}") from error
+def _naming_the_row(jobs: Sequence[_Job]) -> AbstractContextManager[None]:
+    return naming_the_row(lambda: ((job.question, each.context) for job in jobs for each in _requests_of([job])))

@@ -14,7 +14,7 @@ from llmconf.storage.files import PathLike, read_text
 _ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 _CLOSING_CUE = re.compile(r"(?:\n|(?<=%\}))([^\n{}]{1,40}:)\Z")
 _DEFAULT_CUE = "Answer:"
-_NEVER_SHOWN = ("answer", "answer_format", "probs", "logits", "mass", "id")
+_NEVER_SHOWN = ("answer", "answer_format", "probs", "logits", "mass", "id", "aliases", "samples", "correct")
 
 
 def template_source(template: PathLike) -> str:
@@ -28,7 +28,7 @@ class Template:
     """Renders the user's turn. A short last line that ends in a colon is the `cue` that opens the reply.
 
     >>> template = Template("Review: {{ question }}\\nSentiment:")
-    >>> template.render({"question": "{{ 1 + 1 }}"}), template.cue
+    >>> template.render({"question": "{{ 1 + 1 }}"}, "row 1"), template.cue
     ('Review: {{ 1 + 1 }}', 'Sentiment:')
     """
 
@@ -47,9 +47,9 @@ class Template:
         if hidden := self.variables.intersection(_NEVER_SHOWN):
             raise InputError(f"The template uses {min(hidden)!r}. A prompt never sees a row's id, labels or scores.")
 
-    def render(self, values: Mapping[str, Any]) -> str:
+    def render(self, values: Mapping[str, Any], place: str, with_cue: bool = False) -> str:
         named = {name: values[column] for name, column in self._columns.items() if column in values}
         try:
-            return self._compiled.render(named).strip()
+            return self._compiled.render(named).strip() + (f"\n{self.cue}" if with_cue else "")
         except Exception as error:  # a template is the user's code, and can fail in any way
-            raise InputError(f"the template fails: {error}. It can use {', '.join(values)}.") from error
+            raise InputError(f"{place}: the template fails: {error}. It can use {', '.join(values)}.") from error

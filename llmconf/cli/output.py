@@ -9,8 +9,8 @@ import click
 from llmconf.terminal import printable
 
 if TYPE_CHECKING:
-    from llmconf import CalibratedChoice
     from llmconf.backends import Usage
+    from llmconf.tasks.calibrated import CalibratedTask
 
 RESUMABLE = 3
 
@@ -50,17 +50,12 @@ def counting_calls(arguments: Mapping[str, Any]) -> Iterator["Usage"]:
             note(str(usage))
 
 
-def describe(calibrated: "CalibratedChoice") -> str:
+def describe(calibrated: "CalibratedTask[Any, Any]") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
-    way = calibrated.fingerprint.get("scoring", {}).get("way", "logprobs")
-    sources = " and ".join(calibrated.readouts) + ("" if way == "logprobs" else f" ({way})")
-    learnt = f", combined as learnt on {tuned:,} other rows" if tuned else ""
-    lines = [
-        calibrated.guarantee,
-        f"Score: {calibrated.score.name.upper()} on {sources} scores{learnt}.",
-    ]
+    learnt = f", tuned on {tuned:,} other rows" if tuned else ""
+    lines = [calibrated.guarantee, f"Method: {calibrated.method}{learnt}."]
     if repeated := calibrated.provenance.repeated_rows:
         lines.append(f"{repeated:,} more rows repeat a question or unit, and each of those counts once.")
     if failed := sum(calibrated.provenance.failed_rows.values()):
-        lines.append(f"The model failed on {failed:,} more rows. Such a row gets the full set.")
+        lines.append(f"The model failed on {failed:,} rows. Such a row is escalated.")
     return "\n".join(lines)

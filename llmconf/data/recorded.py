@@ -1,7 +1,7 @@
-"""Option scores that rows carry: from `llmconf score`, with a fingerprint, or from anywhere else."""
+"""Scores that rows carry: from `llmconf score`, with a fingerprint, or from anywhere else."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llmconf.data.cells import excerpt, is_missing, structure
@@ -17,8 +17,8 @@ _ROUNDING = 1e-4
 Scores = dict[str, list[float]]
 
 
-def has_scores(row: Row) -> bool:
-    return not (is_missing(row.get("logits")) and is_missing(row.get("probs")))
+def has_scores(row: Row, fields: Sequence[str]) -> bool:
+    return not all(is_missing(row.get(field)) for field in fields)
 
 
 def is_record(row: Row) -> bool:
@@ -65,13 +65,13 @@ def _logarithms(field: str, cell: Any) -> list[float]:
     return [math.log(value) if value else -math.inf for value in values]
 
 
-def shared_fingerprint(table: Table) -> Fingerprint | None:
+def shared_fingerprint(table: Table, score_fields: Sequence[str]) -> Fingerprint | None:
     """The fingerprint of the table's score records, or None if it has none. A mix is refused."""
     first: Fingerprint | None = None
     first_place, first_cell, foreign_place = "", None, None
     for row, place in zip(table.rows, table.places, strict=True):
         if not is_record(row):
-            foreign_place = foreign_place or (place if has_scores(row) else None)
+            foreign_place = foreign_place or (place if has_scores(row, score_fields) else None)
             continue
         version, cell = structure(row["format_version"]), row.get("fingerprint")
         check_version(version, FORMAT_VERSION, place)
@@ -99,6 +99,5 @@ def read_failures(row: Row) -> dict[str, str]:
     return {readout: str(reason) for readout, reason in failures.items() if reason}
 
 
-def as_record(row: Row, scores: Scores, failures: Mapping[str, str], fingerprint: Fingerprint) -> Row:
-    failed = {"failures": failures} if failures else {}
-    return {"format_version": FORMAT_VERSION, **row, "logits": scores, **failed, "fingerprint": fingerprint}
+def as_record(row: Row, fingerprint: Fingerprint) -> Row:
+    return {"format_version": FORMAT_VERSION, **row, "fingerprint": fingerprint}

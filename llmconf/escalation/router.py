@@ -8,12 +8,12 @@ from typing import Any
 
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError
-from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction
+from llmconf.tasks.calibrated import CalibratedTask
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`reason` is None for an automatic answer, or else ambiguous, empty_set, backend_error, or the
+    """`reason` is None for an automatic answer, or else ambiguous, empty_set, abstained, backend_error, or the
     prediction's `failure`, such as refusal.
 
     A handler gets the decision with `answer` None. What it returns becomes the answer.
@@ -24,7 +24,7 @@ class Decision:
     escalate: bool
     reason: str | None
     candidates: list[Any]
-    prediction: ChoicePrediction | None
+    prediction: Any
     error: str | None = None
 
 
@@ -35,8 +35,8 @@ class Router:
     `evaluate` measures it as `error_among_singletons`.
     """
 
-    def __init__(self, task: CalibratedChoice, escalate: Callable[[Decision], Any]) -> None:
-        if not isinstance(task, CalibratedChoice):
+    def __init__(self, task: CalibratedTask[Any, Any], escalate: Callable[[Decision], Any]) -> None:
+        if not isinstance(task, CalibratedTask):
             raise InputError("A Router needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
         if not callable(escalate):
             raise InputError(f"escalate must be a callable that takes a decision; got {escalate!r}.")
@@ -46,15 +46,14 @@ class Router:
         """Takes what the task's `predict` takes. An error in the handler reaches the caller."""
         row = self._task.as_row(*arguments, **fields)
         try:
-            prediction = self._task.predict(**row)
+            prediction = self._task.predict_row(row)
         except BackendError as error:
-            candidates = list(row.get("choices", self._task.scorer.reader.labels or ()))
+            candidates = list(row.get("choices", [label for label, _ in self._task.fingerprint.get("labels") or ()]))
             decision = Decision(row, None, True, "backend_error", candidates, None, str(error))
         else:
             if not prediction.escalate:
                 return Decision(row, prediction.set[0], False, None, prediction.set, prediction)
-            reason = prediction.failure or ("ambiguous" if prediction.set else "empty_set")
-            decision = Decision(row, None, True, reason, prediction.set, prediction)
+            decision = Decision(row, None, True, prediction.reason, prediction.set, prediction)
         return replace(decision, answer=self._escalate(decision))
 
     async def aroute(self, *arguments: Any, **fields: Any) -> Decision:

@@ -10,10 +10,8 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.combiner import Combiner, Features, log_softmax
 from llmconf.core.label_scores import LabelScore
 from llmconf.core.randomness import hashes_of_digests, uniforms
-from llmconf.data.cells import category
 from llmconf.data.questions import Question
 from llmconf.errors import InputError
-from llmconf.storage.documents import digest
 
 _LEAST_LOG = -30.0  # stands for a probability of zero
 
@@ -50,11 +48,9 @@ class Batch:
         return probs * self.offered
 
     def draws(self, score: LabelScore, seed: int) -> Floats:
-        """From the text and the id, not from a model's scores, whose last digits depend on the batch."""
         if not score.randomised:
             return np.zeros(len(self._questions))
-        keys = (digest([question.identity().hex(), category(question.id)]) for question in self._questions)
-        return uniforms(hashes_of_digests(keys), seed)
+        return uniforms(hashes_of_digests(question.draw_key() for question in self._questions), seed)
 
     def _features(self, source: str) -> dict[str, Floats]:
         scores = self._padded(source)

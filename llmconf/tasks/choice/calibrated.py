@@ -1,11 +1,10 @@
 """A calibrated multiple-choice task: predict, evaluate, save."""
 
-import asyncio
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 from llmconf.adapters.options import OptionScorer, count_failures
 from llmconf.core.arrays import Floats
@@ -13,16 +12,11 @@ from llmconf.core.classification import rule_from_dict, rule_to_dict
 from llmconf.core.combiner import Combiner
 from llmconf.core.label_scores import LabelScore
 from llmconf.core.thresholds import Thresholds
-from llmconf.data.cells import column_name
 from llmconf.data.questions import Question
-from llmconf.data.recorded import has_scores, shared_fingerprint
-from llmconf.data.tables import Row, is_file
-from llmconf.errors import FingerprintError, warn
-from llmconf.evaluation.sets import Evaluation, Outcome, slice_figures
-from llmconf.storage.calibrations import Calibration
-from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.data.tables import Row
+from llmconf.evaluation.sets import Outcome
+from llmconf.tasks.calibrated import CalibratedTask, Provenance, reason_for
 from llmconf.tasks.choice.batch import Batch
-from llmconf.tasks.choice.reading import Reading, table_of, unit_of
 
 _ROWS_PER_BATCH = 4096
 
@@ -43,34 +37,17 @@ class ChoicePrediction:
     failure: str | None
     calibration_id: str
 
+    @property
+    def reason(self) -> str | None:
+        return self.failure or reason_for(self.set)
+
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}
 
 
-@dataclass(frozen=True)
-class Provenance:
-    """How the labelled rows were used. `row_hashes` follows the order of the calibration scores."""
-
-    group_by: str | None
-    unit: str | None
-    columns: dict[str, str]
-    repeated_rows: int
-    failed_rows: dict[str, int]
-    letter_mass: float | None
-    row_hashes: list[str]
-    tuning_hashes: list[str]
-
-
-def row_hash(question: Question) -> str:
-    return question.identity().hex()[:12]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CalibratedChoice(Calibration):
-    """What `MultipleChoice.calibrate` and `llmconf.load` return. `guarantee` says what it bounds.
-
-    `holdout` is the evaluation on the held-out rows, if `calibrate` was asked for one. It is not saved.
-    """
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
+    """`letter_mass` is the median probability that the model put on the letters, if they are read."""
 
     task = "choice"
 
@@ -78,9 +55,7 @@ class CalibratedChoice(Calibration):
     combiner: Combiner
     score: LabelScore
     thresholds: Thresholds
-    seed: int
-    provenance: Provenance
-    holdout: Evaluation | None = None
+    letter_mass: float | None
 
     @property
     def alpha(self) -> float:
@@ -91,9 +66,10 @@ class CalibratedChoice(Calibration):
         return self.thresholds.delta
 
     @property
-    def n(self) -> int:
-        """The rows that set the threshold."""
-        return len(self.thresholds.scores)
+    def method(self) -> str:
+        way = self.fingerprint.get("scoring", {}).get("way", "logprobs")
+        sources = " and ".join(self.readouts) + ("" if way == "logprobs" else f" ({way})")
+        return f"{self.score.name.upper()} on {sources} scores"
 
     @property
     def readouts(self) -> list[str]:
@@ -101,15 +77,8 @@ class CalibratedChoice(Calibration):
         return self.combiner.sources
 
     @property
-    def fingerprint(self) -> Fingerprint:
-        return dict(self.scorer.fingerprint)
-
-    @property
     def guarantee(self) -> str:
-        unit = self.provenance.unit
-        sentence = self.thresholds.guarantee(
-            "the set holds the right option", f"question of a new {unit}" if unit else "question"
-        )
+        sentence = self.thresholds.guarantee("the set holds the right option", self.provenance.row_noun)
         if self.fingerprint["pools"] and (self.thresholds.groups or math.inf in self.thresholds.table):
             sentence += " Where labels are too few the set is the whole pool, which may lack the truth."
         return sentence
@@ -118,76 +87,32 @@ class CalibratedChoice(Calibration):
         self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any
     ) -> ChoicePrediction:
         """One question. `fields` are the rest of its row: context, messages, id, group, probs and so on."""
-        return self.predict_many([self.as_row(question, choices, **fields)], columns={})[0]
-
-    async def apredict(self, *arguments: Any, **fields: Any) -> ChoicePrediction:
-        return await asyncio.to_thread(self.predict, *arguments, **fields)
+        return self.predict_row(self.as_row(question, choices, **fields))
 
     def as_row(self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any) -> Row:
-        """The row that the arguments of `predict` stand for."""
-        if self.provenance.group_by and "group" in fields:
-            fields.setdefault(self.provenance.group_by, fields["group"])
-        row = {"question": question, "choices": choices, **fields}
-        return {name: value for name, value in row.items() if value is not None}
+        return self._row(question=question, choices=choices, **fields)
 
-    def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[ChoicePrediction]:
-        """In input order. A row without an id gets its position, from 0. A file goes through the cache."""
-        return self._predict(self._read(data, reading, labelled=False), batch_work=is_file(data))
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
 
-    def evaluate(self, data: Any, by: str | None = None, **reading: Unpack[Reading]) -> Evaluation:
-        """Figures on labelled rows, also for each value of the column `by`, by default the group's."""
-        questions = self._read(data, reading, labelled=True)
-        used = [*self.provenance.row_hashes, *self.provenance.tuning_hashes]
-        seen = set(used)
-        # Rows of bare scores can be equal by chance, as vote shares often are.
-        telling = [q for q in questions if q.has_content or q.id is not None or len(seen) == len(used)]
-        if overlap := sum(row_hash(question) in seen for question in telling):
-            warn(f"{overlap} of these {len(questions)} rows were used to calibrate, so this is no fair test.")
-        return self.evaluate_questions(questions, by)
-
-    def evaluate_questions(self, questions: Sequence[Question], by: str | None = None) -> Evaluation:
-        by = column_name(by) if by else self.provenance.group_by
-        names = [question.category(by) for question in questions] if by else []
-        column = self.provenance.unit
-        units = [unit_of(question, column if column in question.columns else None) for question in questions]
+    def _outcomes(self, rows: Sequence[Question]) -> list[Outcome]:
         outcomes = []
-        for question, prediction, unit in zip(questions, self._predict(questions, True), units, strict=True):
+        for question, prediction in zip(rows, self._predict(rows, batch_work=True), strict=True):
             assert question.truth is not None
             truth = question.truth if question.truth < 0 else _members(question)[question.truth]
             covered, failed = truth in prediction.set, prediction.failure is not None
-            outcomes.append(Outcome(covered, len(prediction.set), truth == prediction.top, failed, unit))
-        slices = slice_figures(outcomes, names) if by else {}
-        return Evaluation.of(outcomes, alpha=self.alpha, calibration_id=self.calibration_id, by=by, slices=slices)
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Another level from the stored scores, with no model call. What is not given stays."""
-        return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
-
-    def __repr__(self) -> str:
-        return f"<CalibratedChoice {self.calibration_id}: {self.guarantee}>"
-
-    def _read(self, data: Any, reading: Reading, labelled: bool) -> list[Question]:
-        table = table_of(data, reading, self.provenance.columns)
-        if (recorded := shared_fingerprint(table)) is not None:
-            expected = self.scorer.fingerprint
-            require_match(expected, dict.fromkeys(expected) | recorded, table.name, "the calibration")
-        elif self.scorer.live and any(map(has_scores, table.rows)):
-            raise FingerprintError(
-                f"{table.name} has scores without a fingerprint, and the calibration is for the model "
-                f"{self.fingerprint['model']}. Remove them, or score the rows with `llmconf score`."
-            )
-        return self.scorer.reader.read(table, labelled, reading.get("answer_format"))
+            outcomes.append(Outcome(covered, len(prediction.set), prediction.escalate, truth == prediction.top, failed))
+        return outcomes
 
     def _predict(self, questions: Sequence[Question], batch_work: bool) -> list[ChoicePrediction]:
-        column = self.provenance.group_by
-        groups = [question.category(column) for question in questions] if column else None
+        groups = self._groups(questions)
         thresholds = self.thresholds.for_rows(groups, len(questions))
         self.scorer.complete(questions, self.readouts, batch_work)
         count_failures(questions, self.readouts, tell=batch_work)
         predictions: list[ChoicePrediction] = []
         for start in range(0, len(questions), _ROWS_PER_BATCH):
             rows = slice(start, start + _ROWS_PER_BATCH)
-            predictions += self._decide(questions[rows], thresholds[rows] if column else thresholds, start)
+            predictions += self._decide(questions[rows], thresholds[rows] if groups else thresholds, start)
         return predictions
 
     def _decide(self, questions: Sequence[Question], thresholds: Floats, start: int) -> Iterator[ChoicePrediction]:
@@ -210,15 +135,19 @@ class CalibratedChoice(Calibration):
 
     def _content(self) -> dict[str, Any]:
         rule = rule_to_dict(self.score, self.thresholds, self.seed, combiner=self.combiner.to_dict())
-        return {"fingerprint": self.fingerprint, **rule, **vars(self.provenance)}
+        return {"fingerprint": self.fingerprint, **rule, "letter_mass": self.letter_mass, **vars(self.provenance)}
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], model: Any = None, **backend_options: Any) -> Self:
+        score, thresholds, seed = rule_from_dict(document)
         return cls(
-            OptionScorer(document["fingerprint"], model, **backend_options),
-            Combiner(**document["rule"]["combiner"]),
-            *rule_from_dict(document),
-            Provenance(**{name: document[name] for name in Provenance.__annotations__}),
+            scorer=OptionScorer(document["fingerprint"], model, **backend_options),
+            combiner=Combiner(**document["rule"]["combiner"]),
+            score=score,
+            thresholds=thresholds,
+            letter_mass=document["letter_mass"],
+            seed=seed,
+            provenance=Provenance.from_dict(document),
         )
 
 

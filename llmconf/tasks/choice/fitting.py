@@ -1,62 +1,45 @@
 """Calibration: split the labelled rows, learn on one part, set the thresholds on another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from llmconf.adapters.options import OptionScorer, count_failures, letter_mass
-from llmconf.core import labels_needed
-from llmconf.core.arrays import Floats, check_rate
+from llmconf.core.arrays import Floats
 from llmconf.core.label_scores import LabelScore
-from llmconf.core.randomness import check_seed
 from llmconf.core.thresholds import Partition, Thresholds
 from llmconf.data.answer_keys import OUTSIDE
-from llmconf.data.cells import column_name
 from llmconf.data.questions import Question
-from llmconf.data.splitting import shuffled_units
-from llmconf.errors import BackendError, InputError, option, warn
+from llmconf.errors import BackendError, InputError, option
+from llmconf.tasks.calibrated import Provenance
 from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.batch import Batch
-from llmconf.tasks.choice.calibrated import CalibratedChoice, Provenance, row_hash
-from llmconf.tasks.choice.reading import unit_of
+from llmconf.tasks.choice.calibrated import CalibratedChoice
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.splits import Method, split
 
 
-@dataclass
-class Method:
-    """The arguments of `MultipleChoice.calibrate` that say how to calibrate, checked."""
-
-    alpha: float
-    holdout: float | None = None
-    delta: float | None = None
+@dataclass(kw_only=True)
+class ChoiceMethod(Method):
     score: str = "lac"
-    group_by: str | None = None
     per_class: bool = False
-    unit: str | None = None
     tune: bool = True
-    seed: int = 0
 
     def __post_init__(self) -> None:
-        self.needed = labels_needed(self.alpha, self.delta)
+        super().__post_init__()
         self.label_score = LabelScore.named(self.score)
-        self.seed = check_seed(self.seed)
-        self.holdout = check_rate("holdout", self.holdout) if self.holdout else None
-        self.group_by = self.group_by and column_name(self.group_by)
-        self.unit = self.unit and column_name(self.unit)
-        if "answer" in (self.group_by, self.unit):
-            raise InputError(f"A new row's answer is unknown. For a threshold per label, use {option('per_class')}.")
 
 
 def fit(
-    scorer: OptionScorer, questions: list[Question], sources: Sequence[str], method: Method, columns: Mapping[str, str]
+    scorer: OptionScorer, questions: list[Question], sources: Sequence[str], method: ChoiceMethod, reading: Reading
 ) -> tuple[CalibratedChoice, list[Question]]:
     """The calibration, and the rows that were held out."""
     labels = scorer.reader.labels
     if method.per_class and (labels is None or scorer.reader.pools):
         raise InputError(f"Calibration per class needs one label list with every answer in it: {option('choices')}.")
-    stratum = {question.place: _stratum(question, method) for question in questions}
-    questions = _without_examples(questions, scorer)
-    distinct, held_out = _hold_out(questions, method)
+    distinct, held_out, repeated = split(questions, scorer.examples, method)
+    stratum = {question.place: _stratum(question, method) for question in distinct}
     strata = [stratum[question.place] for question in distinct]
     tuning_rows, rows = tuning.split_off_tuning(distinct, strata, method.needed) if method.tune else ([], distinct)
 
@@ -85,44 +68,17 @@ def fit(
     scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
     batch = Batch(scored, scorer.live)
     scores = score.of_truth(batch.probabilities(combiner), batch.truths, batch.draws(score, method.seed))
-    found = thresholds(scored, scores).checked() if failed else thresholds(scored, scores)
-    provenance = Provenance(
-        group_by=method.group_by,
-        unit=method.unit,
-        columns=dict(columns),
-        repeated_rows=len(questions) - len(held_out) - len(distinct),
-        failed_rows=failed,
+    calibrated = CalibratedChoice(
+        scorer=scorer,
+        combiner=combiner,
+        score=score,
+        thresholds=thresholds(scored, scores).checked() if failed else thresholds(scored, scores),
         letter_mass=letter_mass(scored) if scorer.live and "letter" in combiner.sources else None,
-        row_hashes=list(map(row_hash, scored)),
-        tuning_hashes=list(map(row_hash, tuning_rows)),
+        seed=method.seed,
+        provenance=Provenance.of(method, reading, repeated, failed, scored, tuning_rows),
     )
-    return CalibratedChoice(scorer, combiner, score, found, method.seed, provenance), held_out
+    return calibrated, held_out
 
 
-def _stratum(question: Question, method: Method) -> tuple[str, int | None]:
+def _stratum(question: Question, method: ChoiceMethod) -> tuple[str, int | None]:
     return question.category(method.group_by) if method.group_by else "", question.truth if method.per_class else None
-
-
-def _without_examples(questions: list[Question], scorer: OptionScorer) -> list[Question]:
-    """A row whose answer stands in the prompt says nothing about new rows."""
-    if not (scorer.live and scorer.prompts.examples):
-        return questions
-    shown = {example.identity() for example in scorer.prompts.examples}
-    others = [question for question in questions if question.identity() not in shown]
-    if not others:
-        raise InputError("Every labelled row is a few-shot example, so none is left to calibrate on.")
-    if len(others) < len(questions):
-        warn(f"{len(questions) - len(others)} labelled rows are few-shot examples, and are used as those alone.")
-    return others
-
-
-def _hold_out(questions: Sequence[Question], method: Method) -> tuple[list[Question], list[Question]]:
-    """One random row of each unit that stays, in random order, and all the rows of the held-out units."""
-    units = shuffled_units([unit_of(question, method.unit) for question in questions], method.seed)
-    if not method.unit and len(units) < len(questions) / 2:
-        warn(f"The {len(questions):,} rows ask only {len(units):,} different questions, and each counts once.")
-    held = round((method.holdout or 0) * len(units))
-    if method.holdout and not 0 < held < len(units):
-        raise InputError(f"A holdout of {method.holdout:g} of {len(units)} distinct rows leaves one side empty.")
-    held_out = sorted(row for members in units[:held] for row in members)
-    return [questions[members[0]] for members in units[held:]], [questions[row] for row in held_out]

@@ -1,28 +1,25 @@
 """`MultipleChoice`: from labelled questions to a calibration."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any, Unpack, cast
+from dataclasses import replace
+from typing import Any, ClassVar, Unpack
 
-from llmconf.adapters.options import count_failures, letter_mass
-from llmconf.backends.specs import check_backend_options
-from llmconf.core.arrays import check_rate
-from llmconf.core.randomness import check_seed
-from llmconf.data.questions import Question
-from llmconf.data.tables import Row
-from llmconf.errors import InputError, UnreachableLevelError
-from llmconf.evaluation import SetFigures, Sweep
-from llmconf.storage.documents import write_lines
-from llmconf.storage.files import PathLike, check_output
+from llmconf.adapters.letter_scoring import choose_way
+from llmconf.adapters.option_prompts import READOUTS, TEMPLATE_OF, question_reader, template_sources
+from llmconf.adapters.options import OptionScorer
+from llmconf.data.label_lists import read_labels
+from llmconf.data.questions import FIELDS, Question
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.choice.calibrated import CalibratedChoice
-from llmconf.tasks.choice.fitting import Method, fit
-from llmconf.tasks.choice.reading import Reading, table_of
-from llmconf.tasks.choice.settings import Settings
-
-SWEEP_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+from llmconf.tasks.choice.fitting import ChoiceMethod, fit
+from llmconf.tasks.reading import Reading, table_of
+from llmconf.tasks.task import Task
 
 
-class MultipleChoice:
+class MultipleChoice(Task[Question, CalibratedChoice]):
     """Sets of options that hold the right one with a chosen probability.
 
     model       "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes; none for recorded scores
@@ -39,6 +36,13 @@ class MultipleChoice:
     Further arguments, such as dtype and cache, go to `llmconf.backend`.
     """
 
+    _scorer_type, _method_type = OptionScorer, ChoiceMethod
+    _sweep_alphas = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+    _recorded_defaults: ClassVar = {"task": "choice", "model": None, "labels": None, "pools": False, "depends_on": {}}
+    _live_defaults: ClassVar = {
+        "model": "", "system": None, "template": {}, "few_shot": [], "readouts": [], "scoring": {}, "shuffle_seed": 0,
+    }  # fmt: skip
+
     def __init__(
         self,
         model: Any = None,
@@ -54,31 +58,11 @@ class MultipleChoice:
         depends_on: Mapping[str, Any] | None = None,
         **backend_options: Any,
     ) -> None:
-        check_backend_options(backend_options)
-        readouts = [readouts] if isinstance(readouts, str) else readouts
-        self._settings = Settings(
-            model, backend_options, choices, system, template, few_shot, readouts, scoring, votes, pools, depends_on
-        )
-
-    def score(
-        self, data: Any, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
-    ) -> list[Row]:
-        """Score records for every row, labelled or not, also written to `output` as JSON Lines if given."""
-        if output is not None:
-            check_output(output, [data])
-        table = table_of(data, reading)
-        scorer = self._settings.scorer(table, check_seed(seed), reading)
-        if not scorer.live:
-            raise InputError(f"{table.name} already has scores. Calibrate on it, or remove its probs or logits.")
-        questions = scorer.reader.read(table, labelled=False)
-        scorer.reader.add_answers(table, questions, reading.get("answer_format"), required=False)
-        scorer.complete(questions, scorer.fingerprint["readouts"])
-        count_failures(questions, scorer.fingerprint["readouts"])
-        letter_mass(questions)
-        records = list(map(scorer.record, questions))
-        if output is not None:
-            write_lines(output, records)
-        return records
+        super().__init__(model, backend_options)
+        self._choices, self._template, self._few_shot = choices, template, few_shot
+        self._readouts = [readouts] if isinstance(readouts, str) else readouts
+        self._scoring, self._votes = scoring, votes
+        self._plain_settings = {"system": system, "pools": pools, "depends_on": depends_on}
 
     def calibrate(
         self,
@@ -106,37 +90,53 @@ class MultipleChoice:
         tune       False sets the threshold on all rows, and learns nothing
         seed       decides the split, the order of the options and the draws of a randomised score
         """
-        method = Method(alpha, holdout, delta, score, group_by, per_class, unit, tune, seed)
-        calibrated, held_out = self._fit(data, method, reading)
-        return replace(calibrated, holdout=calibrated.evaluate_questions(held_out)) if held_out else calibrated
+        common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        method = ChoiceMethod(alpha=alpha, score=score, per_class=per_class, tune=tune, **common)
+        return self._calibrate(data, method, reading)
 
-    def sweep(
-        self, data: Any, alphas: Sequence[float] = SWEEP_ALPHAS, *, holdout: float = 0.3, **arguments: Any
-    ) -> Sweep:
-        """Set size and escalation rate at each alpha, on held-out rows. The model runs once.
+    def _fit(
+        self, scorer: OptionScorer, rows: list[Question], method: ChoiceMethod, reading: Reading
+    ) -> tuple[CalibratedChoice, list[Question]]:
+        recorded = sorted({name for question in rows for name in question.scores})
+        return fit(scorer, rows, self._among(scorer.fingerprint.get("readouts", recorded)), method, reading)
 
-        Further arguments are those of `calibrate`.
-        """
-        if "alpha" in arguments:
-            raise InputError("sweep takes a list of levels: pass alphas=[...].")
-        ordered = sorted({check_rate("alpha", alpha) for alpha in alphas})
-        if not ordered:
-            raise InputError("alphas is empty.")
-        given = {field.name: arguments.pop(field.name) for field in fields(Method) if field.name in arguments}
-        method = Method(ordered[-1], check_rate("holdout", holdout), **given)
-        calibrated, held_out = self._fit(data, method, cast(Reading, arguments))
-        levels: dict[float, SetFigures | None] = {}
-        for alpha in ordered:
-            try:
-                levels[alpha] = calibrated.at(alpha).evaluate_questions(held_out)
-            except UnreachableLevelError:
-                levels[alpha] = None
-        return Sweep(levels)
+    def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
+        stated: Fingerprint = {name: value for name, value in self._plain_settings.items() if value is not None}
+        if self._choices is not None:
+            stated["labels"] = read_labels(self._choices, reading.get("encoding"))
+        if self._template is not None:
+            stated["template"] = template_sources(self._template, bool((base | stated)["labels"]))
+        if self._few_shot is not None:
+            stated["few_shot"] = self._few_shot_rows(base | stated, reading)
+        if named := {name: value for name, value in (("way", self._scoring), ("votes", self._votes)) if value}:
+            stated["scoring"] = base["scoring"] | named
+        return stated
 
-    def _fit(self, data: Any, method: Method, reading: Reading) -> tuple[CalibratedChoice, list[Question]]:
-        table = table_of(data, reading)
-        scorer = self._settings.scorer(table, method.seed, reading)
-        questions = scorer.reader.read(table, True, reading.get("answer_format"))
-        recorded = sorted({name for question in questions for name in question.scores})
-        sources = self._settings.chosen(scorer.fingerprint["readouts"] if scorer.live else recorded)
-        return fit(scorer, questions, sources, method, reading.get("columns") or {})
+    def _few_shot_rows(self, fingerprint: Fingerprint, reading: Reading) -> list[Row]:
+        reader = question_reader(fingerprint)
+        examples = reader.read(table_of(self._few_shot, FIELDS, reading), True, reading.get("answer_format"))
+        return [replace(example, id=None).to_row(with_options=reader.labels is None) for example in examples]
+
+    def _for_model(self, fingerprint: Fingerprint, table: Table, seed: int) -> Fingerprint:
+        templates = fingerprint["template"] or template_sources(None, bool(fingerprint["labels"]))
+        question_reader(fingerprint | {"template": templates}).check_columns(table, labelled=False)  # before a probe
+        scoring = choose_way(self._backend, self._scoring, self._votes)
+        return {"template": templates, "scoring": scoring, "readouts": self._usable(templates), "shuffle_seed": seed}
+
+    def _usable(self, templates: Mapping[str, str]) -> list[str]:
+        """Unless read-outs are named: all that the model can give, less the dear ones where calls cost money."""
+        possible = self._among([readout for readout in READOUTS if TEMPLATE_OF[readout] in templates])
+        if self._readouts is not None or "letter" not in possible:
+            return possible
+        if self._scoring not in (None, "logprobs") or self._votes:
+            return ["letter"]
+        wanted = {"letter": True, "text": self._backend.supports("likelihoods"), "rotated": not self._backend.paid}
+        return [readout for readout in possible if wanted[readout]]
+
+    def _among(self, available: Sequence[str]) -> list[str]:
+        """The read-outs or recorded prompts to consider, in the order of `available`."""
+        if self._readouts is None:
+            return list(available)
+        if not self._readouts or not set(self._readouts) <= set(available):
+            raise InputError(f"readouts must be among {', '.join(available)} here; got {list(self._readouts)}.")
+        return [name for name in available if name in self._readouts]

@@ -13,8 +13,8 @@ from llmconf.data.cells import letters
 from llmconf.data.questions import Question
 from llmconf.errors import warn
 from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.splits import TUNING_SHARE
 
-TUNING_SHARE = 0.3
 FEWEST_TUNING_ROWS = 45
 MOST_TUNING_ROWS = 1500
 _MOST_UNEVENNESS = 0.1

@@ -1,10 +1,9 @@
 """How a call says to read its data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypedDict
 
 from llmconf.data.cells import column_name
-from llmconf.data.questions import FIELDS, Question
 from llmconf.data.recorded import is_record
 from llmconf.data.tables import Table, read_table
 from llmconf.errors import InputError
@@ -12,28 +11,23 @@ from llmconf.errors import InputError
 
 class Reading(TypedDict, total=False):
     """`columns` maps llmconf's name for a column to the data's, as in {"question": "text"}.
-    `answer_format` is letter, text, index0 or index1, for answers that could be read in two ways."""
+    `answer_format` is letter, text, index0 or index1, for multiple-choice answers that could be read in two ways."""
 
     columns: Mapping[str, str] | None
     answer_format: str | None
     encoding: str | None
 
 
-def table_of(data: Any, reading: Reading, usual_columns: Mapping[str, str] | None = None) -> Table:
+def table_of(
+    data: Any, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None = None
+) -> Table:
     """`usual_columns` applies where the call maps none, and only to the columns that are there."""
     if unknown := set(reading) - set(Reading.__annotations__):
         raise InputError(f"There is no argument named {min(unknown)!r}.")
     columns = reading.get("columns")
-    table = read_table(data, FIELDS, usual_columns if columns is None else columns, reading.get("encoding"))
+    table = read_table(data, fields, usual_columns if columns is None else columns, reading.get("encoding"))
     for name, source in (columns or {}).items():
         optional = name == "answer" and not table.has("answer")  # rows to predict have none
         if column_name(source) not in table.found and not optional and not all(map(is_record, table.rows)):
             raise InputError(f"{table.name} has no column {source!r}. Its columns are: {table.column_names()}.")
     return table
-
-
-def unit_of(question: Question, column: str | None) -> str | bytes:
-    """Rows that ask the same are one unit, unless a column says. Rows with only scores are never merged."""
-    if column:
-        return question.category(column)
-    return question.identity() if question.has_content else question.place

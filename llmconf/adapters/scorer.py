@@ -1,0 +1,71 @@
+"""What every adapter is: a fingerprint, and the model that it describes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Generic, TypeVar
+
+from llmconf.backends import Backend, RequestError
+from llmconf.backends.requests import Context
+from llmconf.backends.specs import reopen
+from llmconf.data.examples import Example
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.fingerprints import Fingerprint
+
+Item = TypeVar("Item", bound=Example)
+
+
+class Scorer(ABC, Generic[Item]):
+    """Fills in the scores that a fingerprint describes. Its `model` is None for scores from elsewhere.
+
+    The model is opened, and held to the fingerprint, when a row first needs it, or at once if it is given.
+    """
+
+    fields: ClassVar[frozenset[str]]  # the columns that have a meaning to the task
+    score_fields: ClassVar[tuple[str, ...]]  # those of them that hold recorded scores
+
+    def __init__(self, fingerprint: Fingerprint, model: Any = None, **backend_options: Any) -> None:
+        self.fingerprint = fingerprint
+        self.live = fingerprint["model"] is not None
+        self._model, self._backend_options = model, backend_options
+        self._backend: Backend | None = None
+        if model is not None:
+            if not self.live:
+                raise InputError(
+                    "This calibration was made on recorded scores with no fingerprint, so it cannot be used with a "
+                    f"model. Give it rows with {' or '.join(self.score_fields)}, or calibrate on the model."
+                )
+            self.backend()
+
+    def backend(self) -> Backend:
+        if self._backend is None:
+            self._backend = reopen(self.fingerprint, self._model, **self._backend_options)
+        return self._backend
+
+    @abstractmethod
+    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Item]: ...
+
+    @abstractmethod
+    def records(self, table: Table, answer_format: str | None) -> list[Row]:
+        """Score every row in full, labelled or not."""
+
+    @property
+    @abstractmethod
+    def examples(self) -> Sequence[Item]:
+        """The few-shot examples."""
+
+
+@contextmanager
+def naming_the_row(contexts: Callable[[], Iterable[tuple[Example, Context]]]) -> Iterator[None]:
+    """Tell which row a refused request came from. `contexts` lists each row with each of its prompts."""
+    try:
+        yield
+    except RequestError as error:
+        place = next(example.place for example, context in contexts() if context == error.request.context)
+        raise InputError(f"{place}: {error}") from error
+
+
+def few_shot_table(fingerprint: Fingerprint) -> Table:
+    rows = fingerprint.get("few_shot", [])
+    return Table("few_shot", rows, [f"few-shot example {number}" for number in range(1, len(rows) + 1)])

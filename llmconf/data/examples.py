@@ -1,0 +1,117 @@
+"""What the rows of every task have in common: a question, and what a prompt may show with it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from llmconf.data.cells import category, is_missing, text
+from llmconf.data.conversations import Message, read_messages
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+
+COMMON_FIELDS = frozenset({"id", "question", "context", "messages", "answer", "format_version", "fingerprint"})
+
+Parsed = TypeVar("Parsed")
+
+
+@dataclass
+class Example:
+    """`columns` are the row's other columns, without its labels; `shown` are those that a template uses."""
+
+    place: str
+    id: Any
+    text: str
+    context: str
+    history: tuple[Message, ...]
+    columns: Row
+    shown: Row
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self.text or self.context or self.history or self.shown)
+
+    def identity(self) -> bytes:
+        """Equal for rows that ask the same."""
+        return digest([self.text, self.context, self.history, self.shown])
+
+    def draw_key(self) -> bytes:
+        """What a randomised rule draws from: the text and the id, never a position or a model's last digits."""
+        return digest([self.identity().hex(), category(self.id)])
+
+    def short_hash(self) -> str:
+        return self.identity().hex()[:12]
+
+    def unit(self, column: str | None) -> str | bytes:
+        """Rows that ask the same are one unit, unless a column says. Rows with only scores are never merged."""
+        if column:
+            return self.category(column)
+        return self.identity() if self.has_content else self.place
+
+    def category(self, column: str) -> str:
+        """The row's group, unit or slice by that column."""
+        own = {"id": self.id, "question": self.text, "context": self.context}
+        try:
+            name = category(own.get(column, self.columns.get(column)))
+        except InputError as error:
+            raise InputError(f"{self.place}, column {column!r}: {error}") from error
+        if not name:
+            others = "" if column in self.columns else f" Its other columns are: {', '.join(self.columns) or 'none'}."
+            raise InputError(f"{self.place}: there is no value for {column!r}.{others}")
+        return name
+
+    def prompt_values(self) -> Row:
+        return {**self.shown, "question": self.text, "context": self.context}
+
+    def row_with(self, **fields: Any) -> Row:
+        """A row that reads back as this one, given the task's own fields."""
+        messages = [turn._asdict() for turn in self.history] or None
+        row = {"id": self.id, "question": self.text, "context": self.context, "messages": messages, **fields}
+        return {name: value for name, value in row.items() if not is_missing(value)} | self.shown
+
+
+def read_examples(
+    table: Table, reserved: Collection[str], variables: Collection[str], parse: Callable[[Row, Row], Parsed]
+) -> list[Parsed]:
+    """`parse` gets each row with the fields of its `Example`. Its errors are given the row's place."""
+    shown = [name for name in sorted(variables) if name not in reserved and table.has(name)]
+    parsed = []
+    for row, place in zip(table.rows, table.places, strict=True):
+        try:
+            parsed.append(parse(row, _common_fields(row, place, reserved, shown)))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+    return parsed
+
+
+def require_question_column(table: Table, variables: Collection[str], recorded: str) -> None:
+    if "question" in variables and not (table.has("question") or table.has("messages")):
+        raise table.missing_column("question", f" (nor messages, nor {recorded})")
+
+
+def require_question(fields: Row, variables: Collection[str]) -> None:
+    if "question" in variables and not (fields["text"] or fields["history"]):
+        raise InputError("the question is empty.")
+
+
+def _common_fields(row: Row, place: str, reserved: Collection[str], shown: Sequence[str]) -> Row:
+    asked, history = text(row.get("question")), tuple[Message, ...]()
+    if not is_missing(row.get("messages")):
+        history = read_messages(row["messages"])
+        if not asked and history and history[-1].role == "user":
+            asked, history = history[-1].content, history[:-1]
+    return {
+        "place": place,
+        "id": None if is_missing(row.get("id")) else row["id"],
+        "text": asked,
+        "context": text(row.get("context")),
+        "history": history,
+        "columns": {name: value for name, value in row.items() if name not in reserved},
+        "shown": {name: _shown(row.get(name)) for name in shown},
+    }
+
+
+def _shown(value: Any) -> Any:
+    """A template gets the same text from a CSV cell as from a JSON number."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return value if isinstance(value, list | dict | bool) else text(value)

@@ -1,0 +1,179 @@
+"""What every calibrated task can do: predict, evaluate, change its level, save."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
+
+from llmconf.adapters.scorer import Item, Scorer
+from llmconf.data.cells import column_name
+from llmconf.data.examples import Example
+from llmconf.data.recorded import has_scores, shared_fingerprint
+from llmconf.data.tables import Row, is_file
+from llmconf.errors import FingerprintError, warn
+from llmconf.evaluation.sets import Evaluation, Outcome, slice_figures
+from llmconf.storage.calibrations import Calibration
+from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.tasks.reading import Reading, table_of
+from llmconf.tasks.splits import Method
+
+
+class SetPrediction(Protocol):
+    @property
+    def set(self) -> list[Any]: ...
+
+    @property
+    def escalate(self) -> bool: ...
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is escalated, if it is."""
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+Prediction = TypeVar("Prediction", bound=SetPrediction)
+
+
+def reason_for(members: Sequence[Any]) -> str | None:
+    return None if len(members) == 1 else "ambiguous" if members else "empty_set"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How the labelled rows were used. `row_hashes` follows the order of the calibration scores."""
+
+    group_by: str | None
+    unit: str | None
+    columns: dict[str, str]
+    repeated_rows: int
+    failed_rows: dict[str, int]
+    row_hashes: list[str]
+    tuning_hashes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        method: Method,
+        reading: Reading,
+        repeated: int,
+        failed: dict[str, int],
+        rows: Sequence[Example],
+        tuning: Sequence[Example],
+    ) -> Self:
+        hashes = ([row.short_hash() for row in part] for part in (rows, tuning))
+        return cls(method.group_by, method.unit, dict(reading.get("columns") or {}), repeated, failed, *hashes)
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+        return cls(**{name: document[name] for name in cls.__annotations__})
+
+    @property
+    def row_noun(self) -> str:
+        return f"question of a new {self.unit}" if self.unit else "question"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CalibratedTask(Calibration, Generic[Item, Prediction]):
+    """What `calibrate` and `llmconf.load` return. `guarantee` says what it bounds.
+
+    `holdout` is the evaluation on the held-out rows, if `calibrate` was asked for one. It is not saved.
+    """
+
+    scorer: Scorer[Item]
+    seed: int
+    provenance: Provenance
+    holdout: Evaluation | None = None
+
+    @property
+    @abstractmethod
+    def alpha(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def delta(self) -> float | None: ...
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """How sets are made, in a few words."""
+
+    @abstractmethod
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        """Another level from the stored scores, with no model call. What is not given stays."""
+
+    @abstractmethod
+    def as_row(self, *arguments: Any, **fields: Any) -> Row:
+        """The row that the arguments of `predict` stand for."""
+
+    @abstractmethod
+    def _predict(self, rows: Sequence[Item], batch_work: bool) -> list[Prediction]: ...
+
+    @abstractmethod
+    def _outcomes(self, rows: Sequence[Item]) -> list[Outcome]: ...
+
+    @property
+    def n(self) -> int:
+        """The rows that set the threshold."""
+        return len(self.provenance.row_hashes)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return dict(self.scorer.fingerprint)
+
+    def predict_row(self, row: Row) -> Prediction:
+        return self.predict_many([row], columns={})[0]
+
+    async def apredict(self, *arguments: Any, **fields: Any) -> Prediction:
+        """`predict` in a thread."""
+        return await asyncio.to_thread(self.predict_row, self.as_row(*arguments, **fields))
+
+    def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Prediction]:
+        """In input order. A row without an id gets its position, from 0. A file goes through the cache."""
+        return self._predict(self._read(data, reading, labelled=False), batch_work=is_file(data))
+
+    def evaluate(self, data: Any, by: str | None = None, **reading: Unpack[Reading]) -> Evaluation:
+        """Figures on labelled rows, also for each value of the column `by`, by default the group's."""
+        rows = self._read(data, reading, labelled=True)
+        used = [*self.provenance.row_hashes, *self.provenance.tuning_hashes]
+        seen = set(used)
+        # Rows of bare scores can be equal by chance, as vote shares often are.
+        telling = [row for row in rows if row.has_content or row.id is not None or len(seen) == len(used)]
+        if overlap := sum(row.short_hash() in seen for row in telling):
+            warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
+        return self.evaluate_rows(rows, by)
+
+    def evaluate_rows(self, rows: Sequence[Item], by: str | None = None) -> Evaluation:
+        by, column = column_name(by) if by else self.provenance.group_by, self.provenance.unit
+        names = [row.category(by) for row in rows] if by else []
+        units = [row.unit(column if column in row.columns else None) for row in rows]
+        outcomes = [outcome._replace(unit=unit) for outcome, unit in zip(self._outcomes(rows), units, strict=True)]
+        slices = slice_figures(outcomes, names) if by else {}
+        return Evaluation.of(outcomes, alpha=self.alpha, calibration_id=self.calibration_id, by=by, slices=slices)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
+
+    def _row(self, **fields: Any) -> Row:
+        if self.provenance.group_by and "group" in fields:
+            fields.setdefault(self.provenance.group_by, fields["group"])
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _groups(self, rows: Sequence[Item]) -> list[str] | None:
+        column = self.provenance.group_by
+        return [row.category(column) for row in rows] if column else None
+
+    def _read(self, data: Any, reading: Reading, labelled: bool) -> list[Item]:
+        scorer = self.scorer
+        table = table_of(data, scorer.fields, reading, self.provenance.columns)
+        if (recorded := shared_fingerprint(table, scorer.score_fields)) is not None:
+            require_match(
+                scorer.fingerprint, dict.fromkeys(scorer.fingerprint) | recorded, table.name, "the calibration"
+            )
+        elif scorer.live and any(has_scores(row, scorer.score_fields) for row in table.rows):
+            raise FingerprintError(
+                f"{table.name} has scores without a fingerprint, and the calibration is for the model "
+                f"{self.fingerprint['model']}. Remove them, or score the rows with `llmconf score`."
+            )
+        return scorer.read(table, labelled, reading.get("answer_format"))
