@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from llmconf.escalation import Decision, Router
     from llmconf.evaluation import Evaluation
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
+    from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
 
 __all__ = [
     "Backend",
     "BackendError",
     "CalibratedChoice",
+    "CalibratedSampling",
     "ChoicePrediction",
     "Decision",
     "Evaluation",
@@ -34,6 +36,8 @@ __all__ = [
     "LlmconfWarning",
     "MultipleChoice",
     "Router",
+    "Sampling",
+    "SamplingPrediction",
     "UnreachableLevelError",
     "backend",
     "core",
@@ -41,7 +45,7 @@ __all__ = [
 ]
 
 # A name is imported on first use, from the first of these that has it, so `import llmconf` costs nothing.
-_HOMES = ("errors", "backends", "evaluation", "tasks.choice", "escalation", "api")
+_HOMES = ("errors", "backends", "evaluation", "tasks.choice", "tasks.sampling", "escalation", "api")
 
 
 def __getattr__(name: str) -> Any:

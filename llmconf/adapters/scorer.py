@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from llmconf.backends import Backend, RequestError
 from llmconf.backends.requests import Context
-from llmconf.backends.specs import reopen
+from llmconf.backends.specs import check_backend_options, reopen
 from llmconf.data.examples import Example
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
@@ -26,6 +26,7 @@ class Scorer(ABC, Generic[Item]):
     score_fields: ClassVar[tuple[str, ...]]  # those of them that hold recorded scores
 
     def __init__(self, fingerprint: Fingerprint, model: Any = None, **backend_options: Any) -> None:
+        check_backend_options(backend_options)
         self.fingerprint = fingerprint
         self.live = fingerprint["model"] is not None
         self._model, self._backend_options = model, backend_options
@@ -40,7 +41,8 @@ class Scorer(ABC, Generic[Item]):
 
     def backend(self) -> Backend:
         if self._backend is None:
-            self._backend = reopen(self.fingerprint, self._model, **self._backend_options)
+            options = {} if isinstance(self._model, Backend) else self._backend_options
+            self._backend = reopen(self.fingerprint, self._model, **options)
         return self._backend
 
     @abstractmethod

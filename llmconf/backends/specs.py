@@ -10,7 +10,7 @@ from llmconf.backends.protocol import Backend
 from llmconf.errors import BackendError, InputError, option
 from llmconf.storage.fingerprints import require_match
 
-_SHARED = ("cache", "max_calls", "dry_run", "usage")
+SHARED_OPTIONS = ("cache", "max_calls", "dry_run", "usage")
 _OPTIONS = {
     "hf": ("dtype", "device", "revision", "chat", "max_length", "tokenizer"),
     "openai": ("base_url", "api_key", "api_key_env", "concurrency", "timeout", "retries", "extra_body", "client"),
@@ -19,7 +19,7 @@ _OPTIONS = {
 
 def check_backend_options(options: Mapping[str, Any], provider: str | None = None) -> None:
     for name in options:
-        owners = [owner for owner, names in _OPTIONS.items() if name in (*names, *_SHARED)]
+        owners = [owner for owner, names in _OPTIONS.items() if name in (*names, *SHARED_OPTIONS)]
         if not owners:
             raise InputError(f"There is no argument named {name!r}.")
         if provider and provider not in owners:
@@ -66,14 +66,26 @@ def _open(model: Any, options: dict[str, Any], calibrated: Mapping[str, Any] | N
         from llmconf.backends.openai.backend import OpenAIBackend
 
         return OpenAIBackend(name, **options)
+    _require_local()
+    from llmconf.backends.hf.backend import TransformersBackend
+
+    return TransformersBackend(name, **options)
+
+
+def entailment_model(name: str, **options: Any) -> Backend:
+    """A natural language inference model, whose likelihoods are those of a hypothesis following from a premise."""
+    _require_local()
+    from llmconf.backends.hf.entailment import EntailmentBackend
+
+    return EntailmentBackend(name.removeprefix("hf:"), **options)
+
+
+def _require_local() -> None:
     if not (find_spec("torch") and find_spec("transformers")):
         raise BackendError(
             "Local models need torch and transformers. Install llmconf with its `local` extra: "
             "pip install '.[local]' in a checkout."
         )
-    from llmconf.backends.hf.backend import TransformersBackend
-
-    return TransformersBackend(name, **options)
 
 
 def _parse(model: Any, options: Mapping[str, Any]) -> tuple[str, Any, dict[str, Any]]:

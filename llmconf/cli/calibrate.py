@@ -4,34 +4,31 @@ import click
 
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, describe, note, show, show_json
+from llmconf.cli.tasks import TaskOptions, for_each_task
 
 
-@options.reading
-@options.prompt
-@options.model
-@options.method
-@click.command("calibrate")
-@options.task
-@click.argument("data")
-@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound.")
-@click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the calibration.")
-@options.as_json
-def command(alpha: float, output: str, **arguments: Any) -> None:
+@for_each_task(
+    click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound."),
+    click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the calibration."),
+    options.as_json,
+)
+def command(kind: TaskOptions, alpha: float, output: str, **arguments: Any) -> None:
     """Calibrate on the labelled rows of DATA.
 
-    TASK is choice. DATA is a CSV, TSV, JSON, JSON Lines or Parquet file, or the name of an eval set.
+    DATA is a CSV, TSV, JSON, JSON Lines or Parquet file, or the name of an eval set. Give --alpha, -o and,
+    unless the rows carry scores, --model.
     """
     from llmconf.storage.files import check_output
 
     check_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
-        task, call = options.task_and_call(arguments, usage)
-        calibrated = task.calibrate(arguments["data"], alpha, **call, **options.method.given(arguments))
+        task, call = kind.build(arguments, usage)
+        calibrated = task.calibrate(arguments["data"], alpha, **call)
     calibrated.save(output)
     note(f"Wrote the calibration {calibrated.calibration_id} to {output}.")
     holdout = calibrated.holdout
     if arguments["as_json"]:
-        fields = ("calibration_id", "guarantee", "alpha", "delta", "n", "readouts")
+        fields = ("calibration_id", "guarantee", "alpha", "delta", "n", "method")
         show_json(
             {name: getattr(calibrated, name) for name in fields}
             | {"holdout": holdout and holdout.to_dict(), "usage": usage.to_dict()}

@@ -7,6 +7,7 @@ from llmconf.cli.output import counting_calls, show, show_json
 
 
 @options.reading
+@options.judge
 @options.model
 @options.level
 @click.command("evaluate")

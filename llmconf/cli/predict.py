@@ -17,7 +17,7 @@ from llmconf.cli.output import counting_calls, note
 def command(output: str | None, **arguments: Any) -> None:
     """Give a set for each row of DATA.
 
-    Writes JSON Lines in input order, with id, set, top, probs, escalate, failure and calibration_id.
+    Writes JSON Lines in input order, each with its id, set, escalate and calibration_id.
     """
     from llmconf.storage.documents import json_lines, write_lines
     from llmconf.storage.files import check_output

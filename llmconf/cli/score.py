@@ -4,24 +4,22 @@ import click
 
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, note
+from llmconf.cli.tasks import TaskOptions, for_each_task
 
 
-@options.reading
-@options.prompt
-@options.model
-@click.command("score")
-@options.task
-@click.argument("data")
-@click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the score records.")
-def command(output: str, **arguments: Any) -> None:
+@for_each_task(
+    click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the score records."),
+    calibrates=False,
+)
+def command(kind: TaskOptions, output: str, **arguments: Any) -> None:
     """Run the model over DATA and keep its scores.
 
-    TASK is choice. The other commands take the records in place of DATA, and then call no model.
+    Needs --model and -o. The other commands take the records in place of DATA, and then call no model.
     """
     from llmconf.storage.files import check_output
 
     check_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
-        task, call = options.task_and_call(arguments, usage)
+        task, call = kind.build(arguments, usage)
         records = task.score(arguments["data"], None if arguments["dry_run"] else output, **call)
     note(f"Wrote {len(records):,} score records to {output}.")

@@ -3,13 +3,17 @@
 from llmconf.core.classification import Classifier, calibrate_classifier
 from llmconf.core.coverage import CoverageLaw, Plan, plan, wilson_interval
 from llmconf.core.ranks import labels_needed, rank, threshold
+from llmconf.core.risk import RiskControl, conformal_risk_control, learn_then_test
 
 __all__ = [
     "Classifier",
     "CoverageLaw",
     "Plan",
+    "RiskControl",
     "calibrate_classifier",
+    "conformal_risk_control",
     "labels_needed",
+    "learn_then_test",
     "plan",
     "rank",
     "threshold",

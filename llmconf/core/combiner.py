@@ -12,7 +12,6 @@ from llmconf.core.arrays import Bools, Floats, Ints
 # For each source of scores, its named features, each (rows, options). The first is a log-probability.
 Features = Mapping[str, Mapping[str, Floats]]
 
-_INCREASING = ("logprob", "prob")
 _FOLDS = 5
 _LEAST_GAIN = 0.01  # in log loss per row: less is not worth a model call
 _RIDGE = {"weights": 1.0, "offsets": 1.0, "slopes": 4.0}
@@ -78,7 +77,7 @@ class Combiner:
             return ridge @ parameters**2 / 2 - logs[rows, truths].sum(), gradient + ridge * parameters
 
         # More probability from a source must not count against an option.
-        bounds = [(0 if name in _INCREASING else None, None) for _, name in names] + [(None, None)] * 2 * width
+        bounds = [(0 if name == "logprob" else None, None) for _, name in names] + [(None, None)] * 2 * width
         found = minimize(
             loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}
         ).x

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, check_scores
-from llmconf.errors import InputError, warn
+from llmconf.errors import InputError, UnreachableLevelError, warn
 
 
 def rank(n: int, alpha: float, delta: float | None = None) -> int:
@@ -64,13 +64,19 @@ def order_statistic(scores: Floats, k: int) -> float:
     return float(np.partition(scores, k - 1)[k - 1]) if k <= len(scores) else math.inf
 
 
-def least_alpha(n: int, k: int, delta: float | None = None) -> float:
-    """The smallest alpha whose rank among n scores is at most k."""
-    if delta is None or not k:
-        return 1 - k / (n + 1)
+def unreachable(alpha: float, delta: float | None, hopeless: int, n: int, where: str = "") -> UnreachableLevelError:
+    """For n calibration rows of which `hopeless` are missed by even the largest set."""
     from scipy.special import betainccinv
 
-    return float(betainccinv(n + 1 - k, k, delta))
+    least = (
+        (hopeless + 1) / (n + 1) if delta is None or hopeless == n else betainccinv(hopeless + 1, n - hopeless, delta)
+    )
+    best = math.ceil(least * 1000) / 1000
+    return UnreachableLevelError(
+        f"{describe_level(alpha, delta)} is out of reach{where}: in {hopeless} of {n} calibration rows no candidate "
+        "is right. " + (f"The best level in reach is alpha {best:g}." if best < 1 else "No level is in reach."),
+        best if best < 1 else None,
+    )
 
 
 def describe_level(alpha: float, delta: float | None) -> str:

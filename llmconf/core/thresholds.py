@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, Ints, check_rate, check_scores, one_per_row
-from llmconf.core.ranks import describe_level, labels_needed, least_alpha, order_statistic, rank
+from llmconf.core.ranks import describe_level, labels_needed, order_statistic, rank, unreachable
 from llmconf.errors import InputError, UnreachableLevelError, warn
 
 _NAMES_SHOWN = 5
@@ -75,7 +75,7 @@ class Thresholds:
         level = describe_level(self.alpha, self.delta)
         trivial = np.flatnonzero(self.table.ravel() == math.inf).tolist()
         if blocked := [index for index in trivial if len(self._strata[index]) >= needed]:
-            raise self._unreachable(max(blocked, key=self._best_alpha))
+            raise max(map(self._unreachable, blocked), key=lambda error: error.best_alpha or 1.0)
         if trivial and not self.divided:
             warn(
                 f"{len(self.scores)} labelled rows are too few for {level}: {needed} are needed. "
@@ -124,11 +124,8 @@ class Thresholds:
                 f"For a new {row}, {event} with probability at least {level}{scope}, on average over "
                 f"calibration sets, provided that it is exchangeable with the {len(self.scores):,} used here."
             )
-        return (
-            f"With probability at least {100 * (1 - self.delta):.6g}% over the calibration set"
-            f"{scope and scope + ' taken alone'}, {event} for at least {level} of new {row}s, provided that "
-            f"they and the {len(self.scores):,} used here are independent draws from one distribution."
-        )
+        scope = scope and f"{scope} taken alone"
+        return sentence_with_delta(event, f"{row}s", self.alpha, self.delta, len(self.scores), scope)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -164,19 +161,17 @@ class Thresholds:
         parts = [("group", self.groups, group), ("class", self.classes, label)]
         return " ".join(f"{kind} {side.names[index]!r}" for kind, side, index in parts if side)
 
-    def _best_alpha(self, stratum: int) -> float:
-        scores = self._strata[stratum]
-        return math.ceil(least_alpha(len(scores), int((scores < math.inf).sum()), self.delta) * 1000) / 1000
-
     def _unreachable(self, stratum: int) -> UnreachableLevelError:
-        scores, best = self._strata[stratum], self._best_alpha(stratum)
-        return UnreachableLevelError(
-            f"{describe_level(self.alpha, self.delta)} is out of reach{self.divided * ' for '}"
-            f"{self._describe(stratum)}: in {(scores == math.inf).sum()} of {len(scores)} calibration rows "
-            "the truth is not among the candidates. "
-            + (f"The best level in reach is alpha {best:g}." if best < 1 else "No level is in reach."),
-            best if best < 1 else None,
-        )
+        scores, where = self._strata[stratum], f" for {self._describe(stratum)}" * self.divided
+        return unreachable(self.alpha, self.delta, int((scores == math.inf).sum()), len(scores), where)
+
+
+def sentence_with_delta(event: str, rows: str, alpha: float, delta: float, n: int, scope: str = "") -> str:
+    return (
+        f"With probability at least {100 * (1 - delta):.6g}% over the calibration set{scope}, {event} for at least "
+        f"{100 * (1 - alpha):.6g}% of new {rows}, provided that they and the {n:,} used here are independent draws "
+        "from one distribution."
+    )
 
 
 def _group_name(value: Any) -> str:

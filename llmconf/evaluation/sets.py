@@ -11,7 +11,7 @@ from llmconf.terminal import html_table, text_table
 
 
 class Outcome(NamedTuple):
-    """`draws` is None for a task that draws none, and `abstained` for a rule that never abstains."""
+    """`draws` is None for a task that draws none, `abstained` for a rule that never abstains, and so on."""
 
     covered: bool
     size: int
@@ -20,6 +20,7 @@ class Outcome(NamedTuple):
     failed: bool
     draws: int | None = None
     abstained: bool | None = None
+    sentences_right: bool | None = None
     unit: Hashable = None
 
 
@@ -43,6 +44,7 @@ class SetFigures:
     size_counts: dict[int, int]
     mean_draws: float | None
     abstention_rate: float | None
+    sentence_coverage: float | None
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome], **more: Any) -> Self:
@@ -64,6 +66,7 @@ class SetFigures:
             size_counts=dict(sorted(sizes.items())),
             mean_draws=_mean(outcome.draws for outcome in outcomes),
             abstention_rate=_mean(outcome.abstained for outcome in outcomes),
+            sentence_coverage=_mean(outcome.sentences_right for outcome in outcomes),
             **more,
         )
 
@@ -85,7 +88,11 @@ class SetFigures:
         return cells | {title: _shown(value, form) for title, value, form in optional if value is not None}
 
 
-_OPTIONAL = {"mean_draws": ("mean draws", ".1f"), "abstention_rate": ("abstained", ".1%")}
+_OPTIONAL = {
+    "mean_draws": ("mean draws", ".1f"),
+    "abstention_rate": ("abstained", ".1%"),
+    "sentence_coverage": ("sentences right", ".1%"),
+}
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -18,6 +18,8 @@ from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.splits import Method
 
+_BY_CHANCE = 0.02
+
 
 class SetPrediction(Protocol):
     @property
@@ -71,7 +73,7 @@ class Provenance:
 
     @property
     def row_noun(self) -> str:
-        return f"question of a new {self.unit}" if self.unit else "question"
+        return f"{self.unit}'s question" if self.unit else "question"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -138,9 +140,10 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         rows = self._read(data, reading, labelled=True)
         used = [*self.provenance.row_hashes, *self.provenance.tuning_hashes]
         seen = set(used)
-        # Rows of bare scores can be equal by chance, as vote shares often are.
-        telling = [row for row in rows if row.has_content or row.id is not None or len(seen) == len(used)]
-        if overlap := sum(row.short_hash() in seen for row in telling):
+        repeated = [row for row in rows if row.short_hash() in seen]
+        # Rows of bare scores can be equal by chance: a few of any kind, and most if they are vote shares.
+        by_chance = len(seen) < len(used) or len(repeated) < _BY_CHANCE * len(rows)
+        if overlap := sum(row.has_content or row.id is not None or not by_chance for row in repeated):
             warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
         return self.evaluate_rows(rows, by)
 

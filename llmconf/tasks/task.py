@@ -37,6 +37,8 @@ class Task(ABC, Generic[Item, Calibrated]):
 
     def __init__(self, model: Any, backend_options: Mapping[str, Any]) -> None:
         check_backend_options(backend_options)
+        if isinstance(model, Backend):
+            backend(model, **backend_options)  # refuses options that would be ignored
         self._model, self._backend_options = model, backend_options
 
     @abstractmethod
@@ -110,12 +112,12 @@ class Task(ABC, Generic[Item, Calibrated]):
         stated = as_stored({name: value for name, value in given.items() if value is not None})
         if inherited is not None:
             require_match(inherited, stated, "A setting", table.name)
-            return self._scorer(inherited, self._model, self._backend_options), table
+            return self._scorer(inherited, self._model), table
         if any(has_scores(row, score_fields) for row in table.rows):
             if self._model is not None or set(stated) - set(self._recorded_defaults):
                 warn(f"{table.name} carries its own scores, so no model or prompt is used, now or in prediction.")
             fingerprint = {name: stated.get(name, default) for name, default in self._recorded_defaults.items()}
-            return self._scorer(fingerprint | self._for_recorded(fingerprint, table), None, {}), table
+            return self._scorer(fingerprint | self._for_recorded(fingerprint, table), None), table
         if self._model is None:
             raise InputError(
                 f"{table.name} has no {' or '.join(score_fields)}, so it needs a model: pass {option('model')}, "
@@ -123,14 +125,14 @@ class Task(ABC, Generic[Item, Calibrated]):
             )
         fingerprint = defaults | stated
         fingerprint |= self._for_model(fingerprint, table, seed)
-        return self._scorer(fingerprint | self._backend.fingerprint, self._backend, {}), table
+        return self._scorer(fingerprint | self._backend.fingerprint, self._backend), table
 
     def _for_recorded(self, fingerprint: Fingerprint, table: Table) -> Fingerprint:
         """The fields that scores from elsewhere settle."""
         return {}
 
-    def _scorer(self, fingerprint: Fingerprint, model: Any, backend_options: Mapping[str, Any]) -> Scorer[Item]:
-        return self._scorer_type(fingerprint, model, **backend_options)
+    def _scorer(self, fingerprint: Fingerprint, model: Any) -> Scorer[Item]:
+        return self._scorer_type(fingerprint, model, **self._backend_options)
 
     @cached_property
     def _backend(self) -> Backend:

@@ -41,7 +41,7 @@ class TransformersBackend(Backend):
         super().__init__(**shared)
         source = Stored(model, revision) if isinstance(model, str) else Loaded(model, tokenizer)
         self._source: Source = source
-        placed = _device(device or source.device)
+        placed = choose_device(device or source.device)
         precision = str(dtype or (source.stored_dtype if placed.type == "cuda" else "float32"))
         precision = precision.removeprefix("torch.")
         if precision not in DTYPES:
@@ -85,7 +85,7 @@ class TransformersBackend(Backend):
         return (requests[start : start + self._chunk] for start in range(0, len(requests), self._chunk))
 
 
-def _device(name: str | torch.device | None) -> torch.device:
+def choose_device(name: str | torch.device | None) -> torch.device:
     best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.empty(0, device=name or best).device

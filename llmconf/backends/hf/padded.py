@@ -36,7 +36,7 @@ def score(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
 
 def _causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
     reads, totals = _plan(requests, lambda source, kept: _Row(0, tuple(requests[source].context[:kept])))
-    for rows in _batches(network, list(reads), lambda row: len(row.tokens)):
+    for rows in batches(network, list(reads), lambda row: len(row.tokens)):
         ids, mask = _pad(network, [row.tokens for row in rows])
         _add(totals, network, [reads[row] for row in rows], ids.shape[1], input_ids=ids, attention_mask=mask)
     return totals
@@ -46,11 +46,11 @@ def _encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDArray[n
     """Each context is encoded once."""
     start = network.model.generation_config.decoder_start_token_id
     reads, totals = _plan(requests, lambda source, kept: _Row(source, (start,)))
-    for sources in _batches(network, list(range(len(requests))), lambda source: len(requests[source].context)):
+    for sources in batches(network, list(range(len(requests))), lambda source: len(requests[source].context)):
         ids, mask = _pad(network, [requests[source].context for source in sources])
         states = network.model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
         waiting = [row for row in reads if row.source in sources]
-        for rows in _batches(network, waiting, lambda row: len(row.tokens) + len(requests[row.source].context)):
+        for rows in batches(network, waiting, lambda row: len(row.tokens) + len(requests[row.source].context)):
             decoder_ids, _ = _pad(network, [row.tokens for row in rows])
             owners = network.tensor([sources.index(row.source) for row in rows])
             _add(
@@ -76,7 +76,7 @@ def _plan(requests: Sequence[Encoded], opening: Callable[[int, int], _Row]) -> t
     return reads, np.zeros(len(branches))
 
 
-def _batches(network: Network, items: list[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
+def batches(network: Network, items: list[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
     budget = _BATCH_TOKENS.get(network.device.type, _ACCELERATOR_BATCH_TOKENS)
     items = sorted(items, key=length, reverse=True)
     while items:

@@ -79,10 +79,15 @@ class Stored(Source):
         from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
         kind: Any = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
+        return self.load(kind, dtype)
+
+    def load(self, kind: Any, dtype: torch.dtype) -> Any:
         with self._loading(), _without_weight_bars():
             model, report = kind.from_pretrained(self._name, dtype=dtype, output_loading_info=True, **self._options)
         if report["missing_keys"]:  # transformers fills them at random, differently in every process
-            raise BackendError(f"{self.spec} is not a whole language model: it has no {min(report['missing_keys'])}.")
+            raise BackendError(
+                f"{self.spec} is not a whole model of this kind: it has no {min(report['missing_keys'])}."
+            )
         return model
 
     @contextmanager

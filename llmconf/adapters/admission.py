@@ -1,0 +1,99 @@
+"""Whether a generation is acceptable. This defines what a guarantee is about."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, cast
+
+from llmconf.adapters import letter_scoring, plugins
+from llmconf.adapters.answer_text import final_answer, number_in, rouge_l, token_f1, words
+from llmconf.adapters.scorer import naming_the_row
+from llmconf.adapters.templates import Template
+from llmconf.backends import Backend, Chat, Failure, Labels, Message
+from llmconf.data.sampled import OpenQuestion
+from llmconf.errors import BackendError, InputError, warn
+
+RECORDED = "recorded"
+_THRESHOLDS = {"f1": 0.5, "rouge_l": 0.35}
+
+Candidate = tuple[OpenQuestion, str]
+
+
+def check_admission(argument: str, setting: Any) -> str:
+    """The setting as the fingerprint has it."""
+    name = plugins.name_of(setting)
+    if callable(setting) or name in ("match", "number", "judge"):
+        return str(name)
+    kind, _, threshold = str(name).partition(":")
+    with suppress(ValueError):
+        if kind in _THRESHOLDS and 0 < (least := float(threshold or _THRESHOLDS[kind])) <= 1:
+            return f"{kind}:{least:g}"
+    raise InputError(f"{argument} must be match, number, f1:LEAST, rouge_l:LEAST, judge or a function; got {name!r}.")
+
+
+@dataclass(frozen=True)
+class Admission:
+    """`argument` is the setting that this is, and `name` its value in the fingerprint."""
+
+    argument: str
+    name: str
+    function: Callable[..., Any] | None
+    judge: Callable[[], Backend]
+    judging: Mapping[str, Any] | None  # the judge's template and way of scoring
+
+    def require_labels(self, questions: Sequence[OpenQuestion]) -> None:
+        """Before any draw is paid for."""
+        for question in questions:
+            if self.name == RECORDED:
+                raise InputError(
+                    f"{question.place}: it has no `correct`, which this calibration takes as the verdicts."
+                )
+            if not (question.references or plugins.is_callable(self.name)):
+                raise InputError(f"{question.place}: it has no answer. Every row needs one here.")
+            if self.name == "number" and all(number_in(reference) is None for reference in question.references):
+                raise InputError(f"{question.place}: the answer {question.references[0]!r} has no number to match.")
+
+    def verdicts(self, candidates: Sequence[Candidate]) -> list[bool]:
+        """Each distinct text of a row is decided once. An empty one is never acceptable."""
+        distinct = {(question.place, text): (question, text) for question, text in candidates if text}
+        asked = list(distinct.values())
+        found = self._ask_the_judge(asked) if self.name == "judge" else [self._decide(*each) for each in asked]
+        verdicts = dict(zip(distinct, found, strict=True))
+        return [verdicts.get((question.place, text), False) for question, text in candidates]
+
+    def _decide(self, question: OpenQuestion, text: str) -> bool:
+        if plugins.is_callable(self.name):
+            row = question.columns | question.to_row()
+            return bool(plugins.call(self.argument, self.name, self.function, question.place, text, row))
+        kind, _, least = self.name.partition(":")
+        if kind == "match":
+            return not {words(text), words(final_answer(text))}.isdisjoint(map(words, question.references))
+        if kind == "number":
+            return (number := number_in(text)) is not None and number in map(number_in, question.references)
+        if kind == "f1":
+            return max(token_f1(text, reference) for reference in question.references) >= float(least)
+        return bool(rouge_l([text], question.references).max() >= float(least) - 1e-9)
+
+    def _ask_the_judge(self, candidates: Sequence[Candidate]) -> list[bool]:
+        assert self.judging is not None
+        template, scoring = Template(self.judging["template"]), self.judging["scoring"]
+        asks = []
+        for question, text in candidates:
+            values = {"question": question.text, "references": question.references, "candidate": text}
+            chat = Chat((Message("user", template.render(values, question.place, with_cue=True)),))
+            asks.append(Labels(chat, ("A", "B"), ("right", "wrong")))
+        requests = [letter_scoring.requests_for(ask, scoring) for ask in asks]
+        with naming_the_row(lambda: ((each[0], ask.context) for each, ask in zip(candidates, asks, strict=True))):
+            results = iter(self.judge().answer([each for own in requests for each in own], "Judging"))
+        scores = [
+            letter_scoring.logprobs_from(ask, list(islice(results, len(own))), scoring)
+            for ask, own in zip(asks, requests, strict=True)
+        ]
+        if failures := [score.reason for score in scores if isinstance(score, Failure)]:
+            told = f"The judge gave no verdict on {len(failures):,} of {len(scores):,} answers ({failures[0]})."
+            if len(failures) == len(scores) > 1:
+                raise BackendError(f"{told} Take another judge: the cache keeps the draws.")
+            warn(f"{told} They count as wrong.")
+        pairs = (None if isinstance(score, Failure) else cast(list[float], score) for score in scores)
+        return [pair is not None and pair[0] > pair[1] for pair in pairs]

@@ -1,0 +1,174 @@
+"""Draws for open-ended questions: from a model, or from the rows themselves."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from llmconf.adapters import plugins
+from llmconf.adapters.admission import RECORDED, Admission
+from llmconf.adapters.equivalence import Equivalence
+from llmconf.adapters.scorer import Scorer, few_shot_table, naming_the_row
+from llmconf.adapters.templates import Template
+from llmconf.backends import Backend, Chat, Message, Sample
+from llmconf.backends.protocol import sampling_settings
+from llmconf.backends.specs import SHARED_OPTIONS, entailment_model, reopen
+from llmconf.data.conversations import merged
+from llmconf.data.recorded import as_record
+from llmconf.data.sampled import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError, option, warn
+from llmconf.storage.fingerprints import Fingerprint, require_match
+
+
+def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
+    return Template(fingerprint["template"]).variables if fingerprint.get("template") else frozenset({"question"})
+
+
+def shared(backend_options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a judge or an NLI model takes over from the main model."""
+    return {name: value for name, value in backend_options.items() if name in SHARED_OPTIONS}
+
+
+class Drawer(Scorer[OpenQuestion]):
+    """`admit`, `equivalence` and `judge` are what a fingerprint holds by name alone."""
+
+    fields, score_fields = FIELDS, SCORE_FIELDS
+
+    def __init__(
+        self,
+        fingerprint: Fingerprint,
+        model: Any = None,
+        *,
+        admit: Any = None,
+        equivalence: Any = None,
+        judge: Any = None,
+        judge_options: Mapping[str, Any] | None = None,
+        nli: Backend | None = None,
+        **backend_options: Any,
+    ) -> None:
+        super().__init__(fingerprint, model, **backend_options)
+        for name, given in (("admit", admit), ("equivalence", equivalence)):
+            plugins.require_same(name, fingerprint[name], given if callable(given) else None)
+        self.most_draws: int = fingerprint["max_samples"]
+        self._judge, self._judge_options, self._nli = judge, dict(judge_options or {}), nli
+        self._shared = shared(backend_options)
+        self.admission = self.admission_by("admit", fingerprint["admit"], admit)
+        self.equivalence = Equivalence(fingerprint["equivalence"], equivalence, self._nli_backend)
+
+    def admission_by(self, argument: str, name: str, function: Any) -> Admission:
+        return Admission(argument, name, function, self._judge_backend, self.fingerprint["judge"])
+
+    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[OpenQuestion]:
+        if labelled and not table.rows:
+            raise InputError(f"{table.name} has no rows.")
+        questions = read_open_questions(table, self._variables, self.most_draws, self.admission.name == RECORDED)
+        if labelled:
+            if not (table.has("answer") or table.has("correct") or plugins.is_callable(self.admission.name)):
+                raise table.missing_column("answer")
+            self.admission.require_labels([question for question in questions if not question.correct])
+        return questions
+
+    def records(self, table: Table, answer_format: str | None) -> list[Row]:
+        questions = self.read(table, labelled=False)
+        labelled = [question for question in questions if question.references]
+        self.admission.require_labels(labelled)
+        self.draw(questions, [self.most_draws] * len(questions), batch_work=True)
+        self.label(labelled)
+        count_failed_draws(questions)
+        return list(map(self._record, questions))
+
+    @cached_property
+    def examples(self) -> Sequence[OpenQuestion]:
+        return read_open_questions(few_shot_table(self.fingerprint), self._variables, None, False)
+
+    def check(self, questions: Sequence[OpenQuestion]) -> None:
+        """Fail now on a prompt that could not be drawn from. A dry run ends here."""
+        if self.live and (requests := self._requests(questions, [self.most_draws] * len(questions))):
+            with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
+                self.backend().check([request for _, request in requests])
+
+    def draw(self, questions: Sequence[OpenQuestion], counts: Sequence[int], batch_work: bool) -> None:
+        """Bring each question up to its count of draws, in one batch."""
+        if requests := self._requests(questions, counts):
+            with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
+                drawn = self.backend().generate(
+                    [request for _, request in requests], "Sampling" if batch_work else None
+                )
+            for (question, _), generation in zip(requests, drawn, strict=True):
+                question.samples.append(generation.text.strip())
+                question.logprobs.append(generation.logprob)
+                question.failed_draws += filter(None, [generation.failure])
+        self.equivalence.assign(questions, batch_work)
+
+    def label(self, questions: Sequence[OpenQuestion]) -> None:
+        """Extend each question's `correct` to all its samples."""
+        candidates = [(question, text) for question in questions for text in question.samples[len(question.correct) :]]
+        for (question, _), verdict in zip(candidates, self.admission.verdicts(candidates), strict=True):
+            question.correct.append(verdict)
+
+    @cached_property
+    def _variables(self) -> frozenset[str]:
+        return template_variables(self.fingerprint)
+
+    @cached_property
+    def _template(self) -> Template:
+        return Template(self.fingerprint["template"])
+
+    @cached_property
+    def _opening(self) -> list[Message]:
+        turns = [Message("system", self.fingerprint["system"] or "")]
+        for example in self.examples:
+            turns += [*self._turns(example), Message("assistant", example.references[0])]
+        return turns
+
+    def _turns(self, question: OpenQuestion) -> list[Message]:
+        asked = self._template.render(question.prompt_values(), question.place, with_cue=True)
+        return [*question.history, Message("user", asked)]
+
+    def _requests(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[tuple[OpenQuestion, Sample]]:
+        requests = []
+        for question, count in zip(questions, counts, strict=True):
+            if len(question.samples) >= count:
+                continue
+            if not self.live:
+                raise InputError(
+                    f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
+                    f"row as many, or calibrate on fewer with {option('max_samples')}."
+                )
+            chat = Chat(merged([*self._opening, *self._turns(question)]))
+            settings = sampling_settings(
+                *(self.fingerprint[name] for name in ("max_tokens", "temperature", "stop", "sample_seed"))
+            )
+            requests += [(question, Sample(chat, number, **settings)) for number in range(len(question.samples), count)]
+        return requests
+
+    def _record(self, question: OpenQuestion) -> Row:
+        drawn = {
+            name: getattr(question, name) for name in ("samples", "correct", "logprobs", "same_as", "failed_draws")
+        }
+        return as_record(question.columns | question.to_row() | {n: v for n, v in drawn.items() if v}, self.fingerprint)
+
+    def _judge_backend(self) -> Backend:
+        stored = self.fingerprint["judge"]["model"]
+        if stored is None:
+            return self.backend()
+        options = {} if isinstance(self._judge, Backend) else self._shared | self._judge_options
+        self._judge = reopen(stored, self._judge, **options)
+        return self._judge  # type: ignore[no-any-return]
+
+    def _nli_backend(self) -> Backend:
+        if self._nli is None:
+            stored = self.fingerprint["nli"]
+            self._nli = entailment_model(stored["model"], revision=stored["revision"], **self._shared)
+            require_match(stored, self._nli.fingerprint, "The NLI model", "the one that was calibrated")
+        return self._nli
+
+
+def count_failed_draws(questions: Sequence[OpenQuestion]) -> dict[str, int]:
+    """How many rows had a draw fail, by the first reason."""
+    counts = Counter(question.failed_draws[0] for question in questions if question.failed_draws)
+    if counts:
+        draws = sum(len(question.failed_draws) for question in questions)
+        warn(f"{draws:,} draws failed, in {counts.total():,} rows ({', '.join(counts)}). They count as empty answers.")
+    return dict(counts)

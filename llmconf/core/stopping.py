@@ -1,0 +1,220 @@
+"""When to stop drawing, and which draws to keep. Calibration replays the very functions that prediction runs.
+
+Each family of rules decides from the first t draws alone whether to make another, and never sees a label.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from llmconf.core.arrays import Bools, Floats, Ints
+
+NO_ANSWER = -1
+SET_SCORES = ("count", "max", "sum")
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Prompts by draws. What has not been drawn yet is filled in as an empty answer.
+
+    answers     the first draw of the same prompt that gave the same answer, or NO_ANSWER for an empty one
+    drawn       how many draws each prompt has
+    similarity  between any two draws of a prompt, in [0, 1]
+    quality     in [0, 1]; 0 where there is no likelihood
+    u           one uniform number for each prompt
+    """
+
+    answers: Ints
+    drawn: Ints
+    similarity: Floats
+    quality: Floats
+    u: Floats
+
+    @property
+    def positions(self) -> Ints:
+        return np.arange(self.answers.shape[1])
+
+    @property
+    def first(self) -> Bools:
+        """The draws that bring a new answer. Such a draw stands for its answer in a set."""
+        return np.asarray(self.answers == self.positions)
+
+    def votes(self, draws: Ints) -> Ints:
+        """For each new answer, how many of a prompt's first `draws` gave it."""
+        rows, columns = np.nonzero((self.positions < draws[:, None]) & (self.answers != NO_ANSWER))
+        cells = rows * len(self.positions) + self.answers[rows, columns]
+        return np.bincount(cells, minlength=self.answers.size).reshape(self.answers.shape)
+
+    def if_the_rest_agree(self) -> Self:
+        votes = self.votes(self.drawn)
+        leader = np.where(votes.any(axis=1), votes.argmax(axis=1), self.drawn)
+        return replace(self, answers=np.where(self.positions < self.drawn[:, None], self.answers, leader[:, None]))
+
+    def if_the_rest_are_new(self) -> Self:
+        known = self.positions < self.drawn[:, None]
+        return replace(
+            self, answers=np.where(known, self.answers, self.positions), quality=np.where(known, self.quality, 1.0)
+        )
+
+    def __getitem__(self, rows: Ints | slice) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+
+class Sets(NamedTuple):
+    """How many draws each prompt takes, which of them are in its set, and whether the rule abstains."""
+
+    draws: Ints
+    kept: Bools
+    abstained: Bools
+
+    def misses(self, correct: Bools) -> Bools:
+        return np.asarray(~(self.kept & correct).any(axis=1) & ~self.abstained)
+
+
+def _sets(draws: Draws, taken: Ints, kept: Bools) -> Sets:
+    return Sets(taken, kept & (draws.positions < taken[:, None]), np.zeros(len(taken), dtype=np.bool_))
+
+
+def _until(stops: Bools) -> Ints:
+    """The number of draws up to and including the first that stops."""
+    return np.asarray(np.where(stops.any(axis=-1), stops.argmax(axis=-1) + 1, stops.shape[-1]))
+
+
+@dataclass(frozen=True)
+class Frequency:
+    """Draw until one answer has `enough` votes, or `margin` more than all other draws together. Keep the answers
+    whose score, 1 - votes / (draws + 2), is at most the threshold. Shared words break ties.
+
+    Above 1 the sets go on growing: a threshold of t + 1 keeps every answer of the first t draws. So stopping
+    early never puts a level out of reach.
+    """
+
+    enough: int
+    margin: int = 3
+
+    @classmethod
+    def for_budget(cls, most_draws: int, delta: float | None) -> Self:
+        """With `delta` the threshold falls on smaller shares of the votes, which take more draws to tell apart."""
+        return cls(max(5, round(most_draws / 4)) if delta is None else max(7, round(most_draws / 3)))
+
+    def soonest(self, draws: Draws) -> Draws:
+        return draws.if_the_rest_agree()
+
+    def scores(self, draws: Draws) -> tuple[Ints, Floats]:
+        """The draws that each prompt takes, and the score of each new answer among them: infinite elsewhere."""
+        same = (draws.answers[:, :, None] == draws.answers[:, None, :]) & np.tri(len(draws.positions), dtype=np.bool_)
+        leading = np.maximum.accumulate(same.sum(axis=2) * (draws.answers != NO_ANSWER), axis=1)
+        taken = _until((leading >= self.enough) | (2 * leading - (draws.positions + 1) >= self.margin))
+        votes = draws.votes(taken)
+        overlap = (draws.similarity * (draws.positions < taken[:, None])[:, None, :]).sum(axis=2) - votes
+        jitter = (draws.u[:, None] + draws.positions * math.sqrt(2)) % 1 * 1e-6
+        support = votes + 0.4 * np.maximum(overlap, 0) / len(draws.positions) + jitter  # less than a vote is added
+        return taken, np.where(votes > 0, (1 - support / (taken[:, None] + 2)).round(12), np.inf)
+
+    def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
+        _, scores = self.scores(draws)
+        scores = np.where(np.isfinite(scores), scores, draws.positions + 2.0)
+        return np.asarray(np.where(correct & draws.first, scores, np.inf).min(axis=1))
+
+    def sets(self, draws: Draws, thresholds: Floats) -> Sets:
+        taken, scores = self.scores(draws)
+        further = np.clip(thresholds - 1, 0, len(draws.positions)).astype(np.int64)
+        kept = draws.first & ((scores <= thresholds[:, None]) | (thresholds[:, None] >= 1))
+        return _sets(draws, np.maximum(taken, further), kept)
+
+
+@dataclass(frozen=True)
+class FewDraws:
+    """Keep every answer, and draw again while draws + weight * repeats + u is at most the threshold.
+
+    A repeat says that little is left to find. With weight 0 this is a calibrated fixed count, and has no u.
+    """
+
+    weight: int = 2
+
+    def soonest(self, draws: Draws) -> Draws:
+        return draws.if_the_rest_agree()
+
+    def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
+        before = np.hstack([np.zeros((len(draws.u), 1)), self._effort(draws)[:, :-1]])
+        return np.asarray(np.where(correct & draws.first, before, np.inf).min(axis=1))
+
+    def sets(self, draws: Draws, thresholds: Floats) -> Sets:
+        return _sets(draws, _until(self._effort(draws) > thresholds[:, None]), draws.first)
+
+    def _effort(self, draws: Draws) -> Floats:
+        repeats = ((draws.answers != NO_ANSWER) & ~draws.first).cumsum(axis=1)
+        return np.asarray(draws.positions + 1 + self.weight * repeats + bool(self.weight) * draws.u[:, None])
+
+
+@dataclass(frozen=True)
+class Rejecting:
+    """Conformal Language Modeling (Quach et al., ICLR 2024). A setting is (most similarity, least quality, which
+    of SET_SCORES, enough): reject a draw that is more similar to a kept one, or of less quality, and stop when the
+    count, greatest quality or summed quality of the kept draws reaches `enough`."""
+
+    KEEP_ALL = (1.0, 0.0, 0.0, math.inf)
+
+    def soonest(self, draws: Draws) -> Draws:
+        return draws.if_the_rest_are_new()
+
+    def sets(self, draws: Draws, setting: Floats) -> Sets:
+        most_similarity, least_quality, kind, enough = setting
+        kept = self.kept(draws, most_similarity, least_quality)
+        return _sets(draws, _until(self.set_scores(draws, kept, int(kind)) >= enough), kept)
+
+    def kept(self, draws: Draws, most_similarity: float, least_quality: float) -> Bools:
+        kept = (draws.answers != NO_ANSWER) & (draws.quality >= least_quality)
+        for at in draws.positions[1:]:
+            alike = (draws.similarity[:, at, :at] > most_similarity) | (draws.answers[:, :at] == draws.answers[:, [at]])
+            kept[:, at] &= ~(alike & kept[:, :at]).any(axis=1)
+        return np.asarray(kept)
+
+    def set_scores(self, draws: Draws, kept: Bools, kind: int) -> Floats:
+        values = kept * (1.0 if SET_SCORES[kind] == "count" else draws.quality)
+        return np.asarray((np.maximum if SET_SCORES[kind] == "max" else np.add).accumulate(values, axis=1))
+
+    def figures(self, draws: Draws, correct: Bools, settings: Floats) -> tuple[Ints, Floats]:
+        """For each setting, its misses out of all rows, and its mean draws plus mean size.
+
+        Settings that differ in `enough` alone share all their work.
+        """
+        counts, costs = np.full((len(settings), 2), len(correct)), np.empty(len(settings))
+        distinct, which = np.unique(settings[:, :3], axis=0, return_inverse=True)
+        rows, rejection = np.arange(len(correct)), None
+        for number, (most_similarity, least_quality, kind) in enumerate(distinct):
+            if rejection != (most_similarity, least_quality):
+                rejection, kept = (most_similarity, least_quality), self.kept(draws, most_similarity, least_quality)
+                sizes, covered = kept.cumsum(axis=1), np.logical_or.accumulate(kept & correct, axis=1)
+            own = np.flatnonzero(which.ravel() == number)
+            taken = _until(self.set_scores(draws, kept, int(kind)) >= settings[own, 3, None, None])
+            counts[own, 0] = (~covered[rows, taken - 1]).sum(axis=1)
+            costs[own] = (taken + sizes[rows, taken - 1]).mean(axis=1)
+        return counts, costs
+
+
+@dataclass(frozen=True)
+class Abstaining:
+    """Frequency sets that abstain. A setting is (the worst score that the best answer may have, the threshold)."""
+
+    frequency: Frequency
+
+    def soonest(self, draws: Draws) -> Draws:
+        return self.frequency.soonest(draws)
+
+    def sets(self, draws: Draws, setting: Floats) -> Sets:
+        return self._from_scores(*self.frequency.scores(draws), setting)
+
+    def figures(self, draws: Draws, correct: Bools, settings: Floats) -> tuple[Ints, Floats]:
+        """For each setting, its misses out of the rows that it answers, and its mean cost: a set's size, where to
+        abstain costs half the most draws."""
+        taken, scores = self.frequency.scores(draws)
+        results = [self._from_scores(taken, scores, setting) for setting in settings]
+        counts = [(sets.misses(correct).sum(), (~sets.abstained).sum()) for sets in results]
+        costs = [np.where(sets.abstained, len(draws.positions) / 2, sets.kept.sum(axis=1)).mean() for sets in results]
+        return np.array(counts), np.array(costs)
+
+    def _from_scores(self, taken: Ints, scores: Floats, setting: Floats) -> Sets:
+        return Sets(taken, scores <= setting[1], scores.min(axis=1) > setting[0])

@@ -1,0 +1,109 @@
+"""Open-ended questions, with the draws that they carry or have been given."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from llmconf.data.cells import category, excerpt, is_missing, structure, text
+from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
+from llmconf.data.recorded import has_scores, is_record
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+
+SCORE_FIELDS = ("samples",)
+FIELDS = COMMON_FIELDS | {"aliases", "samples", "correct", "logprobs", "same_as", "failed_draws"}
+_VERDICTS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass
+class OpenQuestion(Example):
+    """`references` are the answer and its aliases. The lists follow the order of the draws.
+
+    `same_as` gives each draw the first with the same answer. A failed draw is an empty sample.
+    """
+
+    references: tuple[str, ...]
+    samples: list[str] = field(default_factory=list)
+    logprobs: list[float | None] = field(default_factory=list)
+    correct: list[bool] = field(default_factory=list)
+    same_as: list[int] = field(default_factory=list)
+    failed_draws: list[str] = field(default_factory=list)
+
+    def identity(self) -> bytes:
+        return super().identity() if self.has_content else digest([self.samples, category(self.id)])
+
+    def to_row(self) -> Row:
+        answer, *aliases = self.references or (None,)
+        return self.row_with(answer=answer, aliases=aliases or None)
+
+
+def read_open_questions(
+    table: Table, variables: Collection[str], most_draws: int | None, recorded_verdicts: bool
+) -> list[OpenQuestion]:
+    """`recorded_verdicts` says that the `correct` of rows from elsewhere is to be believed."""
+    if table.rows and not any(has_scores(row, SCORE_FIELDS) for row in table.rows):
+        require_question_column(table, variables, "samples")
+    return read_examples(table, FIELDS, variables, partial(_question, variables, most_draws, recorded_verdicts))
+
+
+def _question(
+    variables: Collection[str], most_draws: int | None, recorded_verdicts: bool, row: Row, common: Row
+) -> OpenQuestion:
+    question = OpenQuestion(**common, references=_references(row))
+    if not has_scores(row, SCORE_FIELDS):
+        require_question(common, variables)
+        return question
+    samples = list(map(text, _listed(row, "samples")))
+    per_draw = {name: _listed(row, name) for name in ("correct", "logprobs", "same_as")}
+    for name, values in per_draw.items():
+        if values and len(values) != len(samples):
+            raise InputError(f"it has {len(samples)} samples and {len(values)} entries in {name}.")
+    question.samples = samples[:most_draws]
+    question.logprobs = list(map(_logprob, per_draw["logprobs"] or [None] * len(samples)))[:most_draws]
+    if recorded_verdicts or is_record(row):
+        question.correct = list(map(_verdict, per_draw["correct"]))[:most_draws]
+    if is_record(row):
+        question.same_as, question.failed_draws = per_draw["same_as"], list(map(text, _listed(row, "failed_draws")))
+        if not all(type(first) is int and -1 <= first <= at for at, first in enumerate(question.same_as)):
+            raise InputError("same_as was changed. Remove it, and it is worked out again.")
+    return question
+
+
+def _references(row: Row) -> tuple[str, ...]:
+    answer = row.get("answer")
+    answers = structure(answer) if hasattr(answer, "tolist") else answer
+    aliases = row.get("aliases")
+    single = isinstance(aliases, str) and not set(aliases) & set("[|;,\n")
+    listed = [
+        *(answers if isinstance(answers, list | tuple) else [answers]),
+        *([aliases] if single else _listed(row, "aliases")),
+    ]
+    return tuple(dict.fromkeys(filter(None, map(text, listed))))
+
+
+def _listed(row: Row, name: str) -> list[Any]:
+    values = [] if is_missing(row.get(name)) else structure(row[name])
+    if not isinstance(values, list | tuple):
+        raise InputError(f'{name} must be a list, written in a spreadsheet as ["a", "b"]; found {excerpt(values)}.')
+    return list(values)
+
+
+def _verdict(value: Any) -> bool:
+    if isinstance(value, bool):
+        return value
+    if (verdict := _VERDICTS.get(category(value).lower())) is None:
+        raise InputError(f"correct holds {excerpt(value)}, which is neither true nor false.")
+    return verdict
+
+
+def _logprob(value: Any) -> float | None:
+    try:
+        logprob = None if value is None else float(value)
+    except (TypeError, ValueError):
+        logprob = math.nan
+    if logprob is not None and not logprob <= 1e-4:
+        raise InputError(f"logprobs holds {excerpt(value)}. Each is a draw's log-probability, or null if unknown.")
+    return logprob

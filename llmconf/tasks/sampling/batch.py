@@ -1,0 +1,34 @@
+"""Drawn questions as arrays. Calibration and prediction both go through here."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from llmconf.adapters.answer_text import rouge_l
+from llmconf.core.arrays import Bools
+from llmconf.core.randomness import hashes_of_digests, uniforms
+from llmconf.core.stopping import NO_ANSWER, Draws
+from llmconf.data.sampled import OpenQuestion
+
+
+def draws_of(questions: Sequence[OpenQuestion], most_draws: int, seed: int) -> Draws:
+    shape = (len(questions), most_draws)
+    answers, quality, similarity = np.full(shape, NO_ANSWER), np.zeros(shape), np.zeros((*shape, most_draws))
+    for row, question in enumerate(questions):
+        if drawn := len(question.samples):
+            answers[row, :drawn] = question.same_as
+            quality[row, :drawn] = list(map(_quality, question.samples, question.logprobs))
+            similarity[row, :drawn, :drawn] = rouge_l(question.samples, question.samples)
+    counts = np.array([len(question.samples) for question in questions], dtype=np.int64)
+    u = uniforms(hashes_of_digests(question.draw_key() for question in questions), seed)
+    return Draws(answers, counts, similarity, quality, u)
+
+
+def verdicts_of(questions: Sequence[OpenQuestion], most_draws: int) -> Bools:
+    return np.array([question.correct for question in questions], dtype=np.bool_).reshape(-1, most_draws)
+
+
+def _quality(text: str, logprob: float | None) -> float:
+    """The likelihood, with a length penalty on words, since recorded draws have no tokens."""
+    return 0.0 if logprob is None else min(1.0, math.exp(logprob / ((5 + len(text.split())) / 6) ** 0.6))

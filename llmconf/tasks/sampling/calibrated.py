@@ -1,0 +1,210 @@
+"""A calibrated sampling task: draws in rounds until its rule stops."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from llmconf.adapters import plugins
+from llmconf.adapters.admission import RECORDED
+from llmconf.adapters.generations import Drawer, count_failed_draws
+from llmconf.core.answer_sets import AnswerRule
+from llmconf.core.arrays import Floats
+from llmconf.core.stopping import Abstaining, FewDraws, Frequency
+from llmconf.data.sampled import OpenQuestion
+from llmconf.data.tables import Row
+from llmconf.errors import UnreachableLevelError, option
+from llmconf.evaluation.sets import Outcome
+from llmconf.tasks.calibrated import CalibratedTask, Provenance, reason_for
+from llmconf.tasks.sampling.batch import draws_of
+from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
+
+_CELLS_PER_BATCH = 2**22
+
+
+@dataclass(frozen=True, slots=True)
+class SamplingPrediction:
+    """`set` has one generation for each answer, the most frequent first, from `draws` draws.
+
+    `escalate` is true unless it has exactly one member; `reason` is then ambiguous, empty_set, abstained,
+    too_few_labels, or why every draw failed. `sentences` is None unless sentences were calibrated.
+    """
+
+    id: Any
+    set: list[str]
+    draws: int
+    escalate: bool
+    reason: str | None
+    sentences: list[str] | None
+    calibration_id: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+class _Decided(NamedTuple):
+    prediction: SamplingPrediction
+    kept: list[int]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
+    task = "sampling"
+
+    scorer: Drawer
+    rule: AnswerRule
+    sentence_rule: SentenceRule | None
+
+    @property
+    def alpha(self) -> float:
+        return self.rule.level[0]
+
+    @property
+    def delta(self) -> float | None:
+        return self.rule.level[1]
+
+    @property
+    def method(self) -> str:
+        family = self.rule.family
+        if isinstance(family, FewDraws):
+            name = "few draws" if family.weight else "a fixed count"
+        else:
+            name = {Frequency: "frequency sets", Abstaining: "frequency sets that abstain"}.get(type(family), "CLM")
+        return f"{name}, from at most {self.scorer.most_draws} draws"
+
+    @property
+    def guarantee(self) -> str:
+        row, admit = self.provenance.row_noun, self.fingerprint["admit"]
+        by = {RECORDED: "the recorded verdicts", "judge": "the judge model"}.get(admit, f"the rule {admit!r}")
+        sentences = f" {self.sentence_rule.guarantee(row)}" if self.sentence_rule else ""
+        return f"{self.rule.guarantee(row)} Acceptable means by {by}.{sentences}"
+
+    def predict(self, question: str | None = None, **fields: Any) -> SamplingPrediction:
+        """One question. `fields` are the rest of its row: context, messages, id, group, samples and so on."""
+        return self.predict_row(self.as_row(question, **fields))
+
+    def as_row(self, question: str | None = None, **fields: Any) -> Row:
+        return self._row(question=question, **fields)
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        with suggesting_remedies():
+            return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
+
+    def _predict(self, rows: Sequence[OpenQuestion], batch_work: bool) -> list[SamplingPrediction]:
+        return [decided.prediction for decided in self._decide(rows, batch_work)]
+
+    def _outcomes(self, rows: Sequence[OpenQuestion]) -> list[Outcome]:
+        if self.sentence_rule:
+            self.sentence_rule.scorer.admission.require_labels(rows)
+        pairs = list(zip(rows, self._decide(rows, batch_work=True), strict=True))
+        # Only what is in a set is judged.
+        unjudged = [(row, row.samples[at]) for row, (_, kept) in pairs for at in kept if at >= len(row.correct)]
+        verdicts = iter(self.scorer.admission.verdicts(unjudged))
+        selected = [(row, text) for row, (prediction, _) in pairs for text in prediction.sentences or ()]
+        sentence_verdicts = iter(self.sentence_rule.scorer.verdicts(selected) if self.sentence_rule else ())
+        outcomes = []
+        for row, (prediction, kept) in pairs:
+            right = [row.correct[at] if at < len(row.correct) else next(verdicts) for at in kept]
+            sentences_right = [next(sentence_verdicts) for _ in prediction.sentences or ()]
+            outcomes.append(
+                Outcome(
+                    covered=any(right),
+                    size=len(kept),
+                    escalated=prediction.escalate,
+                    top_is_right=any(right[:1]),
+                    failed=bool(row.failed_draws),
+                    draws=prediction.draws,
+                    abstained=prediction.reason == "abstained" if isinstance(self.rule.family, Abstaining) else None,
+                    sentences_right=all(sentences_right) if self.sentence_rule else None,
+                )
+            )
+        return outcomes
+
+    def _decide(self, rows: Sequence[OpenQuestion], batch_work: bool) -> list[_Decided]:
+        settings = self.rule.settings_for(self._groups(rows), len(rows))
+        if batch_work:
+            self.scorer.check(rows)
+        decided: list[_Decided] = []
+        step = max(1, _CELLS_PER_BATCH // self.scorer.most_draws**2)
+        for start in range(0, len(rows), step):
+            decided += self._decide_batch(rows[start : start + step], settings[start : start + step], start, batch_work)
+        if batch_work:
+            count_failed_draws(rows)
+        return decided
+
+    def _draw_in_rounds(self, rows: Sequence[OpenQuestion], settings: Floats, batch_work: bool) -> None:
+        """Each round draws only what the rule is sure to need, for all the unfinished prompts together."""
+        most, wanted = self.scorer.most_draws, dict.fromkeys(range(len(rows)), 0)
+        while wanted:
+            self.scorer.draw([rows[at] for at in wanted], list(wanted.values()), batch_work)
+            unfinished = [at for at in wanted if len(rows[at].samples) < most]
+            draws = draws_of([rows[at] for at in unfinished], most, self.seed)
+            needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
+            wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
+
+    def _decide_batch(
+        self, rows: Sequence[OpenQuestion], settings: Floats, start: int, batch_work: bool
+    ) -> Iterator[_Decided]:
+        self._draw_in_rounds(rows, settings, batch_work)
+        draws = draws_of(rows, self.scorer.most_draws, self.seed)
+        sets = self.rule.sets(draws, settings)
+        votes = np.take_along_axis(draws.votes(sets.draws), np.maximum(draws.answers, 0), axis=1)
+        for at, (row, taken) in enumerate(zip(rows, sets.draws.tolist(), strict=True)):
+            kept = np.flatnonzero(sets.kept[at])
+            kept = kept[np.argsort(-votes[at, kept], kind="stable")].tolist()
+            if sets.abstained[at] or np.isinf(settings[at]).all():
+                reason: str | None = "abstained" if sets.abstained[at] else "too_few_labels"
+            else:
+                reason = row.failed_draws[0] if row.failed_draws and not kept else reason_for(kept)
+            prediction = SamplingPrediction(
+                id=start + at if row.id is None else row.id,
+                set=[row.samples[position] for position in kept],
+                draws=taken,
+                escalate=reason is not None,
+                reason=reason,
+                sentences=self.sentence_rule.select(row, taken, kept) if self.sentence_rule else None,
+                calibration_id=self.calibration_id,
+            )
+            yield _Decided(prediction, kept)
+
+    def _content(self) -> dict[str, Any]:
+        level = {"alpha": self.alpha, "delta": self.delta, "n": self.n, "seed": self.seed}
+        sentences = {"sentences": self.sentence_rule and self.sentence_rule.to_dict()}
+        return {"fingerprint": self.fingerprint, **level, **self.rule.to_dict(), **sentences, **vars(self.provenance)}
+
+    @classmethod
+    def from_dict(
+        cls,
+        document: Mapping[str, Any],
+        model: Any = None,
+        *,
+        sentence_admit: Any = None,
+        sentence_score: Any = None,
+        **options: Any,
+    ) -> Self:
+        scorer, sentence_rule = Drawer(document["fingerprint"], model, **options), None
+        if stored := document["sentences"]:
+            plugins.require_same("sentence_admit", stored["admit"], sentence_admit)
+            plugins.require_same("sentence_score", stored["score"], sentence_score)
+            admission = scorer.admission_by("sentence_admit", stored["admit"], sentence_admit)
+            sentence_rule = SentenceRule.from_dict(
+                stored, SentenceScorer(admission, stored["score"], sentence_score, document["seed"])
+            )
+        return cls(
+            scorer=scorer,
+            rule=AnswerRule.from_dict(document),
+            sentence_rule=sentence_rule,
+            seed=document["seed"],
+            provenance=Provenance.from_dict(document),
+        )
+
+
+@contextmanager
+def suggesting_remedies() -> Iterator[None]:
+    try:
+        yield
+    except UnreachableLevelError as error:
+        remedy = f"Or draw more with {option('max_samples')}, or escalate such questions with {option('abstain')}."
+        raise UnreachableLevelError(f"{error} {remedy}", error.best_alpha) from None

@@ -1,0 +1,100 @@
+"""The confident sentences within long answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from llmconf.adapters import plugins
+from llmconf.adapters.admission import Admission
+from llmconf.adapters.answer_text import rouge_l, sentences
+from llmconf.core.arrays import Floats
+from llmconf.core.randomness import hashes_of_digests, uniforms
+from llmconf.core.thresholds import Thresholds
+from llmconf.data.sampled import OpenQuestion
+from llmconf.storage.documents import digest
+
+AGREEMENT = "agreement"
+
+
+@dataclass(frozen=True)
+class SentenceScorer:
+    """`name` is agreement, or that of the user's `function(sentence, question)`."""
+
+    admission: Admission
+    name: str
+    function: Any
+    seed: int
+
+    def confidences(self, question: OpenQuestion, draws: int) -> tuple[list[tuple[int, str]], Floats]:
+        """Each sentence with its draw, and its confidence (columns) after each number of draws.
+
+        Agreement is the mean, over the draws so far, of the ROUGE-L with another draw's nearest sentence.
+        """
+        found = [(at, part) for at, sample in enumerate(question.samples[:draws]) for part in sentences(sample)]
+        owners, texts = np.array([at for at, _ in found], dtype=np.int64), [part for _, part in found]
+        if self.name == AGREEMENT:
+            nearest = np.zeros((draws, len(found)))
+            np.maximum.at(nearest, owners, rouge_l(texts, texts))
+            nearest[owners, np.arange(len(found))] = 0
+            values = nearest.T.cumsum(axis=1) / np.arange(1, draws + 1)
+        else:
+            scores = [
+                plugins.call("sentence_score", self.name, self.function, question.place, text, question.text)
+                for text in texts
+            ]
+            values = np.repeat(np.array(scores, dtype=np.float64)[:, None], draws, axis=1)
+        key = question.draw_key().hex()
+        jitter = 1e-9 * uniforms(hashes_of_digests(digest([key, text]) for text in texts), self.seed)
+        return found, np.where(owners[:, None] <= np.arange(draws), values + jitter[:, None], -np.inf)
+
+    def verdicts(self, candidates: Sequence[tuple[OpenQuestion, str]]) -> list[bool]:
+        """A sentence is held against each sentence of the references."""
+        split = {
+            question.place: replace(
+                question, references=tuple(p for text in question.references for p in sentences(text))
+            )
+            for question in {question.place: question for question, _ in candidates}.values()
+        }
+        return self.admission.verdicts([(split[question.place], text) for question, text in candidates])
+
+
+@dataclass(frozen=True)
+class SentenceRule:
+    """Keeps the sentences of a set whose confidence is strictly above a threshold. A row's score is the highest
+    confidence that a wrong sentence has in any of its draws, after any number of them, so the bound holds
+    wherever sampling stops and whichever draws are kept."""
+
+    scorer: SentenceScorer
+    thresholds: Thresholds
+
+    @classmethod
+    def calibrate(
+        cls, scorer: SentenceScorer, questions: Sequence[OpenQuestion], alpha: float, delta: float | None
+    ) -> Self:
+        found = [scorer.confidences(question, len(question.samples)) for question in questions]
+        candidates = [(q, text) for q, (own, _) in zip(questions, found, strict=True) for _, text in own]
+        verdicts = iter(scorer.verdicts(candidates))
+        scores = [values[[not next(verdicts) for _ in own]].max(initial=-np.inf) for own, values in found]
+        return cls(scorer, Thresholds(np.array(scores), alpha, delta).checked())
+
+    def select(self, question: OpenQuestion, draws: int, kept: Sequence[int]) -> list[str]:
+        found, values = self.scorer.confidences(question, draws)
+        confident = (values[:, -1] > self.thresholds.table[0, 0]).tolist()
+        return list(
+            dict.fromkeys(text for (at, text), sure in zip(found, confident, strict=True) if sure and at in kept)
+        )
+
+    def guarantee(self, row: str) -> str:
+        sentence = self.thresholds.guarantee("every selected sentence is acceptable", row)
+        return f"{sentence} For both promises at once, add the alphas, and the deltas."
+
+    def to_dict(self) -> dict[str, Any]:
+        names = {"admit": self.scorer.admission.name, "score": self.scorer.name}
+        level = {"alpha": self.thresholds.alpha, "delta": self.thresholds.delta}
+        return {**names, **level, "threshold": float(self.thresholds.table[0, 0]), **self.thresholds.to_dict()}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], scorer: SentenceScorer) -> Self:
+        return cls(scorer, Thresholds.from_dict(stored, stored["alpha"], stored["delta"]))
