@@ -21,7 +21,8 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	for name in startup label_sets api local_scoring set_sizes memory; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(INSTALL) --no-deps torchcp==1.2.1
+	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'

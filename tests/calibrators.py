@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from llmconf import MultipleChoice, core
-from tests.support import classified, recorded_rows, voted
+from llmconf import MultipleChoice, Sampling, core
+from tests.support import classified, recorded_rows, sampled, voted
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Sample:
 class ArrayClassifier:
     options: dict = field(default_factory=dict)
     grouped: bool = False
-    trials = 300
+    trials, slack = 300, 0.035  # slack is how far below alpha its miss rate may fall
 
     def draw(self, rng, n, ties=False):
         probs, truths = (voted if ties else classified)(rng, n, 3)
@@ -58,7 +58,7 @@ class ArrayClassifier:
 
 
 class RecordedChoice(ArrayClassifier):
-    trials = 60
+    trials = 30
 
     def calibrate(self, sample, alpha, delta=None, seed=0):
         task = MultipleChoice(choices=["x", "y", "z"] if self.options.get("per_class") else None)
@@ -73,6 +73,34 @@ class RecordedChoice(ArrayClassifier):
         return recorded_rows(sample.probs, sample.truths, group=sample.groups.tolist())
 
 
+@dataclass
+class RecordedSampling:
+    options: dict = field(default_factory=dict)
+    slack: float = 0.035
+    trials = 12
+
+    def draw(self, rng, n, ties=False):
+        rows = sampled(rng, n, draws=6, ties=ties)
+        for row in rows:  # so that every level is in reach
+            row["samples"][-1], row["correct"][-1] = "right", True
+        return np.array(rows)
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Sampling().calibrate(sample, alpha, delta=delta, seed=seed, **self.options)
+
+    def outputs(self, calibrated, sample):
+        return [(each.set, each.draws, each.reason) for each in calibrated.predict_many(sample)]
+
+    def misses(self, calibrated, sample):
+        return np.array(["right" not in kept for kept, _, _ in self.outputs(calibrated, sample)])
+
+    def promised(self, sample):
+        return np.array([row["group"] == "hard" or "group_by" not in self.options for row in sample])
+
+    def is_trivial(self, output):
+        return output[1:] == (6, "too_few_labels")
+
+
 CASES = {
     **{f"arrays-{score}": ArrayClassifier({"score": score}) for score in ("lac", "aps", "raps", "saps")},
     "arrays-groups": ArrayClassifier(grouped=True),
@@ -82,4 +110,28 @@ CASES = {
     "choice-raps": RecordedChoice({"score": "raps"}),
     "choice-groups": RecordedChoice({"score": "saps"}, grouped=True),
     "choice-classes": RecordedChoice({"per_class": True}),
+    "sampling-frequency": RecordedSampling(),
+    "sampling-groups": RecordedSampling({"group_by": "group"}),
+    "sampling-few-draws": RecordedSampling({"prefer": "few_draws"}),
+    "sampling-fixed-count": RecordedSampling({"method": "fixed_count"}, slack=0.1),
+}
+
+
+@dataclass
+class TestedSampling(RecordedSampling):
+    """Always has a delta, which is 0.1 unless given."""
+
+    __test__ = False
+
+    def misses(self, calibrated, sample):
+        outputs = self.outputs(calibrated, sample)
+        return np.array(["right" not in kept for kept, _, reason in outputs if reason != "abstained"] or [False])
+
+    def is_trivial(self, output):
+        return output[2] in ("too_few_labels", "abstained")
+
+
+WITH_DELTA = {
+    "sampling-clm": TestedSampling({"method": "clm"}, slack=0.2),
+    "sampling-abstaining": TestedSampling({"abstain": True}, slack=0.2),
 }

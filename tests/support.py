@@ -43,6 +43,23 @@ def recorded_rows(probs, truths, **columns):
     ]
 
 
+def sampled(rng, n, draws=20, ties=False):
+    """Recorded draws of a model whose skill, and whose favourite mistake, vary by question."""
+    groups = np.where(rng.random(n) < 0.4, "hard", "easy")
+    skill = np.where(groups == "hard", rng.beta(1, 2, n), rng.beta(1.5, 1, n))
+    if ties:  # every draw of a question is the same
+        skill = (rng.random(n) > 0.14).astype(float)
+    right = rng.random((n, draws)) < skill[:, None]
+    mistakes = rng.geometric(1.0 if ties else rng.uniform(0.15, 0.9, (n, 1)), (n, draws))
+    logprobs = -1.0 * np.ones((n, draws)) if ties else -rng.gamma(2, np.where(right, 0.5, 1.0))
+    texts = np.where(right, "right", np.char.add("wrong no", mistakes.astype(str)))
+    columns = {"samples": texts, "correct": right, "logprobs": logprobs, "group": groups}
+    return [
+        dict(zip(columns, row, strict=True))
+        for row in zip(*(values.tolist() for values in columns.values()), strict=True)
+    ]
+
+
 def sums(count, start=0, options=4, shuffle=True):
     """Questions that `Adder` can partly answer. Unshuffled, the right option is first."""
     rows = []

@@ -35,6 +35,17 @@ def words(text: str) -> tuple[str, ...]:
     return tuple([word for word in found if word not in _ARTICLES] or found or plain.split())
 
 
+def spelling(text: str) -> tuple[str, ...]:
+    """Like `words`, but accents and the punctuation inside a word still count.
+
+    >>> spelling("The Winnie-Mae, Malmö."), spelling("-5")
+    (('winnie-mae', 'malmö'), ('-5',))
+    """
+    parts = unicodedata.normalize("NFC", text).casefold().split()
+    bare = (part.lstrip("\"'(*").rstrip("\"')*.,;:!?。") for part in parts)
+    return tuple([part for part in bare if part and part not in _ARTICLES] or parts)
+
+
 def final_answer(text: str) -> str:
     """What follows the last "Answer:", "the answer is", "####" or \\boxed; or else the last line."""
     if marked := _FINAL.findall(text):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from llmconf.adapters import plugins
-from llmconf.adapters.answer_text import final_answer, number_in, words
+from llmconf.adapters.answer_text import final_answer, number_in
 from llmconf.adapters.scorer import naming_the_row
 from llmconf.backends import Backend, Likelihoods
 from llmconf.data.sampled import OpenQuestion
@@ -27,9 +27,12 @@ def check_equivalence(setting: Any) -> str:
 
 @dataclass(frozen=True)
 class Equivalence:
+    """`normalise` must not merge texts that admission tells apart: a wrong one would stand for a right one."""
+
     name: str
     function: Callable[..., Any] | None
     nli: Callable[[], Backend]
+    normalise: Callable[[str], Hashable]
 
     def assign(self, questions: Sequence[OpenQuestion], batch_work: bool) -> None:
         """Extend each question's `same_as` to all its samples: -1 for an empty one."""
@@ -58,9 +61,9 @@ class Equivalence:
     def _key(self, text: str) -> Hashable:
         if self.name != "final_answer":
             # A function may tell apart what differs in case or punctuation alone.
-            return text if plugins.is_callable(self.name) else words(text)
+            return text if plugins.is_callable(self.name) else self.normalise(text)
         number = number_in(text)
-        return words(final_answer(text)) if number is None else (number,)
+        return self.normalise(final_answer(text)) if number is None else (number,)
 
     def _same(self, pairs: Sequence[_Pair], batch_work: bool) -> list[bool]:
         if plugins.is_callable(self.name):

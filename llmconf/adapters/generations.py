@@ -7,6 +7,7 @@ from typing import Any
 
 from llmconf.adapters import plugins
 from llmconf.adapters.admission import RECORDED, Admission
+from llmconf.adapters.answer_text import spelling, words
 from llmconf.adapters.equivalence import Equivalence
 from llmconf.adapters.scorer import Scorer, few_shot_table, naming_the_row
 from llmconf.adapters.templates import Template
@@ -54,7 +55,8 @@ class Drawer(Scorer[OpenQuestion]):
         self._judge, self._judge_options, self._nli = judge, dict(judge_options or {}), nli
         self._shared = shared(backend_options)
         self.admission = self.admission_by("admit", fingerprint["admit"], admit)
-        self.equivalence = Equivalence(fingerprint["equivalence"], equivalence, self._nli_backend)
+        normalise = words if fingerprint["admit"] == "match" else spelling
+        self.equivalence = Equivalence(fingerprint["equivalence"], equivalence, self._nli_backend, normalise)
 
     def admission_by(self, argument: str, name: str, function: Any) -> Admission:
         return Admission(argument, name, function, self._judge_backend, self.fingerprint["judge"])

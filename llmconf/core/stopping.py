@@ -201,6 +201,11 @@ class Abstaining:
 
     frequency: Frequency
 
+    @classmethod
+    def for_budget(cls, most_draws: int) -> Self:
+        """It stops later than plain frequency sets: three draws that agree are too often all wrong."""
+        return cls(Frequency(enough=max(7, round(0.6 * most_draws)), margin=6))
+
     def soonest(self, draws: Draws) -> Draws:
         return self.frequency.soonest(draws)
 

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from llmconf.backends.cache import default_path
 from llmconf.cli import main
 from llmconf.data.tables import read_table
-from tests.support import FLAN, GPT2, classified, recorded_rows, strict_json, write_lines
+from tests.support import FLAN, GPT2, classified, recorded_rows, sampled, strict_json, write_lines
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +52,18 @@ def test_sweep():
     assert [level["alpha"] for level in levels] == [0.05, 0.3]
     assert levels[0]["escalation_rate"] > levels[1]["escalation_rate"]
     assert len(run("sweep choice labelled.jsonl").stdout.splitlines()) == 8
+
+
+def test_sampling_from_calibration_to_evaluation(folder):
+    for name, seed in (("drawn.jsonl", 0), ("more.jsonl", 1)):
+        write_lines(folder / name, sampled(np.random.default_rng(seed), 400))
+    assert "--abstain" in run("calibrate sampling drawn.jsonl --alpha 0.01 -o qa.json", exit_code=1).stderr
+    assert "few draws" in run("calibrate sampling drawn.jsonl --alpha 0.2 --prefer few-draws -o qa.json").stdout
+    predictions = [strict_json(line) for line in run("predict qa.json more.jsonl").stdout.splitlines()]
+    figures = strict_json(run("evaluate qa.json more.jsonl --json").stdout)
+    assert figures["coverage"] == np.mean(["right" in each["set"] for each in predictions])
+    assert figures["mean_draws"] == np.mean([each["draws"] for each in predictions]) < 8
+    assert "mean draws" in run("sweep sampling drawn.jsonl --method clm").stdout
 
 
 def test_plan():
@@ -110,6 +122,7 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
 
 
 @pytest.mark.model
-def test_demo():
-    output = run("demo --rows 200").stdout
+@pytest.mark.parametrize("arguments", ["--rows 200", "sampling --rows 300 --alpha 0.4"])
+def test_demo(arguments):
+    output = run(f"demo {arguments}").stdout
     assert all(part in output for part in ("at least 90%", "Held out", "Set sizes", "Answered:\n", "Escalated:\n"))

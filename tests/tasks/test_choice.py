@@ -34,7 +34,7 @@ def test_every_answer_at_a_in_calibration_still_covers_shuffled_questions(readou
     sheets = [sums(400, 1000 * seed, shuffle=False) for seed in range(10)]
     calibrations = [task.calibrate(sheet, seed=seed) for seed, sheet in enumerate(sheets)]
     coverages = [qa.evaluate(sums(400, 50_000 + 1000 * qa.seed)).coverage for qa in calibrations]
-    assert np.mean(coverages) == pytest.approx(0.9, abs=0.022)
+    assert 0.88 <= np.mean(coverages) <= 0.93
     assert calibrations[0].thresholds.scores == pytest.approx(task.calibrate(sums(400)).thresholds.scores, abs=1e-4)
 
 

@@ -99,7 +99,7 @@ def _tested(draws: Draws, correct: Bools, tuning: int, method: SamplingMethod) -
     assert method.delta is not None
     family: Rejecting | Abstaining
     if method.abstain:
-        family = Abstaining(Frequency.for_budget(len(draws.positions), method.delta))
+        family = Abstaining.for_budget(len(draws.positions))
         grid = abstaining_grid(family, draws[:tuning])
     elif method.set_score in ("max", "sum") and not draws.quality.any():
         raise InputError(f"The set score {method.set_score} needs likelihoods, and these draws have none. Use count.")

@@ -1,0 +1,106 @@
+"""Draws and set size of every sampling method, over random halves: on recorded TriviaQA samples, on the same
+shuffled, and on draws with likelihoods from a real model."""
+
+import argparse
+import random
+import warnings
+
+import numpy as np
+from common import public_rows, report
+
+from llmconf import Sampling, UnreachableLevelError
+from llmconf.adapters.generations import Drawer
+from llmconf.core.answer_sets import NestedRule, TestedRule, abstaining_grid, rejecting_grid
+from llmconf.core.stopping import SET_SCORES, Abstaining, FewDraws, Frequency, Rejecting
+from llmconf.data.sampled import FIELDS
+from llmconf.data.tables import read_table
+from llmconf.tasks.sampling.batch import draws_of, verdicts_of
+
+MOST = 20
+
+
+def as_arrays(rows):
+    """Read once, so that a thousand splits need only the core."""
+    fingerprint = {"model": None, "max_samples": MOST, "admit": "recorded", "judge": None, "equivalence": "text"}
+    drawer = Drawer(fingerprint)
+    questions = drawer.read(read_table(rows, FIELDS), labelled=True)
+    drawer.draw(questions, [MOST] * len(questions), batch_work=False)
+    return draws_of(questions, MOST, seed=0), verdicts_of(questions, MOST)
+
+
+def nested(family):
+    return lambda draws, correct, alpha, delta: NestedRule.calibrate(family(delta), draws, correct, alpha, delta)
+
+
+def tested(family, grid):
+    def calibrate(draws, correct, alpha, delta):
+        tuning = round(0.3 * len(correct))
+        parts = [(draws[rows], correct[rows]) for rows in (slice(tuning), slice(tuning, None))]
+        return TestedRule.calibrate(family, grid(draws[:tuning]), *parts, alpha, delta)
+
+    return calibrate
+
+
+def methods(likelihoods):
+    abstaining = Abstaining.for_budget(MOST)
+    yield "frequency (default)", nested(lambda delta: Frequency.for_budget(MOST, delta)), False
+    yield "frequency, all 20 draws", nested(lambda delta: Frequency(MOST + 1, MOST + 1)), False
+    yield "few draws", nested(lambda delta: FewDraws()), False
+    yield "fixed count", nested(lambda delta: FewDraws(weight=0)), False
+    for score in SET_SCORES if likelihoods else SET_SCORES[:1]:
+        yield f"CLM {score}", tested(Rejecting(), lambda draws, score=score: rejecting_grid(draws, [score])), True
+    yield "abstaining", tested(abstaining, lambda draws: abstaining_grid(abstaining, draws)), True
+
+
+def compare(title, rows, alpha, halves):
+    draws, correct = as_arrays(rows)
+    table = []
+    for name, calibrate, needs_delta in methods(draws.quality.any()):
+        cells = [name]
+        for delta in (0.1, None):
+            results = []
+            for seed in range(0 if needs_delta and not delta else halves):
+                labelled, test = np.array_split(np.random.default_rng(seed).permutation(len(rows)), 2)
+                try:
+                    rule = calibrate(draws[labelled], correct[labelled], alpha, delta)
+                except UnreachableLevelError:
+                    continue
+                sets = rule.sets(draws[test], rule.settings_for(None, len(test)))
+                answered = ~sets.abstained
+                results.append(
+                    [sets.draws.mean(), sets.kept[answered].sum(), sets.misses(correct[test]).sum(), answered.sum()]
+                )
+            cells.append(summary(np.array(results), len(rows) // 2, halves) if results else "-")
+        table.append(cells)
+    header = ["draws / size / coverage", "delta 0.1", "no delta"]
+    report(f"{title}, alpha {alpha}, mean of {halves:,} halves", header, table)
+
+
+def summary(results, test_rows, halves):
+    draws, members, misses, answered = results.mean(axis=0)
+    notes = [f"abstains on {1 - answered / test_rows:.0%}"] * bool(answered < test_rows)
+    notes += [f"{halves - len(results)} refused"] * (len(results) < halves)
+    return ", ".join([f"{draws:.2f} / {members / answered:.2f} / {1 - misses / answered:.3f}", *notes])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--halves", type=int, default=1000)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    rows = public_rows("triviaqa_samples/samples.jsonl")
+    compare("TriviaQA, LLaMA-13B, recorded order", rows, 0.3, arguments.halves)
+    shuffler, shuffled = random.Random(0), []
+    for row in rows:
+        order = shuffler.sample(range(MOST), MOST)
+        shuffled.append(row | {name: [row[name][at] for at in order] for name in ("samples", "correct")})
+    compare("TriviaQA, LLaMA-13B, shuffled", shuffled, 0.3, arguments.halves)
+    facts = read_table("short_facts").rows
+    records = Sampling(f"hf:{arguments.model}", few_shot=facts[:5], max_tokens=12).score(facts[5:])
+    print(f"\nSome draw is right for {np.mean([any(record['correct']) for record in records]):.1%} of short_facts.")
+    compare(f"short_facts, {arguments.model}", records, 0.35, arguments.halves // 5)
+
+
+if __name__ == "__main__":
+    main()
