@@ -1,5 +1,6 @@
 """What every adapter is: a fingerprint, and the model that it describes."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ class Scorer(ABC, Generic[Item]):
         self.live = fingerprint["model"] is not None
         self._model, self._backend_options = model, backend_options
         self._backend: Backend | None = None
+        self._opening_lock = threading.Lock()
         if model is not None:
             if not self.live:
                 raise InputError(
@@ -40,10 +42,11 @@ class Scorer(ABC, Generic[Item]):
             self.backend()
 
     def backend(self) -> Backend:
-        if self._backend is None:
-            options = {} if isinstance(self._model, Backend) else self._backend_options
-            self._backend = reopen(self.fingerprint, self._model, **options)
-        return self._backend
+        with self._opening_lock:  # a server's first requests come together, and must not each load the model
+            if self._backend is None:
+                options = {} if isinstance(self._model, Backend) else self._backend_options
+                self._backend = reopen(self.fingerprint, self._model, **options)
+            return self._backend
 
     @abstractmethod
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Item]: ...

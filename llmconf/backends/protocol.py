@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 Shape = TypeVar("Shape", bound="BaseModel")
 Answers = Mapping[Request, Result]
 _CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_MESSAGE = 8
 
 
 class Backend(ABC):
@@ -85,6 +86,7 @@ class Backend(ABC):
         for request in requests:
             scored = "".join(request.continuations) if isinstance(request, Likelihoods) else ""
             total.input_tokens += math.ceil((len(text_of(request.context)) + len(scored)) / _CHARACTERS_PER_TOKEN)
+            total.input_tokens += _TOKENS_PER_MESSAGE * len(getattr(request.context, "messages", ()))
             total.output_tokens += request.max_tokens if isinstance(request, Sample) else 0
         return DryRun(total)
 

@@ -1,5 +1,6 @@
 """The command line. Its modules import the library inside their commands, which keeps --help instant."""
 
+import gc
 import os
 import sys
 import warnings
@@ -18,6 +19,7 @@ class _Commands(click.Group):
     """Turns llmconf's errors and warnings into short messages on stderr."""
 
     def invoke(self, context: click.Context) -> Any:
+        gc.set_threshold(200_000)  # rows hold no cycles, and looking for some would take 40% of reading a large file
         if not sys.stderr.isatty():
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         with warnings.catch_warnings():

@@ -69,7 +69,7 @@ class Thresholds:
         table.setflags(write=False)
         return table
 
-    def checked(self) -> Self:
+    def checked(self, if_too_few: str = "Nothing will be ruled out.") -> Self:
         """Refuse a level that is out of reach, and warn of strata that have too few rows."""
         needed = labels_needed(self.alpha, self.delta)
         level = describe_level(self.alpha, self.delta)
@@ -77,10 +77,7 @@ class Thresholds:
         if blocked := [index for index in trivial if len(self._strata[index]) >= needed]:
             raise max(map(self._unreachable, blocked), key=lambda error: error.best_alpha or 1.0)
         if trivial and not self.divided:
-            warn(
-                f"{len(self.scores)} labelled rows are too few for {level}: {needed} are needed. "
-                "Every prediction will be the full set."
-            )
+            warn(f"{len(self.scores)} labelled rows are too few for {level}: {needed} are needed. " + if_too_few)
         elif trivial:
             sizes = [f"{self._describe(index)} has {len(self._strata[index])}" for index in trivial]
             warn(f"{needed} labelled rows each are needed for {level}, and {_few(sizes)}. There, nothing is ruled out.")

@@ -13,19 +13,26 @@ from llmconf.errors import InputError
 
 # Decimals keep a number as it was typed, so that an option 1.50 does not become 1.5.
 parse_json = json.JSONDecoder(parse_float=Decimal).decode
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _STRINGS_WITHOUT_COMMAS = re.compile(r"""['"]\s+['"]""")
 
 
 def is_missing(value: Any) -> bool:
+    if value is None:
+        return True
     if isinstance(value, str):
         return not value.strip()
-    return value is None or (isinstance(value, float) and value != value)
+    return isinstance(value, float) and value != value
 
 
 def text(value: Any) -> str:
     """A cell as it was typed, less the space around it."""
     if isinstance(value, str):
+        if not value.isascii() and _HALF_A_CHARACTER.search(value):
+            raise InputError(f"{excerpt(value)} holds half of a character, as text that was cut in an emoji does.")
         return value.strip().replace("\r\n", "\n")
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)
     if isinstance(value, Mapping | list | tuple):
         raise InputError(f"expected text, and found {excerpt(value)}.")
     return "" if is_missing(value) else str(value)
@@ -33,6 +40,8 @@ def text(value: Any) -> str:
 
 def category(value: Any) -> str:
     """A cell that names a group, a unit or a position, where 3, 3.0 and "3" are the same."""
+    if value is None or type(value) is int:
+        return text(value)
     name = unicodedata.normalize("NFC", text(value))
     return name.partition(".")[0] if re.fullmatch(r"-?\d+\.0", name) else name
 

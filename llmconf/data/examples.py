@@ -104,11 +104,17 @@ def _common_fields(row: Row, place: str, reserved: Collection[str], shown: Seque
         "place": place,
         "id": None if is_missing(row.get("id")) else row["id"],
         "text": asked,
-        "context": text(row.get("context")),
+        "context": _passages(row.get("context")),
         "history": history,
         "columns": {name: value for name, value in row.items() if name not in reserved},
         "shown": {name: _shown(row.get(name)) for name in shown},
     }
+
+
+def _passages(context: Any) -> str:
+    """A context is one text, or a list of them."""
+    passages = context.tolist() if hasattr(context, "tolist") else context
+    return "\n\n".join(filter(None, map(text, passages))) if isinstance(passages, list | tuple) else text(passages)
 
 
 def _shown(value: Any) -> Any:

@@ -13,8 +13,7 @@ from llmconf.tasks.calibrated import CalibratedTask
 
 @dataclass(frozen=True)
 class Decision:
-    """`reason` is None for an automatic answer, or else ambiguous, empty_set, abstained, backend_error, or the
-    prediction's `failure`, such as refusal.
+    """`reason` is None for an automatic answer, or else the prediction's, or backend_error.
 
     A handler gets the decision with `answer` None. What it returns becomes the answer.
     """

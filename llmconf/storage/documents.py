@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from llmconf.errors import InputError
@@ -33,14 +34,21 @@ def to_json(value: Any, indent: int | None = None) -> str:
     '{"threshold": "Infinity"}'
     """
     try:
-        return json.dumps(value, indent=indent, allow_nan=False, default=_plain)
+        return _encoder(indent).encode(value)
     except ValueError:
-        return json.dumps(strict(value), indent=indent, allow_nan=False, default=_plain)
+        return _encoder(indent).encode(strict(value))
+
+
+@cache
+def _encoder(indent: int | None) -> json.JSONEncoder:
+    return json.JSONEncoder(indent=indent, allow_nan=False, default=_plain)
 
 
 def strict(value: Any) -> Any:
     """The same value with nothing in it that JSON lacks."""
-    if isinstance(value, Mapping):
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [strict(item) for item in value]

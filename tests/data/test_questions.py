@@ -110,6 +110,7 @@ def test_bad_csv(tmp_path, content, message):
         ('{"probs": [1, 0], "choices": ["x", "y", "z"], "answer": 0}', "3 options and 2 scores"),
         ('{"messages": "hello", "choices": ["x", "y"], "answer": 0}', "messages must be a list"),
         ('{"probs": [1, 0], "answer": 0', "not valid JSON"),
+        ('{"question": "cut \\ud83d", "choices": ["x", "y"], "answer": 0}', "half of a character"),
         ("[1, 0]", "named fields"),
     ],
 )

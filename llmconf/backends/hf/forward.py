@@ -20,7 +20,9 @@ class Network:
         shared: dict[int, Any] = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
         if (model.dtype, model.device) != (dtype, device):
             for weight in model.parameters():
-                converted = weight.detach().to(device, dtype if weight.is_floating_point() else None)
+                converted = weight.detach().to(
+                    device, dtype if weight.is_floating_point() and model.dtype != dtype else None
+                )
                 shared[id(weight)] = torch.nn.Parameter(converted, requires_grad=False)
             shared.update({id(buffer): buffer.to(device) for buffer in model.buffers()})
         self.model = copy.deepcopy(model, shared).eval()

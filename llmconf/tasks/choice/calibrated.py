@@ -24,9 +24,9 @@ _ROWS_PER_BATCH = 4096
 @dataclass(frozen=True, slots=True)
 class ChoicePrediction:
     """`set` and `top` are option texts, or positions from 0 for rows without texts. `probs` follows the order
-    of the options. `escalate` is true unless the set has exactly one member.
+    of the options. `escalate` is true unless the set has one member, and `reason` is then ambiguous or empty_set.
 
-    Where the model refused or its reply was unusable, `failure` says why, the set is full and there are no `probs`.
+    Where the model refused or its reply was unusable, `reason` says so, the set is full and there are no `probs`.
     """
 
     id: Any
@@ -34,12 +34,8 @@ class ChoicePrediction:
     top: Any
     probs: list[float] | None
     escalate: bool
-    failure: str | None
+    reason: str | None
     calibration_id: str
-
-    @property
-    def reason(self) -> str | None:
-        return self.failure or reason_for(self.set)
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}
@@ -100,7 +96,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         for question, prediction in zip(rows, self._predict(rows, batch_work=True), strict=True):
             assert question.truth is not None
             truth = question.truth if question.truth < 0 else _members(question)[question.truth]
-            covered, failed = truth in prediction.set, prediction.failure is not None
+            covered, failed = truth in prediction.set, prediction.probs is None
             outcomes.append(Outcome(covered, len(prediction.set), prediction.escalate, truth == prediction.top, failed))
         return outcomes
 
@@ -123,13 +119,14 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         for position, (question, row, kept, top) in enumerate(rows, start):
             members, failure = _members(question), question.failure(readouts)
             chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
+            reason = failure or reason_for(chosen)
             yield ChoicePrediction(
                 id=position if question.id is None else question.id,
                 set=chosen,
                 top=members[top] if members and not failure else None,
                 probs=None if failure else row[: question.width],
-                escalate=len(chosen) != 1 or failure is not None,
-                failure=failure,
+                escalate=reason is not None,
+                reason=reason,
                 calibration_id=self.calibration_id,
             )
 
