@@ -6,7 +6,8 @@ import click
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, describe, note, show
 
-_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+# The smaller model can choose among options, but seldom comes up with the answer by itself.
+_MODELS = {"choice": "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "sampling": "hf:HuggingFaceTB/SmolLM2-360M-Instruct"}
 _EVAL_SETS = {"choice": "world_facts", "sampling": "short_facts"}
 _HOLDOUT = 0.3
 _TO_ROUTE = 30
@@ -19,12 +20,12 @@ _Rows = Sequence[dict[str, Any]]
 @options.model
 @click.command("demo")
 @click.argument("task", type=click.Choice(list(_EVAL_SETS)), default="choice")
-@click.option("--alpha", type=options.RATE, help="The miss rate to bound. Default: 0.1, or for sampling 0.2.")
+@click.option("--alpha", type=options.RATE, help="The miss rate to bound. Default: 0.1, or for sampling 0.25.")
 @click.option("--rows", type=click.IntRange(50), help="Use only so many labelled questions.")
 def command(task: str, alpha: float | None, rows: int | None, **arguments: Any) -> None:
     """Calibrate a small real model, and answer or escalate.
 
-    Downloads SmolLM2-135M-Instruct (270 MB) unless --model names another.
+    Downloads SmolLM2-135M-Instruct (270 MB), or for sampling the 360M (720 MB), unless --model names another.
     """
     from llmconf import Router
     from llmconf.data.tables import read_table
@@ -32,12 +33,12 @@ def command(task: str, alpha: float | None, rows: int | None, **arguments: Any) 
     questions = read_table(_EVAL_SETS[task]).rows
     new, labelled = questions[:_TO_ROUTE], questions[_TO_ROUTE:][:rows]
     with counting_calls(arguments) as usage:
-        settings: dict[str, Any] = {"model": _MODEL, "cache": True} | options.model_settings(arguments, usage)
+        settings: dict[str, Any] = {"model": _MODELS[task], "cache": True} | options.model_settings(arguments, usage)
         note(f"Calibrating {settings['model']} on {len(labelled):,} questions of {_EVAL_SETS[task]}.")
         qa = (
             _choice(labelled, alpha or 0.1, settings)
             if task == "choice"
-            else _sampling(labelled, alpha or 0.2, settings)
+            else _sampling(labelled, alpha or 0.25, settings)
         )
         router = Router(qa, escalate=lambda decision: None)
         decisions = [(row, router.route(row["question"], choices=row.get("choices"))) for row in new]

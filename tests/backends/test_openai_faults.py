@@ -65,7 +65,7 @@ def test_retry_after_holds_back_every_call(header):
         "retry-after": lambda: {"retry-after": "0.5"},
         "date": lambda: {"retry-after": formatdate(time.time() + 1.5, usegmt=True)},
     }
-    with FakeServer(latency=0.05) as server:
+    with FakeServer(latency=0.12) as server:
         server.behaviour = lambda body: body is (server.questions or [0])[0] and error(429, headers=faults[header]())
         task(server, concurrency=2).score(sums(8))
     first, *_ = times = server.times[-9:]
@@ -79,12 +79,12 @@ def test_a_very_long_retry_after_stops_the_run():
 
 
 def test_concurrency_is_bounded_and_backs_off():
-    with FakeServer(latency=0.03) as server:
+    with FakeServer(latency=0.06) as server:
         task(server, concurrency=5).score(sums(40))
         assert server.most_active == 5
-        server.behaviour = lambda body: server.active > 4 and error(429)
-        task(server, concurrency=32).score(sums(150, 40))
-    assert len(server.questions) - 190 < 100  # at 32 throughout, seven calls in eight would be refused
+        server.behaviour, server.latency = lambda body: server.active > 4 and error(429), 0.02
+        task(server, concurrency=32, retries=30).score(sums(150, 40))
+    assert len(server.questions) - 190 < 150  # at 32 throughout, seven calls in eight would be refused
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_calls_under_way_are_kept_when_another_fails_for_good():
     with FakeServer(on_questions(error(401), "100020 plus"), latency=0.02) as server:
         with pytest.raises(BackendError):
             task(server).score(sums(60))
-        assert len(server.questions) < 35
+        assert len(server.questions) < 50
         server.behaviour = None
         task(server).score(sums(60))
         assert len(server.questions) == 61

@@ -74,10 +74,10 @@ def test_after_each_kill_only_the_calls_in_flight_are_repeated(server, tmp_path)
 
 
 def test_ctrl_c_keeps_what_was_paid_for(server):
-    server.latency = 0.1
+    server.latency = 0.6
     process = start(score(server), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    wait_for(server, 20, process)
-    time.sleep(0.05)
+    wait_for(server, 8, process)
+    time.sleep(0.1)
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in process.communicate()[1] and process.returncode
     server.latency = 0

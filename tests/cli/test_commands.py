@@ -122,7 +122,9 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("arguments", ["--rows 200", "sampling --rows 300 --alpha 0.4"])
+@pytest.mark.parametrize("arguments", ["--rows 200", "sampling --rows 150 --alpha 0.35"])
 def test_demo(arguments):
     output = run(f"demo {arguments}").stdout
-    assert all(part in output for part in ("at least 90%", "Held out", "Set sizes", "Answered:\n", "Escalated:\n"))
+    assert all(
+        part in output for part in ("with probability at least", "Held out", "Set sizes", "Answered:\n", "Escalated:\n")
+    )
