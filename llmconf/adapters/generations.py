@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from llmconf.adapters import plugins
-from llmconf.adapters.admission import RECORDED, Admission
+from llmconf.adapters.admission import RECORDED, Admission, check_admission
 from llmconf.adapters.answer_text import spelling, words
-from llmconf.adapters.equivalence import Equivalence
+from llmconf.adapters.equivalence import Equivalence, check_equivalence
 from llmconf.adapters.scorer import Scorer, few_shot_table, naming_the_row
 from llmconf.adapters.templates import Template
 from llmconf.backends import Backend, Chat, Message, Sample
@@ -49,8 +49,8 @@ class Drawer(Scorer[OpenQuestion]):
         **backend_options: Any,
     ) -> None:
         super().__init__(fingerprint, model, **backend_options)
-        for name, given in (("admit", admit), ("equivalence", equivalence)):
-            plugins.require_same(name, fingerprint[name], given if callable(given) else None)
+        plugins.require_same("admit", fingerprint["admit"], admit and check_admission("admit", admit))
+        plugins.require_same("equivalence", fingerprint["equivalence"], equivalence and check_equivalence(equivalence))
         self.most_draws: int = fingerprint["max_samples"]
         self._judge, self._judge_options, self._nli = judge, dict(judge_options or {}), nli
         self._shared = shared(backend_options)

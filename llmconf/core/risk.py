@@ -69,8 +69,8 @@ def learn_then_test(
     """Test the columns of `losses` (rows by candidates) from the first, which should be the safest.
 
     With `tuning_losses` from other rows and a cost for each candidate, test those on the Pareto front of tuning
-    loss and cost instead. Losses of 0 and 1 alone get the exact binomial test, and others Hoeffding-Bentkus.
-    Pass them as booleans or integers to say that no other value is possible.
+    loss and cost instead. Boolean or integer losses get the exact binomial test, and floats Hoeffding-Bentkus,
+    since floats that happen to be 0 or 1 could be anything between on new rows.
 
     >>> learn_then_test(np.arange(100)[:, None] < [0, 3, 8, 2], alpha=0.1).chosen
     1

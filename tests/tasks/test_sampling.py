@@ -118,6 +118,8 @@ def test_functions_are_stored_by_name_and_passed_again(tmp_path):
         llmconf.load(path, model).predict("10?")
     with pytest.raises(FingerprintError, match="'equivalence'"):
         llmconf.load(path, model, equivalence=lambda first, second: True)
+    with pytest.raises(FingerprintError, match="'admit'"):
+        llmconf.load(path, model, admit="f1")
     assert llmconf.load(path, model, equivalence=same_start).predict("10?") == qa.predict("10?")
 
 
