@@ -48,7 +48,6 @@ _READINGS: dict[str, tuple[str, Callable[[Key], int | None]]] = {
     "index0": ("numbers from 0", lambda key: _by_number(key, 0)),
     "index1": ("numbers from 1", lambda key: _by_number(key, 1)),
 }
-ANSWER_FORMATS = tuple(_READINGS)
 
 
 def read_keys(keys: Sequence[Key], answer_format: str | None = None, pools: bool = False) -> list[int]:
