@@ -8,11 +8,11 @@ INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 demo: $(VENV)/.local
 	$(BIN)/llmconf demo
 
-test: $(VENV)/.dev lint
-	$(BIN)/pytest
+test: lint test-fast
+	$(BIN)/pytest -m model
 
 test-fast: $(VENV)/.dev
-	$(BIN)/pytest -m "not model"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not model" -n auto --maxprocesses 8
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,7 +22,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(INSTALL) --no-deps torchcp==1.2.1
-	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'

@@ -20,18 +20,23 @@ if TYPE_CHECKING:
     from llmconf.escalation import Decision, Router
     from llmconf.evaluation import Evaluation
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
+    from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction, Labelling
     from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
 
 __all__ = [
     "Backend",
     "BackendError",
     "CalibratedChoice",
+    "CalibratedClaims",
     "CalibratedSampling",
     "ChoicePrediction",
+    "ClaimFilter",
+    "ClaimsPrediction",
     "Decision",
     "Evaluation",
     "FingerprintError",
     "InputError",
+    "Labelling",
     "LlmconfError",
     "LlmconfWarning",
     "MultipleChoice",
@@ -45,7 +50,7 @@ __all__ = [
 ]
 
 # A name is imported on first use, from the first of these that has it, so `import llmconf` costs nothing.
-_HOMES = ("errors", "backends", "evaluation", "tasks.choice", "tasks.sampling", "escalation", "api")
+_HOMES = ("errors", "backends", "evaluation", "tasks.choice", "tasks.sampling", "tasks.claims", "escalation", "api")
 
 
 def __getattr__(name: str) -> Any:

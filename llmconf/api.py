@@ -10,6 +10,7 @@ from llmconf.storage.documents import as_stored
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks.choice import CalibratedChoice
+from llmconf.tasks.claims import CalibratedClaims
 from llmconf.tasks.sampling import CalibratedSampling
 
 
@@ -23,7 +24,7 @@ def load(path: PathLike, model: Any = None, *, depends_on: Mapping[str, Any] | N
     if depends_on is not None:
         given = {"depends_on": as_stored(depends_on)}
         require_match(document.get("fingerprint", {}), given, "A setting", str(path))
-    for kind in (CalibratedChoice, CalibratedSampling):
+    for kind in (CalibratedChoice, CalibratedSampling, CalibratedClaims):
         if document["task"] == kind.task:
             return kind.from_dict(document, model, **options)
     if document["task"] == Classifier.task:

@@ -3,6 +3,7 @@
 import html
 import re
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -42,3 +43,17 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     return "<table>" + line("th", header) + "".join(line("td", row) for row in rows) + "</table>"
+
+
+class Tabular(ABC):
+    """Prints as a table, and renders as one in a notebook."""
+
+    @abstractmethod
+    def table(self) -> tuple[Sequence[str], list[list[str]]]:
+        """The header and the rows."""
+
+    def __repr__(self) -> str:
+        return text_table(*self.table())
+
+    def _repr_html_(self) -> str:
+        return html_table(*self.table())

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from llmconf import MultipleChoice, Sampling, core
-from tests.support import classified, recorded_rows, sampled, voted
+from llmconf import ClaimFilter, MultipleChoice, Sampling, core
+from tests.support import claimed, classified, recorded_rows, sampled, voted
 
 
 @dataclass
@@ -101,6 +101,30 @@ class RecordedSampling:
         return output[1:] == (6, "too_few_labels")
 
 
+@dataclass
+class RecordedClaims(RecordedSampling):
+    trials = 20
+
+    def draw(self, rng, n, ties=False):
+        return np.array(claimed(rng, n, ties))
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return ClaimFilter().calibrate(sample, alpha, delta=delta, seed=seed, **self.options)
+
+    def outputs(self, calibrated, sample):
+        return [(each.kept, each.reason) for each in calibrated.predict_many(sample)]
+
+    def misses(self, calibrated, sample):
+        pairs = zip(sample, self.outputs(calibrated, sample), strict=True)
+        false = [[not row["claims"][at]["label"] for at in kept] for row, (kept, _) in pairs]
+        if self.options.get("promise") == "false_share":
+            return np.array([sum(own) / max(len(own), 1) for own in false])
+        return np.array([sum(own) > self.options.get("max_false", 0) for own in false])
+
+    def is_trivial(self, output):
+        return output == ([], "too_few_labels")
+
+
 CASES = {
     **{f"arrays-{score}": ArrayClassifier({"score": score}) for score in ("lac", "aps", "raps", "saps")},
     "arrays-groups": ArrayClassifier(grouped=True),
@@ -114,6 +138,10 @@ CASES = {
     "sampling-groups": RecordedSampling({"group_by": "group"}),
     "sampling-few-draws": RecordedSampling({"prefer": "few_draws"}),
     "sampling-fixed-count": RecordedSampling({"method": "fixed_count"}, slack=0.1),
+    "claims": RecordedClaims(),
+    "claims-groups": RecordedClaims({"group_by": "group"}),
+    "claims-one-false": RecordedClaims({"max_false": 1}),
+    "claims-share": RecordedClaims({"promise": "false_share"}, slack=0.05),
 }
 
 

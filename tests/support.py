@@ -3,10 +3,13 @@
 import json
 import random
 import re
+import shlex
 
 import numpy as np
+from click.testing import CliRunner
 
 from llmconf import Backend, BackendError
+from llmconf.cli import main
 
 SMOL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "hf:openai-community/gpt2"
@@ -60,6 +63,18 @@ def sampled(rng, n, draws=20, ties=False):
     ]
 
 
+def claimed(rng, n, ties=False):
+    """Responses whose claims have two recorded scores on very different scales. False claims come in company."""
+    rows = []
+    for hard in (rng.random(n) < 0.4).tolist():
+        labels = rng.random(rng.integers(1, 7)) > rng.beta(2 if hard else 1, 4)
+        scores = np.ones((len(labels), 2)) if ties else (rng.normal(size=(len(labels), 2)) + labels[:, None]) * [1, 900]
+        pairs = zip(labels.tolist(), scores.tolist(), strict=True)
+        claims = [{"label": label, "scores": {"a": a, "b": b}} for label, (a, b) in pairs]
+        rows.append({"claims": claims, "group": "hard" if hard else "easy"})
+    return rows
+
+
 def sums(count, start=0, options=4, shuffle=True):
     """Questions that `Adder` can partly answer. Unshuffled, the right option is first."""
     rows = []
@@ -106,6 +121,12 @@ def adding(prompt, options, skill, taste_for_first=0.0):
     scores = np.array([random.Random(prompt + text).gauss(0, 1) + skill * (text.strip() == truth) for text in options])
     scores[0] += taste_for_first
     return softmax(scores)
+
+
+def run(command, exit_code=0, typed=None):
+    result = CliRunner().invoke(main, shlex.split(command), input=typed, catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
 
 
 def write_lines(path, rows):

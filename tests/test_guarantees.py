@@ -89,6 +89,6 @@ def test_save_and_load(case, n, tmp_path):
 
 def test_the_guarantee_states_its_level_and_assumption(case):
     calibrated = case.calibrate(case.draw(np.random.default_rng(6), 300), ALPHA)
-    assert "80%" in calibrated.guarantee
+    assert "at least 80%" in calibrated.guarantee or "at most 20%" in calibrated.guarantee
     assert ("independent" if case in WITH_DELTA.values() else "exchangeable") in calibrated.guarantee
     assert "95%" in calibrated.at(delta=0.05).guarantee and "independent" in calibrated.at(delta=0.05).guarantee

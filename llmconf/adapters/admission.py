@@ -3,14 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, cast
+from typing import Any
 
-from llmconf.adapters import letter_scoring, plugins
+from llmconf.adapters import plugins
 from llmconf.adapters.answer_text import final_answer, number_in, rouge_l, token_f1, words
-from llmconf.adapters.scorer import naming_the_row
-from llmconf.adapters.templates import Template
-from llmconf.backends import Backend, Chat, Failure, Labels, Message
+from llmconf.adapters.yes_or_no import chances_of_first
+from llmconf.backends import Backend, Failure
 from llmconf.data.sampled import OpenQuestion
 from llmconf.errors import BackendError, InputError, warn
 
@@ -77,23 +75,12 @@ class Admission:
 
     def _ask_the_judge(self, candidates: Sequence[Candidate]) -> list[bool]:
         assert self.judging is not None
-        template, scoring = Template(self.judging["template"]), self.judging["scoring"]
-        asks = []
-        for question, text in candidates:
-            values = {"question": question.text, "references": question.references, "candidate": text}
-            chat = Chat((Message("user", template.render(values, question.place, with_cue=True)),))
-            asks.append(Labels(chat, ("A", "B"), ("right", "wrong")))
-        requests = [letter_scoring.requests_for(ask, scoring) for ask in asks]
-        with naming_the_row(lambda: ((each[0], ask.context) for each, ask in zip(candidates, asks, strict=True))):
-            results = iter(self.judge().answer([each for own in requests for each in own], "Judging"))
-        scores = [
-            letter_scoring.logprobs_from(ask, list(islice(results, len(own))), scoring)
-            for ask, own in zip(asks, requests, strict=True)
-        ]
+        cases = [(q, {"question": q.text, "references": q.references, "candidate": text}) for q, text in candidates]
+        template, scoring = self.judging["template"], self.judging["scoring"]
+        scores = chances_of_first(self.judge(), template, ("right", "wrong"), cases, scoring, "Judging")
         if failures := [score.reason for score in scores if isinstance(score, Failure)]:
             told = f"The judge gave no verdict on {len(failures):,} of {len(scores):,} answers ({failures[0]})."
             if len(failures) == len(scores) > 1:
                 raise BackendError(f"{told} Take another judge: the cache keeps the draws.")
             warn(f"{told} They count as wrong.")
-        pairs = (None if isinstance(score, Failure) else cast(list[float], score) for score in scores)
-        return [pair is not None and pair[0] > pair[1] for pair in pairs]
+        return [not isinstance(score, Failure) and score > 0.5 for score in scores]

@@ -8,11 +8,10 @@ from typing import Any, cast
 from llmconf.adapters import plugins
 from llmconf.adapters.answer_text import final_answer, number_in
 from llmconf.adapters.scorer import naming_the_row
-from llmconf.backends import Backend, Likelihoods
+from llmconf.backends import Backend, Failure, Likelihoods
+from llmconf.backends.specs import NLI_MODEL
 from llmconf.data.sampled import OpenQuestion
 from llmconf.errors import InputError
-
-NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 
 _Pair = tuple[OpenQuestion, str, str]
 
@@ -82,4 +81,4 @@ class Equivalence:
         ]
         with naming_the_row(lambda: ((pair[0], each.context) for pair, each in zip(pairs, requests, strict=True))):
             results = self.nli().answer(requests, "Comparing answers" if batch_work else None)
-        return [cast(list[float], result)[0] > math.log(0.5) for result in results]
+        return [not isinstance(each, Failure) and cast(list[float], each)[0] > math.log(0.5) for each in results]

@@ -9,26 +9,21 @@ from llmconf.adapters import plugins
 from llmconf.adapters.admission import RECORDED, Admission, check_admission
 from llmconf.adapters.answer_text import spelling, words
 from llmconf.adapters.equivalence import Equivalence, check_equivalence
-from llmconf.adapters.scorer import Scorer, few_shot_table, naming_the_row
+from llmconf.adapters.scorer import Scorer, few_shot_table, generate_for, naming_the_row
 from llmconf.adapters.templates import Template
 from llmconf.backends import Backend, Chat, Message, Sample
 from llmconf.backends.protocol import sampling_settings
-from llmconf.backends.specs import SHARED_OPTIONS, entailment_model, reopen
+from llmconf.backends.specs import reopen, shared
 from llmconf.data.conversations import merged
 from llmconf.data.recorded import as_record
 from llmconf.data.sampled import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option, warn
-from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.storage.fingerprints import Fingerprint
 
 
 def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
     return Template(fingerprint["template"]).variables if fingerprint.get("template") else frozenset({"question"})
-
-
-def shared(backend_options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that a judge or an NLI model takes over from the main model."""
-    return {name: value for name, value in backend_options.items() if name in SHARED_OPTIONS}
 
 
 class Drawer(Scorer[OpenQuestion]):
@@ -45,18 +40,17 @@ class Drawer(Scorer[OpenQuestion]):
         equivalence: Any = None,
         judge: Any = None,
         judge_options: Mapping[str, Any] | None = None,
-        nli: Backend | None = None,
         **backend_options: Any,
     ) -> None:
         super().__init__(fingerprint, model, **backend_options)
         plugins.require_same("admit", fingerprint["admit"], admit and check_admission("admit", admit))
         plugins.require_same("equivalence", fingerprint["equivalence"], equivalence and check_equivalence(equivalence))
         self.most_draws: int = fingerprint["max_samples"]
-        self._judge, self._judge_options, self._nli = judge, dict(judge_options or {}), nli
+        self._judge, self._judge_options = judge, dict(judge_options or {})
         self._shared = shared(backend_options)
         self.admission = self.admission_by("admit", fingerprint["admit"], admit)
         normalise = words if fingerprint["admit"] == "match" else spelling
-        self.equivalence = Equivalence(fingerprint["equivalence"], equivalence, self._nli_backend, normalise)
+        self.equivalence = Equivalence(fingerprint["equivalence"], equivalence, self.nli, normalise)
 
     def admission_by(self, argument: str, name: str, function: Any) -> Admission:
         return Admission(argument, name, function, self._judge_backend, self.fingerprint["judge"])
@@ -93,10 +87,7 @@ class Drawer(Scorer[OpenQuestion]):
     def draw(self, questions: Sequence[OpenQuestion], counts: Sequence[int], batch_work: bool) -> None:
         """Bring each question up to its count of draws, in one batch."""
         if requests := self._requests(questions, counts):
-            with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
-                drawn = self.backend().generate(
-                    [request for _, request in requests], "Sampling" if batch_work else None
-                )
+            drawn = generate_for(self.backend(), requests, "Sampling" * batch_work)
             for (question, _), generation in zip(requests, drawn, strict=True):
                 question.samples.append(generation.text.strip())
                 question.logprobs.append(generation.logprob)
@@ -158,13 +149,6 @@ class Drawer(Scorer[OpenQuestion]):
         options = {} if isinstance(self._judge, Backend) else self._shared | self._judge_options
         self._judge = reopen(stored, self._judge, **options)
         return self._judge  # type: ignore[no-any-return]
-
-    def _nli_backend(self) -> Backend:
-        if self._nli is None:
-            stored = self.fingerprint["nli"]
-            self._nli = entailment_model(stored["model"], revision=stored["revision"], **self._shared)
-            require_match(stored, self._nli.fingerprint, "The NLI model", "the one that was calibrated")
-        return self._nli
 
 
 def count_failed_draws(questions: Sequence[OpenQuestion]) -> dict[str, int]:

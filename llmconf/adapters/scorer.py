@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, TypeVar
 
-from llmconf.backends import Backend, RequestError
+from llmconf.backends import Backend, Generation, RequestError, Sample
 from llmconf.backends.requests import Context
-from llmconf.backends.specs import check_backend_options, reopen
+from llmconf.backends.specs import check_backend_options, entailment_model, reopen, shared
 from llmconf.data.examples import Example
+from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import Fingerprint, require_match
 
 Item = TypeVar("Item", bound=Example)
 
@@ -26,20 +27,33 @@ class Scorer(ABC, Generic[Item]):
     fields: ClassVar[frozenset[str]]  # the columns that have a meaning to the task
     score_fields: ClassVar[tuple[str, ...]]  # those of them that hold recorded scores
 
-    def __init__(self, fingerprint: Fingerprint, model: Any = None, **backend_options: Any) -> None:
+    def __init__(
+        self, fingerprint: Fingerprint, model: Any = None, *, nli: Backend | None = None, **backend_options: Any
+    ) -> None:
         check_backend_options(backend_options)
         self.fingerprint = fingerprint
-        self.live = fingerprint["model"] is not None
+        self.live = self._computes(fingerprint)
         self._model, self._backend_options = model, backend_options
         self._backend: Backend | None = None
+        self._nli = nli
         self._opening_lock = threading.Lock()
         if model is not None:
-            if not self.live:
+            if fingerprint["model"] is None:
                 raise InputError(
                     "This calibration was made on recorded scores with no fingerprint, so it cannot be used with a "
                     f"model. Give it rows with {' or '.join(self.score_fields)}, or calibrate on the model."
+                    if not self.live
+                    else "These scores were made without a language model, so they cannot be used with one."
                 )
             self.backend()
+
+    @classmethod
+    def carries_scores(cls, row: Row) -> bool:
+        return has_scores(row, cls.score_fields)
+
+    @staticmethod
+    def _computes(fingerprint: Fingerprint) -> bool:
+        return fingerprint["model"] is not None
 
     def backend(self) -> Backend:
         with self._opening_lock:  # a server's first requests come together, and must not each load the model
@@ -47,6 +61,16 @@ class Scorer(ABC, Generic[Item]):
                 options = {} if isinstance(self._model, Backend) else self._backend_options
                 self._backend = reopen(self.fingerprint, self._model, **options)
             return self._backend
+
+    def nli(self) -> Backend:
+        """The entailment model that the fingerprint describes."""
+        with self._opening_lock:
+            stored = self.fingerprint["nli"]
+            if self._nli is None:
+                options = shared(self._backend_options, "device")
+                self._nli = entailment_model(stored["model"], revision=stored["revision"], **options)
+            require_match(stored, self._nli.fingerprint, "The NLI model", "the one that was calibrated")
+            return self._nli
 
     @abstractmethod
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Item]: ...
@@ -56,9 +80,9 @@ class Scorer(ABC, Generic[Item]):
         """Score every row in full, labelled or not."""
 
     @property
-    @abstractmethod
     def examples(self) -> Sequence[Item]:
         """The few-shot examples."""
+        return ()
 
 
 @contextmanager
@@ -69,6 +93,11 @@ def naming_the_row(contexts: Callable[[], Iterable[tuple[Example, Context]]]) ->
     except RequestError as error:
         place = next(example.place for example, context in contexts() if context == error.request.context)
         raise InputError(f"{place}: {error}") from error
+
+
+def generate_for(backend: Backend, asked: Sequence[tuple[Example, Sample]], batch_job: str | None) -> list[Generation]:
+    with naming_the_row(lambda: ((row, request.context) for row, request in asked)):
+        return backend.generate([request for _, request in asked], batch_job)
 
 
 def few_shot_table(fingerprint: Fingerprint) -> Table:

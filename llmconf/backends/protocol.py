@@ -147,7 +147,7 @@ class Backend(ABC):
         cache = self._cache if batch_job or self._always_cached else None
         results, missing = self._prepare(requests, cache)
         self.usage.add(Usage(cached=len(results)))
-        with progress_bar(batch_job, len(missing)) as advance:
+        with progress_bar(batch_job or None, len(missing)) as advance:
             while missing:
                 # No request takes more than one call.
                 allowed = len(missing) if self.max_calls is None else self.calls_left(cached=cache is not None)

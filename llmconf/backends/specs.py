@@ -10,11 +10,17 @@ from llmconf.backends.protocol import Backend
 from llmconf.errors import BackendError, InputError, option
 from llmconf.storage.fingerprints import require_match
 
+NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 SHARED_OPTIONS = ("cache", "max_calls", "dry_run", "usage")
 _OPTIONS = {
     "hf": ("dtype", "device", "revision", "chat", "max_length", "tokenizer"),
     "openai": ("base_url", "api_key", "api_key_env", "concurrency", "timeout", "retries", "extra_body", "client"),
 }
+
+
+def shared(backend_options: Mapping[str, Any], *more: str) -> dict[str, Any]:
+    """The options that a judge or an NLI model takes over from the main model."""
+    return {name: value for name, value in backend_options.items() if name in (*SHARED_OPTIONS, *more)}
 
 
 def check_backend_options(options: Mapping[str, Any], provider: str | None = None) -> None:
@@ -80,8 +86,12 @@ def entailment_model(name: str, **options: Any) -> Backend:
     return EntailmentBackend(name.removeprefix("hf:"), **options)
 
 
+def has_local_extra() -> bool:
+    return bool(find_spec("torch") and find_spec("transformers"))
+
+
 def _require_local() -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
+    if not has_local_extra():
         raise BackendError(
             "Local models need torch and transformers. Install llmconf with its `local` extra: "
             "pip install '.[local]' in a checkout."

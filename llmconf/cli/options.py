@@ -76,8 +76,8 @@ model = Options(
 prompt = Options(
     option("--system", metavar="TEXT", help="A system prompt."),
     option("--template", metavar="FILE", help="A Jinja template of your own."),
-    option("--few-shot", metavar="FILE", help="Labelled rows to show in every prompt."),
 )
+few_shot = Options(option("--few-shot", metavar="FILE", help="Labelled rows to show in every prompt."))
 
 seed = Options(option("--seed", type=click.IntRange(0), help="For the split and all random draws. Default: 0."))
 
@@ -132,3 +132,9 @@ def load_calibration(arguments: dict[str, Any], usage: "Usage") -> "CalibratedTa
         raise InputError(f"{path} was calibrated on arrays. Use it from Python: llmconf.load(path).predict(probs).")
     loaded: CalibratedTask[Any, Any] = load(path, **model_settings(arguments, usage))
     return loaded.at(**other) if (other := level.given(arguments)) else loaded
+
+
+def for_task(calibrated: "CalibratedTask[Any, Any]", task: str, flag: str) -> Any:
+    if calibrated.task != task:
+        raise click.UsageError(f"{flag} is for the task {task}, and this calibration is for {calibrated.task}.")
+    return calibrated

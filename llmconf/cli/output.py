@@ -1,6 +1,6 @@
 """Results go to stdout; progress, summaries and warnings to stderr."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,15 @@ def show(text: object = "") -> None:
     click.echo(printable(str(text)))
 
 
+def ask(prompt: str, choices: Sequence[str] | None = None) -> str | None:
+    """A reply from the terminal, or None if the user leaves."""
+    kind = click.Choice(choices, case_sensitive=False) if choices else None
+    try:
+        return str(click.prompt(prompt, type=kind, show_choices=False, err=True)).strip()
+    except click.Abort:
+        return None
+
+
 def show_json(value: Any) -> None:
     from llmconf.storage.documents import to_json
 
@@ -37,7 +46,7 @@ def counting_calls(arguments: Mapping[str, Any]) -> Iterator["Usage"]:
     usage = Usage()
     try:
         yield usage
-        if arguments["dry_run"]:
+        if arguments.get("dry_run"):
             raise DryRun(Usage())
     except DryRun as dry_run:
         show_json(dry_run.estimate.to_dict()) if arguments.get("as_json") else show(dry_run)

@@ -14,7 +14,8 @@ from llmconf.cli.output import counting_calls, note
 @click.argument("calibration")
 @click.argument("data")
 @click.option("-o", "--output", metavar="FILE", help="Write here instead of to stdout.")
-def command(output: str | None, **arguments: Any) -> None:
+@click.option("--rewrite", is_flag=True, help="For claims: add a fluent rewrite, which is outside the guarantee.")
+def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     """Give a set for each row of DATA.
 
     Writes JSON Lines in input order, each with its id, set, escalate and calibration_id.
@@ -26,6 +27,8 @@ def command(output: str | None, **arguments: Any) -> None:
         check_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
         calibrated = options.load_calibration(arguments, usage)
+        if rewrite:
+            calibrated = options.for_task(calibrated, "claims", "--rewrite").rewriting()
         predictions = calibrated.predict_many(arguments["data"], **options.reading.given(arguments))
     rows = (prediction.to_dict() for prediction in predictions)
     write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))

@@ -1,7 +1,7 @@
 """The tasks of `score`, `calibrate` and `sweep`, each with the options that are its own."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,14 +25,19 @@ class TaskOptions:
     summary: str
     settings: Options
     method: Options
-    helpers: Options
+    shared: tuple[Options, ...]  # groups of settings that other tasks have too
 
     def build(self, arguments: dict[str, Any], usage: "Usage") -> tuple[Any, dict[str, Any]]:
         """The task that the options describe, and the arguments of the call to it."""
-        settings = options.prompt.given(arguments) | self.settings.given(arguments)
-        task = getattr(llmconf, self.class_name)(**settings, **options.model_settings(arguments, usage))
-        groups = (options.reading, options.seed, options.method, self.method)
-        return task, {name: value for group in groups for name, value in group.given(arguments).items()}
+        settings = _given((options.prompt, options.few_shot, self.settings), arguments)
+        if options.model in self.shared:
+            settings |= options.model_settings(arguments, usage)
+        task = getattr(llmconf, self.class_name)(**settings)
+        return task, _given((options.reading, options.seed, options.method, self.method), arguments)
+
+
+def _given(groups: Iterable[Options], arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for group in groups for name, value in group.given(arguments).items()}
 
 
 def _stop_strings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
@@ -59,7 +64,7 @@ CHOICE = TaskOptions(
         option("--per-class", is_flag=True, default=None, help="A threshold and a guarantee for each of --choices."),
         option("--tune/--no-tune", default=None, help="Learn on 30% of the rows how to combine scores (the default)."),
     ),
-    Options(),
+    (options.prompt, options.few_shot, options.model),
 )  # fmt: skip
 
 SAMPLING = TaskOptions(
@@ -86,7 +91,30 @@ SAMPLING = TaskOptions(
         option("--sentence-alpha", type=RATE, help="Also select confident sentences, at this level."),
         option("--sentence-admit", metavar="RULE", help="As --admit, for sentences. Default: rouge_l:0.4."),
     ),
-    options.judge,
+    (options.judge, options.prompt, options.few_shot, options.model),
+)  # fmt: skip
+
+CLAIMS = TaskOptions(
+    "claims", "ClaimFilter", "Long answers: remove the doubtful claims.",
+    Options(
+        option(
+            "--scorers", metavar="NAME,...", callback=comma_separated,
+            help="Any of p_true, verbalised, likelihood, consistency and entailment, or which recorded scores to use.",
+        ),
+        option("--decomposer", type=click.Choice(["sentences", "atomic"]), help="Default: sentences."),
+        option("--nli", metavar="MODEL", help="For entailment. Default: cross-encoder/nli-deberta-v3-xsmall."),
+        option("--resamples", type=click.IntRange(1), help="The other answers that consistency draws. Default: 5."),
+        option("--max-tokens", type=click.IntRange(1), help="Of an answer that the model writes. Default: 256."),
+        option("--temperature", type=click.FloatRange(0), help="Of an answer that the model writes. Default: 0."),
+    ),
+    Options(
+        option(
+            "--promise", type=click.Choice(["none-false", "few-false", "false-share"]),
+            help="What alpha bounds: any false claim (the default), more than --max-false, or their expected share.",
+        ),
+        option("--max-false", type=click.IntRange(0), help="How many false claims an answer may keep."),
+    ),
+    (options.prompt, options.model),
 )  # fmt: skip
 
 
@@ -97,7 +125,7 @@ def for_each_task(*own: Callable[[Any], Any], calibrates: bool = True) -> Callab
         name, description = function.__module__.rpartition(".")[2], inspect.getdoc(function)
         hint = f"`llmconf {name} TASK --help` lists the options."
         group = click.Group(name, help=description, epilog=hint, options_metavar="", subcommand_metavar="TASK DATA ...")
-        for task in (CHOICE, SAMPLING):
+        for task in (CHOICE, SAMPLING, CLAIMS):
             command = click.Command(
                 task.name,
                 callback=partial(function, task),
@@ -106,7 +134,7 @@ def for_each_task(*own: Callable[[Any], Any], calibrates: bool = True) -> Callab
                 short_help=task.summary,
             )
             calibration = (task.method, options.method) if calibrates else ()
-            scoring = (task.settings, task.helpers, options.prompt, options.seed, options.model, options.reading)
+            scoring = (task.settings, *task.shared, options.seed, options.reading)
             for add in (*own, *calibration, *scoring):
                 add(command)
             group.add_command(command)

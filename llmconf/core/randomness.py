@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,18 @@ from llmconf.errors import InputError
 
 Hashes = NDArray[np.uint64]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Cut(NamedTuple):
+    """A threshold on a value, with one on a uniform draw for the values that equal it."""
+
+    value: float
+    u: float
+
+
+def above(values: Any, u: Any, cut: Any) -> Any:
+    """Strictly, and by the draw where the values tie. Works on numbers and on arrays."""
+    return (values > cut[0]) | ((values == cut[0]) & (u > cut[1]))
 
 
 def check_seed(seed: int) -> int:

@@ -13,6 +13,7 @@ from llmconf.core.arrays import Floats, Ints, check_rate, check_scores, one_per_
 from llmconf.core.ranks import describe_level, labels_needed, order_statistic, rank, unreachable
 from llmconf.errors import InputError, UnreachableLevelError, warn
 
+NOTHING_RULED_OUT = "nothing is ruled out"
 _NAMES_SHOWN = 5
 
 
@@ -29,8 +30,32 @@ class Partition:
         values = one_per_row("groups", groups, rows)
         if values.dtype == object:
             values = np.array([_group_name(value) for value in values], dtype=str)
-        distinct, codes = np.unique(values, return_inverse=True)
+        if values.dtype.kind in "iu" and rows and int(values.max()) - int(least := values.min()) < rows:
+            offsets = values.astype(np.int64, copy=False) - int(least) if least else values  # no sort is needed
+            present = np.bincount(offsets) > 0
+            distinct = np.flatnonzero(present) + int(least)
+            codes = offsets.astype(np.int64) if present.all() else (present.cumsum() - 1).take(offsets)
+        else:
+            distinct, codes = np.unique(values, return_inverse=True)
         return cls(tuple(map(_group_name, distinct.tolist())), codes)
+
+    def find(self, groups: ArrayLike | None, rows: int, needed: int, consequence: str) -> Ints:
+        """The codes of new rows. An unseen group gets -1, and a warning that ends in the `consequence`."""
+        if groups is None:
+            raise InputError("This calibration has a threshold per group, so it needs groups.")
+        given, known = Partition.of(groups, rows), {name: index for index, name in enumerate(self.names)}
+        if unseen := [repr(name) for name in given.names if name not in known]:
+            warn(
+                f"The calibration has no rows of group {_few(unseen)}, so {consequence} there. "
+                f"A group needs {needed} labelled rows."
+            )
+        return np.array([known.get(name, -1) for name in given.names], dtype=np.int64).take(given.codes)
+
+    def members(self) -> list[Ints]:
+        """The row numbers of each name, in order."""
+        # Narrow integers sort by radix, in linear time.
+        order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.names))), kind="stable")
+        return np.split(order, np.bincount(self.codes, minlength=len(self.names)).cumsum())[:-1]
 
     def to_dict(self) -> dict[str, Any]:
         return {"names": list(self.names), "codes": self.codes.tolist()}
@@ -69,18 +94,14 @@ class Thresholds:
         table.setflags(write=False)
         return table
 
-    def checked(self, if_too_few: str = "Nothing will be ruled out.") -> Self:
+    def checked(self, consequence: str = NOTHING_RULED_OUT) -> Self:
         """Refuse a level that is out of reach, and warn of strata that have too few rows."""
         needed = labels_needed(self.alpha, self.delta)
-        level = describe_level(self.alpha, self.delta)
         trivial = np.flatnonzero(self.table.ravel() == math.inf).tolist()
         if blocked := [index for index in trivial if len(self._strata[index]) >= needed]:
             raise max(map(self._unreachable, blocked), key=lambda error: error.best_alpha or 1.0)
-        if trivial and not self.divided:
-            warn(f"{len(self.scores)} labelled rows are too few for {level}: {needed} are needed. " + if_too_few)
-        elif trivial:
-            sizes = [f"{self._describe(index)} has {len(self._strata[index])}" for index in trivial]
-            warn(f"{needed} labelled rows each are needed for {level}, and {_few(sizes)}. There, nothing is ruled out.")
+        sizes = {self._describe(index): len(self._strata[index]) for index in trivial}
+        warn_of_too_few(sizes, self.alpha, self.delta, consequence)
         return self
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
@@ -95,17 +116,8 @@ class Thresholds:
             if groups is not None:
                 raise InputError("groups were given, but this calibration was made without groups.")
             return self.table
-        if groups is None:
-            raise InputError("This calibration has a threshold per group, so it needs groups.")
-        given = Partition.of(groups, rows)
-        known = {name: index for index, name in enumerate(self.groups.names)}
-        if unseen := [repr(name) for name in given.names if name not in known]:
-            warn(
-                f"The calibration has no rows of group {_few(unseen)}, so nothing is ruled out there. "
-                f"A group needs {labels_needed(self.alpha, self.delta)} labelled rows."
-            )
-        with_unseen = np.vstack([self.table, np.full(self._shape[1], math.inf)])
-        return with_unseen[[known.get(name, -1) for name in given.names]][given.codes]
+        codes = self.groups.find(groups, rows, labels_needed(self.alpha, self.delta), NOTHING_RULED_OUT)
+        return np.vstack([self.table, np.full(self._shape[1], math.inf)]).take(codes, axis=0)
 
     @property
     def divided(self) -> bool:
@@ -113,16 +125,9 @@ class Thresholds:
 
     def guarantee(self, event: str, row: str = "row") -> str:
         """One sentence. `event` is what happens to a covered row, as in "the set holds the true class"."""
-        level = f"{100 * (1 - self.alpha):.6g}%"
         sides = [name for name, side in (("group", self.groups), ("true class", self.classes)) if side]
         scope = f", within each {' and '.join(sides)}" if sides else ""
-        if self.delta is None:
-            return (
-                f"For a new {row}, {event} with probability at least {level}{scope}, on average over "
-                f"calibration sets, provided that it is exchangeable with the {len(self.scores):,} used here."
-            )
-        scope = scope and f"{scope} taken alone"
-        return sentence_with_delta(event, f"{row}s", self.alpha, self.delta, len(self.scores), scope)
+        return sentence(event, row, self.alpha, self.delta, len(self.scores), scope)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -148,10 +153,7 @@ class Thresholds:
         codes = np.zeros(len(self.scores), dtype=np.int64)
         codes += self.groups.codes * classes if self.groups else 0
         codes += self.classes.codes if self.classes else 0
-        ends = np.bincount(codes, minlength=groups * classes).cumsum()
-        # Narrow integers sort by radix, in linear time.
-        order = np.argsort(codes.astype(np.min_scalar_type(groups * classes)), kind="stable")
-        return np.split(self.scores[order], ends)[:-1]
+        return [self.scores.take(rows) for rows in Partition(("",) * (groups * classes), codes).members()]
 
     def _describe(self, stratum: int) -> str:
         group, label = divmod(stratum, self._shape[1])
@@ -163,12 +165,39 @@ class Thresholds:
         return unreachable(self.alpha, self.delta, int((scores == math.inf).sum()), len(scores), where)
 
 
+def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None, consequence: str) -> None:
+    """`sizes` has the rows of each stratum by its description, which is empty where there is only one."""
+    needed, level = labels_needed(alpha, delta), describe_level(alpha, delta)
+    if sizes.get("", needed) < needed:
+        warn(f"{sizes['']} labelled rows are too few for {level}: {needed} are needed. So {consequence}.")
+    elif short := [f"{name} has {size}" for name, size in sizes.items() if size < needed]:
+        warn(f"{needed} labelled rows each are needed for {level}, and {_few(short)}. There, {consequence}.")
+
+
+def sentence(event: str, row: str, alpha: float, delta: float | None, n: int, scope: str = "") -> str:
+    """The guarantee that `event` happens to a new `row` at a rate of at least 1 - alpha."""
+    if delta is not None:
+        return sentence_with_delta(event, f"{row}s", alpha, delta, n, scope and f"{scope} taken alone")
+    return on_average(f"For a new {row}, {event} with probability at least {percent(1 - alpha)}{scope}", n)
+
+
 def sentence_with_delta(event: str, rows: str, alpha: float, delta: float, n: int, scope: str = "") -> str:
+    return most_likely(f"{event} for at least {percent(1 - alpha)} of new {rows}", delta, n, scope)
+
+
+def on_average(claim: str, n: int) -> str:
+    return f"{claim}, on average over calibration sets, provided that it is exchangeable with the {n:,} used here."
+
+
+def most_likely(claim: str, delta: float, n: int, scope: str = "") -> str:
     return (
-        f"With probability at least {100 * (1 - delta):.6g}% over the calibration set{scope}, {event} for at least "
-        f"{100 * (1 - alpha):.6g}% of new {rows}, provided that they and the {n:,} used here are independent draws "
-        "from one distribution."
+        f"With probability at least {percent(1 - delta)} over the calibration set{scope}, {claim}, provided that they "
+        f"and the {n:,} used here are independent draws from one distribution."
     )
+
+
+def percent(rate: float) -> str:
+    return f"{100 * rate:.6g}%"
 
 
 def _group_name(value: Any) -> str:

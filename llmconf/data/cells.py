@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -15,6 +16,9 @@ from llmconf.errors import InputError
 parse_json = json.JSONDecoder(parse_float=Decimal).decode
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _STRINGS_WITHOUT_COMMAS = re.compile(r"""['"]\s+['"]""")
+_TRUTH_VALUES = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), False
+)
 
 
 def is_missing(value: Any) -> bool:
@@ -59,6 +63,34 @@ def structure(value: Any) -> Any:
         return value if _STRINGS_WITHOUT_COMMAS.search(value) else ast.literal_eval(value.strip())
     except (ValueError, SyntaxError, TypeError):
         return value
+
+
+def truth_value(value: Any, field: str) -> bool:
+    """True or false, as people and spreadsheets write them."""
+    if isinstance(value, bool):
+        return value
+    if (truth := _TRUTH_VALUES.get(category(value).lower())) is None:
+        raise InputError(f"{field} holds {excerpt(value)}, which is neither true nor false (yes or no, 1 or 0).")
+    return truth
+
+
+def listed(value: Any, field: str) -> list[Any]:
+    values = [] if is_missing(value) else structure(value)
+    if not isinstance(values, list | tuple):
+        raise InputError(f'{field} must be a list, written in a spreadsheet as ["a", "b"]; found {excerpt(values)}.')
+    return list(values)
+
+
+def number(value: Any, field: str) -> float:
+    """A finite number."""
+    try:
+        result = float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        found = "it is empty" if is_missing(value) else f"found {excerpt(value)}"
+        raise InputError(f"{field} must be a finite number; {found}.")
+    return result
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ class Example:
     """`columns` are the row's other columns, without its labels; `shown` are those that a template uses."""
 
     place: str
+    position: int
     id: Any
     text: str
     context: str
@@ -30,6 +31,11 @@ class Example:
     @property
     def has_content(self) -> bool:
         return bool(self.text or self.context or self.history or self.shown)
+
+    @property
+    def name(self) -> Any:
+        """What a prediction carries as its id."""
+        return self.position if self.id is None else self.id
 
     def identity(self) -> bytes:
         """Equal for rows that ask the same."""
@@ -76,9 +82,9 @@ def read_examples(
     """`parse` gets each row with the fields of its `Example`. Its errors are given the row's place."""
     shown = [name for name in sorted(variables) if name not in reserved and table.has(name)]
     parsed = []
-    for row, place in zip(table.rows, table.places, strict=True):
+    for position, (row, place) in enumerate(zip(table.rows, table.places, strict=True), table.start):
         try:
-            parsed.append(parse(row, _common_fields(row, place, reserved, shown)))
+            parsed.append(parse(row, _common_fields(row, place, position, reserved, shown)))
         except InputError as error:
             raise InputError(f"{place}: {error}") from error
     return parsed
@@ -94,7 +100,7 @@ def require_question(fields: Row, variables: Collection[str]) -> None:
         raise InputError("the question is empty.")
 
 
-def _common_fields(row: Row, place: str, reserved: Collection[str], shown: Sequence[str]) -> Row:
+def _common_fields(row: Row, place: str, position: int, reserved: Collection[str], shown: Sequence[str]) -> Row:
     asked, history = text(row.get("question")), tuple[Message, ...]()
     if not is_missing(row.get("messages")):
         history = read_messages(row["messages"])
@@ -102,19 +108,22 @@ def _common_fields(row: Row, place: str, reserved: Collection[str], shown: Seque
             asked, history = history[-1].content, history[:-1]
     return {
         "place": place,
+        "position": position,
         "id": None if is_missing(row.get("id")) else row["id"],
         "text": asked,
-        "context": _passages(row.get("context")),
+        "context": "\n\n".join(passages(row.get("context"))),
         "history": history,
         "columns": {name: value for name, value in row.items() if name not in reserved},
         "shown": {name: _shown(row.get(name)) for name in shown},
     }
 
 
-def _passages(context: Any) -> str:
-    """A context is one text, or a list of them."""
-    passages = context.tolist() if hasattr(context, "tolist") else context
-    return "\n\n".join(filter(None, map(text, passages))) if isinstance(passages, list | tuple) else text(passages)
+def passages(cell: Any) -> tuple[str, ...]:
+    """One text, or a list of them."""
+    if cell is None:
+        return ()
+    texts = cell.tolist() if hasattr(cell, "tolist") else cell
+    return tuple(filter(None, map(text, texts if isinstance(texts, list | tuple) else [texts])))
 
 
 def _shown(value: Any) -> Any:

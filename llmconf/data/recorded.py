@@ -1,7 +1,7 @@
 """Scores that rows carry: from `llmconf score`, with a fingerprint, or from anywhere else."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from llmconf.data.cells import excerpt, is_missing, structure
@@ -65,13 +65,13 @@ def _logarithms(field: str, cell: Any) -> list[float]:
     return [math.log(value) if value else -math.inf for value in values]
 
 
-def shared_fingerprint(table: Table, score_fields: Sequence[str]) -> Fingerprint | None:
+def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> Fingerprint | None:
     """The fingerprint of the table's score records, or None if it has none. A mix is refused."""
     first: Fingerprint | None = None
     first_place, first_cell, foreign_place = "", None, None
     for row, place in zip(table.rows, table.places, strict=True):
         if not is_record(row):
-            foreign_place = foreign_place or (place if has_scores(row, score_fields) else None)
+            foreign_place = foreign_place or (place if carries_scores(row) else None)
             continue
         version, cell = structure(row["format_version"]), row.get("fingerprint")
         check_version(version, FORMAT_VERSION, place)

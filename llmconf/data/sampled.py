@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from llmconf.data.cells import category, excerpt, is_missing, structure, text
+from llmconf.data.cells import category, excerpt, listed, structure, text, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
 from llmconf.data.recorded import has_scores, is_record
 from llmconf.data.tables import Row, Table
@@ -15,7 +15,6 @@ from llmconf.storage.documents import digest
 
 SCORE_FIELDS = ("samples",)
 FIELDS = COMMON_FIELDS | {"aliases", "samples", "correct", "logprobs", "same_as", "failed_draws"}
-_VERDICTS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass
@@ -56,17 +55,20 @@ def _question(
     if not has_scores(row, SCORE_FIELDS):
         require_question(common, variables)
         return question
-    samples = list(map(text, _listed(row, "samples")))
-    per_draw = {name: _listed(row, name) for name in ("correct", "logprobs", "same_as")}
+    samples = list(map(text, listed(row.get("samples"), "samples")))
+    per_draw = {name: listed(row.get(name), name) for name in ("correct", "logprobs", "same_as")}
     for name, values in per_draw.items():
         if values and len(values) != len(samples):
             raise InputError(f"it has {len(samples)} samples and {len(values)} entries in {name}.")
     question.samples = samples[:most_draws]
     question.logprobs = list(map(_logprob, per_draw["logprobs"] or [None] * len(samples)))[:most_draws]
     if recorded_verdicts or is_record(row):
-        question.correct = list(map(_verdict, per_draw["correct"]))[:most_draws]
+        question.correct = [truth_value(value, "correct") for value in per_draw["correct"]][:most_draws]
     if is_record(row):
-        question.same_as, question.failed_draws = per_draw["same_as"], list(map(text, _listed(row, "failed_draws")))
+        question.same_as, question.failed_draws = (
+            per_draw["same_as"],
+            list(map(text, listed(row.get("failed_draws"), "failed_draws"))),
+        )
         if not all(type(first) is int and -1 <= first <= at for at, first in enumerate(question.same_as)):
             raise InputError("same_as was changed. Remove it, and it is worked out again.")
     return question
@@ -77,26 +79,11 @@ def _references(row: Row) -> tuple[str, ...]:
     answers = structure(answer) if hasattr(answer, "tolist") else answer
     aliases = row.get("aliases")
     single = isinstance(aliases, str) and not set(aliases) & set("[|;,\n")
-    listed = [
+    texts = [
         *(answers if isinstance(answers, list | tuple) else [answers]),
-        *([aliases] if single else _listed(row, "aliases")),
+        *([aliases] if single else listed(row.get("aliases"), "aliases")),
     ]
-    return tuple(dict.fromkeys(filter(None, map(text, listed))))
-
-
-def _listed(row: Row, name: str) -> list[Any]:
-    values = [] if is_missing(row.get(name)) else structure(row[name])
-    if not isinstance(values, list | tuple):
-        raise InputError(f'{name} must be a list, written in a spreadsheet as ["a", "b"]; found {excerpt(values)}.')
-    return list(values)
-
-
-def _verdict(value: Any) -> bool:
-    if isinstance(value, bool):
-        return value
-    if (verdict := _VERDICTS.get(category(value).lower())) is None:
-        raise InputError(f"correct holds {excerpt(value)}, which is neither true nor false.")
-    return verdict
+    return tuple(dict.fromkeys(filter(None, map(text, texts))))
 
 
 def _logprob(value: Any) -> float | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from llmconf.data import shipped
 from llmconf.data.cells import column_name, excerpt, parse_json
-from llmconf.data.delimited import read_delimited
+from llmconf.data.delimited import read_delimited, read_workbook
 from llmconf.errors import InputError, option
 from llmconf.storage.files import read_text
 
@@ -26,6 +26,7 @@ class Table:
     rows: list[Row]
     places: list[str]
     found: frozenset[str] = frozenset()  # the column names before any was renamed
+    start: int = 0  # the position of the first row, where the table is a part of longer data
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:
         return InputError(
@@ -100,8 +101,10 @@ def _read_file(name: str, known: Collection[str], encoding: str | None) -> tuple
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return "row", enumerate(_read_parquet(path), 1)
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{name} is a workbook, which llmconf does not read. Save the sheet as CSV (UTF-8).")
+    if suffix in (".xlsx", ".xlsm"):
+        return "row", read_workbook(path, name, known)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise InputError(f"llmconf does not read {suffix} files. Save {name} as xlsx or CSV.")
     content = read_text(path, encoding)
     if "\0" in content:
         raise InputError(f"{name} is not UTF-8 text. Name its encoding with {option('encoding')}, such as utf-16.")

@@ -51,8 +51,8 @@ class Router:
             decision = Decision(row, None, True, "backend_error", candidates, None, str(error))
         else:
             if not prediction.escalate:
-                return Decision(row, prediction.set[0], False, None, prediction.set, prediction)
-            decision = Decision(row, None, True, prediction.reason, prediction.set, prediction)
+                return Decision(row, prediction.answer, False, None, prediction.candidates, prediction)
+            decision = Decision(row, None, True, prediction.reason, prediction.candidates, prediction)
         return replace(decision, answer=self._escalate(decision))
 
     async def aroute(self, *arguments: Any, **fields: Any) -> Decision:

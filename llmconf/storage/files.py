@@ -1,12 +1,13 @@
 """Reading text and replacing files atomically."""
 
+import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from llmconf.errors import InputError, option
 
@@ -41,15 +42,25 @@ def check_output(path: PathLike, inputs: Iterable[object]) -> None:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[TextIO]:
     """Open a file for writing. It takes the place of `path` only if the block ends without an error."""
+    with replacing_bytes(path) as binary:
+        file = io.TextIOWrapper(binary, encoding="utf-8", newline="\n")
+        try:
+            yield file
+        finally:
+            file.detach()
+
+
+@contextmanager
+def replacing_bytes(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(path)
     if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-        with _open(target, "w", path) as file:
+        with _open(target, "wb", path) as file:
             yield file
         return
     target = target.resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
-        with _open(draft, "x", path) as file:
+        with _open(draft, "xb", path) as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
@@ -60,8 +71,8 @@ def replacing(path: PathLike) -> Iterator[TextIO]:
         draft.unlink(missing_ok=True)
 
 
-def _open(path: Path, mode: str, shown_as: PathLike) -> TextIO:
+def _open(path: Path, mode: str, shown_as: PathLike) -> BinaryIO:
     try:
-        return path.open(mode, encoding="utf-8", newline="\n")  # type: ignore[return-value]
+        return path.open(mode)  # type: ignore[return-value]
     except OSError as error:
         raise InputError(f"Cannot write {shown_as}: {error.strerror}.") from error

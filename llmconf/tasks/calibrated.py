@@ -4,15 +4,15 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
 
 from llmconf.adapters.scorer import Item, Scorer
 from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
-from llmconf.data.recorded import has_scores, shared_fingerprint
+from llmconf.data.recorded import shared_fingerprint
 from llmconf.data.tables import Row, is_file
 from llmconf.errors import FingerprintError, warn
-from llmconf.evaluation.sets import Evaluation, Outcome, slice_figures
+from llmconf.evaluation import Evaluation, Figures, Outcome
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.tasks.reading import Reading, table_of
@@ -21,9 +21,14 @@ from llmconf.tasks.splits import Method
 _BY_CHANCE = 0.02
 
 
-class SetPrediction(Protocol):
+class AnyPrediction(Protocol):
     @property
-    def set(self) -> list[Any]: ...
+    def answer(self) -> Any:
+        """What a `Router` passes on, if it does not escalate."""
+
+    @property
+    def candidates(self) -> list[Any]:
+        """What it offers to whoever takes over, if it does."""
 
     @property
     def escalate(self) -> bool: ...
@@ -35,7 +40,31 @@ class SetPrediction(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
-Prediction = TypeVar("Prediction", bound=SetPrediction)
+Prediction = TypeVar("Prediction", bound=AnyPrediction)
+
+
+class Fields:
+    """For a dataclass with slots, whose fields are what `predict` writes."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+class SetPrediction(Fields):
+    """A set with one member is an answer."""
+
+    __slots__ = ()
+    set: list[Any]
+
+    @property
+    def answer(self) -> Any:
+        return self.set[0] if len(self.set) == 1 else None
+
+    @property
+    def candidates(self) -> list[Any]:
+        return self.set
 
 
 def reason_for(members: Sequence[Any]) -> str | None:
@@ -82,6 +111,8 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
 
     `holdout` is the evaluation on the held-out rows, if `calibrate` was asked for one. It is not saved.
     """
+
+    _figures_type: ClassVar[type[Figures]]
 
     scorer: Scorer[Item]
     seed: int
@@ -152,8 +183,7 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         names = [row.category(by) for row in rows] if by else []
         units = [row.unit(column if column in row.columns else None) for row in rows]
         outcomes = [outcome._replace(unit=unit) for outcome, unit in zip(self._outcomes(rows), units, strict=True)]
-        slices = slice_figures(outcomes, names) if by else {}
-        return Evaluation.of(outcomes, alpha=self.alpha, calibration_id=self.calibration_id, by=by, slices=slices)
+        return Evaluation.of(self._figures_type, outcomes, self.alpha, self.calibration_id, by, names)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
@@ -170,13 +200,13 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
     def _read(self, data: Any, reading: Reading, labelled: bool) -> list[Item]:
         scorer = self.scorer
         table = table_of(data, scorer.fields, reading, self.provenance.columns)
-        if (recorded := shared_fingerprint(table, scorer.score_fields)) is not None:
+        if (recorded := shared_fingerprint(table, scorer.carries_scores)) is not None:
             require_match(
                 scorer.fingerprint, dict.fromkeys(scorer.fingerprint) | recorded, table.name, "the calibration"
             )
-        elif scorer.live and any(has_scores(row, scorer.score_fields) for row in table.rows):
+        elif scorer.live and any(map(scorer.carries_scores, table.rows)):
             raise FingerprintError(
-                f"{table.name} has scores without a fingerprint, and the calibration is for the model "
-                f"{self.fingerprint['model']}. Remove them, or score the rows with `llmconf score`."
+                f"{table.name} has scores without a fingerprint, and the calibration is for those of "
+                f"{self.fingerprint['model'] or 'its own scorers'}. Remove them, or use `llmconf score`."
             )
         return scorer.read(table, labelled, reading.get("answer_format"))

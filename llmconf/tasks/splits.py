@@ -1,6 +1,7 @@
 """Which labelled rows calibrate, and which are held out."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from llmconf.adapters.scorer import Item
@@ -12,6 +13,8 @@ from llmconf.data.splitting import shuffled_units
 from llmconf.errors import InputError, option, warn
 
 TUNING_SHARE = 0.3
+FEWEST_TUNING_ROWS = 45
+MOST_TUNING_ROWS = 1500
 
 
 @dataclass(kw_only=True)
@@ -51,6 +54,30 @@ def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> tup
     held_out = [rows[at] for at in sorted(at for members in units[:held] for at in members)]
     distinct = [rows[members[0]] for members in units[held:]]
     return distinct, held_out, len(rows) - len(held_out) - len(distinct)
+
+
+def split_off_tuning(
+    rows: Sequence[Item],
+    strata: Sequence[Hashable],
+    needed: int,
+    share: float = TUNING_SHARE,
+    fewest: int = FEWEST_TUNING_ROWS,
+) -> tuple[list[Item], list[Item]]:
+    """The tuning rows and the calibration rows, from rows in random order.
+
+    Tuning takes no row that a stratum needs for a finite threshold. That looks at strata alone, within which
+    the guarantee is stated, so the calibration rows stay exchangeable with new ones.
+    """
+    wanted = min(round(share * len(rows)), MOST_TUNING_ROWS)
+    left = Counter(strata)
+    taken = set()
+    for at, stratum in enumerate(strata[:wanted]):
+        if left[stratum] != needed:
+            left[stratum] -= 1
+            taken.add(at)
+    if len(taken) < fewest:
+        taken.clear()
+    return [rows[at] for at in sorted(taken)], [row for at, row in enumerate(rows) if at not in taken]
 
 
 def _without(examples: Sequence[Item], rows: Sequence[Item]) -> Sequence[Item]:

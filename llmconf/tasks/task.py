@@ -11,10 +11,10 @@ from llmconf.backends import Backend, backend
 from llmconf.backends.specs import check_backend_options
 from llmconf.core.arrays import check_rate
 from llmconf.core.randomness import check_seed
-from llmconf.data.recorded import has_scores, shared_fingerprint
+from llmconf.data.recorded import shared_fingerprint
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, UnreachableLevelError, option, warn
-from llmconf.evaluation import SetFigures, Sweep
+from llmconf.evaluation import Figures, Sweep
 from llmconf.storage.documents import as_stored, write_lines
 from llmconf.storage.files import PathLike, check_output
 from llmconf.storage.fingerprints import Fingerprint, require_match
@@ -83,10 +83,10 @@ class Task(ABC, Generic[Item, Calibrated]):
         given = {each.name: arguments.pop(each.name) for each in fields(self._method_type) if each.name in arguments}
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), **given)
         calibrated, held_out = self._read_and_fit(data, method, cast(Reading, arguments))
-        levels: dict[float, SetFigures | None] = {}
+        levels: dict[float, Figures | None] = {}
         for alpha in ordered:
             try:
-                levels[alpha] = calibrated.at(alpha).evaluate_rows(held_out)
+                levels[alpha] = calibrated.at(alpha).evaluate_rows(held_out).figures
             except UnreachableLevelError:
                 levels[alpha] = None
         return Sweep(levels)
@@ -100,12 +100,12 @@ class Task(ABC, Generic[Item, Calibrated]):
         return self._fit(scorer, scorer.read(table, True, reading.get("answer_format")), method, reading)
 
     def _open(self, data: Any, seed: int, reading: Reading) -> tuple[Scorer[Item], Table]:
-        score_fields = self._scorer_type.score_fields
+        carries_scores = self._scorer_type.carries_scores
         table = table_of(data, self._scorer_type.fields, reading)
         if not table.rows:
             raise InputError(f"{table.name} has no rows.")
         defaults = self._recorded_defaults | self._live_defaults
-        inherited = shared_fingerprint(table, score_fields)
+        inherited = shared_fingerprint(table, carries_scores)
         if inherited is not None:
             _check_whole(inherited, defaults, table.name)
         given = self._stated(inherited or defaults, reading)
@@ -113,19 +113,21 @@ class Task(ABC, Generic[Item, Calibrated]):
         if inherited is not None:
             require_match(inherited, stated, "A setting", table.name)
             return self._scorer(inherited, self._model), table
-        if any(has_scores(row, score_fields) for row in table.rows):
+        if any(map(carries_scores, table.rows)):
             if self._model is not None or set(stated) - set(self._recorded_defaults):
                 warn(f"{table.name} carries its own scores, so no model or prompt is used, now or in prediction.")
             fingerprint = {name: stated.get(name, default) for name, default in self._recorded_defaults.items()}
             return self._scorer(fingerprint | self._for_recorded(fingerprint, table), None), table
+        return self._live_scorer(defaults | stated, table, seed), table
+
+    def _live_scorer(self, fingerprint: Fingerprint, table: Table, seed: int) -> Scorer[Item]:
         if self._model is None:
             raise InputError(
-                f"{table.name} has no {' or '.join(score_fields)}, so it needs a model: pass {option('model')}, "
-                "such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
+                f"{table.name} has no {' or '.join(self._scorer_type.score_fields)}, so it needs a model: pass "
+                f"{option('model')}, such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        fingerprint = defaults | stated
-        fingerprint |= self._for_model(fingerprint, table, seed)
-        return self._scorer(fingerprint | self._backend.fingerprint, self._backend), table
+        fingerprint = fingerprint | self._for_model(fingerprint, table, seed)
+        return self._scorer(fingerprint | self._backend.fingerprint, self._backend)
 
     def _for_recorded(self, fingerprint: Fingerprint, table: Table) -> Fingerprint:
         """The fields that scores from elsewhere settle."""

@@ -1,5 +1,4 @@
 import json
-import shlex
 import signal
 import subprocess
 import sys
@@ -7,12 +6,10 @@ import time
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 from llmconf.backends.cache import default_path
-from llmconf.cli import main
 from llmconf.data.tables import read_table
-from tests.support import FLAN, GPT2, classified, recorded_rows, sampled, strict_json, write_lines
+from tests.support import FLAN, GPT2, classified, recorded_rows, run, sampled, strict_json, write_lines
 
 
 @pytest.fixture(autouse=True)
@@ -22,12 +19,6 @@ def folder(tmp_path, monkeypatch):
         rows = recorded_rows(*classified(np.random.default_rng(seed), 600), topic=["x", "y"] * 300)
         write_lines(tmp_path / name, rows)
     return tmp_path
-
-
-def run(command, exit_code=0):
-    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
-    assert result.exit_code == exit_code, result.output
-    return result
 
 
 def test_recorded_scores_from_calibration_to_evaluation(folder):
@@ -119,6 +110,12 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
     assert len(run("predict qa.json more.jsonl").stdout.splitlines()) == 20
     assert "field 'model'" in run(f"predict qa.json more.jsonl --model {GPT2}", exit_code=1).stderr
     assert "field 'dtype'" in run("predict qa.json more.jsonl --dtype bfloat16", exit_code=1).stderr
+
+
+@pytest.mark.model
+def test_demo_of_claims():
+    output = run("demo claims --rows 60").stdout
+    assert all(part in output for part in ("no kept claim is false", "retention", "  kept    ", "  dropped "))
 
 
 @pytest.mark.model

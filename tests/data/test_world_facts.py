@@ -9,8 +9,8 @@ ROWS = read_table("world_facts").rows
 
 def test_the_committed_script_makes_the_committed_set():
     script = runpy.run_path(str(Path(__file__).parents[2] / "eval_sets" / "make_world_facts.py"))
-    assert script["questions"]() == ROWS
-    assert script["short_questions"]() == read_table("short_facts").rows
+    for name, make in script["SETS"].items():
+        assert make() == read_table(name).rows
 
 
 def test_questions_are_many_distinct_and_evenly_keyed():

@@ -11,14 +11,24 @@ from transformers import AutoModelForSequenceClassification
 from llmconf.backends.hf.backend import choose_device
 from llmconf.backends.hf.forward import Network
 from llmconf.backends.hf.padded import batches
+from llmconf.backends.hf.relative_attention import speed_up_deberta
 from llmconf.backends.hf.sources import Stored
 from llmconf.backends.protocol import Answers, Backend
-from llmconf.backends.requests import Likelihoods, Request, RequestError, text_of
+from llmconf.backends.requests import Failure, Likelihoods, Request, Result, text_of
 from llmconf.errors import InputError
+
+_CHUNK_REQUESTS = 512
+_LEAST_WINDOW = 64
+
+_Tokens = dict[str, list[int]]
 
 
 class EntailmentBackend(Backend):
-    """Answers `Likelihoods(premise, (hypothesis,))` with the log-probability that the hypothesis follows."""
+    """Answers `Likelihoods(premise, (hypothesis,))` with the log-probability that the hypothesis follows.
+
+    A long premise is read in windows that overlap by a quarter, and the best one counts. A hypothesis that leaves
+    no room for a window is a failure.
+    """
 
     def __init__(self, name: str, revision: str | None = None, device: str | None = None, **shared: Any) -> None:
         super().__init__(**shared)
@@ -32,33 +42,40 @@ class EntailmentBackend(Backend):
     def supports(self, kind: str) -> bool:
         return kind == "likelihoods"
 
-    def validate(self, requests: Sequence[Request]) -> None:
-        for request, tokens in self._tokens(requests).items():
-            limit = self._source.config.max_position_embeddings
-            if (length := len(tokens["input_ids"])) > limit:
-                raise RequestError(
-                    f"two texts have {length:,} tokens, and {self._source.spec} takes {limit:,}.", request
-                )
-
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
-        tokens = self._tokens(requests)
-        for batch in batches(self._network, list(requests), lambda request: len(tokens[request]["input_ids"])):
-            with self._lock, torch.inference_mode():
-                inputs = self._source.tokenizer.pad([tokens[request] for request in batch], return_tensors="pt")
-                logprobs = self._network.model(**inputs.to(self._device)).logits.log_softmax(-1)[:, self._entailment]
-            yield {request: [value] for request, value in zip(batch, logprobs.tolist(), strict=True)}
-
-    def _tokens(self, requests: Sequence[Request]) -> dict[Request, Any]:
         pairs = [request for request in requests if isinstance(request, Likelihoods)]
         if any(len(pair.continuations) != 1 for pair in pairs):
             raise InputError("An entailment request has one hypothesis.")
-        with self._lock:
-            return {
-                pair: self._source.tokenizer(
-                    text_of(pair.context), pair.continuations[0], split_special_tokens=True, verbose=False
-                )
-                for pair in pairs
-            }
+        pairs.sort(key=lambda pair: len(text_of(pair.context)) + len(pair.continuations[0]))
+        for start in range(0, len(pairs), _CHUNK_REQUESTS):
+            with self._lock, torch.inference_mode():
+                answers = self._answer(pairs[start : start + _CHUNK_REQUESTS])
+            yield answers
+
+    def _answer(self, pairs: Sequence[Likelihoods]) -> dict[Request, Result]:
+        windows = [(pair, window) for pair in pairs for window in self._windows(pair)]
+        found: dict[Request, list[float]] = {pair: [] for pair in pairs}
+        for batch in batches(self._network, windows, lambda window: len(window[1]["input_ids"])):
+            inputs = self._source.tokenizer.pad([tokens for _, tokens in batch], return_tensors="pt")
+            logprobs = self._network.model(**inputs.to(self._device)).logits.log_softmax(-1)[:, self._entailment]
+            for (pair, _), logprob in zip(batch, logprobs.tolist(), strict=True):
+                found[pair].append(logprob)
+        return {pair: [max(logprobs)] if logprobs else Failure("too_long") for pair, logprobs in found.items()}
+
+    def _windows(self, pair: Likelihoods) -> list[_Tokens]:
+        tokenizer = self._source.tokenizer
+        whole = tokenizer(text_of(pair.context), pair.continuations[0], split_special_tokens=True, verbose=False)
+        limit = min(self._source.config.max_position_embeddings, tokenizer.model_max_length)
+        if len(whole["input_ids"]) <= limit:
+            return [dict(whole)]
+        premise = [at for at, part in enumerate(whole.sequence_ids()) if part == 0]
+        if (size := limit - (len(whole["input_ids"]) - len(premise))) < _LEAST_WINDOW:
+            return []
+        first, end = premise[0], premise[-1] + 1
+        return [
+            {name: ids[:first] + ids[start : start + size] + ids[end:] for name, ids in whole.items()}
+            for start in (*range(first, end - size, size - size // 4), end - size)
+        ]
 
     @cached_property
     def _entailment(self) -> int:
@@ -69,6 +86,7 @@ class EntailmentBackend(Backend):
 
     @cached_property
     def _network(self) -> Network:
-        return Network(
-            self._source.load(AutoModelForSequenceClassification, torch.float32), torch.float32, self._device
-        )
+        model = self._source.load(AutoModelForSequenceClassification, torch.float32)
+        network = Network(model, torch.float32, self._device)
+        speed_up_deberta(network.model)
+        return network

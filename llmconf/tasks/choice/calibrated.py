@@ -14,15 +14,15 @@ from llmconf.core.label_scores import LabelScore
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.questions import Question
 from llmconf.data.tables import Row
-from llmconf.evaluation.sets import Outcome
-from llmconf.tasks.calibrated import CalibratedTask, Provenance, reason_for
+from llmconf.evaluation import Miss, Outcome, SetFigures
+from llmconf.tasks.calibrated import CalibratedTask, Provenance, SetPrediction, reason_for
 from llmconf.tasks.choice.batch import Batch
 
 _ROWS_PER_BATCH = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class ChoicePrediction:
+class ChoicePrediction(SetPrediction):
     """`set` and `top` are option texts, or positions from 0 for rows without texts. `probs` follows the order
     of the options. `escalate` is true unless the set has one member, and `reason` is then ambiguous or empty_set.
 
@@ -37,15 +37,12 @@ class ChoicePrediction:
     reason: str | None
     calibration_id: str
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__}
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     """`letter_mass` is the median probability that the model put on the letters, if they are read."""
 
-    task = "choice"
+    task, _figures_type = "choice", SetFigures
 
     scorer: OptionScorer
     combiner: Combiner
@@ -97,7 +94,13 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
             assert question.truth is not None
             truth = question.truth if question.truth < 0 else _members(question)[question.truth]
             covered, failed = truth in prediction.set, prediction.probs is None
-            outcomes.append(Outcome(covered, len(prediction.set), prediction.escalate, truth == prediction.top, failed))
+            miss = (
+                None if covered else Miss.of(question, prediction.set, "none of the options" if truth == -1 else truth)
+            )
+            if miss and prediction.probs:
+                miss = miss._replace(severity=max(prediction.probs))
+            size, top_is_right = len(prediction.set), truth == prediction.top
+            outcomes.append(Outcome(covered, size, prediction.escalate, failed, miss, top_is_right))
         return outcomes
 
     def _predict(self, questions: Sequence[Question], batch_work: bool) -> list[ChoicePrediction]:
@@ -108,20 +111,20 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         predictions: list[ChoicePrediction] = []
         for start in range(0, len(questions), _ROWS_PER_BATCH):
             rows = slice(start, start + _ROWS_PER_BATCH)
-            predictions += self._decide(questions[rows], thresholds[rows] if groups else thresholds, start)
+            predictions += self._decide(questions[rows], thresholds[rows] if groups else thresholds)
         return predictions
 
-    def _decide(self, questions: Sequence[Question], thresholds: Floats, start: int) -> Iterator[ChoicePrediction]:
+    def _decide(self, questions: Sequence[Question], thresholds: Floats) -> Iterator[ChoicePrediction]:
         batch, readouts = Batch(questions, self.scorer.live), self.readouts
         probs = batch.probabilities(self.combiner)
         sets = self.score.within(probs, thresholds, batch.draws(self.score, self.seed)) & batch.offered
         rows = zip(questions, probs.tolist(), sets.tolist(), probs.argmax(axis=1).tolist(), strict=True)
-        for position, (question, row, kept, top) in enumerate(rows, start):
+        for question, row, kept, top in rows:
             members, failure = _members(question), question.failure(readouts)
             chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
             reason = failure or reason_for(chosen)
             yield ChoicePrediction(
-                id=position if question.id is None else question.id,
+                id=question.name,
                 set=chosen,
                 top=members[top] if members and not failure else None,
                 probs=None if failure else row[: question.width],

@@ -17,7 +17,7 @@ from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.calibrated import CalibratedChoice
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import Method, split
+from llmconf.tasks.splits import Method, split, split_off_tuning
 
 
 @dataclass(kw_only=True)
@@ -41,7 +41,7 @@ def fit(
     distinct, held_out, repeated = split(questions, scorer.examples, method)
     stratum = {question.place: _stratum(question, method) for question in distinct}
     strata = [stratum[question.place] for question in distinct]
-    tuning_rows, rows = tuning.split_off_tuning(distinct, strata, method.needed) if method.tune else ([], distinct)
+    tuning_rows, rows = split_off_tuning(distinct, strata, method.needed) if method.tune else ([], distinct)
 
     def thresholds(rows: Sequence[Question], scores: Floats) -> Thresholds:
         groups = Partition.of([stratum[row.place][0] for row in rows], len(rows)) if method.group_by else None

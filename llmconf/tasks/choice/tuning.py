@@ -1,7 +1,7 @@
 """What is learnt on the tuning rows, and what stands in for it when there are too few."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,34 +13,12 @@ from llmconf.data.cells import letters
 from llmconf.data.questions import Question
 from llmconf.errors import warn
 from llmconf.tasks.choice.batch import Batch
-from llmconf.tasks.splits import TUNING_SHARE
+from llmconf.tasks.splits import FEWEST_TUNING_ROWS
 
-FEWEST_TUNING_ROWS = 45
-MOST_TUNING_ROWS = 1500
 _MOST_UNEVENNESS = 0.1
 _USUAL_POSITIONS = 4
 # Letters are sharp on a strong model and text on a weak one, so their product serves both.
 _PLAIN_TEXT = {"logprob": 0.5, "prior": -0.25}
-
-
-def split_off_tuning(
-    questions: Sequence[Question], strata: Sequence[Hashable], needed: int
-) -> tuple[list[Question], list[Question]]:
-    """The tuning rows and the calibration rows, from rows in random order.
-
-    Tuning takes no row that a stratum needs for a finite threshold. That looks at strata alone, within which
-    the guarantee is stated, so the calibration rows stay exchangeable with new ones.
-    """
-    wanted = min(round(TUNING_SHARE * len(questions)), MOST_TUNING_ROWS)
-    left = Counter(strata)
-    taken = set()
-    for row, stratum in enumerate(strata[:wanted]):
-        if left[stratum] != needed:
-            left[stratum] -= 1
-            taken.add(row)
-    if len(taken) < FEWEST_TUNING_ROWS:
-        taken.clear()
-    return [questions[row] for row in sorted(taken)], [q for row, q in enumerate(questions) if row not in taken]
 
 
 def plain_combiner(sources: Sequence[str], live: bool) -> Combiner:

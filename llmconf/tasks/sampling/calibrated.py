@@ -16,8 +16,8 @@ from llmconf.core.stopping import Abstaining, FewDraws, Frequency
 from llmconf.data.sampled import OpenQuestion
 from llmconf.data.tables import Row
 from llmconf.errors import UnreachableLevelError, option
-from llmconf.evaluation.sets import Outcome
-from llmconf.tasks.calibrated import CalibratedTask, Provenance, reason_for
+from llmconf.evaluation import Miss, Outcome, SetFigures
+from llmconf.tasks.calibrated import CalibratedTask, Provenance, SetPrediction, reason_for
 from llmconf.tasks.sampling.batch import draws_of
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
 
@@ -25,7 +25,7 @@ _CELLS_PER_BATCH = 2**22
 
 
 @dataclass(frozen=True, slots=True)
-class SamplingPrediction:
+class SamplingPrediction(SetPrediction):
     """`set` has one generation for each answer, the most frequent first, from `draws` draws.
 
     `escalate` is true unless it has exactly one member; `reason` is then ambiguous, empty_set, abstained,
@@ -40,9 +40,6 @@ class SamplingPrediction:
     sentences: list[str] | None
     calibration_id: str
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__}
-
 
 class _Decided(NamedTuple):
     prediction: SamplingPrediction
@@ -51,7 +48,7 @@ class _Decided(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
-    task = "sampling"
+    task, _figures_type = "sampling", SetFigures
 
     scorer: Drawer
     rule: AnswerRule
@@ -108,6 +105,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
         for row, (prediction, kept) in pairs:
             right = [row.correct[at] if at < len(row.correct) else next(verdicts) for at in kept]
             sentences_right = [next(sentence_verdicts) for _ in prediction.sentences or ()]
+            agreement = row.same_as[: prediction.draws].count(row.same_as[kept[0]]) / prediction.draws if kept else 0
             outcomes.append(
                 Outcome(
                     covered=any(right),
@@ -115,6 +113,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
                     escalated=prediction.escalate,
                     top_is_right=any(right[:1]),
                     failed=bool(row.failed_draws),
+                    miss=None if any(right) else Miss.of(row, prediction.set, row.references[:1], agreement),
                     draws=prediction.draws,
                     abstained=prediction.reason == "abstained" if isinstance(self.rule.family, Abstaining) else None,
                     sentences_right=all(sentences_right) if self.sentence_rule else None,
@@ -129,7 +128,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
         decided: list[_Decided] = []
         step = max(1, _CELLS_PER_BATCH // self.scorer.most_draws**2)
         for start in range(0, len(rows), step):
-            decided += self._decide_batch(rows[start : start + step], settings[start : start + step], start, batch_work)
+            decided += self._decide_batch(rows[start : start + step], settings[start : start + step], batch_work)
         if batch_work:
             count_failed_draws(rows)
         return decided
@@ -144,9 +143,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
             needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
             wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
 
-    def _decide_batch(
-        self, rows: Sequence[OpenQuestion], settings: Floats, start: int, batch_work: bool
-    ) -> Iterator[_Decided]:
+    def _decide_batch(self, rows: Sequence[OpenQuestion], settings: Floats, batch_work: bool) -> Iterator[_Decided]:
         self._draw_in_rounds(rows, settings, batch_work)
         draws = draws_of(rows, self.scorer.most_draws, self.seed)
         sets = self.rule.sets(draws, settings)
@@ -159,7 +156,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
             else:
                 reason = row.failed_draws[0] if row.failed_draws and not kept else reason_for(kept)
             prediction = SamplingPrediction(
-                id=start + at if row.id is None else row.id,
+                id=row.name,
                 set=[row.samples[position] for position in kept],
                 draws=taken,
                 escalate=reason is not None,

@@ -77,7 +77,7 @@ class SentenceRule:
         candidates = [(q, text) for q, (own, _) in zip(questions, found, strict=True) for _, text in own]
         verdicts = iter(scorer.verdicts(candidates))
         scores = [values[[not next(verdicts) for _ in own]].max(initial=-np.inf) for own, values in found]
-        return cls(scorer, Thresholds(np.array(scores), alpha, delta).checked("No sentence will be selected."))
+        return cls(scorer, Thresholds(np.array(scores), alpha, delta).checked("no sentence is selected"))
 
     def select(self, question: OpenQuestion, draws: int, kept: Sequence[int]) -> list[str]:
         found, values = self.scorer.confidences(question, draws)

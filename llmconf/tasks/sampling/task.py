@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Unpack
 
 from llmconf.adapters.admission import RECORDED, check_admission
 from llmconf.adapters.equivalence import check_equivalence
-from llmconf.adapters.generations import Drawer, shared, template_variables
+from llmconf.adapters.generations import Drawer, template_variables
 from llmconf.adapters.letter_scoring import choose_way
 from llmconf.adapters.templates import template_source
 from llmconf.backends import Backend, backend
 from llmconf.backends.protocol import check_count, sampling_settings
-from llmconf.backends.specs import entailment_model
+from llmconf.backends.specs import entailment_model, shared
 from llmconf.data import shipped
 from llmconf.data.cells import is_missing
 from llmconf.data.sampled import FIELDS, OpenQuestion, read_open_questions
@@ -197,4 +197,4 @@ class Sampling(Task[OpenQuestion, CalibratedSampling]):
     @cached_property
     def _nli(self) -> Backend | None:
         kind, _, name = (self._plain_settings["equivalence"] or "").partition(":")
-        return entailment_model(name, **shared(self._backend_options)) if kind == "nli" else None
+        return entailment_model(name, **shared(self._backend_options, "device")) if kind == "nli" else None

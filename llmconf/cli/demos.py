@@ -1,0 +1,79 @@
+"""What each demo calibrates, and what it shows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import click
+
+import llmconf
+from llmconf.cli.output import show
+from llmconf.terminal import printable
+
+# The smaller model can choose among options, but seldom comes up with the answer by itself.
+_SMALL, _LARGER = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+_HOLDOUT = 0.3
+_SHOWN_OF_EACH = 3
+_FEW_SHOT = 5
+
+_Rows = Sequence[dict[str, Any]]
+
+
+class Demo(NamedTuple):
+    eval_set: str
+    model: str
+    alpha: float
+    calibrate: Callable[[_Rows, float, dict[str, Any]], Any]
+    show: Callable[[Any, _Rows], None]
+
+
+def _choice(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+    return llmconf.MultipleChoice(**settings).calibrate(labelled, alpha, holdout=_HOLDOUT)
+
+
+def _sampling(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+    task = llmconf.Sampling(few_shot=labelled[:_FEW_SHOT], max_samples=12, max_tokens=12, temperature=0.7, **settings)
+    try:
+        return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT)
+    except llmconf.UnreachableLevelError as error:
+        show(f"\n{error}\nSo the demo abstains, on the same draws.")
+        return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT, abstain=True)
+
+
+def _claims(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+    return llmconf.ClaimFilter(**settings).calibrate(labelled, alpha, holdout=_HOLDOUT)
+
+
+def _show_sets(qa: Any, new: _Rows) -> None:
+    sizes = ", ".join(f"{size}: {count}" for size, count in qa.holdout.size_counts.items())
+    show(f"Set sizes and how many questions got each: {sizes or 'none'}.")
+    _show_routing(qa, new)
+
+
+def _show_routing(qa: Any, new: _Rows) -> None:
+    show(f"The top answer alone is right in {qa.holdout.accuracy:.0%}.")
+    router = llmconf.Router(qa, escalate=lambda decision: None)
+    decisions = [(row, router.route(row["question"], choices=row.get("choices"))) for row in new]
+    for escalated, title in ((False, "Answered"), (True, "Escalated")):
+        examples = [pair for pair in decisions if pair[1].escalate == escalated][:_SHOWN_OF_EACH]
+        show(f"\n{title}:" + ("" if examples else " none"))
+        for row, decision in examples:
+            given = (
+                f"{{{', '.join(decision.candidates)}}}  ({decision.reason}; " if escalated else f"{decision.answer}  ("
+            )
+            show(f"  {row['question']}\n    {given}truth: {row['answer']})")
+
+
+def _show_claims(claim_filter: Any, new: _Rows) -> None:
+    for row in [row for row in new if not all(claim["label"] for claim in row["claims"])][:_SHOWN_OF_EACH]:
+        result = claim_filter.predict(row["question"], response=row["response"], context=row["context"])
+        show(f"\n{row['question']}")
+        for verdict, claim in zip(result.claims, row["claims"], strict=True):
+            text = click.style(printable(verdict.text), strikethrough=not verdict.kept, dim=not verdict.kept)
+            click.echo(f"  {'kept   ' if verdict.kept else 'dropped'} {text}{'' if claim['label'] else '  (false)'}")
+
+
+DEMOS = {
+    "choice": Demo("world_facts", _SMALL, 0.1, _choice, _show_sets),
+    "sampling": Demo("short_facts", _LARGER, 0.25, _sampling, _show_sets),
+    "claims": Demo("country_profiles", _SMALL, 0.1, _claims, _show_claims),
+}

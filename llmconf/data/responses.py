@@ -1,0 +1,137 @@
+"""Long answers and their claims."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from llmconf.data.cells import category, column_name, excerpt, is_missing, listed, number, structure, text, truth_value
+from llmconf.data.examples import COMMON_FIELDS, Example, passages, read_examples
+from llmconf.data.recorded import UNNAMED, is_record
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+
+FIELDS = COMMON_FIELDS | {"response", "claims", "reference", "aliases", "failure"}
+UNKNOWN = ("?", "unknown", "unsure", "null", "none")
+
+
+@dataclass(slots=True)
+class Claim:
+    """`span` is its place in the response, or that of the sentence it came from. `evidence` is None where none was
+    given, and a score is None where its scorer failed. `failure` says why a claim cannot be scored."""
+
+    text: str
+    span: tuple[int, int] | None = None
+    label: bool | None = None
+    labelled_by: str | None = None
+    evidence: tuple[str, ...] | None = None
+    scores: dict[str, float | None] = field(default_factory=dict)
+    failure: str | None = None
+
+    def to_row(self) -> Row:
+        fields = ((name, getattr(self, name)) for name in self.__slots__)
+        return {name: value for name, value in fields if name == "label" or value not in (None, {})}
+
+
+@dataclass
+class Response(Example):
+    """`response` is as it was typed, since spans count its characters. It and `claims` are None until they are
+    made. `references` are for a judge alone. `failure` says why no response could be generated."""
+
+    response: str | None
+    claims: list[Claim] | None
+    references: tuple[str, ...]
+    failure: str | None
+    from_record: bool
+
+    def identity(self) -> bytes:
+        """Equal for responses to one question, which are correlated."""
+        if super().has_content:
+            return super().identity()
+        if texts := text(self.response) or [claim.text for claim in self.claims or () if claim.text]:
+            return digest(texts)
+        return digest([[claim.scores for claim in self.claims or ()], category(self.id)])
+
+    @property
+    def has_content(self) -> bool:
+        return bool(super().has_content or self.response or any(claim.text for claim in self.claims or ()))
+
+    def to_row(self) -> Row:
+        claims = None if self.claims is None else [claim.to_row() for claim in self.claims]
+        own = self.row_with(claims=claims, reference=list(self.references) or None, failure=self.failure)
+        return self.columns | own | ({} if self.response is None else {"response": self.response})
+
+
+def carries_scores(row: Row) -> bool:
+    claims = structure(row.get("claims"))
+    return isinstance(claims, list | tuple) and any(
+        isinstance(claim, Mapping)
+        and any(column_name(name) in ("scores", "score") and value is not None for name, value in claim.items())
+        for claim in claims
+    )
+
+
+def read_responses(table: Table, variables: Collection[str] = ()) -> list[Response]:
+    if table.rows and not any(map(table.has, ("question", "messages", "response", "claims"))):
+        raise table.missing_column("question", " (nor response, nor claims)")
+    with_responses = any(not is_missing(row.get("response")) for row in table.rows)
+
+    def parse(row: Row, common: Row) -> Response:
+        typed = row.get("response")
+        response = typed if text(typed) and isinstance(typed, str) else text(typed)
+        claims = None if is_missing(row.get("claims")) else listed(row["claims"], "claims")
+        return Response(
+            **common,
+            # In a table, an empty response and a missing one look alike.
+            response=response if response or (claims is None and (typed == "" or with_responses)) else None,
+            claims=None if claims is None else [_claim(at, claim, response) for at, claim in enumerate(claims, 1)],
+            references=passages(row.get("reference")) or passages(row.get("answer")),
+            failure=text(row.get("failure")) or None if is_record(row) else None,
+            from_record=is_record(row),
+        )
+
+    return read_examples(table, FIELDS, variables, parse)
+
+
+def read_label(value: Any, field: str = "label") -> bool | None:
+    return None if is_missing(value) or str(value).strip().lower() in UNKNOWN else truth_value(value, field)
+
+
+def _claim(position: int, cell: Any, response: str) -> Claim:
+    try:
+        if not isinstance(cell, dict | Mapping):
+            cell = {"text": cell}
+        given = {column_name(name): value for name, value in cell.items() if value is not None}
+        claim = Claim(
+            text=text(given.get("text")),
+            label=read_label(given.get("label")),
+            labelled_by=text(given.get("labelled_by")) or None,
+            evidence=passages(given["evidence"]) if "evidence" in given else None,
+            scores=_scores(given.get("scores", given.get("score"))),
+            failure=text(given.get("failure")) or None,
+        )
+        if not (claim.text or "scores" in given or "score" in given):
+            raise InputError(f"it needs a text or scores; found {excerpt(cell)}.")
+        claim.span = _span(given.get("span"), claim.text, response)
+    except InputError as error:
+        raise InputError(f"claim {position}: {error}") from error
+    return claim
+
+
+def _scores(cell: Any) -> dict[str, float | None]:
+    if cell is None:
+        return {}
+    named = cell if isinstance(cell, dict | Mapping) else {UNNAMED: cell}
+    return {
+        str(name): None if value is None else number(value, f"the score {name!r}, unless it is null,")
+        for name, value in named.items()
+    }
+
+
+def _span(cell: Any, claim: str, response: str) -> tuple[int, int] | None:
+    if cell is None:
+        return (start, start + len(claim)) if claim and (start := response.find(claim)) >= 0 else None
+    ends = listed(cell, "span")
+    if len(ends) != 2 or not all(type(end) is int for end in ends) or not 0 <= ends[0] <= ends[1]:
+        raise InputError(f"span must be [start, end], in characters of the response; found {excerpt(cell)}.")
+    return ends[0], ends[1]

@@ -1,0 +1,42 @@
+"""What happened to one labelled row."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
+
+from llmconf.data.examples import Example
+
+
+class Miss(NamedTuple):
+    """A row on which the promise failed. `severity` orders the misses of one task: higher is worse."""
+
+    id: Any
+    asked: str
+    given: Any
+    truth: Any
+    severity: float
+
+    @classmethod
+    def of(cls, row: Example, given: Any, truth: Any, severity: float = 0.0) -> Self:
+        return cls(row.name, row.text, given, truth, severity)
+
+
+class Outcome(NamedTuple):
+    """`size` is a set's members, an interval's width or the share of claims kept.
+
+    `covered` is 1 or 0, or the share that is right where the promise is about a share. A row that `abstained` is
+    outside the promise, and so outside the coverage. A field is None where the task or the rule has no such thing.
+    """
+
+    covered: float
+    size: float
+    escalated: bool
+    failed: bool = False
+    miss: Miss | None = None
+    top_is_right: bool = False
+    draws: int | None = None
+    abstained: bool | None = None
+    sentences_right: bool | None = None
+    false_share: float | None = None
+    tier: int | None = None
+    cost: float | None = None
+    unit: Hashable = None
