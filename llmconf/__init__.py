@@ -17,7 +17,15 @@ if TYPE_CHECKING:
         LlmconfWarning,
         UnreachableLevelError,
     )
-    from llmconf.escalation import Decision, Router
+    from llmconf.escalation import (
+        CalibratedEscalation,
+        Decision,
+        Escalation,
+        EscalationPrediction,
+        ReviewQueue,
+        Router,
+        Ticket,
+    )
     from llmconf.evaluation import Evaluation
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction, Labelling
@@ -28,11 +36,14 @@ __all__ = [
     "BackendError",
     "CalibratedChoice",
     "CalibratedClaims",
+    "CalibratedEscalation",
     "CalibratedSampling",
     "ChoicePrediction",
     "ClaimFilter",
     "ClaimsPrediction",
     "Decision",
+    "Escalation",
+    "EscalationPrediction",
     "Evaluation",
     "FingerprintError",
     "InputError",
@@ -40,9 +51,11 @@ __all__ = [
     "LlmconfError",
     "LlmconfWarning",
     "MultipleChoice",
+    "ReviewQueue",
     "Router",
     "Sampling",
     "SamplingPrediction",
+    "Ticket",
     "UnreachableLevelError",
     "backend",
     "core",

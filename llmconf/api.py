@@ -5,6 +5,7 @@ from typing import Any
 
 from llmconf.core import Classifier
 from llmconf.errors import InputError
+from llmconf.escalation import CalibratedEscalation
 from llmconf.storage.calibrations import read_calibration
 from llmconf.storage.documents import as_stored
 from llmconf.storage.files import PathLike
@@ -24,7 +25,7 @@ def load(path: PathLike, model: Any = None, *, depends_on: Mapping[str, Any] | N
     if depends_on is not None:
         given = {"depends_on": as_stored(depends_on)}
         require_match(document.get("fingerprint", {}), given, "A setting", str(path))
-    for kind in (CalibratedChoice, CalibratedSampling, CalibratedClaims):
+    for kind in (CalibratedChoice, CalibratedSampling, CalibratedClaims, CalibratedEscalation):
         if document["task"] == kind.task:
             return kind.from_dict(document, model, **options)
     if document["task"] == Classifier.task:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from llmconf import ClaimFilter, MultipleChoice, Sampling, core
-from tests.support import claimed, classified, recorded_rows, sampled, voted
+from llmconf import ClaimFilter, Escalation, MultipleChoice, Sampling, core
+from tests.support import claimed, classified, rated, recorded_rows, sampled, voted
 
 
 @dataclass
@@ -159,7 +159,40 @@ class TestedSampling(RecordedSampling):
         return output[2] in ("too_few_labels", "abstained")
 
 
+@dataclass
+class RecordedEscalation(RecordedSampling):
+    """A miss is a wrong automatic answer, out of all automatic ones."""
+
+    def draw(self, rng, n, ties=False):
+        rows = rated(rng, n, ties)
+        if "costs" in self.options:
+            for row, other in zip(rows, rated(rng, n, ties), strict=True):
+                row |= {name: {"small": row[name], "large": other[name]} for name in ("confidence", "correct")}
+        return np.array([row | {"id": int(rng.integers(2**60))} for row in rows])
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        costs, group_by = self.options.get("costs"), self.options.get("group_by")
+        return Escalation(costs and ["small", "large"], costs=costs).calibrate(
+            sample, alpha, delta, seed=seed, group_by=group_by
+        )
+
+    def outputs(self, calibrated, sample):
+        return [(each.tier, each.reason) for each in calibrated.predict_many(sample)]
+
+    def misses(self, calibrated, sample):
+        pairs = zip(sample, self.outputs(calibrated, sample), strict=True)
+        verdicts = [(row["correct"], tier) for row, (tier, _) in pairs if tier is not None]
+        right = [own[["small", "large"][tier]] if isinstance(own, dict) else own for own, tier in verdicts]
+        return ~np.array(right or [True])
+
+    def is_trivial(self, output):
+        return output == (None, "nothing_certified")
+
+
 WITH_DELTA = {
+    "escalation": RecordedEscalation(slack=0.08),
+    "escalation-groups": RecordedEscalation({"group_by": "group"}, slack=0.15),
+    "escalation-cascade": RecordedEscalation({"costs": [1, 2, 9]}, slack=0.1),
     "sampling-clm": TestedSampling({"method": "clm"}, slack=0.2),
     "sampling-abstaining": TestedSampling({"abstain": True}, slack=0.2),
 }

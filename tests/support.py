@@ -75,6 +75,16 @@ def claimed(rng, n, ties=False):
     return rows
 
 
+def rated(rng, n, ties=False):
+    """Recorded confidences that are right about the chance of being right, apart from in the hard group."""
+    confidences, hard = rng.beta(3, 1, n), rng.random(n) < 0.4
+    correct = rng.random(n) < confidences - 0.03 * hard
+    columns = zip(
+        (confidences.round(1) if ties else confidences).tolist(), correct.tolist(), hard.tolist(), strict=True
+    )
+    return [{"confidence": c, "correct": right, "group": "hard" if h else "easy"} for c, right, h in columns]
+
+
 def sums(count, start=0, options=4, shuffle=True):
     """Questions that `Adder` can partly answer. Unshuffled, the right option is first."""
     rows = []

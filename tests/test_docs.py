@@ -16,7 +16,9 @@ def samples(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.model] * ("hf:" in samples(page)))
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.model] * bool(re.search("hf:|country_profiles", samples(page)))
+        )
         for page in PAGES
         if samples(page)
     ],

@@ -37,11 +37,9 @@ class Ask(NamedTuple):
     order: Sequence[int]
 
 
-def template_sources(template: Any, fixed_labels: bool) -> dict[str, str]:
+def template_sources(template: Any, family: str) -> dict[str, str]:
     """The text of the letter and text templates. One template serves both, unless it shows no options."""
-    sources = {
-        kind: shipped.template(f"{'label' if fixed_labels else 'choice'}_{kind}").strip() for kind in ("letter", "text")
-    }
+    sources = {kind: shipped.template(f"{family}_{kind}").strip() for kind in ("letter", "text")}
     if isinstance(template, Mapping):
         if not template or not set(template) <= set(sources):
             raise InputError(f"A map of templates has the keys 'letter' and 'text'; got {list(template)}.")

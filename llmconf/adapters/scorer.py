@@ -10,9 +10,9 @@ from llmconf.backends import Backend, Generation, RequestError, Sample
 from llmconf.backends.requests import Context
 from llmconf.backends.specs import check_backend_options, entailment_model, reopen, shared
 from llmconf.data.examples import Example
-from llmconf.data.recorded import has_scores
+from llmconf.data.recorded import has_scores, shared_fingerprint
 from llmconf.data.tables import Row, Table
-from llmconf.errors import InputError
+from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.fingerprints import Fingerprint, require_match
 
 Item = TypeVar("Item", bound=Example)
@@ -72,12 +72,22 @@ class Scorer(ABC, Generic[Item]):
             require_match(stored, self._nli.fingerprint, "The NLI model", "the one that was calibrated")
             return self._nli
 
+    def check_source(self, table: Table) -> None:
+        """Refuse rows whose scores do not come from what the fingerprint describes."""
+        if (recorded := shared_fingerprint(table, self.carries_scores)) is not None:
+            require_match(self.fingerprint, dict.fromkeys(self.fingerprint) | recorded, table.name, "the calibration")
+        elif self.live and any(map(self.carries_scores, table.rows)):
+            raise FingerprintError(
+                f"{table.name} has scores without a fingerprint, and the calibration is for those of "
+                f"{self.fingerprint['model'] or 'its own scorers'}. Remove them, or use `llmconf score`."
+            )
+
     @abstractmethod
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Item]: ...
 
-    @abstractmethod
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
         """Score every row in full, labelled or not."""
+        raise NotImplementedError("only a scorer that calls a model makes records")
 
     @property
     def examples(self) -> Sequence[Item]:

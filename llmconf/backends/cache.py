@@ -3,21 +3,23 @@
 import json
 import os
 import sqlite3
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from llmconf.errors import LlmconfError
-from llmconf.storage.documents import check_version
+from llmconf.storage.databases import Database
 from llmconf.storage.files import PathLike
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**30
 _KEYS_PER_QUERY = 500
+_SCHEMA = "CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, key BLOB UNIQUE, model TEXT, result TEXT)"
+_REMEDY = (
+    "Free some space if the disk is full, or run `llmconf cache clear` if the file is damaged. Else point "
+    "LLMCONF_CACHE_DIR at another folder, or run with --no-cache (cache=False in Python)."
+)
 
 
 def default_path() -> Path:
@@ -31,12 +33,11 @@ class CallCache:
     def __init__(self, path: PathLike | None = None, max_bytes: int = MAX_BYTES) -> None:
         self.path = Path(path) if path else default_path()
         self.max_bytes = max_bytes
-        self._lock = threading.Lock()
-        self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
+        self._database = Database(self.path, "calls", _SCHEMA, FORMAT_VERSION, "call cache", _REMEDY)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
         found = {}
-        with self._transaction() as database:
+        with self._database.transaction() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 part = keys[start : start + _KEYS_PER_QUERY]
                 query = f"SELECT key, result FROM calls WHERE key IN ({','.join('?' * len(part))})"
@@ -45,7 +46,7 @@ class CallCache:
 
     def put(self, results: Mapping[bytes, Any], model: str) -> None:
         """Store results, and make room by dropping the oldest tenth of the entries when full."""
-        with self._transaction() as database:
+        with self._database.transaction() as database:
             database.executemany(
                 "INSERT OR REPLACE INTO calls (key, model, result) VALUES (?, ?, ?)",
                 [(key, model, json.dumps(result)) for key, result in results.items()],
@@ -59,62 +60,24 @@ class CallCache:
                     break
 
     def remove(self, keys: Sequence[bytes]) -> None:
-        with self._transaction() as database:
+        with self._database.transaction() as database:
             database.executemany("DELETE FROM calls WHERE key = ?", [(key,) for key in keys])
 
     def entries(self) -> dict[str, int]:
         """How many results each model has."""
         if not self.path.exists():
             return {}
-        with self._transaction() as database:
+        with self._database.transaction() as database:
             return dict(database.execute("SELECT model, count(*) FROM calls GROUP BY model ORDER BY model"))
 
     def clear(self, model: str | None = None) -> None:
-        if model is None:  # by removing the file, which also works when it is damaged or the disk is full
-            self._connections.clear()
-            for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
-                path.unlink(missing_ok=True)
+        if model is None:
+            self._database.remove()
         elif self.path.exists():
-            with self._transaction() as database:
+            with self._database.transaction() as database:
                 database.execute("DELETE FROM calls WHERE model = ?", (model,))
                 database.commit()
                 database.execute("VACUUM")
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._connection() as database:
-                yield database
-        except (sqlite3.Error, OSError) as error:
-            raise LlmconfError(
-                f"Cannot use the call cache {self.path}: {error}. Free some space if the disk is full, or run "
-                "`llmconf cache clear` if the file is damaged. Else point LLMCONF_CACHE_DIR at another folder, or "
-                "run with --no-cache (cache=False in Python)."
-            ) from error
-
-    def _connection(self) -> sqlite3.Connection:
-        """A connection must not cross a fork, nor outlive its file, which another process may have cleared."""
-        if not self.path.exists():
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)  # SQLite gives its journal the same mode
-        owner = os.getpid(), self.path.stat().st_ino
-        if owner not in self._connections:
-            self._connections[owner] = self._connect()
-        return self._connections[owner]
-
-    def _connect(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
-        if version := database.execute("PRAGMA user_version").fetchone()[0]:
-            check_version(version, FORMAT_VERSION, f"The call cache {self.path}")
-        else:
-            database.executescript(
-                "BEGIN IMMEDIATE;"
-                "CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, key BLOB UNIQUE, model TEXT, result TEXT);"
-                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
-        # WAL would be faster, but switching to it ignores the timeout and it fails on network drives.
-        database.execute("PRAGMA journal_mode = TRUNCATE")
-        return database
 
 
 def _bytes_used(database: sqlite3.Connection) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from llmconf import __version__
-from llmconf.cli import cache, calibrate, demo, evaluate, label, plan, predict, score, sweep
+from llmconf.cli import cache, calibrate, demo, evaluate, label, plan, predict, review, score, sweep
 from llmconf.cli.output import note
 from llmconf.errors import LlmconfError, LlmconfWarning
 from llmconf.terminal import printable
@@ -42,5 +42,5 @@ def main() -> None:
     """Put a statistical guarantee on what a language model says. Start with `llmconf demo`."""
 
 
-for _module in (demo, score, label, calibrate, sweep, predict, evaluate, plan, cache):
+for _module in (demo, score, label, calibrate, sweep, predict, evaluate, review, plan, cache):
     main.add_command(_module.command)

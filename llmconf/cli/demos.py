@@ -43,6 +43,11 @@ def _claims(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
     return llmconf.ClaimFilter(**settings).calibrate(labelled, alpha, holdout=_HOLDOUT)
 
 
+def _escalation(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+    task = llmconf.MultipleChoice(tools="tool_routing", readouts=["letter", "text"], **settings)
+    return llmconf.Escalation(task).calibrate(labelled, alpha, holdout=_HOLDOUT)
+
+
 def _show_sets(qa: Any, new: _Rows) -> None:
     sizes = ", ".join(f"{size}: {count}" for size, count in qa.holdout.size_counts.items())
     show(f"Set sizes and how many questions got each: {sizes or 'none'}.")
@@ -76,4 +81,5 @@ DEMOS = {
     "choice": Demo("world_facts", _SMALL, 0.1, _choice, _show_sets),
     "sampling": Demo("short_facts", _LARGER, 0.25, _sampling, _show_sets),
     "claims": Demo("country_profiles", _SMALL, 0.1, _claims, _show_claims),
+    "escalation": Demo("tool_routing", _LARGER, 0.1, _escalation, _show_routing),
 }

@@ -34,6 +34,10 @@ def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str
     return dict(value.split("=", 1) for value in values) or None
 
 
+def _if_any(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return list(values) or None
+
+
 def comma_separated(context: click.Context, parameter: click.Parameter, value: str | None) -> list[str] | None:
     return None if value is None else [name.strip() for name in value.split(",")]
 
@@ -87,6 +91,16 @@ judge = Options(
     option("--judge-api-key-env", metavar="NAME", help="The environment variable that holds the judge's key."),
 )
 
+later_tiers = Options(
+    option("--then", multiple=True, metavar="SPEC", callback=_if_any, help="A cascade's next model. May be repeated."),
+    option("--then-base-url", metavar="URL", help="The server of the later models."),
+    option("--then-api-key-env", metavar="NAME", help="The environment variable that holds their key."),
+)
+
+batch = click.option(
+    "--batch", is_flag=True, help="For escalation: decide the rows together, bounding the expected wrong share."
+)
+
 reading = Options(
     option(
         "--column", "columns", multiple=True, metavar="FIELD=NAME", callback=_pairs,
@@ -114,13 +128,15 @@ level = Options(
 
 def model_settings(arguments: dict[str, Any], usage: "Usage") -> dict[str, Any]:
     """The arguments of a task, or of `load`, that say which models to call."""
-    settings = model.given(arguments) | judge.given(arguments) | {"usage": usage}
-    of_judge = {name.removeprefix("judge_"): settings.pop(name) for name in list(settings) if name.startswith("judge_")}
-    return settings | ({"judge_options": of_judge} if of_judge else {})
+    settings = model.given(arguments) | judge.given(arguments) | later_tiers.given(arguments) | {"usage": usage}
+    for prefix in ("judge_", "then_"):
+        if own := {name.removeprefix(prefix): settings.pop(name) for name in list(settings) if name.startswith(prefix)}:
+            settings[f"{prefix}options"] = own
+    return settings
 
 
 def input_files(arguments: dict[str, Any]) -> list[object]:
-    return [arguments.get(name) for name in ("data", "calibration", "choices", "template", "few_shot")]
+    return [arguments.get(name) for name in ("data", "calibration", "choices", "tools", "template", "few_shot")]
 
 
 def load_calibration(arguments: dict[str, Any], usage: "Usage") -> "CalibratedTask[Any, Any]":
@@ -131,6 +147,8 @@ def load_calibration(arguments: dict[str, Any], usage: "Usage") -> "CalibratedTa
     if read_calibration(path)["task"] == "classification":
         raise InputError(f"{path} was calibrated on arrays. Use it from Python: llmconf.load(path).predict(probs).")
     loaded: CalibratedTask[Any, Any] = load(path, **model_settings(arguments, usage))
+    if arguments.get("batch"):
+        loaded = for_task(loaded, "escalation", "--batch").for_batches()
     return loaded.at(**other) if (other := level.given(arguments)) else loaded
 
 

@@ -8,17 +8,19 @@ from llmconf.cli.output import counting_calls, note
 
 
 @options.reading
+@options.later_tiers
 @options.model
 @options.level
 @click.command("predict")
 @click.argument("calibration")
 @click.argument("data")
+@options.batch
 @click.option("-o", "--output", metavar="FILE", help="Write here instead of to stdout.")
 @click.option("--rewrite", is_flag=True, help="For claims: add a fluent rewrite, which is outside the guarantee.")
 def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
-    """Give a set for each row of DATA.
+    """Predict each row of DATA.
 
-    Writes JSON Lines in input order, each with its id, set, escalate and calibration_id.
+    Writes JSON Lines in input order, each with its id, escalate and calibration_id.
     """
     from llmconf.storage.documents import json_lines, write_lines
     from llmconf.storage.files import check_output

@@ -12,7 +12,7 @@ from llmconf.cli.tasks import TaskOptions, for_each_task
     options.as_json,
 )
 def command(kind: TaskOptions, alphas: tuple[float, ...], **arguments: Any) -> None:
-    """Show set size and escalation rate by alpha.
+    """Show what each alpha costs: set size, retention, width or escalations.
 
     The figures come from held-out rows of DATA, by default 30% of them.
     """

@@ -32,8 +32,31 @@ class TaskOptions:
         settings = _given((options.prompt, options.few_shot, self.settings), arguments)
         if options.model in self.shared:
             settings |= options.model_settings(arguments, usage)
-        task = getattr(llmconf, self.class_name)(**settings)
-        return task, _given((options.reading, options.seed, options.method, self.method), arguments)
+        return self._task(settings, arguments), _given(
+            (options.reading, options.seed, options.method, self.method), arguments
+        )
+
+    def _task(self, settings: dict[str, Any], arguments: dict[str, Any]) -> Any:
+        return getattr(llmconf, self.class_name)(**settings)
+
+
+class EscalationOptions(TaskOptions):
+    def _task(self, settings: dict[str, Any], arguments: dict[str, Any]) -> Any:
+        from llmconf.backends.specs import shared
+
+        inner, other = (SAMPLING, CHOICE) if settings.pop("over", None) == "sampling" else (CHOICE, SAMPLING)
+        if misplaced := other.settings.given(arguments) | (options.judge.given(arguments) if inner is CHOICE else {}):
+            raise click.UsageError(f"--{min(misplaced).replace('_', '-')} needs --over {other.name}.")
+        costs, names, later = (settings.pop(name, None) for name in ("costs", "tiers", "then"))
+        settings |= inner.settings.given(arguments)
+        then_options = settings.pop("then_options", {})
+        if names or (inner is CHOICE and settings.keys() <= {"usage", "dry_run", "cache"} and not later):
+            return llmconf.Escalation(names, costs=costs)
+        # Later tiers share the prompt, and not the first one's address, key or precision.
+        kept = {name: value for name, value in settings.items() if name not in options.model.given(arguments)}
+        kept |= shared(settings, "depends_on") | then_options
+        tasks = [inner._task(each, arguments) for each in (settings, *(kept | {"model": spec} for spec in later or ()))]
+        return llmconf.Escalation(tasks, costs=costs)
 
 
 def _given(groups: Iterable[Options], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -48,6 +71,7 @@ CHOICE = TaskOptions(
     "choice", "MultipleChoice", "Multiple choice and classification: sets of options.",
     Options(
         option("--choices", metavar="FILE", help="One label list for all rows: text, JSON or CSV."),
+        option("--tools", metavar="FILE", help="In its place, a JSON list of OpenAI tool schemas to choose among."),
         option("--pools", is_flag=True, default=None, help="Options are retrieved: a truth outside them is a miss."),
         option(
             "--readouts", metavar="NAME,...", callback=comma_separated,
@@ -117,6 +141,20 @@ CLAIMS = TaskOptions(
     (options.prompt, options.model),
 )  # fmt: skip
 
+ESCALATION = EscalationOptions(
+    "escalation", "Escalation", "Answer or escalate, with a bound on the errors among automatic answers.",
+    Options(
+        option("--over", type=click.Choice(["choice", "sampling"]), help="What the model does. Default: choice."),
+        option("--tiers", metavar="NAME,...", callback=comma_separated, help="A cascade of recorded scores, by name."),
+        option(
+            "--costs", metavar="COST,...", callback=comma_separated,
+            help="Of each tier of a cascade, then of a person, which is by default twice the dearest tier's.",
+        ),
+    ),
+    Options(),
+    (options.later_tiers, CHOICE.settings, SAMPLING.settings, *SAMPLING.shared),
+)  # fmt: skip
+
 
 def for_each_task(*own: Callable[[Any], Any], calibrates: bool = True) -> Callable[[Callable[..., None]], click.Group]:
     """Make a command of `function(task, **arguments)`, with a subcommand for each task."""
@@ -125,7 +163,7 @@ def for_each_task(*own: Callable[[Any], Any], calibrates: bool = True) -> Callab
         name, description = function.__module__.rpartition(".")[2], inspect.getdoc(function)
         hint = f"`llmconf {name} TASK --help` lists the options."
         group = click.Group(name, help=description, epilog=hint, options_metavar="", subcommand_metavar="TASK DATA ...")
-        for task in (CHOICE, SAMPLING, CLAIMS):
+        for task in (CHOICE, SAMPLING, CLAIMS, ESCALATION):
             command = click.Command(
                 task.name,
                 callback=partial(function, task),

@@ -18,6 +18,8 @@ class Message(NamedTuple):
 
 def read_messages(cell: Any) -> tuple[Message, ...]:
     messages = structure(cell)
+    if isinstance(messages, list | tuple):  # the openai client's replies are objects
+        messages = [item.model_dump() if hasattr(item, "model_dump") else item for item in messages]
     if not isinstance(messages, list | tuple) or not all(isinstance(item, Mapping) for item in messages):
         raise InputError(f"messages must be a list of objects with role and content; found {excerpt(cell)}.")
     return merged(map(_message, messages))

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from llmconf.data import shipped
 from llmconf.data.cells import text
 from llmconf.data.tables import is_file, read_json, read_table
 from llmconf.errors import InputError
 from llmconf.storage.files import read_text
+
+NO_TOOL = "no_tool"
 
 
 def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
@@ -33,6 +36,19 @@ def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
     if len(counts) < len(labels):
         raise InputError(f"{source} has the label {counts.most_common(1)[0][0]!r} twice.")
     return labels
+
+
+def read_tools(tools: Any, encoding: str | None = None) -> list[list[str]]:
+    """The labels for OpenAI tool schemas, in the form of either API, and one for calling none."""
+    if is_file(tools):
+        path = Path(tools) if Path(tools).is_file() else shipped.tool_sets().get(str(tools), Path(tools))
+        tools = read_json(read_text(path, encoding), str(path))
+    listed = tools.get("tools") if isinstance(tools, Mapping) else tools
+    functions = [tool.get("function", tool) if isinstance(tool, Mapping) else None for tool in listed or [None]]
+    if not all(isinstance(function, Mapping) and function.get("name") for function in functions):
+        raise InputError('tools must be a list such as [{"type": "function", "function": {"name": ...}}].')
+    pairs = [(function["name"], function.get("description")) for function in functions if function]
+    return read_labels(pairs if NO_TOOL in dict(pairs) else [*pairs, (NO_TOOL, "Reply without calling a tool.")])
 
 
 def _from_file(path: Path, encoding: str | None) -> Any:

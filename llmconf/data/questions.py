@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
+from typing import Any
 
 from llmconf.data.answer_keys import Key, read_keys
 from llmconf.data.cells import category, excerpt, is_missing, letters, structure, text
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
 from llmconf.data.recorded import Scores, has_scores, read_failures, read_scores
-from llmconf.data.tables import Row, Table
+from llmconf.data.tables import Row, Table, read_table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import digest
 
@@ -27,6 +28,11 @@ class Question(Example):
     scores: Scores
     failures: dict[str, str]
     truth: int | None = None
+
+    @property
+    def members(self) -> Sequence[Any]:
+        """What a set is made of: texts, or positions without them."""
+        return range(self.width) if self.options is None else self.options
 
     def failure(self, readouts: Sequence[str]) -> str | None:
         """Why the model failed on one of these read-outs, if it did."""
@@ -67,6 +73,10 @@ class QuestionReader:
         if labelled:
             self.add_answers(table, questions, answer_format, required=True)
         return questions
+
+    def options_of(self, row: Row) -> list[Any]:
+        (question,) = self.read(read_table([row]), labelled=False)
+        return list(question.members)
 
     def add_answers(
         self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool

@@ -12,6 +12,8 @@ from llmconf.storage.fingerprints import Fingerprint, require_match
 
 FORMAT_VERSION = 1
 UNNAMED = "recorded"  # the name of a row's only list of scores
+# How a review queue says whether the rows that it exports are a fair sample.
+SAMPLE_FIELD, AUDIT, BIASED = "review_sample", "audit", "biased"
 _ROUNDING = 1e-4
 
 Scores = dict[str, list[float]]
@@ -89,6 +91,16 @@ def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> F
             "Scores from two sources cannot share a calibration."
         )
     return first
+
+
+def refuse_biased(table: Table) -> None:
+    if place := next(
+        (at for row, at in zip(table.rows, table.places, strict=True) if row.get(SAMPLE_FIELD) == BIASED), None
+    ):
+        raise InputError(
+            f"{place} is from reviewed escalations, which are harder than the rest of the traffic, so no guarantee or "
+            "measurement can rest on them. Use the audits: `llmconf review QUEUE --export FILE`."
+        )
 
 
 def read_failures(row: Row) -> dict[str, str]:

@@ -13,3 +13,8 @@ def template(name: str) -> str:
 
 def eval_sets() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_ROOT / "eval_sets").glob("*.jsonl"))}
+
+
+def tool_sets() -> dict[str, Path]:
+    """The tools that the eval set of the same name chooses among."""
+    return {path.name.partition(".")[0]: path for path in (_ROOT / "eval_sets").glob("*.tools.json")}

@@ -1,5 +1,9 @@
-"""Handing uncertain cases to someone else."""
+"""Deciding which cases to hand to someone else, and handing them over."""
 
-from llmconf.escalation.router import Decision, Router
+from llmconf.escalation.calibrated import CalibratedEscalation, EscalationPrediction
+from llmconf.escalation.decisions import Decision, Ticket
+from llmconf.escalation.queue import ReviewQueue
+from llmconf.escalation.router import Router
+from llmconf.escalation.task import Escalation
 
-__all__ = ["Decision", "Router"]
+__all__ = ["CalibratedEscalation", "Decision", "Escalation", "EscalationPrediction", "ReviewQueue", "Router", "Ticket"]

@@ -15,7 +15,8 @@ from llmconf.evaluation.outcomes import Outcome
 class Figures:
     """The 95% Wilson interval counts the rows of one unit as fully correlated, which leaves `effective_n`.
 
-    Coverage is that of the rows that did not abstain, and None if there are none.
+    Coverage is that of the rows that did not abstain, and None if there are none. Where the promise is about
+    episodes, it is the share of episodes that are covered at every step.
     """
 
     # The title and format of each figure in a table, and those that are left out where they are None.
@@ -34,9 +35,10 @@ class Figures:
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
         given = [outcome for outcome in outcomes if not outcome.abstained]
-        coverage = _mean(outcome.covered for outcome in given)
-        correlated = sum(size**2 for size in Counter(outcome.unit for outcome in given).values())
-        effective = len(given) ** 2 / (correlated or 1)
+        promises = promised(given)
+        coverage = _mean(outcome.covered for outcome in promises)
+        correlated = sum(size**2 for size in Counter(outcome.unit for outcome in promises).values())
+        effective = len(promises) ** 2 / (correlated or 1)
         return cls(
             n=len(outcomes),
             coverage=coverage,
@@ -153,7 +155,7 @@ class EscalationFigures(Figures):
         tiers = Counter(outcome.tier or 0 for outcome in given)
         return {
             "automated": len(given) / len(outcomes),
-            "error_among_automated": _mean(not outcome.covered for outcome in given),
+            "error_among_automated": _mean(1 - outcome.covered for outcome in given),
             "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
             "by_tier": {tier: count / len(outcomes) for tier, count in sorted(tiers.items())},
             "mean_cost": _mean(outcome.cost for outcome in outcomes),
@@ -177,6 +179,13 @@ class IntervalFigures(Figures):
             "median_width": statistics.median(widths),
             "infinite_rate": widths.count(math.inf) / len(widths),
         }
+
+
+def promised(outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+    """One outcome for each thing that the promise is about: a row, or an episode's worst step."""
+    if not outcomes or outcomes[0].episode is None:
+        return outcomes
+    return list({step.episode: step for step in sorted(outcomes, key=lambda step: -step.covered)}.values())
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -39,4 +39,5 @@ class Outcome(NamedTuple):
     false_share: float | None = None
     tier: int | None = None
     cost: float | None = None
+    episode: str | None = None
     unit: Hashable = None

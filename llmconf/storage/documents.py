@@ -3,9 +3,10 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from llmconf.errors import InputError
@@ -16,6 +17,8 @@ def _plain(value: Any) -> Any:
     """What stands in JSON for a decimal, a NumPy value, a date and the like."""
     if isinstance(value, Decimal):
         return float(value)
+    if hasattr(value, "model_dump"):  # the messages of the openai client
+        return value.model_dump(exclude_none=True)
     return strict(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
@@ -83,6 +86,12 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
 def write_lines(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
     with replacing(path) as file:
         file.writelines(json_lines(rows))
+
+
+def append_line(path: PathLike, row: Mapping[str, Any]) -> None:
+    """In one write, so that the lines of several processes do not mix. A new file is for its owner only."""
+    with open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600)) as file:
+        file.write((to_json(row) + "\n").encode())
 
 
 def read_document(path: PathLike) -> dict[str, Any]:

@@ -3,18 +3,18 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
 
 from llmconf.adapters.scorer import Item, Scorer
 from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
-from llmconf.data.recorded import shared_fingerprint
+from llmconf.data.recorded import refuse_biased
 from llmconf.data.tables import Row, is_file
-from llmconf.errors import FingerprintError, warn
+from llmconf.errors import warn
 from llmconf.evaluation import Evaluation, Figures, Outcome
 from llmconf.storage.calibrations import Calibration
-from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.splits import Method
 
@@ -155,6 +155,15 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
     def fingerprint(self) -> Fingerprint:
         return dict(self.scorer.fingerprint)
 
+    @property
+    def truth_field(self) -> str:
+        """The field of a labelled row that holds its truth."""
+        return "answer"
+
+    def options_for(self, row: Row) -> list[Any]:
+        """All that the answer to a row could be, where that is a list."""
+        return []
+
     def predict_row(self, row: Row) -> Prediction:
         return self.predict_many([row], columns={})[0]
 
@@ -176,7 +185,7 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         by_chance = len(seen) < len(used) or len(repeated) < _BY_CHANCE * len(rows)
         if overlap := sum(row.has_content or row.id is not None or not by_chance for row in repeated):
             warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
-        return self.evaluate_rows(rows, by)
+        return replace(self.evaluate_rows(rows, by), overlap=overlap)
 
     def evaluate_rows(self, rows: Sequence[Item], by: str | None = None) -> Evaluation:
         by, column = column_name(by) if by else self.provenance.group_by, self.provenance.unit
@@ -189,7 +198,7 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
 
     def _row(self, **fields: Any) -> Row:
-        if self.provenance.group_by and "group" in fields:
+        if "group" in fields and self.provenance.group_by:
             fields.setdefault(self.provenance.group_by, fields["group"])
         return {name: value for name, value in fields.items() if value is not None}
 
@@ -198,15 +207,8 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         return [row.category(column) for row in rows] if column else None
 
     def _read(self, data: Any, reading: Reading, labelled: bool) -> list[Item]:
-        scorer = self.scorer
-        table = table_of(data, scorer.fields, reading, self.provenance.columns)
-        if (recorded := shared_fingerprint(table, scorer.carries_scores)) is not None:
-            require_match(
-                scorer.fingerprint, dict.fromkeys(scorer.fingerprint) | recorded, table.name, "the calibration"
-            )
-        elif scorer.live and any(map(scorer.carries_scores, table.rows)):
-            raise FingerprintError(
-                f"{table.name} has scores without a fingerprint, and the calibration is for those of "
-                f"{self.fingerprint['model'] or 'its own scorers'}. Remove them, or use `llmconf score`."
-            )
-        return scorer.read(table, labelled, reading.get("answer_format"))
+        table = table_of(data, self.scorer.fields, reading, self.provenance.columns)
+        if labelled:
+            refuse_biased(table)
+        self.scorer.check_source(table)
+        return self.scorer.read(table, labelled, reading.get("answer_format"))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypedDict
 
 from llmconf.data.cells import column_name
-from llmconf.data.recorded import is_record
+from llmconf.data.recorded import is_record, refuse_biased
 from llmconf.data.tables import Table, read_table
 from llmconf.errors import InputError
 
@@ -30,4 +30,13 @@ def table_of(
         optional = name == "answer" and not table.has("answer")  # rows to predict have none
         if column_name(source) not in table.found and not optional and not all(map(is_record, table.rows)):
             raise InputError(f"{table.name} has no column {source!r}. Its columns are: {table.column_names()}.")
+    return table
+
+
+def labelled_table(data: Any, fields: Collection[str], reading: Reading) -> Table:
+    """The rows to calibrate on."""
+    table = table_of(data, fields, reading)
+    if not table.rows:
+        raise InputError(f"{table.name} has no rows.")
+    refuse_biased(table)
     return table

@@ -9,9 +9,11 @@ from llmconf.core import labels_needed
 from llmconf.core.arrays import check_rate
 from llmconf.core.randomness import check_seed
 from llmconf.data.cells import column_name
+from llmconf.data.examples import Example
 from llmconf.data.splitting import shuffled_units
 from llmconf.errors import InputError, option, warn
 
+EPISODE = "episode"
 TUNING_SHARE = 0.3
 FEWEST_TUNING_ROWS = 45
 MOST_TUNING_ROWS = 1500
@@ -36,6 +38,11 @@ class Method:
         self.unit = self.unit and column_name(self.unit)
         if "answer" in (self.group_by, self.unit):
             raise InputError(f"A new row's answer is unknown. For a threshold per label, use {option('per_class')}.")
+
+
+def in_episodes(rows: Sequence[Example], method: Method) -> bool:
+    """Whether the rows are the steps of an agent's episodes, and no other unit is named."""
+    return method.unit is None and any(EPISODE in row.columns and "step" in row.columns for row in rows)
 
 
 def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> tuple[list[Item], list[Item], int]:

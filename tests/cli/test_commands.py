@@ -113,6 +113,12 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
 
 
 @pytest.mark.model
+def test_demo_of_escalation():
+    output = run("demo escalation --rows 250 --alpha 0.15").stdout
+    assert all(part in output for part in ("automatic answers", "automated", "Answered:\n", "Escalated:\n"))
+
+
+@pytest.mark.model
 def test_demo_of_claims():
     output = run("demo claims --rows 60").stdout
     assert all(part in output for part in ("no kept claim is false", "retention", "  kept    ", "  dropped "))

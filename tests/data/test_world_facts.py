@@ -2,6 +2,7 @@ import runpy
 from collections import Counter
 from pathlib import Path
 
+from llmconf.data.label_lists import read_tools
 from llmconf.data.tables import read_table
 
 ROWS = read_table("world_facts").rows
@@ -11,6 +12,12 @@ def test_the_committed_script_makes_the_committed_set():
     script = runpy.run_path(str(Path(__file__).parents[2] / "eval_sets" / "make_world_facts.py"))
     for name, make in script["SETS"].items():
         assert make() == read_table(name).rows
+
+
+def test_the_tool_routing_script_makes_its_set():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "eval_sets" / "make_tool_routing.py"))
+    assert script["messages"]() == read_table("tool_routing").rows
+    assert read_tools(script["tools"]()) == read_tools("tool_routing")
 
 
 def test_questions_are_many_distinct_and_evenly_keyed():

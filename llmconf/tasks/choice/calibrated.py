@@ -17,6 +17,7 @@ from llmconf.data.tables import Row
 from llmconf.evaluation import Miss, Outcome, SetFigures
 from llmconf.tasks.calibrated import CalibratedTask, Provenance, SetPrediction, reason_for
 from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.splits import EPISODE
 
 _ROWS_PER_BATCH = 4096
 
@@ -40,7 +41,8 @@ class ChoicePrediction(SetPrediction):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
-    """`letter_mass` is the median probability that the model put on the letters, if they are read."""
+    """`letter_mass` is the median probability that the model put on the letters, if they are read.
+    `episodes` says that the promise is about all the steps of an episode together."""
 
     task, _figures_type = "choice", SetFigures
 
@@ -49,6 +51,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     score: LabelScore
     thresholds: Thresholds
     letter_mass: float | None
+    episodes: bool = False
 
     @property
     def alpha(self) -> float:
@@ -72,6 +75,9 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     @property
     def guarantee(self) -> str:
         sentence = self.thresholds.guarantee("the set holds the right option", self.provenance.row_noun)
+        if self.episodes:
+            sentence = self.thresholds.guarantee("the set holds the right option at every step", EPISODE)
+            sentence += " Whoever takes an escalated step must choose the right option."
         if self.fingerprint["pools"] and (self.thresholds.groups or math.inf in self.thresholds.table):
             sentence += " Where labels are too few the set is the whole pool, which may lack the truth."
         return sentence
@@ -85,6 +91,9 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     def as_row(self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any) -> Row:
         return self._row(question=question, choices=choices, **fields)
 
+    def options_for(self, row: Row) -> list[Any]:
+        return self.scorer.reader.options_of(row)
+
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
 
@@ -92,7 +101,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         outcomes = []
         for question, prediction in zip(rows, self._predict(rows, batch_work=True), strict=True):
             assert question.truth is not None
-            truth = question.truth if question.truth < 0 else _members(question)[question.truth]
+            truth = question.truth if question.truth < 0 else question.members[question.truth]
             covered, failed = truth in prediction.set, prediction.probs is None
             miss = (
                 None if covered else Miss.of(question, prediction.set, "none of the options" if truth == -1 else truth)
@@ -100,7 +109,8 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
             if miss and prediction.probs:
                 miss = miss._replace(severity=max(prediction.probs))
             size, top_is_right = len(prediction.set), truth == prediction.top
-            outcomes.append(Outcome(covered, size, prediction.escalate, failed, miss, top_is_right))
+            episode = question.category(EPISODE) if self.episodes else None
+            outcomes.append(Outcome(covered, size, prediction.escalate, failed, miss, top_is_right, episode=episode))
         return outcomes
 
     def _predict(self, questions: Sequence[Question], batch_work: bool) -> list[ChoicePrediction]:
@@ -118,11 +128,12 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         batch, readouts = Batch(questions, self.scorer.live), self.readouts
         probs = batch.probabilities(self.combiner)
         sets = self.score.within(probs, thresholds, batch.draws(self.score, self.seed)) & batch.offered
-        rows = zip(questions, probs.tolist(), sets.tolist(), probs.argmax(axis=1).tolist(), strict=True)
-        for question, row, kept, top in rows:
-            members, failure = _members(question), question.failure(readouts)
+        trivial = (thresholds == math.inf).all(axis=1).tolist() * (len(questions) // len(thresholds))
+        rows = zip(questions, probs.tolist(), sets.tolist(), probs.argmax(axis=1).tolist(), trivial, strict=True)
+        for question, row, kept, top, uncalibrated in rows:
+            members, failure = question.members, question.failure(readouts)
             chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
-            reason = failure or reason_for(chosen)
+            reason = failure or reason_for(chosen) or ("too_few_labels" if uncalibrated else None)  # a pool of one
             yield ChoicePrediction(
                 id=question.name,
                 set=chosen,
@@ -135,6 +146,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
 
     def _content(self) -> dict[str, Any]:
         rule = rule_to_dict(self.score, self.thresholds, self.seed, combiner=self.combiner.to_dict())
+        rule |= {"episodes": True} if self.episodes else {}
         return {"fingerprint": self.fingerprint, **rule, "letter_mass": self.letter_mass, **vars(self.provenance)}
 
     @classmethod
@@ -146,10 +158,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
             score=score,
             thresholds=thresholds,
             letter_mass=document["letter_mass"],
+            episodes=document.get("episodes", False),
             seed=seed,
             provenance=Provenance.from_dict(document),
         )
-
-
-def _members(question: Question) -> Sequence[Any]:
-    return range(question.width) if question.options is None else question.options

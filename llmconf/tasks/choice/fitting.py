@@ -1,7 +1,7 @@
 """Calibration: split the labelled rows, learn on one part, set the thresholds on another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.calibrated import CalibratedChoice
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import Method, split, split_off_tuning
+from llmconf.tasks.splits import EPISODE, Method, in_episodes, split, split_off_tuning
 
 
 @dataclass(kw_only=True)
@@ -38,7 +38,14 @@ def fit(
     labels = scorer.reader.labels
     if method.per_class and (labels is None or scorer.reader.pools):
         raise InputError(f"Calibration per class needs one label list with every answer in it: {option('choices')}.")
+    episodes = in_episodes(questions, method)
+    method = replace(method, unit=EPISODE) if episodes else method
+    steps = _steps_by_episode(questions, method) if episodes else {}
     distinct, held_out, repeated = split(questions, scorer.examples, method)
+
+    def unfolded(rows: Sequence[Question]) -> list[Question]:
+        return [step for row in rows for step in steps[row.unit(EPISODE)]] if episodes else list(rows)
+
     stratum = {question.place: _stratum(question, method) for question in distinct}
     strata = [stratum[question.place] for question in distinct]
     tuning_rows, rows = split_off_tuning(distinct, strata, method.needed) if method.tune else ([], distinct)
@@ -49,9 +56,11 @@ def fit(
         return Thresholds(scores, method.alpha, method.delta, groups, classes)
 
     # All that can be refused is refused here, before the model runs.
-    thresholds(rows, np.array([np.inf if row.truth == OUTSIDE else 0.0 for row in rows])).checked()
+    hopeless = [any(step.truth == OUTSIDE for step in unfolded([row])) for row in rows]
+    thresholds(rows, np.where(hopeless, np.inf, 0.0)).checked()
+    tuning_rows, firsts, rows = unfolded(tuning_rows), rows, unfolded(rows)
     candidates = sources if tuning_rows else tuning.plain_combiner(sources, scorer.live).sources
-    plan = scorer.plan(distinct + held_out, candidates)
+    plan = scorer.plan(unfolded(distinct) + held_out, candidates)
     if not (scorer.live or labels):
         tuning.warn_of_lopsided_keys(distinct)
 
@@ -68,16 +77,35 @@ def fit(
     scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
     batch = Batch(scored, scorer.live)
     scores = score.of_truth(batch.probabilities(combiner), batch.truths, batch.draws(score, method.seed))
+    mass = letter_mass(scored) if scorer.live and "letter" in combiner.sources else None
+    if episodes:  # each scores as its worst step
+        worst = dict.fromkeys((row.unit(EPISODE) for row in firsts), -np.inf)
+        for step, value in zip(scored, scores.tolist(), strict=True):
+            worst[step.unit(EPISODE)] = max(worst[step.unit(EPISODE)], value)
+        scored, scores, repeated = firsts, np.array(list(worst.values())), 0
     calibrated = CalibratedChoice(
         scorer=scorer,
         combiner=combiner,
         score=score,
         thresholds=thresholds(scored, scores).checked() if failed else thresholds(scored, scores),
-        letter_mass=letter_mass(scored) if scorer.live and "letter" in combiner.sources else None,
+        letter_mass=mass,
+        episodes=episodes,
         seed=method.seed,
         provenance=Provenance.of(method, reading, repeated, failed, scored, tuning_rows),
     )
     return calibrated, held_out
+
+
+def _steps_by_episode(questions: Sequence[Question], method: ChoiceMethod) -> dict[str | bytes, list[Question]]:
+    if method.per_class:
+        raise InputError(f"An episode has no one class. For a threshold per label, count steps with {option('unit')}.")
+    steps: dict[str | bytes, list[Question]] = {}
+    for question in questions:
+        own = steps.setdefault(question.unit(EPISODE), [])
+        if own and _stratum(question, method) != _stratum(own[0], method):
+            raise InputError(f"{question.place}: its {method.group_by} differs from that of its episode's first step.")
+        own.append(question)
+    return steps
 
 
 def _stratum(question: Question, method: ChoiceMethod) -> tuple[str, int | None]:

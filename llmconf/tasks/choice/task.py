@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Unpack
 from llmconf.adapters.letter_scoring import choose_way
 from llmconf.adapters.option_prompts import READOUTS, TEMPLATE_OF, question_reader, template_sources
 from llmconf.adapters.options import OptionScorer
-from llmconf.data.label_lists import read_labels
+from llmconf.adapters.scorer import Scorer
+from llmconf.data.label_lists import read_labels, read_tools
 from llmconf.data.questions import FIELDS, Question
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
@@ -15,15 +16,16 @@ from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.choice.calibrated import CalibratedChoice
 from llmconf.tasks.choice.fitting import ChoiceMethod, fit
+from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
-from llmconf.tasks.task import Task
 
 
-class MultipleChoice(Task[Question, CalibratedChoice]):
+class MultipleChoice(ModelTask[Question, CalibratedChoice]):
     """Sets of options that hold the right one with a chosen probability.
 
     model       "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes; none for recorded scores
     choices     one label list for all rows: a list, a map from label to description, or a file
+    tools       in its place, OpenAI tool schemas or a JSON file of them; the label "no_tool" is added
     system      a system prompt
     template    Jinja text or a file, or a map of them with the keys "letter" and "text"
     few_shot    labelled rows to show in every prompt
@@ -48,6 +50,7 @@ class MultipleChoice(Task[Question, CalibratedChoice]):
         model: Any = None,
         *,
         choices: Any = None,
+        tools: Any = None,
         system: str | None = None,
         template: PathLike | Mapping[str, PathLike] | None = None,
         few_shot: Any = None,
@@ -59,6 +62,9 @@ class MultipleChoice(Task[Question, CalibratedChoice]):
         **backend_options: Any,
     ) -> None:
         super().__init__(model, backend_options)
+        if tools is not None and choices is not None:
+            raise InputError("Give tools or choices, not both.")
+        self._tools = tools
         self._choices, self._template, self._few_shot = choices, template, few_shot
         self._readouts = [readouts] if isinstance(readouts, str) else readouts
         self._scoring, self._votes = scoring, votes
@@ -86,7 +92,8 @@ class MultipleChoice(Task[Question, CalibratedChoice]):
         score      lac (the default and the smallest sets), aps, raps or saps
         group_by   a column whose every value gets a threshold and a guarantee of its own
         per_class  the same for every label of a fixed list
-        unit       a column that marks correlated rows, which are split together and count once
+        unit       a column that marks correlated rows, which are split together and count once. Without one, rows
+                   with `episode` and `step` are calibrated so that every step of an episode is covered
         tune       False sets the threshold on all rows, and learns nothing
         seed       decides the split, the order of the options and the draws of a randomised score
         """
@@ -97,20 +104,29 @@ class MultipleChoice(Task[Question, CalibratedChoice]):
     def _fit(
         self, scorer: OptionScorer, rows: list[Question], method: ChoiceMethod, reading: Reading
     ) -> tuple[CalibratedChoice, list[Question]]:
+        return fit(scorer, rows, self.sources(scorer, rows), method, reading)
+
+    def sources(self, scorer: Scorer[Question], rows: Sequence[Question]) -> list[str]:
+        """The read-outs, or recorded prompts, to consider."""
         recorded = sorted({name for question in rows for name in question.scores})
-        return fit(scorer, rows, self._among(scorer.fingerprint.get("readouts", recorded)), method, reading)
+        return self._among(scorer.fingerprint.get("readouts", recorded))
 
     def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
         stated: Fingerprint = {name: value for name, value in self._plain_settings.items() if value is not None}
         if self._choices is not None:
             stated["labels"] = read_labels(self._choices, reading.get("encoding"))
+        if self._tools is not None:
+            stated["labels"] = read_tools(self._tools, reading.get("encoding"))
         if self._template is not None:
-            stated["template"] = template_sources(self._template, bool((base | stated)["labels"]))
+            stated["template"] = template_sources(self._template, self._kind(base | stated))
         if self._few_shot is not None:
             stated["few_shot"] = self._few_shot_rows(base | stated, reading)
         if named := {name: value for name, value in (("way", self._scoring), ("votes", self._votes)) if value}:
             stated["scoring"] = base["scoring"] | named
         return stated
+
+    def _kind(self, fingerprint: Fingerprint) -> str:
+        return "tool" if self._tools is not None else "label" if fingerprint["labels"] else "choice"
 
     def _few_shot_rows(self, fingerprint: Fingerprint, reading: Reading) -> list[Row]:
         reader = question_reader(fingerprint)
@@ -118,7 +134,7 @@ class MultipleChoice(Task[Question, CalibratedChoice]):
         return [replace(example, id=None).to_row(with_options=reader.labels is None) for example in examples]
 
     def _for_model(self, fingerprint: Fingerprint, table: Table, seed: int) -> Fingerprint:
-        templates = fingerprint["template"] or template_sources(None, bool(fingerprint["labels"]))
+        templates = fingerprint["template"] or template_sources(None, self._kind(fingerprint))
         question_reader(fingerprint | {"template": templates}).check_columns(table, labelled=False)  # before a probe
         scoring = choose_way(self._backend, self._scoring, self._votes)
         return {"template": templates, "scoring": scoring, "readouts": self._usable(templates), "shuffle_seed": seed}

@@ -92,6 +92,10 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction]):
             sentence += f" This holds relative to the judge {' and '.join(judges)}, whose mistakes it does not cover."
         return sentence
 
+    @property
+    def truth_field(self) -> str:
+        return "claims"
+
     def predict(self, question: str | None = None, response: str | None = None, **fields: Any) -> ClaimsPrediction:
         """One answer. `fields` are the rest of its row: context, claims, messages, id, group and so on."""
         return self.predict_row(self.as_row(question, response, **fields))

@@ -20,11 +20,11 @@ from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.fitting import ClaimsMethod, fit
+from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.task import Task
 
 
-class ClaimFilter(Task[Response, CalibratedClaims]):
+class ClaimFilter(ModelTask[Response, CalibratedClaims]):
     """Answers with their doubtful claims removed, so that a false one is left with a chosen probability.
 
     model       answers, splits and scores, as far as that is needed; none for recorded scores or entailment alone

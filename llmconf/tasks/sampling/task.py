@@ -20,15 +20,15 @@ from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint
+from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
 from llmconf.tasks.sampling.fitting import SamplingMethod, fit
-from llmconf.tasks.task import Task
 
 _SHORT_ANSWERS: Fingerprint = {"max_tokens": 32, "stop": ["\n"]}
 
 
-class Sampling(Task[OpenQuestion, CalibratedSampling]):
+class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
     """Sets of generations that hold an acceptable one with a chosen probability, from as few draws as it takes.
 
     model        "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes; none for recorded samples

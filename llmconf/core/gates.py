@@ -1,0 +1,187 @@
+"""Rules that bound the share of wrong answers among those given automatically. docs/escalation.md has the proofs."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Bools, Floats, Ints, check_rate, check_scores, one_per_row
+from llmconf.core.randomness import Cut, above, check_seed
+from llmconf.core.ranks import describe_level, labels_needed
+from llmconf.core.risk import binomial_p
+from llmconf.core.thresholds import Partition, most_likely, percent
+from llmconf.errors import InputError, warn
+
+_FEWEST_TO_JUDGE_BY = 20
+_MOST_GROWTH = 64
+
+
+class Opening(NamedTuple):
+    """A row whose draw is its own passes above `cut`. One that shares its draw with all rows of equal confidence
+    passes above `untied`, which splits no tie."""
+
+    cut: Cut
+    untied: float
+
+    def passes(self, confidence: Any, u: Any) -> Any:
+        return confidence > self.untied if u is None else above(confidence, u, self.cut) & (confidence > -math.inf)
+
+
+SHUT = Opening(Cut(math.inf, 1.0), math.inf)
+
+
+def first_test(n: int, alpha: float, delta: float) -> int:
+    """Where the walk starts: 5 sqrt(n), lowered to the least count that allows as many errors.
+
+    >>> first_test(200, 0.1, 0.1), first_test(30, 0.1, 0.1)
+    (65, 22)
+    """
+    start = max(min(math.isqrt(25 * n), n), labels_needed(alpha, delta))
+    allowed = int((binomial_p(np.arange(start), start, alpha) <= delta).sum()) - 1
+    return bisect_left(range(start), True, allowed, key=lambda count: bool(binomial_p(allowed, count, alpha) <= delta))
+
+
+def rank_walk(confidences: Floats, wrong: Bools, u: Floats, alpha: float, delta: float) -> Opening:
+    """Test the N most confident rows for every N from `first_test`, and stop at the first failure."""
+    n, start = len(confidences), first_test(len(confidences), alpha, delta)
+    order = np.lexsort((-u, -confidences))
+    passing = binomial_p(wrong[order].cumsum()[start - 1 :], np.arange(start, n + 1), alpha) <= delta
+    last = start - 1 + int(np.logical_and.accumulate(passing).sum())
+    if last < start:
+        return SHUT
+    if last == n:
+        return Opening(Cut(-math.inf, 1.0), -math.inf)
+    cut = Cut(float(confidences[order[last]]), float(u[order[last]]))
+    # Only thresholds from the start of the walk onward are certified.
+    return Opening(cut, cut.value if cut.value < confidences[order[start]] else math.inf)
+
+
+def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float) -> str:
+    """For a walk that failed: how many labels would let it pass, if the error rates stayed as they are."""
+    n, needed = len(wrong), labels_needed(alpha, delta)
+    if n < needed:
+        return f"{n} labelled rows are too few: {needed} are needed, so at least {needed - n} more."
+    rates = wrong[np.argsort(-confidences, kind="stable")].cumsum() / np.arange(1, n + 1)
+    for more in np.unique(np.geomspace(max(n / 10, 10), _MOST_GROWTH * n, 60).astype(int)).tolist():
+        start = first_test(n + more, alpha, delta)
+        rate = rates[min(max(start * n // (n + more), _FEWEST_TO_JUDGE_BY), n) - 1]
+        if binomial_p(math.ceil(rate * start), start, alpha) <= delta:
+            return f"About {float(f'{more:.2g}'):,.0f} more labels would help, if they are like these."
+    return f"Even the most confident answers are {rate:.0%} wrong, so more labels will hardly help: raise alpha."
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """With probability 1 - delta, at most alpha of the rows that pass are wrong, within each group taken alone,
+    assuming independent rows. A confidence of -inf is a row on which the model failed, which never passes."""
+
+    confidences: Floats
+    wrong: Bools
+    alpha: float
+    delta: float
+    seed: int = 0
+    groups: Partition | None = None
+
+    @cached_property
+    def openings(self) -> list[Opening]:
+        u = np.random.default_rng([self.seed, 1]).random(len(self.wrong))
+        level = check_rate("alpha", self.alpha), check_rate("delta", self.delta)
+        return [rank_walk(self.confidences[rows], self.wrong[rows], u[rows], *level) for rows in self._strata]
+
+    def checked(self) -> Self:
+        names = [f" for group {name!r}" for name in self.groups.names] if self.groups else [""]
+        for where, rows, opening in zip(names, self._strata, self.openings, strict=True):
+            if opening == SHUT:
+                warn_of_shut(self.confidences[rows], self.wrong[rows], self.alpha, self.delta, where)
+        return self
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        level = {"alpha": self.alpha if alpha is None else alpha, "delta": self.delta if delta is None else delta}
+        return replace(self, **level).checked()  # type: ignore[arg-type]
+
+    def strata_of(self, groups: ArrayLike | None, rows: int) -> Ints:
+        """Each row's group, or -1 for an unseen one."""
+        if self.groups is None:
+            return np.zeros(rows, dtype=np.int64)
+        return self.groups.find(groups, rows, labels_needed(self.alpha, self.delta), "everything is escalated")
+
+    def select(self, confidences: Floats, strata: Ints) -> Bools:
+        """Conformal selection within each group of a batch."""
+        selected = np.zeros(len(confidences), dtype=np.bool_)
+        for stratum, rows in enumerate(self._strata):
+            own = (strata == stratum) & (confidences > -math.inf)
+            selected[own] = select_batch(self.confidences[rows], ~self.wrong[rows], confidences[own], self.alpha)
+        return selected
+
+    @cached_property
+    def _strata(self) -> list[Ints]:
+        members = self.groups.members() if self.groups else [np.arange(len(self.wrong))]
+        return [rows[self.confidences[rows] > -math.inf] for rows in members]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "rule": {"name": "rank_walk", "thresholds": [[*each.cut, each.untied] for each in self.openings]},
+            "scores": self.confidences.tolist(),
+            "wrong": self.wrong.astype(int).tolist(),
+            "groups": self.groups and self.groups.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        arrays = np.array(stored["scores"], dtype=np.float64), np.array(stored["wrong"], dtype=np.bool_)
+        return cls(*arrays, stored["alpha"], stored["delta"], stored["seed"], Partition.from_dict(stored["groups"]))
+
+
+def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, where: str = "") -> None:
+    warn(
+        f"Nothing could be certified{where} at {describe_level(alpha, delta)}, so everything is escalated. "
+        + advice(confidences, wrong, alpha, delta)
+    )
+
+
+def guarantee(alpha: float, delta: float, n: int, row: str = "row", grouped: bool = False) -> str:
+    scope = ", within each group taken alone" * grouped
+    return most_likely(f"at most {percent(alpha)} of the automatic answers to new {row}s are wrong", delta, n, scope)
+
+
+def confidence_threshold(
+    confidences: ArrayLike, correct: ArrayLike, alpha: float = 0.05, delta: float = 0.1, seed: int = 0
+) -> float:
+    """Answer when the confidence is strictly above this. With probability 1 - delta, at most alpha of those answers
+    are wrong, for independent rows. It is infinite, with a warning, where nothing can be certified.
+
+    >>> confidence_threshold(range(100), np.arange(100) >= 30, alpha=0.1)
+    26.0
+    """
+    values = check_scores(confidences)
+    gate = Gate(values, ~_flags(correct, len(values)), alpha, delta, check_seed(seed))
+    return gate.checked().openings[0].untied
+
+
+def select_batch(confidences: ArrayLike, correct: ArrayLike, new: ArrayLike, alpha: float = 0.05) -> Bools:
+    """Which of a batch to answer, so that the expected wrong share among them is at most alpha, assuming that the
+    batch and the labelled rows are exchangeable (Jin and Candes 2023, arXiv 2210.01408).
+
+    Benjamini-Hochberg on p = (1 + the wrong labelled rows that are at least as confident) / (n + 1).
+
+    >>> select_batch(range(99), np.arange(99) >= 30, [80, 10], alpha=0.1).tolist()
+    [True, False]
+    """
+    values = check_scores(confidences)
+    wrong = np.sort(values[~_flags(correct, len(values))])
+    p_values = (1 + len(wrong) - np.searchsorted(wrong, check_scores(new))) / (len(values) + 1)
+    ordered = np.sort(p_values)
+    levels = check_rate("alpha", alpha) * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)
+    return np.asarray(p_values <= ordered[ordered <= levels].max(initial=-1))
+
+
+def _flags(correct: ArrayLike, rows: int) -> Bools:
+    flags = one_per_row("correct", correct, rows)
+    if not np.isin(flags, (0, 1)).all():
+        raise InputError("correct must be true or false in every row.")
+    return flags.astype(np.bool_)

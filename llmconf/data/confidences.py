@@ -1,0 +1,55 @@
+"""Rows with a confidence from elsewhere, and whether the answer that it is about was right."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from llmconf.data.cells import category, is_missing, number, structure, truth_value
+from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+
+FIELDS = COMMON_FIELDS | {"confidence", "correct", "prediction", "choices"}
+
+
+@dataclass
+class Rated(Example):
+    """`confidence` is -inf where the model failed, and None where the row does not have it."""
+
+    confidence: float | None
+    correct: bool | None
+    prediction: Any
+
+    def identity(self) -> bytes:
+        return super().identity() if self.has_content else digest([self.confidence, category(self.id)])
+
+
+def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
+    """With several tiers, each field is a map by tier, or a column for each, as in confidence_small."""
+
+    def cell(row: Row, field: str) -> tuple[bool, Any]:
+        if tier is None:
+            return field in row, row.get(field)
+        named = structure(row.get(field))
+        if isinstance(named, Mapping):
+            return tier in named, named.get(tier)
+        return (column := f"{field}_{tier.casefold()}") in row, row.get(column)
+
+    def parse(row: Row, common: Row) -> Rated:
+        (given, confidence), (_, correct) = cell(row, "confidence"), cell(row, "correct")
+        value = read_confidence(confidence) if given else None
+        if labelled and (value is None or (is_missing(correct) and value > -math.inf)):
+            raise InputError(f"it needs confidence and correct{f' for {tier!r}' if tier else ''}.")
+        verdict = truth_value(correct, "correct") if labelled and not is_missing(correct) else None
+        return Rated(**common, confidence=value, correct=verdict, prediction=cell(row, "prediction")[1])
+
+    if table.rows and tier is None and not table.has("confidence"):
+        raise table.missing_column("confidence", " (nor probs, nor a model)")
+    return read_examples(table, FIELDS, (), parse)
+
+
+def read_confidence(cell: Any) -> float:
+    """An empty cell is a call that failed."""
+    return -math.inf if cell is None or cell == "" else number(cell, "confidence")

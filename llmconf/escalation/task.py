@@ -1,0 +1,186 @@
+"""`Escalation`: from labelled rows to a gate or a cascade."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from llmconf.adapters.generations import Drawer
+from llmconf.adapters.options import OptionScorer
+from llmconf.adapters.scorer import Scorer
+from llmconf.core.arrays import numbers
+from llmconf.core.cascades import Cascade, Trials
+from llmconf.core.gates import Gate
+from llmconf.core.thresholds import Partition
+from llmconf.data import confidences, questions, sampled
+from llmconf.data.recorded import has_scores
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError, option, warn
+from llmconf.escalation.calibrated import CalibratedEscalation
+from llmconf.escalation.cases import Case, CaseReader
+from llmconf.escalation.tiers import ChoiceTier, ConfidenceReader, Opinion, RecordedTier, SamplingTier, Tier
+from llmconf.storage.files import PathLike
+from llmconf.tasks.calibrated import Provenance
+from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
+from llmconf.tasks.reading import Reading, labelled_table
+from llmconf.tasks.sampling import CalibratedSampling, Sampling
+from llmconf.tasks.splits import EPISODE, Method, in_episodes, split, split_off_tuning
+from llmconf.tasks.task import Task
+
+Source = MultipleChoice | Sampling | CalibratedChoice | CalibratedSampling | str | None
+_FEWEST_FOR_A_CASCADE = 10
+_PERSON_PER_DEAREST_TIER = 2
+
+
+@dataclass(kw_only=True)
+class EscalationMethod(Method):
+    def __post_init__(self) -> None:
+        self.delta = 0.1 if self.delta is None else self.delta
+        super().__post_init__()
+
+
+class Escalation(Task[Case, CalibratedEscalation]):
+    """Answers what it can, so that at most alpha of the automatic answers are wrong, and escalates the rest.
+
+    task   a `MultipleChoice` or a `Sampling`; nothing for rows with a recorded `confidence` or `probs`; or, for a
+           cascade, a list of such tasks from the cheapest, or of the names of recorded tiers
+    costs  for a cascade, that of a call to each tier, and then that of a person: by default twice the dearest tier's
+    """
+
+    _method_type = EscalationMethod
+    _sweep_alphas = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+
+    def __init__(self, task: Source | Sequence[Source] = None, *, costs: Sequence[float] | None = None) -> None:
+        self._sources: list[Any] = list(task) if isinstance(task, list | tuple) else [task]
+        if not self._sources or not all(isinstance(source, Source) for source in self._sources):
+            raise InputError(f"Escalation takes a MultipleChoice, a Sampling, a list of them or nothing; got {task!r}.")
+        if any(isinstance(source, str) and source.startswith(("hf:", "openai:")) for source in self._sources):
+            raise InputError("Escalation takes a task, not a model: Escalation(MultipleChoice(model)).")
+        tiers = len(self._sources)
+        self._costs: list[float] = [] if costs is None else numbers("costs", costs, 1).tolist()
+        if len(self._costs) not in ((tiers, tiers + 1) if tiers > 1 else (0,)) or not all(
+            0 <= c < math.inf for c in self._costs
+        ):
+            raise InputError(
+                f"{option('costs')} is for a cascade, which needs one of 0 or more for each tier, and may have one "
+                f"for a person; got {costs} for {tiers} tier(s)."
+            )
+        if len(self._costs) == tiers:
+            self._costs.append(_PERSON_PER_DEAREST_TIER * max(self._costs))
+
+    def calibrate(
+        self,
+        data: Any,
+        alpha: float = 0.1,
+        delta: float = 0.1,
+        *,
+        holdout: float | None = None,
+        group_by: str | None = None,
+        unit: str | None = None,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> CalibratedEscalation:
+        """Calibrate so that, with probability 1 - delta, at most `alpha` of the automatic answers are wrong.
+
+        holdout, group_by, unit, seed    as for `MultipleChoice`; a cascade takes no groups
+        """
+        common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        return self._calibrate(data, EscalationMethod(alpha=alpha, **common), reading)
+
+    def score(self, data: Any, output: PathLike | None = None, **arguments: Any) -> list[Row]:
+        """The score records of its task."""
+        if len(self._sources) > 1 or not isinstance(self._sources[0], MultipleChoice | Sampling):
+            raise InputError(
+                "Score records are for one model. A cascade's calls are kept in the cache as it calibrates."
+            )
+        return self._sources[0].score(data, output, **arguments)
+
+    def _read_and_fit(self, data: Any, method: Method, reading: Reading) -> tuple[CalibratedEscalation, list[Case]]:
+        table = labelled_table(data, confidences.FIELDS | questions.FIELDS | sampled.FIELDS, reading)
+        cascade, sources = len(self._sources) > 1, [_task_for(source, table) for source in self._sources]
+        if cascade and method.group_by:
+            raise InputError("A cascade has one bound for all rows. For groups, calibrate one for each.")
+        reader = CaseReader([_scorer_of(source, table, method.seed, reading) for source in sources])
+        cases = reader.read(table, True, reading.get("answer_format"))
+        method = replace(method, unit=EPISODE) if in_episodes(cases, method) else method
+        distinct, held_out, repeated = split(cases, reader.examples, method)
+
+        readouts = [_readouts(source, reader, tier, cases) for tier, source in enumerate(sources)]
+        strata = [case.category(method.group_by) if method.group_by else "" for case in distinct]
+        tuning, rows = list[Case](), distinct
+        if cascade:
+            tuning, rows = split_off_tuning(distinct, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
+        elif len(readouts[0]) > 1 or (readouts[0] and reader.scorers[0].live):  # else there is nothing to learn
+            tuning, rows = split_off_tuning(distinct, strata, method.needed)
+        tiers = [
+            _tier(scorer, readouts[at], _views(tuning, at), _views(rows, at), method.alpha)
+            for at, scorer in enumerate(reader.scorers)
+        ]
+
+        opinions = _opinions(tiers, rows)
+        failed = Counter(next(filter(None, (each.failure for each in own)), "") for own in zip(*opinions, strict=True))
+        del failed[""]
+        if failed:
+            warn(f"A model failed on {failed.total():,} of {len(rows):,} rows ({', '.join(failed)}). It answers none.")
+        trials = _trials(opinions)
+        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+        assert method.delta is not None
+        rule: Gate | Cascade = (
+            Cascade(_trials(_opinions(tiers, tuning)), trials, self._costs, method.alpha, method.delta)
+            if cascade
+            else Gate(trials.confidences[0], trials.wrong[0], method.alpha, method.delta, method.seed, groups)
+        )
+        provenance = Provenance.of(method, reading, repeated, dict(failed), rows, tuning)
+        calibrated = CalibratedEscalation(
+            scorer=reader, tiers=tiers, rule=rule.checked(), seed=method.seed, provenance=provenance
+        )
+        return calibrated, held_out
+
+
+def _task_for(source: Any, table: Table) -> Any:
+    """Where no task is given, the rows say what they have recorded."""
+    if not isinstance(source, str | None) or any(name.startswith("confidence") for name in table.rows[0]):
+        return source
+    if any(has_scores(row, questions.SCORE_FIELDS) for row in table.rows):
+        return MultipleChoice(readouts=None if source is None else [source])
+    return Sampling() if table.has("samples") and source is None else source
+
+
+def _scorer_of(source: Any, table: Table, seed: int, reading: Reading) -> Scorer[Any]:
+    if isinstance(source, str | None):
+        return ConfidenceReader({"task": "confidence", "model": None, "name": source, "depends_on": {}})
+    if isinstance(source, MultipleChoice | Sampling):
+        return source.scorer_for(table, seed, reading)
+    source.scorer.check_source(table)
+    return source.scorer  # type: ignore[no-any-return]
+
+
+def _readouts(source: Any, reader: CaseReader, tier: int, cases: Sequence[Case]) -> list[str]:
+    if isinstance(source, MultipleChoice):
+        return source.sources(reader.scorers[tier], _views(cases, tier))
+    # What a calibrated task learnt is learnt anew, since it may have seen these very rows.
+    return MultipleChoice().sources(source.scorer, _views(cases, tier)) if isinstance(source, CalibratedChoice) else []
+
+
+def _tier(scorer: Scorer[Any], readouts: Sequence[str], tuning: list[Any], rows: list[Any], alpha: float) -> Tier:
+    if isinstance(scorer, OptionScorer):
+        return ChoiceTier.learn(scorer, readouts, tuning, rows, alpha)
+    return SamplingTier(scorer) if isinstance(scorer, Drawer) else RecordedTier(scorer)
+
+
+def _views(cases: Sequence[Case], tier: int) -> list[Any]:
+    return [case.views[tier] for case in cases]
+
+
+def _opinions(tiers: Sequence[Tier], cases: Sequence[Case]) -> list[list[Opinion]]:
+    return [tier.opinions(_views(cases, at), labelled=True, batch_work=True) for at, tier in enumerate(tiers)]
+
+
+def _trials(opinions: Sequence[Sequence[Opinion]]) -> Trials:
+    return Trials(
+        np.array([[each.confidence for each in own] for own in opinions], dtype=np.float64),
+        np.array([[not each.correct for each in own] for own in opinions], dtype=np.bool_),
+    )

@@ -1,0 +1,115 @@
+import signal
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import llmconf
+from llmconf import ClaimFilter, Escalation, InputError, MultipleChoice, ReviewQueue, Router, Ticket
+from llmconf.data.tables import read_table
+from tests.support import claimed, rated, run
+
+QA = MultipleChoice().calibrate([{"probs": [0.3, 0.7], "answer": "AB"[n % 2]} for n in range(20)])
+SURE, UNSURE = {"choices": ["x", "y"], "probs": [0.9, 0.1]}, {"choices": ["x", "y"], "probs": [0.5, 0.5]}
+WORKER = """
+import os, signal, sys, llmconf
+queue = llmconf.ReviewQueue("queue.sqlite", audit=0)
+def handler(decision):
+    if decision.input["id"] == 19:
+        os.kill(os.getpid(), signal.SIGKILL)
+router = llmconf.Router(llmconf.load("qa.json"), handler, queue=queue, log="log.jsonl")
+for at in range(99):
+    router.route("Why?" * 3000, probs=[0.5, 0.5], id=at)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_an_escalation_waits_as_a_ticket_until_it_is_reviewed(folder):
+    queue = ReviewQueue("queue.sqlite", audit=0)
+    router = Router(QA, queue)
+    assert not router.route("Sure?", **SURE).pending
+    decision = router.route("Why\x1b[31m?", **UNSURE)
+    assert (decision.pending, decision.answer, queue.get(decision.ticket).open) == (True, None, True)
+    assert stat.S_IMODE((folder / "queue.sqlite").stat().st_mode) == 0o600
+    assert "ambiguous" in run("review queue.sqlite --list").stdout
+    told = run("review queue.sqlite", typed="z\nb\n").stderr
+    assert "'z' is none of" in told and "\x1b" not in told and queue.get(decision.ticket).answer == "y"
+    assert "reviewed already" in run("review queue.sqlite --resolve 1 x", 1).stderr
+
+
+def test_a_handler_that_raises_loses_nothing_and_one_that_answers_is_no_label():
+    queue = ReviewQueue("queue.sqlite", audit=0)
+    with pytest.raises(ZeroDivisionError):
+        Router(QA, lambda decision: 1 / 0, queue=queue).route(**UNSURE)
+    assert Router(QA, lambda decision: "y", queue=queue).route(**UNSURE).answer == "y"
+    assert Router(QA, lambda decision: Ticket("T-1"), queue=queue).route(**UNSURE).ticket.id == "T-1"
+    queue.audit = 1
+    Router(QA, lambda decision: "y", queue=queue).route(**UNSURE)
+    assert [item.id for item in queue.open_items()] == [1, 3, 4] and queue.audited_rows() == []
+
+
+def test_processes_that_are_killed_in_the_handler_lose_no_item_and_no_log_line():
+    QA.save("qa.json")
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER]) for _ in range(3)]
+    assert [worker.wait() for worker in workers] == [-signal.SIGKILL] * 3
+    queued = [item.input["id"] for item in ReviewQueue("queue.sqlite").open_items()]
+    assert sorted(queued) == sorted(row["id"] for row in read_table("log.jsonl").rows) == sorted([*range(20)] * 3)
+
+
+def test_reviewers_never_get_the_same_item():
+    router = Router(QA, ReviewQueue("queue.sqlite"))
+    for _ in range(24):
+        router.route(**UNSURE)
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(lambda _: ReviewQueue("queue.sqlite").take().id, range(24))) == list(range(1, 25))
+    assert ReviewQueue("queue.sqlite").take() is None
+
+
+def test_only_a_complete_run_of_audits_can_calibrate():
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    for at in range(12):
+        Router(QA, queue).route(f"Question {at}", **(SURE if at % 2 else UNSURE))
+        if at != 10:
+            queue.resolve(at + 1, "x")
+    assert "held back until item 11" in run("review queue.sqlite --export fair.jsonl --export-all all.jsonl").stderr
+    assert MultipleChoice().calibrate("fair.jsonl").n == 10
+    for refusing in (MultipleChoice().calibrate, Escalation().calibrate, QA.evaluate):
+        with pytest.raises(InputError, match="reviewed escalations"):
+            refusing("all.jsonl")
+
+
+def test_audits_are_drawn_from_answered_and_escalated_rows_alike():
+    queue = ReviewQueue("queue.sqlite", audit=0.25)
+    queue._random = np.random.default_rng(0)
+    for at in range(200):
+        Router(QA, queue).route(**(SURE if at % 2 else UNSURE))
+    escalated = [item.decision["escalate"] for item in queue.open_items() if item.audit]
+    assert 12 < escalated.count(True) < 38 and 12 < escalated.count(False) < 38
+
+
+def test_other_tasks_are_reviewed_and_exported_in_their_own_terms():
+    rng, queue = np.random.default_rng(0), ReviewQueue("queue.sqlite", audit=1)
+    Router(Escalation().calibrate(rated(rng, 400), 0.2), queue).route(confidence=0.99)
+    router = Router(ClaimFilter().calibrate(claimed(rng, 50)), queue, min_retention=0.6)
+    claims = [{"text": "Good.", "scores": {"a": 9, "b": 9000}}, {"text": "Bad.", "scores": {"a": -9, "b": 0}}]
+    assert router.route(claims=claims).reason == "low_retention"
+    run("review queue.sqlite", typed="no\n3\n2\n")
+    first, second = queue.audited_rows()
+    assert first["correct"] is False and [claim["label"] for claim in second["claims"]] == [True, False]
+    assert router.evaluate([second, second | {"claims": second["claims"][:1]}]).automated == 0.5
+
+
+def test_another_file_is_not_taken_for_a_queue(folder):
+    (folder / "notes.txt").write_text("Not a database, and long enough to be sure of it. " * 5)
+    llmconf.backends.cache.CallCache("calls.sqlite").put({b"key": 1}, "model")
+    assert (
+        "review queue" in run("review notes.txt", 1).stderr and "another kind" in run("review calls.sqlite", 1).stderr
+    )
