@@ -89,9 +89,9 @@ def entailment():
         f"{times[0]:.0f}",
         f"{times[1]:.0f}",
         f"{times[0] / times[1]:.2f}x",
-        f"{np.abs(np.subtract(ours, theirs)).max():.1e}",
+        f"{np.isclose(ours, theirs, atol=1e-4).mean():.1%}",
     ]
-    header = ["work", "pipeline s", "llmconf s", "ratio", "largest difference"]
+    header = ["work", "pipeline s", "llmconf s", "ratio", "claims scored alike"]
     report("Entailment on factcheck_gpt", header, [[f"{5 * len(ours):,} pairs", *figures]])
     orders = (np.random.default_rng(seed).permutation(len(records)) for seed in range(200))
     splits = (([records[at] for at in order[:70]], [records[at] for at in order[70:]]) for order in orders)

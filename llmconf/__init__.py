@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from llmconf import core
     from llmconf.api import load
     from llmconf.backends import Backend, backend
+    from llmconf.data.splitting import one_per_unit, split_by_time, split_by_unit
     from llmconf.errors import (
         BackendError,
         FingerprintError,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from llmconf.evaluation import Evaluation
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction, Labelling
+    from llmconf.tasks.estimators import ConformalClassifier, ConformalRegressor
+    from llmconf.tasks.regression import CalibratedRegression, Regression, RegressionPrediction
     from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
 
 __all__ = [
@@ -37,10 +40,13 @@ __all__ = [
     "CalibratedChoice",
     "CalibratedClaims",
     "CalibratedEscalation",
+    "CalibratedRegression",
     "CalibratedSampling",
     "ChoicePrediction",
     "ClaimFilter",
     "ClaimsPrediction",
+    "ConformalClassifier",
+    "ConformalRegressor",
     "Decision",
     "Escalation",
     "EscalationPrediction",
@@ -51,6 +57,8 @@ __all__ = [
     "LlmconfError",
     "LlmconfWarning",
     "MultipleChoice",
+    "Regression",
+    "RegressionPrediction",
     "ReviewQueue",
     "Router",
     "Sampling",
@@ -60,10 +68,25 @@ __all__ = [
     "backend",
     "core",
     "load",
+    "one_per_unit",
+    "split_by_time",
+    "split_by_unit",
 ]
 
 # A name is imported on first use, from the first of these that has it, so `import llmconf` costs nothing.
-_HOMES = ("errors", "backends", "evaluation", "tasks.choice", "tasks.sampling", "tasks.claims", "escalation", "api")
+_HOMES = (
+    "errors",
+    "backends",
+    "evaluation",
+    "tasks.choice",
+    "tasks.sampling",
+    "tasks.claims",
+    "tasks.regression",
+    "tasks.estimators",
+    "data.splitting",
+    "escalation",
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:

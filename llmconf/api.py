@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llmconf.core import Classifier
+from llmconf import core
 from llmconf.errors import InputError
 from llmconf.escalation import CalibratedEscalation
 from llmconf.storage.calibrations import read_calibration
@@ -12,7 +12,17 @@ from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks.choice import CalibratedChoice
 from llmconf.tasks.claims import CalibratedClaims
+from llmconf.tasks.estimators import CalibratedEstimator, CalibratedEstimatorSets
+from llmconf.tasks.regression import CalibratedRegression
 from llmconf.tasks.sampling import CalibratedSampling
+
+_TASKS: dict[str, Any] = {
+    kind.task: kind
+    for kind in (CalibratedChoice, CalibratedSampling, CalibratedClaims, CalibratedEscalation, CalibratedRegression)
+}
+_SETS = (core.Classifier, core.CrossClassifier)
+_INTERVALS = (core.Regressor, core.CrossRegressor, core.Region, core.PredictiveSystem, core.LocalSelection)
+ON_ARRAYS: dict[str, Any] = {kind.task: kind for kind in (*_SETS, *_INTERVALS, core.Temperature, core.Isotonic)}
 
 
 def load(path: PathLike, model: Any = None, *, depends_on: Mapping[str, Any] | None = None, **options: Any) -> Any:
@@ -20,16 +30,24 @@ def load(path: PathLike, model: Any = None, *, depends_on: Mapping[str, Any] | N
 
     `model` and `depends_on`, if given, must match the fingerprint. Functions that the calibration used, such
     as `admit`, are passed again under the same names. Further arguments, such as base_url, go to `llmconf.backend`.
+    For a rule on arrays, `model` is the fitted estimator to put it around again.
     """
     document = read_calibration(path)
     if depends_on is not None:
         given = {"depends_on": as_stored(depends_on)}
         require_match(document.get("fingerprint", {}), given, "A setting", str(path))
-    for kind in (CalibratedChoice, CalibratedSampling, CalibratedClaims, CalibratedEscalation):
-        if document["task"] == kind.task:
-            return kind.from_dict(document, model, **options)
-    if document["task"] == Classifier.task:
-        if model is not None or options:
-            raise InputError(f"{path} was calibrated on arrays, and takes no model.")
-        return Classifier.from_dict(document)
-    raise InputError(f"{path} is for the task {document['task']!r}, which this llmconf lacks. Upgrade llmconf.")
+    if document["task"] in _TASKS:
+        return _TASKS[document["task"]].from_dict(document, model, **options)
+    if document["task"] not in ON_ARRAYS:
+        raise InputError(f"{path} is for the task {document['task']!r}, which this llmconf lacks. Upgrade llmconf.")
+    rule = ON_ARRAYS[document["task"]].from_dict(document)
+    if model is None and not options:
+        return rule
+    around: Any = CalibratedEstimatorSets if isinstance(rule, _SETS) else CalibratedEstimator
+    if (
+        isinstance(model, str | None)
+        or not isinstance(rule, _SETS + _INTERVALS)
+        or set(options) - set(around.__annotations__)
+    ):
+        raise InputError(f"{path} was calibrated on arrays, and takes no model but a fitted estimator.")
+    return around(rule, model, **options)

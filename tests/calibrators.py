@@ -3,11 +3,12 @@
 Each case counts its misses from what a user would get, with no help from the code under test.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from llmconf import ClaimFilter, Escalation, MultipleChoice, Sampling, core
+from llmconf import ClaimFilter, Escalation, MultipleChoice, Regression, Sampling, core
 from tests.support import claimed, classified, rated, recorded_rows, sampled, voted
 
 
@@ -125,7 +126,80 @@ class RecordedClaims(RecordedSampling):
         return output == ([], "too_few_labels")
 
 
+@dataclass
+class ArrayIntervals:
+    """A sample's columns are a forecast, a scale, a group and two outcomes. `given` picks a rule's arguments."""
+
+    function: Callable
+    given: Callable = lambda sample: {"pred": sample[:, 0]}
+    options: dict = field(default_factory=dict)
+    slack: float = 0.035
+    trials: int = 100
+
+    def draw(self, rng, n, ties=False):
+        pred, hard = rng.uniform(1, 9, n), rng.random(n) < 0.4
+        outcomes = pred * rng.gamma(4 - 2 * hard, 0.25, (2, n))
+        sample = np.column_stack([pred, np.sqrt(pred), hard, *outcomes])
+        return sample.round() * [0.1, 1, 1, 0.3, 0.3] if ties else sample
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return self.function(y=self._truths(sample), alpha=alpha, delta=delta, **self.given(sample), **self.options)
+
+    def outputs(self, calibrated, sample):
+        intervals = calibrated.predict(**self.given(sample))
+        return list(zip(intervals.lower.tolist(), intervals.upper.tolist(), strict=True))
+
+    def misses(self, calibrated, sample):
+        lower, upper = np.moveaxis(self.outputs(calibrated, sample), 1, 0)
+        return ((self._truths(sample) < lower) | (self._truths(sample) > upper)).reshape(len(sample), -1).any(axis=1)
+
+    def promised(self, sample):
+        return sample[:, 2] >= ("groups" in self.given(sample))
+
+    def is_trivial(self, output):
+        return np.all(np.array(output[1]) == np.inf) and np.all(np.array(output[0]) <= 0)
+
+    def _truths(self, sample):
+        return sample[:, 3:] if self.function is core.calibrate_region else sample[:, 3]
+
+
+class RecordedRegression(ArrayIntervals):
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Regression().calibrate(self._rows(sample), alpha, delta=delta, seed=seed)
+
+    def outputs(self, calibrated, sample):
+        return [(each.lower, each.upper) for each in calibrated.predict_many(self._rows(sample))]
+
+    def _rows(self, sample):
+        return [{"prediction": pred, "scale": scale, "y": y} for pred, scale, _, y, _ in sample.tolist()]
+
+
+def three_candidates(sample):
+    pred = sample[:, 0]
+    others = {"scaled": core.Candidate(pred, scale=sample[:, 1]), "cqr": pred[:, None] * [0.5, 1.5]}
+    return {"features": sample[:, :3], "candidates": {"plain": pred, **others}}
+
+
+def two_outputs(sample):
+    return {"pred": sample[:, [0, 0]]}
+
+
 CASES = {
+    "intervals": ArrayIntervals(core.calibrate_regressor),
+    "intervals-groups": ArrayIntervals(core.calibrate_regressor, lambda s: {"pred": s[:, 0], "groups": s[:, 2]}),
+    "intervals-scaled": ArrayIntervals(core.calibrate_regressor, lambda s: {"pred": s[:, 0], "scale": s[:, 1]}),
+    "intervals-cqr": ArrayIntervals(core.calibrate_regressor, lambda s: {"pred": s[:, :1] * [0.1, 3]}),
+    "intervals-signed": ArrayIntervals(core.calibrate_regressor, options={"score": "signed"}),
+    **{
+        f"intervals-{score}": ArrayIntervals(
+            core.calibrate_regressor, options={"score": score, "power": 1.4}, trials=25
+        )
+        for score in ("pearson", "anscombe", "deviance")
+    },
+    "region-max": ArrayIntervals(core.calibrate_region, two_outputs),
+    "region-bonferroni": ArrayIntervals(core.calibrate_region, two_outputs, {"kind": "bonferroni"}, slack=0.05),
+    "local": ArrayIntervals(core.calibrate_local, three_candidates, trials=40),
+    "regression": RecordedRegression(None, trials=20),
     **{f"arrays-{score}": ArrayClassifier({"score": score}) for score in ("lac", "aps", "raps", "saps")},
     "arrays-groups": ArrayClassifier(grouped=True),
     "arrays-classes": ArrayClassifier({"per_class": True, "score": "aps"}),

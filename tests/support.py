@@ -85,6 +85,12 @@ def rated(rng, n, ties=False):
     return [{"confidence": c, "correct": right, "group": "hard" if h else "easy"} for c, right, h in columns]
 
 
+def houses(rng, n):
+    """Sizes, and prices whose noise grows with them."""
+    size = rng.uniform(40, 250, n)
+    return size[:, None], 50 + 2 * size + rng.normal(0, 0.3 * size)
+
+
 def sums(count, start=0, options=4, shuffle=True):
     """Questions that `Adder` can partly answer. Unshuffled, the right option is first."""
     rows = []

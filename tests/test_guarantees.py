@@ -61,6 +61,8 @@ def test_too_few_rows_give_the_trivial_rule_and_the_number_needed(case, n, delta
     with pytest.warns(llmconf.LlmconfWarning) as warned:
         calibrated = case.calibrate(case.draw(rng, n), 0.1, delta)
         outputs = case.outputs(calibrated, case.draw(rng, 20))
+    if case in (CASES["intervals-signed"], CASES["region-bonferroni"]):  # two parts share alpha and delta
+        needed = llmconf.core.labels_needed(0.05, delta and delta / 2)
     assert f"{22 if case in WITH_DELTA.values() else needed} " in str(warned[0].message)
     assert all(map(case.is_trivial, outputs))
 

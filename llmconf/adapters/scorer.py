@@ -67,7 +67,7 @@ class Scorer(ABC, Generic[Item]):
         with self._opening_lock:
             stored = self.fingerprint["nli"]
             if self._nli is None:
-                options = shared(self._backend_options, "device")
+                options = shared(self._backend_options, "device") | {"window": stored.get("window")}
                 self._nli = entailment_model(stored["model"], revision=stored["revision"], **options)
             require_match(stored, self._nli.fingerprint, "The NLI model", "the one that was calibrated")
             return self._nli

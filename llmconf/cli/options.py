@@ -17,14 +17,14 @@ class Options:
     """A decorator that adds a group of options, and takes their values back out of a command's arguments."""
 
     def __init__(self, *options: click.Option) -> None:
-        self._options = options
+        self.options = options
 
     def __call__(self, command: click.Command) -> click.Command:
-        command.params.extend(self._options)
+        command.params.extend(self.options)
         return command
 
     def given(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        names = (str(option.name) for option in self._options)
+        names = (str(option.name) for option in self.options)
         return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
@@ -55,6 +55,13 @@ def option(*declarations: str, **settings: Any) -> click.Option:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
+depends_on = Options(
+    option(
+        "--depends-on", multiple=True, metavar="KEY=VALUE", callback=_pairs,
+        help="Something else that the scores depend on, for the fingerprint. May be repeated.",
+    ),
+)  # fmt: skip
+
 model = Options(
     option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER or openai:NAME."),
     option("--base-url", metavar="URL", help="An OpenAI-compatible server. Default: OPENAI_BASE_URL, or OpenAI."),
@@ -71,10 +78,7 @@ model = Options(
     option("--cache/--no-cache", default=None, help="Keep and reuse model calls (the default)."),
     option("--max-calls", type=click.IntRange(0), help="Stop after so many calls (exit code 3). A rerun resumes."),
     option("--dry-run", is_flag=True, default=None, help="Estimate the calls and tokens, and do nothing else."),
-    option(
-        "--depends-on", multiple=True, metavar="KEY=VALUE", callback=_pairs,
-        help="Something else that the scores depend on, for the fingerprint. May be repeated.",
-    ),
+    *depends_on.options,
 )  # fmt: skip
 
 prompt = Options(
@@ -141,11 +145,12 @@ def input_files(arguments: dict[str, Any]) -> list[object]:
 
 def load_calibration(arguments: dict[str, Any], usage: "Usage") -> "CalibratedTask[Any, Any]":
     from llmconf import InputError, load
+    from llmconf.api import ON_ARRAYS
     from llmconf.storage.calibrations import read_calibration
 
     path = arguments["calibration"]
-    if read_calibration(path)["task"] == "classification":
-        raise InputError(f"{path} was calibrated on arrays. Use it from Python: llmconf.load(path).predict(probs).")
+    if read_calibration(path)["task"] in ON_ARRAYS:
+        raise InputError(f"{path} was calibrated on arrays. Use it from Python: llmconf.load(path).predict(...).")
     loaded: CalibratedTask[Any, Any] = load(path, **model_settings(arguments, usage))
     if arguments.get("batch"):
         loaded = for_task(loaded, "escalation", "--batch").for_batches()

@@ -29,7 +29,7 @@ class TaskOptions:
 
     def build(self, arguments: dict[str, Any], usage: "Usage") -> tuple[Any, dict[str, Any]]:
         """The task that the options describe, and the arguments of the call to it."""
-        settings = _given((options.prompt, options.few_shot, self.settings), arguments)
+        settings = _given((options.prompt, options.few_shot, options.depends_on, self.settings), arguments)
         if options.model in self.shared:
             settings |= options.model_settings(arguments, usage)
         return self._task(settings, arguments), _given(
@@ -141,6 +141,21 @@ CLAIMS = TaskOptions(
     (options.prompt, options.model),
 )  # fmt: skip
 
+REGRESSION = TaskOptions(
+    "regression", "Regression", "Recorded forecasts: intervals.",
+    Options(),
+    Options(
+        option(
+            "--score",
+            type=click.Choice(["absolute", "signed", "normalised", "cqr", "pearson", "deviance", "anscombe"]),
+            help="Default: cqr for rows with lower and upper, normalised with a scale, or else absolute.",
+        ),
+        option("--power", type=float, help="The Tweedie power, for the last three scores."),
+        option("--lower-share", type=click.FloatRange(0, 1), help="Bound each tail, with this share of alpha below."),
+    ),
+    (options.depends_on,),
+)  # fmt: skip
+
 ESCALATION = EscalationOptions(
     "escalation", "Escalation", "Answer or escalate, with a bound on the errors among automatic answers.",
     Options(
@@ -163,7 +178,7 @@ def for_each_task(*own: Callable[[Any], Any], calibrates: bool = True) -> Callab
         name, description = function.__module__.rpartition(".")[2], inspect.getdoc(function)
         hint = f"`llmconf {name} TASK --help` lists the options."
         group = click.Group(name, help=description, epilog=hint, options_metavar="", subcommand_metavar="TASK DATA ...")
-        for task in (CHOICE, SAMPLING, CLAIMS, ESCALATION):
+        for task in (CHOICE, SAMPLING, CLAIMS, ESCALATION, *[REGRESSION] * calibrates):
             command = click.Command(
                 task.name,
                 callback=partial(function, task),

@@ -16,21 +16,50 @@ _SUM_TOLERANCE = 1e-4
 _BLOCK_CELLS = 2**15  # small enough that every pass after the first finds a block in the processor's cache
 
 
+class BadEntryError(InputError):
+    """Whoever built the array can say which row of a file this is."""
+
+    def __init__(self, name: str, row: int, fault: str) -> None:
+        super().__init__(name, row, fault)
+        self.name, self.row, self.fault = name, row, fault
+
+    def __str__(self) -> str:
+        return f"{self.name}[{self.row}] {self.fault}"
+
+
 def check_rate(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | np.floating) or not 0 < value < 1:
         raise InputError(f"{name} must be a number between 0 and 1, such as 0.1 for 10%; got {value!r}.")
     return float(value)
 
 
-def numbers(name: str, values: ArrayLike, dimensions: int) -> NDArray[np.floating]:
+def numbers(name: str, values: ArrayLike, dimensions: int | tuple[int, ...]) -> NDArray[np.floating]:
     try:
         array = np.asarray(values)
         array = array if array.dtype.kind == "f" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from error
-    if array.ndim != dimensions:
-        raise InputError(f"{name} must have {dimensions} dimension(s); got shape {array.shape}.")
+    allowed = (dimensions,) if isinstance(dimensions, int) else dimensions
+    if array.ndim not in allowed:
+        raise InputError(f"{name} must have {' or '.join(map(str, allowed))} dimension(s); got shape {array.shape}.")
     return array
+
+
+def finite(name: str, values: ArrayLike, dimensions: int | tuple[int, ...], rows: int | None = None) -> Floats:
+    """A single column will do for one dimension."""
+    array = numbers(name, values, (1, 2) if dimensions == 1 else dimensions).astype(np.float64, copy=False)
+    if dimensions == 1:
+        array = array[:, 0] if array.shape[1:] == (1,) else numbers(name, array, 1).astype(np.float64, copy=False)
+    if rows is not None:
+        one_per_row(name, array, rows)
+    require(name, array, np.isfinite(array), "a finite number")
+    return array
+
+
+def require(name: str, values: NDArray[Any], acceptable: Bools, expected: str) -> None:
+    if not acceptable.all():
+        first = tuple(np.argwhere(~acceptable)[0].tolist())
+        raise BadEntryError(name, first[0], f"is {str(values[first]).replace('nan', 'NaN')}, and must be {expected}.")
 
 
 def check_scores(values: ArrayLike) -> Floats:

@@ -19,7 +19,7 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import labels_needed, rank
 from llmconf.core.risk import hoeffding_bentkus_p
-from llmconf.core.thresholds import Partition, most_likely, on_average, percent, sentence, warn_of_too_few
+from llmconf.core.thresholds import Partition, codes_of, most_likely, on_average, percent, sentence, warn_of_too_few
 from llmconf.errors import InputError, option
 
 PROMISES = ("none_false", "few_false", "false_share")
@@ -164,7 +164,7 @@ class ClaimRule:
     def strata_of(self, groups: ArrayLike | None, responses: int) -> Ints:
         """Each response's group, or -1 where that has too few labels or none."""
         needed = labels_needed(self.alpha, self.delta)
-        codes = self.groups.find(groups, responses, needed, _NOTHING_KEPT) if self.groups else np.zeros(responses, int)
+        codes = codes_of(self.groups, groups, responses, needed, _NOTHING_KEPT)
         return np.where(np.array([*self._sizes, 0])[codes] >= needed, codes, -1)
 
     def filter(self, new: Claims, strata: Ints) -> tuple[Floats, Bools]:

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints, numbers, one_per_row, probability_blocks
 from llmconf.core.label_scores import LabelScore
-from llmconf.core.randomness import Hashes, check_seed, hashes_of_digests, hashes_of_rows, uniforms
+from llmconf.core.randomness import Hashes, check_seed, hashes_of_ids, hashes_of_rows, uniforms
 from llmconf.core.thresholds import Partition, Thresholds
+from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
-from llmconf.storage.documents import digest
 
 _NO_DRAWS = np.empty(0)
 
@@ -39,25 +39,54 @@ class Classifier(Calibration):
         table = self.thresholds.table
         return table if self.thresholds.divided else float(table[0, 0])
 
-    def predict(self, probs: ArrayLike, groups: ArrayLike | None = None, ids: ArrayLike | None = None) -> Bools:
+    def predict(
+        self,
+        probs: ArrayLike,
+        groups: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+        *,
+        weights: ArrayLike | None = None,
+    ) -> Bools:
         """A boolean array (rows, classes). A set may be empty, and does not depend on the other rows."""
+        array = self._checked(probs)
+        thresholds = self.thresholds.for_rows(groups, len(array), weights)
+        salt = hashes_of_ids(ids, len(array))
+        sets = np.empty(array.shape, dtype=np.bool_)
+        for rows, block in probability_blocks(array):
+            own = thresholds if len(thresholds) == 1 else thresholds[rows]
+            sets[rows] = self.score.within(block, own, _draws(self.score, block, salt[rows], self.seed))
+        return sets
+
+    def p_values(
+        self,
+        probs: ArrayLike,
+        groups: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+        *,
+        weights: ArrayLike | None = None,
+        smoothed: bool = False,
+    ) -> Floats:
+        """Rows by classes: how usual each class would be as the truth. The true class's is at most a with probability
+        at most a, and those above alpha make the set. They are not probabilities, and do not add up to 1.
+
+        `smoothed` breaks ties at random, which makes the true class's exactly uniform.
+        """
+        array = self._checked(probs)
+        salt, scores, u = hashes_of_ids(ids, len(array)), np.empty(array.shape), np.empty(len(array))
+        for rows, block in probability_blocks(array):
+            scores[rows] = self.score.of_all(block, _draws(self.score, block, salt[rows], self.seed))
+            u[rows] = uniforms(hashes_of_rows(block) ^ salt[rows], self.seed + 1)
+        return self.thresholds.p_values(scores, groups, weights, u if smoothed else None)
+
+    def _checked(self, probs: ArrayLike) -> Any:
         array = numbers("probs", probs, 2)
         if array.shape[1] != len(self.classes):
             raise InputError(f"probs has {array.shape[1]} columns; the calibration has {len(self.classes)}.")
-        thresholds = self.thresholds.for_rows(groups, len(array))
-        salt = _salt(ids, len(array))
-        sets = np.empty(array.shape, dtype=np.bool_)
-        for rows, block in probability_blocks(array):
-            own = thresholds if groups is None else thresholds[rows]
-            sets[rows] = self.score.within(block, own, _draws(self.score, block, salt[rows], self.seed))
-        return sets
+        return array
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         """Another level from the stored scores."""
         return replace(self, thresholds=self.thresholds.at(alpha, delta))
-
-    def __repr__(self) -> str:
-        return f"<Classifier, {self.score.name}: {self.guarantee}>"
 
     def _content(self) -> dict[str, Any]:
         return rule_to_dict(self.score, self.thresholds, self.seed, class_names=list(self.classes))
@@ -81,32 +110,36 @@ def calibrate_classifier(
     groups: ArrayLike | None = None,
     per_class: bool = False,
     ids: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    decay: float | None = None,
+    ages: ArrayLike | None = None,
     seed: int = 0,
 ) -> Classifier:
     """Calibrate label sets on probabilities from a model that was not trained on these rows.
 
     `y` holds column numbers or, with `classes` naming the columns in order, class names. `groups` and
     `per_class` give each group and each class a threshold and a guarantee of its own. The randomised scores
-    draw from the seed and a row's values, so equal rows tie unless `ids` tell them apart.
+    draw from the seed and a row's values, so equal rows tie unless `ids` tell them apart. `weights`, `decay`
+    and `ages` are as for `calibrate_regressor`.
 
     >>> rule = calibrate_classifier([[0.8, 0.2], [0.3, 0.7], [0.6, 0.4]], [0, 1, 0], alpha=0.25)
     >>> rule.predict([[0.9, 0.1], [0.5, 0.5]]).tolist()
     [[True, False], [False, False]]
     """
     array = numbers("probs", probs, 2)
-    names = range(array.shape[1]) if classes is None else tuple(np.asarray(classes, dtype=object).tolist())
-    truths = _columns_of(one_per_row("y", y, len(array)), classes, array.shape[1])
+    names, truths = columns_of(y, classes, array.shape)
     label_score, seed = LabelScore.named(score, penalty, free_ranks), check_seed(seed)
-    salt = _salt(ids, len(array))
+    salt = hashes_of_ids(ids, len(array))
     scores = np.empty(len(array))
     for rows, block in probability_blocks(array):
         scores[rows] = label_score.of_truth(block, truths[rows], _draws(label_score, block, salt[rows], seed))
-    thresholds = Thresholds(
+    thresholds = thresholds_of(
         scores,
         alpha,
         delta,
-        groups=None if groups is None else Partition.of(groups, len(array)),
-        classes=Partition(tuple(map(str, names)), truths.copy()) if per_class else None,
+        None if groups is None else Partition.of(groups, len(array)),
+        Partition(tuple(map(str, names)), truths.copy()) if per_class else None,
+        **weighting(len(array), weights, decay, ages),
     )
     return Classifier(label_score, thresholds.checked(), names, seed)
 
@@ -124,11 +157,13 @@ def rule_to_dict(score: LabelScore, thresholds: Thresholds, seed: int, **rule: A
 
 
 def rule_from_dict(document: Mapping[str, Any]) -> tuple[LabelScore, Thresholds, int]:
-    thresholds = Thresholds.from_dict(document, document["alpha"], document["delta"])
+    thresholds = stored_thresholds(document, document["alpha"], document["delta"])
     return LabelScore(**document["rule"]["score"]), thresholds, document["seed"]
 
 
-def _columns_of(y: Any, classes: Sequence[Any] | None, width: int) -> Ints:
+def columns_of(labels: ArrayLike, classes: Sequence[Any] | None, shape: Sequence[int]) -> tuple[Sequence[Any], Ints]:
+    """The names of the columns of probabilities of this shape, and the column of each row's label."""
+    y, width = one_per_row("y", labels, shape[0]), shape[1]
     if classes is not None:
         columns = {name: column for column, name in enumerate(classes)}
         if not len(columns) == len(classes) == width:
@@ -145,13 +180,7 @@ def _columns_of(y: Any, classes: Sequence[Any] | None, width: int) -> Ints:
         raise InputError(
             f"y[{row}] is {y.tolist()[row]!r}, which is not {expected if classes is None else 'in classes'}."
         )
-    return truths
-
-
-def _salt(ids: ArrayLike | None, rows: int) -> Hashes:
-    if ids is None:
-        return np.broadcast_to(np.uint64(0), rows)
-    return hashes_of_digests(digest(str(name)) for name in one_per_row("ids", ids, rows).tolist())
+    return range(width) if classes is None else tuple(np.asarray(classes, dtype=object).tolist()), truths
 
 
 def _draws(score: LabelScore, block: Floats, salt: Hashes, seed: int) -> Floats:

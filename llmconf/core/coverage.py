@@ -2,12 +2,18 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from statistics import NormalDist
+from typing import Any
 
-from llmconf.core.arrays import check_rate
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Bools, check_rate
 from llmconf.core.ranks import labels_needed, rank
 from llmconf.errors import InputError
+from llmconf.terminal import Tabular
 
 _MOST_LABELS = 2**40
 _LONGEST_PERIOD = 200
@@ -124,3 +130,65 @@ def _labels_for(alpha: float, delta: float | None, tolerance: float, confidence:
     period = min(math.ceil(1 / alpha), _LONGEST_PERIOD)
     sizes = range(least, max(least, _MOST_LABELS))
     return least + bisect_left(sizes, True, key=lambda n: all(map(close_enough, range(n, n + period))))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`gap` is the coverage less its target, and `coverage_interval` is Wilson's."""
+
+    label: str
+    n: int
+    covered: int
+    coverage: float
+    miss_rate: float
+    gap: float
+    coverage_interval: tuple[float, float]
+
+    @classmethod
+    def of(cls, label: str, covered: int, total: int, target: float, confidence: float) -> "Coverage":
+        interval, share = wilson_interval(covered, total, confidence), covered / total
+        return cls(
+            label, total, covered, share, (total - covered) / total, share - check_rate("target", target), interval
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class CoverageTable(Tabular):
+    """Measured coverage for each fold, batch or slice, and in `total`."""
+
+    rows: Sequence[Coverage]
+    total: Coverage
+    target: float
+    confidence: float
+
+    @classmethod
+    def of(cls, counts: Sequence[tuple[str, int, int]], target: float, confidence: float = 0.95) -> "CoverageTable":
+        """From (label, covered, total).
+
+        >>> CoverageTable.of([("all", 463, 500)], target=0.9)
+        target 90%  total  covered  coverage  missed     gap      95% interval
+        all           500      463    92.60%   7.40%  +2.60%  89.97% to 94.58%
+        """
+        covered, total = (sum(row[at] for row in counts) for at in (1, 2))  # type: ignore[misc]
+        rows = [Coverage.of(*row, target, confidence) for row in counts]
+        return cls(rows, Coverage.of("total", covered, total, target, confidence), target, confidence)
+
+    @classmethod
+    def by_slice(cls, covered: Bools, slices: ArrayLike, target: float) -> "CoverageTable":
+        names, codes = np.unique(np.asarray(slices), return_inverse=True)
+        counts = (np.bincount(codes, covered).astype(int).tolist(), np.bincount(codes).tolist())
+        return cls.of(list(zip(map(str, names), *counts, strict=True)), target)
+
+    def to_dict(self) -> dict[str, Any]:
+        about = {"target": self.target, "confidence": self.confidence, "rows": list(map(asdict, self.rows))}
+        return {name: value for name, value in asdict(self.total).items() if name != "label"} | about
+
+    def table(self) -> tuple[Sequence[str], list[list[str]]]:
+        header = [f"target {100 * self.target:g}%", "total", "covered", "coverage", "missed", "gap"]
+        return [*header, f"{100 * self.confidence:g}% interval"], [
+            [
+                *(row.label, f"{row.n:,}", f"{row.covered:,}", f"{row.coverage:.2%}", f"{row.miss_rate:.2%}"),
+                *(f"{round(row.gap, 12) + 0:+.2%}", "{:.2%} to {:.2%}".format(*row.coverage_interval)),
+            ]
+            for row in [*self.rows, *[self.total] * (len(self.rows) > 1)]
+        ]

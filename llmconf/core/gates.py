@@ -14,7 +14,7 @@ from llmconf.core.arrays import Bools, Floats, Ints, check_rate, check_scores, o
 from llmconf.core.randomness import Cut, above, check_seed
 from llmconf.core.ranks import describe_level, labels_needed
 from llmconf.core.risk import binomial_p
-from llmconf.core.thresholds import Partition, most_likely, percent
+from llmconf.core.thresholds import Partition, codes_of, most_likely, percent
 from llmconf.errors import InputError, warn
 
 _FEWEST_TO_JUDGE_BY = 20
@@ -106,9 +106,7 @@ class Gate:
 
     def strata_of(self, groups: ArrayLike | None, rows: int) -> Ints:
         """Each row's group, or -1 for an unseen one."""
-        if self.groups is None:
-            return np.zeros(rows, dtype=np.int64)
-        return self.groups.find(groups, rows, labels_needed(self.alpha, self.delta), "everything is escalated")
+        return codes_of(self.groups, groups, rows, labels_needed(self.alpha, self.delta), "everything is escalated")
 
     def select(self, confidences: Floats, strata: Ints) -> Bools:
         """Conformal selection within each group of a batch."""

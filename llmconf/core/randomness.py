@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from llmconf.core.arrays import Floats
+from llmconf.core.arrays import Floats, one_per_row
 from llmconf.errors import InputError
+from llmconf.storage.documents import digest
 
 Hashes = NDArray[np.uint64]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -34,6 +35,12 @@ def check_seed(seed: int) -> int:
 
 def hashes_of_digests(digests: Iterable[bytes]) -> Hashes:
     return np.frombuffer(b"".join(digest[:8] for digest in digests), dtype="<u8")
+
+
+def hashes_of_ids(ids: ArrayLike | None, rows: int) -> Hashes:
+    if ids is None:
+        return np.broadcast_to(np.uint64(0), rows)
+    return hashes_of_digests(digest(str(name)) for name in one_per_row("ids", ids, rows).tolist())
 
 
 def hashes_of_rows(rows: Floats) -> Hashes:

@@ -39,18 +39,6 @@ class Partition:
             distinct, codes = np.unique(values, return_inverse=True)
         return cls(tuple(map(_group_name, distinct.tolist())), codes)
 
-    def find(self, groups: ArrayLike | None, rows: int, needed: int, consequence: str) -> Ints:
-        """The codes of new rows. An unseen group gets -1, and a warning that ends in the `consequence`."""
-        if groups is None:
-            raise InputError("This calibration has a threshold per group, so it needs groups.")
-        given, known = Partition.of(groups, rows), {name: index for index, name in enumerate(self.names)}
-        if unseen := [repr(name) for name in given.names if name not in known]:
-            warn(
-                f"The calibration has no rows of group {_few(unseen)}, so {consequence} there. "
-                f"A group needs {needed} labelled rows."
-            )
-        return np.array([known.get(name, -1) for name in given.names], dtype=np.int64).take(given.codes)
-
     def members(self) -> list[Ints]:
         """The row numbers of each name, in order."""
         # Narrow integers sort by radix, in linear time.
@@ -110,14 +98,52 @@ class Thresholds:
             self, alpha=self.alpha if alpha is None else alpha, delta=self.delta if delta is None else delta
         ).checked()
 
-    def for_rows(self, groups: ArrayLike | None, rows: int) -> Floats:
+    def for_rows(self, groups: ArrayLike | None, rows: int, weights: ArrayLike | None = None) -> Floats:
         """Thresholds that broadcast against (rows, classes). An unseen group gets infinity and a warning."""
-        if self.groups is None:
-            if groups is not None:
-                raise InputError("groups were given, but this calibration was made without groups.")
+        if weights is not None:
+            self._new_weights(weights, rows)
+        if self.groups is None and groups is None:
             return self.table
-        codes = self.groups.find(groups, rows, labels_needed(self.alpha, self.delta), NOTHING_RULED_OUT)
-        return np.vstack([self.table, np.full(self._shape[1], math.inf)]).take(codes, axis=0)
+        return np.vstack([self.table, np.full(self._shape[1], math.inf)]).take(self.group_codes(groups, rows), axis=0)
+
+    def group_codes(self, groups: ArrayLike | None, rows: int) -> Ints:
+        return codes_of(self.groups, groups, rows, labels_needed(self.alpha, self.delta), NOTHING_RULED_OUT)
+
+    def p_values(self, scores: Floats, groups: ArrayLike | None, weights: ArrayLike | None, u: Floats | None) -> Floats:
+        """For rows by classes, the share of the stratum, the row itself included, that scores as badly. With a draw
+        `u` for each row, ties count by that share."""
+        codes, own, classes = (
+            self.group_codes(groups, len(scores)),
+            self._new_weights(weights, len(scores)),
+            self._shape[1],
+        )
+        p_values = np.ones(scores.shape)
+        for stratum, (known, cumulative) in enumerate(self._sorted):
+            rows, columns = (
+                codes == stratum // classes,
+                [stratum % classes] if self.classes else np.arange(scores.shape[1]),
+            )
+            cells, weight = np.ix_(rows, columns), own[rows, None]
+            as_bad = cumulative[-1] + weight - cumulative[np.searchsorted(known, scores[cells])]
+            if u is not None:
+                worse = cumulative[-1] - cumulative[np.searchsorted(known, scores[cells], side="right")]
+                as_bad = worse + u[rows, None] * (as_bad - worse)
+            p_values[cells] = as_bad / np.maximum(cumulative[-1] + weight, 1e-300)
+        return p_values
+
+    def _new_weights(self, weights: ArrayLike | None, rows: int) -> Floats:
+        if weights is not None:
+            raise InputError("weights were given, but this calibration was not made with weights.")
+        return np.ones(rows)
+
+    def _weights_of(self, rows: Ints) -> Floats:
+        return np.ones(len(rows))
+
+    @cached_property
+    def _sorted(self) -> list[tuple[Floats, Floats]]:
+        """Each stratum's scores in order, and the weight before each and after the last."""
+        orders = [rows[np.argsort(self.scores[rows])] for rows in self._members]
+        return [(self.scores[order], np.append(0.0, self._weights_of(order).cumsum())) for order in orders]
 
     @property
     def divided(self) -> bool:
@@ -125,9 +151,12 @@ class Thresholds:
 
     def guarantee(self, event: str, row: str = "row") -> str:
         """One sentence. `event` is what happens to a covered row, as in "the set holds the true class"."""
+        return sentence(event, row, self.alpha, self.delta, len(self.scores), self.scope)
+
+    @property
+    def scope(self) -> str:
         sides = [name for name, side in (("group", self.groups), ("true class", self.classes)) if side]
-        scope = f", within each {' and '.join(sides)}" if sides else ""
-        return sentence(event, row, self.alpha, self.delta, len(self.scores), scope)
+        return f", within each {' and '.join(sides)}" if sides else ""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -147,13 +176,15 @@ class Thresholds:
 
     @cached_property
     def _strata(self) -> list[Floats]:
-        if not self.divided:
-            return [self.scores]
-        groups, classes = self._shape
-        codes = np.zeros(len(self.scores), dtype=np.int64)
-        codes += self.groups.codes * classes if self.groups else 0
-        codes += self.classes.codes if self.classes else 0
-        return [self.scores.take(rows) for rows in Partition(("",) * (groups * classes), codes).members()]
+        return [self.scores.take(rows) for rows in self._members] if self.divided else [self.scores]
+
+    @cached_property
+    def _members(self) -> list[Ints]:
+        if self.groups and self.classes:
+            groups, classes = self._shape
+            return Partition(("",) * (groups * classes), self.groups.codes * classes + self.classes.codes).members()
+        side = self.groups or self.classes
+        return side.members() if side else [np.arange(len(self.scores))]
 
     def _describe(self, stratum: int) -> str:
         group, label = divmod(stratum, self._shape[1])
@@ -163,6 +194,25 @@ class Thresholds:
     def _unreachable(self, stratum: int) -> UnreachableLevelError:
         scores, where = self._strata[stratum], f" for {self._describe(stratum)}" * self.divided
         return unreachable(self.alpha, self.delta, int((scores == math.inf).sum()), len(scores), where)
+
+
+def codes_of(known: Partition | None, groups: ArrayLike | None, rows: int, needed: int, consequence: str) -> Ints:
+    """The groups of new rows, or 0 throughout. An unseen one gets -1, and a warning that ends in the `consequence`."""
+    if known is None:
+        if groups is not None:
+            raise InputError("groups were given, but this calibration was made without groups.")
+        return np.zeros(rows, dtype=np.int64)
+    if groups is None:
+        raise InputError("This calibration has a threshold per group, so it needs groups.")
+    given, codes = Partition.of(groups, rows), {name: code for code, name in enumerate(known.names)}
+    if given.names == known.names:
+        return given.codes
+    if unseen := [repr(name) for name in given.names if name not in codes]:
+        warn(
+            f"The calibration has no rows of group {_few(unseen)}, so {consequence} there. "
+            f"A group needs {needed} labelled rows."
+        )
+    return np.array([codes.get(name, -1) for name in given.names], dtype=np.int64).take(given.codes)
 
 
 def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None, consequence: str) -> None:

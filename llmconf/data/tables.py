@@ -26,6 +26,7 @@ class Table:
     rows: list[Row]
     places: list[str]
     found: frozenset[str] = frozenset()  # the column names before any was renamed
+    semicolons: bool = False  # which a file has where decimals are written with a comma
     start: int = 0  # the position of the first row, where the table is a part of longer data
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:

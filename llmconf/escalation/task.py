@@ -32,7 +32,7 @@ from llmconf.tasks.task import Task
 
 Source = MultipleChoice | Sampling | CalibratedChoice | CalibratedSampling | str | None
 _FEWEST_FOR_A_CASCADE = 10
-_PERSON_PER_DEAREST_TIER = 2
+_PERSON_PER_DEAREST_TIER = 3
 
 
 @dataclass(kw_only=True)

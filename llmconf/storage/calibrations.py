@@ -29,6 +29,9 @@ class Calibration(ABC):
     def calibration_id(self) -> str:
         return _identify({"format_version": FORMAT_VERSION, "task": self.task, **self._content()})
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.guarantee}>"
+
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
         head = {"format_version": FORMAT_VERSION, "task": self.task, "calibration_id": self.calibration_id}

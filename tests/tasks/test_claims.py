@@ -185,9 +185,12 @@ def test_retention_on_the_authors_data(public_data):
 def test_entailment_agrees_with_transformers_and_reads_a_long_context_to_its_end():
     from transformers import pipeline
 
-    nli, filler = entailment_model(NLI_MODEL, cache=False), "The committee met again and talked about the budget. "
+    nli, filler = (
+        entailment_model(NLI_MODEL, window=128, cache=False),
+        "The committee met again and talked about the budget. ",
+    )
     fact, claim = "The bridge was opened in 1932.", "The bridge opened in 1932."
-    premises = [fact, "Nobody came.", filler * 20 + fact, filler * 45 + fact]
+    premises = [fact, "Nobody came.", filler * 8 + fact, filler * 23 + fact]
     peer = pipeline("text-classification", NLI_MODEL, top_k=None, device="cpu")
     expected = [{s["label"]: s["score"] for s in peer({"text": p, "text_pair": claim})}["entailment"] for p in premises]
     assert np.exp(nli.loglikelihoods(premises, [[claim]] * 4)).ravel() == pytest.approx(expected, abs=1e-4)

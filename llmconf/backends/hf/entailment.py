@@ -18,7 +18,6 @@ from llmconf.backends.requests import Failure, Likelihoods, Request, Result, tex
 from llmconf.errors import InputError
 
 _CHUNK_REQUESTS = 512
-_LEAST_WINDOW = 64
 
 _Tokens = dict[str, list[int]]
 
@@ -26,18 +25,27 @@ _Tokens = dict[str, list[int]]
 class EntailmentBackend(Backend):
     """Answers `Likelihoods(premise, (hypothesis,))` with the log-probability that the hypothesis follows.
 
-    A long premise is read in windows that overlap by a quarter, and the best one counts. A hypothesis that leaves
-    no room for a window is a failure.
+    With a `window`, a premise of more than twice as many tokens is read in windows that overlap by a quarter, and
+    the best one counts: these models are trained on short texts, and find support for anything in a long one.
+    A pair that does not fit the model is a failure.
     """
 
-    def __init__(self, name: str, revision: str | None = None, device: str | None = None, **shared: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        device: str | None = None,
+        window: int | None = None,
+        **shared: Any,
+    ) -> None:
         super().__init__(**shared)
         self._source, self._device = Stored(name, revision), choose_device(device)
-        self._lock = threading.Lock()
+        self._window, self._lock = window, threading.Lock()
 
     @property
     def fingerprint(self) -> dict[str, Any]:
-        return {"model": self._source.spec, "revision": self._source.revision, "reads": "entailment"}
+        windows = {"window": self._window} if self._window else {}
+        return {"model": self._source.spec, "revision": self._source.revision, "reads": "entailment", **windows}
 
     def supports(self, kind: str) -> bool:
         return kind == "likelihoods"
@@ -66,10 +74,11 @@ class EntailmentBackend(Backend):
         tokenizer = self._source.tokenizer
         whole = tokenizer(text_of(pair.context), pair.continuations[0], split_special_tokens=True, verbose=False)
         limit = min(self._source.config.max_position_embeddings, tokenizer.model_max_length)
-        if len(whole["input_ids"]) <= limit:
-            return [dict(whole)]
         premise = [at for at, part in enumerate(whole.sequence_ids()) if part == 0]
-        if (size := limit - (len(whole["input_ids"]) - len(premise))) < _LEAST_WINDOW:
+        room = limit - (len(whole["input_ids"]) - len(premise))
+        if len(premise) <= min(room, 2 * (self._window or room)):
+            return [dict(whole)]
+        if not self._window or room < (size := self._window):
             return []
         first, end = premise[0], premise[-1] + 1
         return [

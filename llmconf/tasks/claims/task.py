@@ -23,6 +23,8 @@ from llmconf.tasks.claims.fitting import ClaimsMethod, fit
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading
 
+EVIDENCE_WINDOW = 128
+
 
 class ClaimFilter(ModelTask[Response, CalibratedClaims]):
     """Answers with their doubtful claims removed, so that a false one is left with a chosen probability.
@@ -215,7 +217,9 @@ class ClaimFilter(ModelTask[Response, CalibratedClaims]):
     def _nli(self) -> Backend:
         if isinstance(self._nli_named, Backend):
             return self._nli_named
-        return entailment_model(self._nli_named or NLI_MODEL, **shared(self._backend_options, "device"))
+        return entailment_model(
+            self._nli_named or NLI_MODEL, window=EVIDENCE_WINDOW, **shared(self._backend_options, "device")
+        )
 
 
 def _how_often(flags: Iterable[bool]) -> str:

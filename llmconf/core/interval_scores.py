@@ -1,0 +1,181 @@
+"""How badly a value fits a forecast, and the interval of the values that fit well enough. Higher is worse."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Bools, Floats, finite, require
+from llmconf.errors import InputError
+
+TWEEDIE = ("pearson", "deviance", "anscombe")
+SCORES = ("absolute", "signed", "normalised", "cqr", *TWEEDIE)
+_BISECTIONS = 64
+_BLOCK_ROWS = 2**14  # stays in the processor's cache
+
+
+class Intervals(NamedTuple):
+    """An interval whose `lower` is above its `upper` is empty."""
+
+    lower: Floats
+    upper: Floats
+
+    @property
+    def width(self) -> Floats:
+        return np.maximum(self.upper - self.lower, 0.0)
+
+    def covers(self, y: ArrayLike) -> Bools:
+        values = np.asarray(y)
+        return np.asarray((self.lower <= values) & (values <= self.upper))
+
+
+class Forecasts(NamedTuple):
+    """`low` and `high` are one array, unless they are two quantiles."""
+
+    low: Floats
+    high: Floats
+    scale: Floats | None
+
+    def part(self, rows: Any) -> "Forecasts":
+        return Forecasts(self.low[rows], self.high[rows], None if self.scale is None else self.scale[rows])
+
+
+@dataclass(frozen=True)
+class IntervalScore:
+    """For a forecast mu and a Tweedie power p:
+
+    absolute, normalised  |y - mu|, divided by a scale if there is one
+    signed                mu - y for the lower end, and y - mu for the upper
+    cqr                   max(low - y, y - high) (Romano et al. 2019, arXiv 1905.03222)
+    pearson               |y - mu| / mu^(p/2)
+    anscombe              |y^e - mu^e| / (e mu^(p/6)), with e = 1 - p/3
+    deviance              the root of the unit deviance
+
+    >>> score, four = IntervalScore("deviance", 1.5), np.array([4.0])
+    >>> np.ravel(score.interval(Forecasts(four, four, None), 1.0)).round(4)
+    array([1.6716, 7.3284])
+    """
+
+    name: str = "absolute"
+    power: float | None = None
+    scaled: bool = False
+
+    @classmethod
+    def named(cls, name: str | None, power: float | None, quantiles: bool, scaled: bool) -> Self:
+        """Without a name, the score is the one that the inputs call for."""
+        name = (
+            str(name or ("cqr" if quantiles else "normalised" if scaled else "absolute"))
+            .lower()
+            .replace("ized", "ised")
+        )
+        if name not in SCORES:
+            raise InputError(f"score must be one of {', '.join(SCORES)}; got {name!r}.")
+        if (name in TWEEDIE) != (power is not None) or not (power is None or 0 <= power < 3):
+            raise InputError(f"power, from 0 to below 3, goes with {', '.join(TWEEDIE)}; got {power!r} for {name}.")
+        if name == "normalised" and not scaled:
+            raise InputError("The normalised score needs scale, an estimate of each row's error.")
+        return cls(name, None if power is None else float(power), scaled)
+
+    def forecasts(self, pred: ArrayLike, scale: ArrayLike | None) -> Forecasts:
+        """Checked against what this score needs."""
+        array = finite("pred", pred, 2 if self.name == "cqr" else 1)
+        if array.ndim == 2 and array.shape[1] != 2:
+            raise InputError(f"For cqr, pred has two columns, the lower and upper quantile; got shape {array.shape}.")
+        if self.name in TWEEDIE:
+            require("pred", array, array > 0, f"above 0 for the {self.name} score")
+            array = np.ascontiguousarray(array)  # or its powers would differ in their last bit
+        if (scale is not None) != self.scaled:
+            raise InputError("scale must be given in both calibration and use, or in neither.")
+        scales = None if scale is None else finite("scale", scale, 1, len(array))
+        if scales is not None:
+            require("scale", scales, scales > 0, "above 0; give it a floor")
+        return Forecasts(array, array, scales) if array.ndim == 1 else Forecasts(array[:, 0], array[:, 1], scales)
+
+    def truths(self, y: ArrayLike, rows: int) -> Floats:
+        values = finite("y", y, 1, rows)
+        if self.power is not None:
+            strict = self.name == "deviance" and self.power >= 2
+            require(
+                "y",
+                values,
+                values > 0 if strict else values >= 0,
+                "above 0 at this power" if strict else "0 or more for a Tweedie score",
+            )
+        return values
+
+    def of_truth(self, forecasts: Forecasts, y: Floats, tail: int = 0) -> Floats:
+        """The threshold from which a row's interval holds its y. `tail` is -1 or 1 for one end alone."""
+        scores = np.empty(len(y))
+        for start in range(0, len(y), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            scores[rows] = self._of_block(forecasts.part(rows), y[rows], tail)
+        return scores
+
+    def _of_block(self, forecasts: Forecasts, y: Floats, tail: int) -> Floats:
+        def holds(rows: Any, thresholds: Floats) -> Any:
+            lower, upper = self.interval(forecasts.part(rows), thresholds)
+            return (
+                lower <= y[rows] if tail < 0 else y[rows] <= upper if tail else (lower <= y[rows]) & (y[rows] <= upper)
+            )
+
+        low, high, scale = forecasts
+        if self.power is not None:
+            scores = np.abs(self._residuals(low, y))
+        else:
+            scores = low - y if tail < 0 else y - high if tail else np.maximum(low - y, y - high)
+        return raised_until(holds, scores if scale is None else scores / scale)
+
+    def interval(self, forecasts: Forecasts, threshold: Any, upper_threshold: Any = None) -> Intervals:
+        low, high, scale = forecasts
+        reach = threshold if scale is None else threshold * scale
+        if self.power is None:
+            above = reach if upper_threshold is None else upper_threshold if scale is None else upper_threshold * scale
+            return Intervals(low - reach, high + above)
+        reach, p = np.maximum(reach, 0.0), self.power
+        if self.name == "pearson":
+            return Intervals(np.maximum(low - reach * low ** (p / 2), 0.0), low + reach * low ** (p / 2))
+        if self.name == "deviance":
+            return self._by_deviance(low, np.broadcast_to(reach, low.shape))
+        e = 1 - p / 3
+        step = reach * e * low ** (p / 6)
+        return Intervals(np.maximum(low**e - step, 0.0) ** (1 / e), (low**e + step) ** (1 / e))
+
+    def _residuals(self, mu: Floats, y: Floats) -> Floats:
+        assert self.power is not None
+        p, e = self.power, 1 - self.power / 3
+        if self.name == "pearson":
+            return np.asarray((y - mu) / mu ** (p / 2))
+        if self.name == "anscombe":
+            return np.asarray((y**e - mu**e) / (e * mu ** (p / 6)))
+        from scipy.special import boxcox, xlogy
+
+        # In terms of y / mu, by a form that keeps its digits near the powers 1 and 2.
+        ratio = y / mu
+        with np.errstate(all="ignore"):
+            first = xlogy(ratio, ratio) if p == 1 else np.where(ratio > 0, ratio * boxcox(ratio, 1 - p), 0.0)
+            return np.asarray(np.sqrt(2 * mu ** (2 - p) * np.maximum(first - boxcox(ratio, 2 - p), 0.0)))
+
+    def _by_deviance(self, mu: Floats, reach: Floats) -> Intervals:
+        """Bisects the bits of a float, which are in the order of its values, so it needs no bracket and is exact."""
+        ends = []
+        for limit in (0.0, math.inf):
+            inside, outside = np.ascontiguousarray(mu).view(np.int64), np.full(len(mu), limit).view(np.int64)
+            for _ in range(_BISECTIONS):
+                middle = inside + (outside - inside) // 2
+                fits = self._residuals(mu, middle.view(np.float64)) <= reach
+                inside, outside = np.where(fits, middle, inside), np.where(fits, outside, middle)
+            ends.append(np.where(reach == math.inf, limit, inside.view(np.float64)))
+        return Intervals(*ends)
+
+
+def raised_until(holds: Callable[[Any, Floats], Bools], scores: Floats) -> Floats:
+    """Rounding can leave a value just outside the interval of its own score. Where values repeat, that would miss a
+    whole tie, so such scores are raised by their last digits. `holds` takes some rows and their thresholds."""
+    short, step = np.flatnonzero(~holds(slice(None), scores)), 2.0**-52
+    while len(short):
+        scores[short] += step * np.maximum(np.abs(scores[short]), 2.0**-30)
+        short, step = short[~holds(short, scores[short])], 4 * step
+    return scores

@@ -1,0 +1,36 @@
+"""Rows with a forecast from elsewhere, and the value that came true."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llmconf.data.cells import category
+from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
+from llmconf.data.numerals import read_numbers
+from llmconf.data.tables import Table
+from llmconf.storage.documents import digest
+
+FIELDS = COMMON_FIELDS | {"y", "prediction", "lower", "upper", "scale"}
+
+
+@dataclass
+class Forecast(Example):
+    """`values` are those of the calibration's columns: a prediction or two quantiles, then any scale."""
+
+    values: list[float]
+    y: float | None
+
+    def identity(self) -> bytes:
+        return super().identity() if self.has_content else digest([self.values, self.y, category(self.id)])
+
+
+def read_forecasts(table: Table, columns: list[str], labelled: bool) -> list[Forecast]:
+    wanted = [*columns, "y"] if labelled else columns
+    if missing := next((column for column in wanted if table.rows and not table.has(column)), None):
+        raise table.missing_column(missing, " (nor lower and upper)" * (missing == "prediction"))
+    numbers = zip(*(array.tolist() for array in read_numbers(table, wanted, wanted)), strict=True)
+
+    def parse(row: object, common: dict[str, Any]) -> Forecast:
+        own = next(numbers)
+        return Forecast(**common, values=list(own[: len(columns)]), y=own[-1] if labelled else None)
+
+    return read_examples(table, FIELDS, (), parse)

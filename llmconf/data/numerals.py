@@ -1,0 +1,71 @@
+"""Columns of numbers as people type them. One way of writing decimals holds for a whole table."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmconf.data.cells import excerpt, is_missing
+from llmconf.data.tables import Table
+from llmconf.errors import InputError
+
+_SPACES = " \u00a0\u202f'\u2019"
+# By decimal mark: a number whose thousands may be set off by the other mark or by a space.
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+
+
+def read_numbers(table: Table, columns: Sequence[str], required: Sequence[str] = ()) -> list[NDArray[np.float64]]:
+    """Finite numbers, with NaN for an empty cell in a column that is not `required`. 5% is 0.05."""
+    cells = [[row.get(column) for row in table.rows] for column in columns]
+    try:
+        arrays = [np.array([math.nan if cell is None or cell == "" else float(cell) for cell in own]) for own in cells]
+    except (TypeError, ValueError, OverflowError):
+        arrays = _as_typed(table, columns, cells)
+    for column, own, array in zip(columns, cells, arrays, strict=True):
+        for at in np.flatnonzero(~np.isfinite(array)).tolist():
+            if column in required or not (own[at] is None or (isinstance(own[at], str) and is_missing(own[at]))):
+                raise _not_a_number(table, column, at)
+    return arrays
+
+
+def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]]:
+    readings = {mark: np.array([[_number(cell, mark) for cell in own] for own in cells]) for mark in _NUMBERS}
+    empty = np.array([list(map(is_missing, own)) for own in cells])
+    misfits = {mark: np.argwhere(np.isnan(values) & ~empty).tolist() for mark, values in readings.items()}
+    if all(misfits.values()):
+        column, row = min(misfits.values(), key=len)[0]
+        raise _not_a_number(table, columns[column], row)
+    differing = np.argwhere((readings["."] != readings[","]) & ~empty).tolist()
+    if any(misfits.values()) or not differing or table.semicolons:
+        return list(readings["." if misfits[","] else ","])
+    column, row = differing[0]
+    either = " or ".join(f"{values[column, row]:g}" for values in readings.values())
+    raise InputError(
+        f"{table.places[row]}: {columns[column]} is {cells[column][row]!r}, which could be {either}. "
+        "Save the numbers without marks for thousands, and with a decimal point."
+    )
+
+
+def _number(cell: Any, mark: str) -> float:
+    if not isinstance(cell, str):
+        return float(cell) if hasattr(cell, "__float__") and np.ndim(cell) == 0 and abs(cell) < 1e308 else math.nan
+    typed = cell.strip().replace("\u2212", "-")
+    digits = typed.removesuffix("%").rstrip()
+    if not _NUMBERS[mark].fullmatch(digits):
+        return math.nan
+    value = float(re.sub(rf"[^-+\deE{mark}]", "", digits).replace(",", "."))
+    return value / 100 if typed.endswith("%") else value
+
+
+def _not_a_number(table: Table, column: str, row: int) -> InputError:
+    cell = table.rows[row].get(column)
+    found = "it is empty" if cell is None or cell == "" else f"found {excerpt(cell)}"
+    return InputError(f"{table.places[row]}: {column} must be a finite number, written like the others; {found}.")

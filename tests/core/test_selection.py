@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from llmconf import core
+from llmconf.core.localisers import LOCALISERS
+
+
+def regional(rng, n, noise=0.3):
+    """Each model is right on a third of the line."""
+    x = rng.uniform(0, 3, n)
+    return x, {f"model {j}": 1.0 * (x // 1 != j) for j in range(3)}, rng.normal(0, noise, n)
+
+
+@pytest.mark.parametrize("localiser", LOCALISERS)
+def test_local_selection_is_much_narrower_than_the_best_model(localiser):
+    rng, figures = np.random.default_rng(0), []
+    for seed in range(25):
+        (x, models, y), (new_x, new_models, new_y) = regional(rng, 1000), regional(rng, 500)
+        rule = core.calibrate_local(x, models, y, localiser=localiser, seed=seed)
+        local, single = (
+            rule.predict(new_x, new_models),
+            min(core.calibrate_regressor(p, y).threshold for p in models.values()),
+        )
+        figures.append([local.covers(new_y).mean(), local.width.mean() / (2 * single)])
+    coverage, ratio = np.mean(figures, axis=0)
+    assert coverage == pytest.approx(0.9, abs=0.012) and ratio < 0.45
+    assert np.mean(local.chosen == np.char.add("model ", (new_x // 1).astype(int).astype(str))) > 0.9
+    tables = rule.evaluate(new_x, new_models, new_y)
+    assert [row.label for row in tables["by_candidate"].rows] == list(models) and tables["by_decile"].total.n == 500
+
+
+@pytest.mark.parametrize(
+    ("count", "n", "bandwidth", "trials"), [(50, 50, 0.07, 60), (3, 500, 3.5, 60), (50, 2000, 3.5, 4)]
+)
+def test_designs_on_which_choosing_by_leave_one_out_covers_as_little_as_70_percent(count, n, bandwidth, trials):
+    rng, coverages = np.random.default_rng(0), []
+    for seed in range(trials):
+        waves = np.column_stack([rng.uniform(20, 60, count), rng.uniform(0, 2 * np.pi, count)])
+        x, new_x, y, new_y = rng.random(n), rng.random(300), rng.normal(size=n), rng.normal(size=300)
+        old, new = (
+            {j: core.Candidate(0 * at, scale=np.exp(0.71 * np.sin(w * at + p))) for j, (w, p) in enumerate(waves)}
+            for at in (x, new_x)
+        )
+        rule = core.calibrate_local(x, old, y, localiser="gaussian", bandwidth=bandwidth, seed=seed)
+        coverages.append(rule.predict(new_x, new).covers(new_y).mean())
+    assert np.mean(coverages) > 0.9 - 3 * np.std(coverages) / np.sqrt(trials) and np.mean(coverages) > 0.875
+
+
+def test_the_candidate_that_covers_evenly_is_selected():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0.1, 3, 3000)
+    candidates = {"constant": 0 * x, "scaled": core.Candidate(0 * x, scale=x)}
+    selection = core.select_regressor(x, candidates, rng.normal(0, x))
+    constant = selection.unevenness["constant"]
+    assert selection.chosen == "scaled" and constant.cvi == pytest.approx(constant.under + constant.over)
+    assert constant.cvi > 2 * selection.unevenness["scaled"].cvi and len(selection.rule.sides[0].scores) == 1500
