@@ -43,12 +43,10 @@ def split_jobs(n):
         return peer.predict_interval(new[new_rows, None])
 
     def crepes_system():
-        system = ConformalPredictiveSystem().fit(y - pred)
-        return system.predict_p(new, new_y), system.predict_percentiles(new, higher_percentiles=[5, 50, 95])
+        return ConformalPredictiveSystem().fit(y - pred).predict_p(new, new_y)
 
     def own_system():
-        system = core.calibrate_predictive_system(pred, y)
-        return system.cdf(new, new_y), system.quantiles(new, [0.05, 0.5, 0.95])
+        return core.calibrate_predictive_system(pred, y).cdf(new, new_y)
 
     return {
         f"split, {n:,}": (
@@ -61,8 +59,12 @@ def split_jobs(n):
             lambda: [mapie(groups == group, new_groups == group) for group in range(50)],
             lambda: core.calibrate_regressor(pred, y, groups=groups).predict(new, new_groups),
         ),
-        f"predictive system, {n:,}": (crepes_system, None, own_system),
-    }
+        f"predictive system, three quantiles, {n:,}": (
+            lambda: ConformalPredictiveSystem().fit(y - pred).predict_percentiles(new, higher_percentiles=[5, 50, 95]),
+            None,
+            lambda: core.calibrate_predictive_system(pred, y).quantiles(new, [0.05, 0.5, 0.95]),
+        ),
+    } | ({f"predictive system, CDF, {n:,}": (crepes_system, None, own_system)} if n < 10**5 else {})  # crepes takes n^2
 
 
 def cross_job(n):
@@ -77,7 +79,7 @@ def cross_job(n):
 def speed():
     table = []
     for name, runs in (split_jobs(1_000_000) | split_jobs(10_000) | {"CV+, 5,000 by 5,000": cross_job(5000)}).items():
-        times = iter(best_times([run for run in runs if run], rounds=3 if "system" in name else 7))
+        times = iter(best_times([run for run in runs if run], rounds=7))
         *peers, own = [next(times) if run else np.inf for run in runs]
         shown = ["-" if time == np.inf else f"{1000 * time:.1f}" for time in (*peers, own)]
         table.append([name, *shown, f"{min(peers) / own:.1f}x"])

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
         Ticket,
     )
     from llmconf.evaluation import Evaluation
+    from llmconf.monitoring import Online, OnlineFile, backtest, monitor
+    from llmconf.report import Report
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction, Labelling
     from llmconf.tasks.estimators import ConformalClassifier, ConformalRegressor
@@ -57,8 +59,11 @@ __all__ = [
     "LlmconfError",
     "LlmconfWarning",
     "MultipleChoice",
+    "Online",
+    "OnlineFile",
     "Regression",
     "RegressionPrediction",
+    "Report",
     "ReviewQueue",
     "Router",
     "Sampling",
@@ -66,8 +71,10 @@ __all__ = [
     "Ticket",
     "UnreachableLevelError",
     "backend",
+    "backtest",
     "core",
     "load",
+    "monitor",
     "one_per_unit",
     "split_by_time",
     "split_by_unit",
@@ -85,6 +92,8 @@ _HOMES = (
     "tasks.estimators",
     "data.splitting",
     "escalation",
+    "monitoring",
+    "report",
     "api",
 )
 

@@ -9,7 +9,21 @@ from typing import Any
 import click
 
 from llmconf import __version__
-from llmconf.cli import cache, calibrate, demo, evaluate, label, plan, predict, review, score, sweep
+from llmconf.cli import (
+    cache,
+    calibrate,
+    coverage,
+    demo,
+    evaluate,
+    label,
+    monitor,
+    online,
+    plan,
+    predict,
+    review,
+    score,
+    sweep,
+)
 from llmconf.cli.output import note
 from llmconf.errors import LlmconfError, LlmconfWarning
 from llmconf.terminal import printable
@@ -42,5 +56,19 @@ def main() -> None:
     """Put a statistical guarantee on what a language model says. Start with `llmconf demo`."""
 
 
-for _module in (demo, score, label, calibrate, sweep, predict, evaluate, review, plan, cache):
+for _module in (
+    demo,
+    score,
+    label,
+    calibrate,
+    sweep,
+    predict,
+    evaluate,
+    review,
+    monitor,
+    online,
+    coverage,
+    plan,
+    cache,
+):
     main.add_command(_module.command)

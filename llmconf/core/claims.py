@@ -19,7 +19,16 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import labels_needed, rank
 from llmconf.core.risk import hoeffding_bentkus_p
-from llmconf.core.thresholds import Partition, codes_of, most_likely, on_average, percent, sentence, warn_of_too_few
+from llmconf.core.thresholds import (
+    Partition,
+    codes_of,
+    miss_bound,
+    most_likely,
+    on_average,
+    percent,
+    sentence,
+    warn_of_too_few,
+)
 from llmconf.errors import InputError, option
 
 PROMISES = ("none_false", "few_false", "false_share")
@@ -160,6 +169,20 @@ class ClaimRule:
     def guarantee(self, row: str) -> str:
         scope = ", within each group" if self.groups else ""
         return self.promise.guarantee(row, self.alpha, self.delta, len(self.claims.u), scope)
+
+    def miss_bound(self, error: float) -> float:
+        """What no group's true mean loss exceeds, but with probability `error`."""
+        if not self.promise.on_share:
+            return miss_bound(self._sizes, self.alpha, self.delta, error)
+        levels = np.linspace(self.alpha, 1 - 1e-9, 1000).tolist()
+
+        def holds(level: float) -> bool:
+            pairs = zip(self._budgets, self._sizes, strict=True)
+            return all(
+                total < 0 or hoeffding_bentkus_p(total, n, level) <= error / len(self._sizes) for total, n in pairs
+            )
+
+        return float(levels[min(bisect_left(levels, True, key=holds), len(levels) - 1)])
 
     def strata_of(self, groups: ArrayLike | None, responses: int) -> Ints:
         """Each response's group, or -1 where that has too few labels or none."""

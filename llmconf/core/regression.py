@@ -75,6 +75,9 @@ class Regressor(Calibration):
         sides = [side and replace(side, alpha=alpha * (side.alpha / self.alpha), delta=each) for side in self.sides]
         return replace(self, sides=sides, alpha=alpha, delta=delta).checked()
 
+    def miss_bound(self, error: float) -> float:
+        return sum(side.miss_bound(error / len(self._used)) for side in self._used)
+
     def checked(self) -> Self:
         min(self._used, key=lambda side: side.alpha).checked(UNBOUNDED)
         return self

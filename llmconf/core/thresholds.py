@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, Ints, check_rate, check_scores, one_per_row
+from llmconf.core.coverage import CoverageLaw
 from llmconf.core.ranks import describe_level, labels_needed, order_statistic, rank, unreachable
 from llmconf.errors import InputError, UnreachableLevelError, warn
 
@@ -158,6 +159,9 @@ class Thresholds:
         sides = [name for name, side in (("group", self.groups), ("true class", self.classes)) if side]
         return f", within each {' and '.join(sides)}" if sides else ""
 
+    def miss_bound(self, error: float) -> float:
+        return miss_bound(list(map(len, self._members)), self.alpha, self.delta, error)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "scores": self.scores.tolist(),
@@ -194,6 +198,11 @@ class Thresholds:
     def _unreachable(self, stratum: int) -> UnreachableLevelError:
         scores, where = self._strata[stratum], f" for {self._describe(stratum)}" * self.divided
         return unreachable(self.alpha, self.delta, int((scores == math.inf).sum()), len(scores), where)
+
+
+def miss_bound(sizes: Sequence[int], alpha: float, delta: float | None, error: float) -> float:
+    """What no stratum's true miss rate exceeds, but with probability `error` over the calibration set."""
+    return max([alpha, *(1 - CoverageLaw.of(size, alpha, delta).quantile(error / len(sizes)) for size in sizes)])
 
 
 def codes_of(known: Partition | None, groups: ArrayLike | None, rows: int, needed: int, consequence: str) -> Ints:

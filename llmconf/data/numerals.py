@@ -20,11 +20,25 @@ _NUMBERS = {
     )
     for mark, other in ((".", ","), (",", "."))
 }
+_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}([.,]\d{3})+\s*")
 
 
-def read_numbers(table: Table, columns: Sequence[str], required: Sequence[str] = ()) -> list[NDArray[np.float64]]:
-    """Finite numbers, with NaN for an empty cell in a column that is not `required`. 5% is 0.05."""
+def read_numbers(
+    table: Table, columns: Sequence[str], required: Sequence[str] = (), whole: bool = False
+) -> list[NDArray[np.float64]]:
+    """Finite numbers, with NaN for an empty cell in a column that is not `required`. 5% is 0.05.
+
+    Where the numbers are known to be `whole`, 1,200 and 1.200 are both twelve hundred.
+    """
     cells = [[row.get(column) for row in table.rows] for column in columns]
+    if whole:
+        cells = [
+            [
+                re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(str(cell)) and isinstance(cell, str) else cell
+                for cell in own
+            ]
+            for own in cells
+        ]
     try:
         arrays = [np.array([math.nan if cell is None or cell == "" else float(cell) for cell in own]) for own in cells]
     except (TypeError, ValueError, OverflowError):

@@ -108,6 +108,11 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
             raise InputError("Selection within a batch is for one tier, and this is a cascade.")
         return replace(self, selects=True, holdout=None)
 
+    @property
+    def usual_confidences(self) -> Sequence[float]:
+        known = self.rule.confidences if isinstance(self.rule, Gate) else np.empty(0)
+        return list(known[known > -math.inf].tolist())
+
     def options_for(self, row: Row) -> list[Any]:
         first = self.tiers[0].scorer
         return first.reader.options_of(row) if isinstance(first, OptionScorer) else []

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from llmconf.errors import InputError
-from llmconf.storage.documents import check_version, digest, read_document, strict, write_document
+from llmconf.storage.documents import check_version, content_id, read_document, strict, write_document
 from llmconf.storage.files import PathLike
 
 FORMAT_VERSION = 1
@@ -45,6 +45,8 @@ class Calibration(ABC):
 def read_calibration(path: PathLike) -> dict[str, Any]:
     document = read_document(path)
     check_version(document.get("format_version"), FORMAT_VERSION, path)
+    if document.get("task") == "online":
+        raise InputError(f"{path} is an online state. Use `llmconf online`, or llmconf.OnlineFile in Python.")
     if "calibration_id" not in document:
         raise InputError(f"{path} is not a calibration file. `llmconf calibrate` writes one.")
     if document["calibration_id"] != _identify(document):
@@ -56,14 +58,4 @@ def read_calibration(path: PathLike) -> dict[str, Any]:
 
 
 def _identify(document: Mapping[str, Any]) -> str:
-    content = {key: value for key, value in document.items() if key not in _OUTSIDE_THE_ID}
-    return digest(_as_any_parser_reads(strict(content))).hex()[:16]
-
-
-def _as_any_parser_reads(value: Any) -> Any:
-    """JSON has one kind of number, and tools that reformat a file write 1.0 as 1."""
-    if isinstance(value, dict):
-        return {key: _as_any_parser_reads(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_any_parser_reads(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return content_id({key: value for key, value in document.items() if key not in _OUTSIDE_THE_ID})

@@ -30,6 +30,20 @@ def digest(value: Any) -> bytes:
     return hashlib.sha256(_canonical(value).encode()).digest()[:16]
 
 
+def content_id(document: Mapping[str, Any]) -> str:
+    """A hash that survives reformatting, by which an edit or damage shows."""
+    return digest(_as_any_parser_reads(document)).hex()[:16]
+
+
+def _as_any_parser_reads(value: Any) -> Any:
+    """JSON has one kind of number, and tools that reformat a file write 1.0 as 1."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value if math.isfinite(value) else strict(value)
+    if isinstance(value, dict):
+        return {key: _as_any_parser_reads(item) for key, item in value.items()}
+    return list(map(_as_any_parser_reads, value)) if isinstance(value, list | tuple) else value
+
+
 def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON.
 
@@ -94,13 +108,13 @@ def append_line(path: PathLike, row: Mapping[str, Any]) -> None:
         file.write((to_json(row) + "\n").encode())
 
 
-def read_document(path: PathLike) -> dict[str, Any]:
+def read_document(path: PathLike, kind: str = "a calibration file") -> dict[str, Any]:
     try:
         document = json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path} is not a calibration file, or is cut off: {error.msg} on line {error.lineno}."
-        ) from error
+        raise InputError(f"{path} is not {kind}, or is cut off: {error.msg} on line {error.lineno}.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not {kind}: {error}") from error
     if not isinstance(document, dict):
-        raise InputError(f"{path} is not a calibration file: it holds no JSON object.")
+        raise InputError(f"{path} is not {kind}: it holds no JSON object.")
     return document

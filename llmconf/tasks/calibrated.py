@@ -3,6 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
 
@@ -11,8 +12,8 @@ from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
 from llmconf.data.recorded import refuse_biased
 from llmconf.data.tables import Row, is_file
-from llmconf.errors import warn
-from llmconf.evaluation import Evaluation, Figures, Outcome
+from llmconf.errors import UnreachableLevelError, warn
+from llmconf.evaluation import Evaluation, Figures, Outcome, Sweep
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.reading import Reading, table_of
@@ -160,6 +161,15 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         """The field of a labelled row that holds its truth."""
         return "answer"
 
+    @property
+    def usual_confidences(self) -> Sequence[float]:
+        """How sure the model was on the calibration rows, where that is kept, to tell drift by."""
+        return ()
+
+    def miss_bound(self, error: float) -> float:
+        """What this calibration's true miss rate does not exceed, but with probability `error`."""
+        return self.alpha
+
     def options_for(self, row: Row) -> list[Any]:
         """All that the answer to a row could be, where that is a list."""
         return []
@@ -173,11 +183,14 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
 
     def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Prediction]:
         """In input order. A row without an id gets its position, from 0. A file goes through the cache."""
-        return self._predict(self._read(data, reading, labelled=False), batch_work=is_file(data))
+        return self._predict(self.read(data, reading, labelled=False), batch_work=is_file(data))
 
     def evaluate(self, data: Any, by: str | None = None, **reading: Unpack[Reading]) -> Evaluation:
         """Figures on labelled rows, also for each value of the column `by`, by default the group's."""
-        rows = self._read(data, reading, labelled=True)
+        return self.evaluate_unseen(self.read(data, reading, labelled=True), by)
+
+    def evaluate_unseen(self, rows: Sequence[Item], by: str | None) -> Evaluation:
+        """Warns if some of the rows were seen after all."""
         used = [*self.provenance.row_hashes, *self.provenance.tuning_hashes]
         seen = set(used)
         repeated = [row for row in rows if row.short_hash() in seen]
@@ -194,6 +207,13 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         outcomes = [outcome._replace(unit=unit) for outcome, unit in zip(self._outcomes(rows), units, strict=True)]
         return Evaluation.of(self._figures_type, outcomes, self.alpha, self.calibration_id, by, names)
 
+    def sweep_rows(self, rows: Sequence[Item], alphas: Sequence[float]) -> Sweep:
+        levels: dict[float, Figures | None] = dict.fromkeys(alphas)
+        for alpha in alphas:
+            with suppress(UnreachableLevelError):
+                levels[alpha] = self.at(alpha).evaluate_rows(rows).figures
+        return Sweep(levels)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
 
@@ -206,7 +226,7 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         column = self.provenance.group_by
         return [row.category(column) for row in rows] if column else None
 
-    def _read(self, data: Any, reading: Reading, labelled: bool) -> list[Item]:
+    def read(self, data: Any, reading: Reading, labelled: bool) -> list[Item]:
         table = table_of(data, self.scorer.fields, reading, self.provenance.columns)
         if labelled:
             refuse_biased(table)

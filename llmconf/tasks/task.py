@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from llmconf.adapters.scorer import Item
 from llmconf.core.arrays import check_rate
-from llmconf.errors import InputError, UnreachableLevelError
-from llmconf.evaluation import Figures, Sweep
+from llmconf.errors import InputError
+from llmconf.evaluation import Sweep
 from llmconf.tasks.calibrated import CalibratedTask
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import Method
@@ -39,13 +39,7 @@ class Task(ABC, Generic[Item, Calibrated]):
         given = {each.name: arguments.pop(each.name) for each in fields(self._method_type) if each.name in arguments}
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), **given)
         calibrated, held_out = self._read_and_fit(data, method, cast(Reading, arguments))
-        levels: dict[float, Figures | None] = {}
-        for alpha in ordered:
-            try:
-                levels[alpha] = calibrated.at(alpha).evaluate_rows(held_out).figures
-            except UnreachableLevelError:
-                levels[alpha] = None
-        return Sweep(levels)
+        return calibrated.sweep_rows(held_out, ordered)
 
     def _calibrate(self, data: Any, method: Method, reading: Reading) -> Calibrated:
         calibrated, held_out = self._read_and_fit(data, method, reading)

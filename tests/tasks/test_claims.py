@@ -197,7 +197,7 @@ def test_entailment_agrees_with_transformers_and_reads_a_long_context_to_its_end
     absent, last, first = np.exp(
         nli.loglikelihoods([filler * 150, filler * 150 + fact, fact + filler * 150], [[claim]] * 3)
     )
-    assert min(last, first) > 10 * absent
+    assert absent < 0.3 and min(last, first) > 0.9
     assert nli.answer([Likelihoods(fact, (filler * 60,))]) == [Failure("too_long")]
 
 

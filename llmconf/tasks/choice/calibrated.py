@@ -52,6 +52,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     thresholds: Thresholds
     letter_mass: float | None
     episodes: bool = False
+    confidences: Sequence[float] = ()
 
     @property
     def alpha(self) -> float:
@@ -93,6 +94,13 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
 
     def options_for(self, row: Row) -> list[Any]:
         return self.scorer.reader.options_of(row)
+
+    @property
+    def usual_confidences(self) -> Sequence[float]:
+        return self.confidences
+
+    def miss_bound(self, error: float) -> float:
+        return self.thresholds.miss_bound(error)
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
@@ -147,6 +155,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     def _content(self) -> dict[str, Any]:
         rule = rule_to_dict(self.score, self.thresholds, self.seed, combiner=self.combiner.to_dict())
         rule |= {"episodes": True} if self.episodes else {}
+        rule |= {"confidences": list(self.confidences)} if self.confidences else {}
         return {"fingerprint": self.fingerprint, **rule, "letter_mass": self.letter_mass, **vars(self.provenance)}
 
     @classmethod
@@ -159,6 +168,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
             thresholds=thresholds,
             letter_mass=document["letter_mass"],
             episodes=document.get("episodes", False),
+            confidences=document.get("confidences", ()),
             seed=seed,
             provenance=Provenance.from_dict(document),
         )

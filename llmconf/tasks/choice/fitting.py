@@ -19,6 +19,8 @@ from llmconf.tasks.choice.calibrated import CalibratedChoice
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import EPISODE, Method, in_episodes, split, split_off_tuning
 
+_CONFIDENCES_KEPT = 2000
+
 
 @dataclass(kw_only=True)
 class ChoiceMethod(Method):
@@ -76,7 +78,8 @@ def fit(
         )
     scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
     batch = Batch(scored, scorer.live)
-    scores = score.of_truth(batch.probabilities(combiner), batch.truths, batch.draws(score, method.seed))
+    probs = batch.probabilities(combiner)
+    scores = score.of_truth(probs, batch.truths, batch.draws(score, method.seed))
     mass = letter_mass(scored) if scorer.live and "letter" in combiner.sources else None
     if episodes:  # each scores as its worst step
         worst = dict.fromkeys((row.unit(EPISODE) for row in firsts), -np.inf)
@@ -90,6 +93,7 @@ def fit(
         thresholds=thresholds(scored, scores).checked() if failed else thresholds(scored, scores),
         letter_mass=mass,
         episodes=episodes,
+        confidences=probs[:_CONFIDENCES_KEPT].max(axis=1).tolist(),
         seed=method.seed,
         provenance=Provenance.of(method, reading, repeated, failed, scored, tuning_rows),
     )

@@ -103,6 +103,9 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction]):
     def as_row(self, question: str | None = None, response: str | None = None, **fields: Any) -> Row:
         return self._row(question=question, response=response, **fields)
 
+    def miss_bound(self, error: float) -> float:
+        return self.rule.miss_bound(error)
+
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 

@@ -75,6 +75,9 @@ class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction]):
     def as_row(self, prediction: float | None = None, **fields: Any) -> Row:
         return self._row(prediction=prediction, **fields)
 
+    def miss_bound(self, error: float) -> float:
+        return self.rule.miss_bound(error)
+
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 

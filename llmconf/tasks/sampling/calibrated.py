@@ -10,7 +10,7 @@ import numpy as np
 from llmconf.adapters import plugins
 from llmconf.adapters.admission import RECORDED
 from llmconf.adapters.generations import Drawer, count_failed_draws
-from llmconf.core.answer_sets import AnswerRule
+from llmconf.core.answer_sets import AnswerRule, NestedRule
 from llmconf.core.arrays import Floats
 from llmconf.core.stopping import Abstaining, FewDraws, Frequency
 from llmconf.data.sampled import OpenQuestion
@@ -84,6 +84,9 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
 
     def as_row(self, question: str | None = None, **fields: Any) -> Row:
         return self._row(question=question, **fields)
+
+    def miss_bound(self, error: float) -> float:
+        return self.rule.thresholds.miss_bound(error) if isinstance(self.rule, NestedRule) else self.alpha
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         with suggesting_remedies():

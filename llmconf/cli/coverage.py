@@ -1,0 +1,35 @@
+from typing import Any
+
+import click
+
+from llmconf.cli import options
+from llmconf.cli.output import show, show_json
+
+
+@options.reading
+@click.command("coverage")
+@click.argument("table", required=False)
+@click.option("--total", type=click.IntRange(1), help="The predictions that were checked.")
+@click.option("--covered", type=click.IntRange(0), help="Those that held the truth.")
+@click.option("--target", type=options.RATE, default=0.9, show_default=True, help="The coverage that was promised.")
+@click.option("--confidence", type=options.RATE, default=0.95, show_default=True, help="Of the Wilson interval.")
+@options.as_json
+def command(
+    table: str | None, total: int | None, covered: int | None, target: float, confidence: float, **arguments: Any
+) -> None:
+    """Turn counts into coverage, with its gap and interval.
+
+    Give --total and --covered, or a TABLE with label, total and covered for each fold or batch.
+    """
+    from llmconf.core import CoverageTable
+    from llmconf.data.counts import FIELDS, read_counts
+    from llmconf.tasks.reading import table_of
+
+    if table and total is None and covered is None:
+        counts = read_counts(table_of(table, FIELDS, options.reading.given(arguments)))  # type: ignore[arg-type]
+    elif not table and total is not None and covered is not None:
+        counts = [("all", covered, total)]
+    else:
+        raise click.UsageError("Give --total and --covered, or else a TABLE.")
+    result = CoverageTable.of(counts, target, confidence)
+    show_json(result.to_dict()) if arguments["as_json"] else show(result)

@@ -1,0 +1,120 @@
+import sys
+from typing import Any
+
+import click
+
+from llmconf.cli import options
+from llmconf.cli.options import RATE, Options, comma_separated, option
+from llmconf.cli.output import note, show, show_json
+from llmconf.terminal import text_table
+
+_METHOD = click.Choice(["adaptive", "aci", "tracker"])
+_settings = Options(
+    option("--alpha", type=RATE, help="The long-run miss rate. Default: 0.1."),
+    option("--window", metavar="COUNT|90d", help="The outcomes that a threshold is taken from. Default: 365."),
+    option("--by", metavar="COLUMN,...", callback=comma_separated, help="A state for each value, as for horizon."),
+    option("--bounds", type=(float, float), metavar="LOW HIGH", help="The outcome's known range; inf for an open end."),
+    option("--max-width", type=float, help="Cap the published width. That voids the guarantee for it."),
+    option(
+        "--isotonic", is_flag=True, default=None, help="Correct forecasts by a curve from the history's first half."
+    ),
+)
+
+
+@click.group("online")
+def command() -> None:
+    """Keep intervals or option sets calibrated as data drifts.
+
+    Rows have prediction and y, or probs and answer, and optionally id, time and horizon.
+    """
+
+
+@options.reading
+@_settings
+@command.command("backtest")
+@click.argument("data")
+@click.option("--method", "methods", type=_METHOD, multiple=True, help="May be repeated. Default: all.")
+@click.option("--step", "steps", type=RATE, multiple=True, help="May be repeated. Default: two for each method.")
+@click.option("--warm-up", type=click.IntRange(0), help="Rows of each state not to score. Default: a fifth, up to 365.")
+@options.as_json
+def backtest(data: str, methods: list[str], steps: list[float], warm_up: int | None, **arguments: Any) -> None:
+    """Compare methods and step sizes on a history."""
+    import llmconf
+
+    given = _settings.given(arguments) | options.reading.given(arguments)
+    result = llmconf.backtest(data, methods=methods, steps=steps, warm_up=warm_up, **given)
+    show_json(result.to_dict()) if arguments["as_json"] else show(result)
+
+
+@options.reading
+@_settings
+@command.command("init")
+@click.argument("state")
+@click.argument("history", required=False)
+@click.option("--method", type=_METHOD, default="adaptive", show_default=True)
+@click.option("--step", type=RATE, help="Default: 0.005, or for the tracker 0.05.")
+def init(state: str, history: str | None, method: str, step: float | None, **arguments: Any) -> None:
+    """Make the file STATE, warmed up on HISTORY."""
+    from llmconf import Online, OnlineFile
+
+    online = Online(method=method, step=step, **_settings.given(arguments))
+    if history:
+        online.warm_up(history, **options.reading.given(arguments))
+    elif arguments["isotonic"]:
+        raise click.UsageError("--isotonic needs a HISTORY.")
+    _show_status(OnlineFile.create(state, online).status())
+
+
+@options.reading
+@command.command("predict")
+@click.argument("state")
+@click.argument("data")
+@click.option("-o", "--output", metavar="FILE", help="Write here instead of to stdout.")
+def predict(state: str, data: str, output: str | None, **arguments: Any) -> None:
+    """Issue an interval or a set for each row of DATA, and remember it."""
+    from llmconf import OnlineFile
+    from llmconf.storage.documents import json_lines, write_lines
+    from llmconf.storage.files import check_output
+
+    if output:
+        check_output(output, [state, f"{state}.backup", data])
+    rows = [issued.to_dict() for issued in OnlineFile(state).predict_many(data, **options.reading.given(arguments))]
+    write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))
+
+
+@options.reading
+@command.command("update")
+@click.argument("state")
+@click.argument("outcomes")
+@options.as_json
+def update(state: str, outcomes: str, as_json: bool, **arguments: Any) -> None:
+    """Judge OUTCOMES against what was issued. Running it twice changes nothing."""
+    from llmconf import OnlineFile
+
+    counts = OnlineFile(state).update_many(outcomes, **options.reading.given(arguments))
+    told = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+    show_json(counts) if as_json else note(f"Outcomes: {told}.")
+
+
+@command.command("status")
+@click.argument("state")
+@options.as_json
+def status(state: str, as_json: bool) -> None:
+    """Show level, quantile, coverage, warm-up and age."""
+    from llmconf import OnlineFile
+
+    (show_json if as_json else _show_status)(OnlineFile(state).status())
+
+
+def _show_status(status: dict[str, Any]) -> None:
+    columns = {"working_level": ".4f", "raw_quantile": ".4g", "n": ",", "coverage": ".1%", "raw_width": ".4g"}
+    if "capped" in status["guarantee"]:
+        columns |= {"published_width": ".4g", "published_coverage": ".1%"}
+    columns |= {"pending": ",", "warming_up": ""}
+    rows = [
+        [name or "all", *("-" if state[key] is None else format(state[key], form) for key, form in columns.items())]
+        for name, state in status["states"].items()
+    ]
+    show(f"{status['guarantee']}\nMethod: {status['method']}. Last outcome learnt: {status['updated'] or 'none yet'}.")
+    if rows:
+        show("\n" + text_table(["state", *(name.replace("_", " ") for name in columns)], rows))

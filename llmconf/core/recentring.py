@@ -1,0 +1,66 @@
+"""What recent residuals say about the next one: where it will be, and how large."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from llmconf.core.arrays import Floats
+
+SEASON = 7
+_LAGS = (1, 2, SEASON)
+_FEATURES = len(_LAGS) + SEASON + 1
+_RIDGE = 10.0  # in observations
+_MEMORY = 0.998
+_SMOOTHING = 0.1
+_CLIP = 5.0
+
+
+@dataclass(slots=True)
+class Recentring:
+    """A ridge regression of the residual on its lags 1, 2 and 7 and on the day of the week, which forgets slowly.
+
+    `moments` holds the products of the features with each other and, in the last column, with the residual.
+    `recent` and `usual` are a fast and a slow mean of the absolute error that is left. The scale is their geometric
+    mean: it follows a storm by half, and is in the units of the outcome.
+    """
+
+    residuals: list[float] = field(default_factory=lambda: [0.0] * SEASON)
+    moments: Any = field(default_factory=lambda: np.zeros((_FEATURES, _FEATURES + 1)))
+    recent: float = 0.0
+    usual: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.moments = np.asarray(self.moments, dtype=np.float64)
+
+    def features(self, day: int) -> list[float]:
+        days = [0.0] * SEASON
+        days[day % SEASON] = 1.0
+        return [*(self.residuals[-lag] for lag in _LAGS), *days, 1.0]
+
+    def shift(self, features: list[float]) -> float:
+        from scipy.linalg.lapack import dposv
+
+        if not (count := self.moments[-1, -2]):
+            return 0.0
+        gram: Floats = self.moments[:, :-1].copy()
+        diagonal = gram.reshape(-1)[:: _FEATURES + 1]
+        diagonal += np.maximum(diagonal * (_RIDGE / count), 1e-300)  # in proportion, so that no unit matters
+        return float(dposv(gram, self.moments[:, -1])[1] @ features)
+
+    @property
+    def scale(self) -> float:
+        return math.sqrt(self.recent) * math.sqrt(self.usual) or self.usual
+
+    def learn(self, features: list[float], residual: float, shift: float) -> None:
+        """`features` and `shift` are those of the time of issue."""
+        error, count = abs(residual - shift), float(self.moments[-1, -2]) * _MEMORY + 1
+        if count > SEASON and self.usual and error > (most := _CLIP * max(self.recent, self.usual)):
+            residual = shift + math.copysign(most, residual - shift)  # one spike must not steer for months
+        row = np.array([*features, residual])
+        self.moments *= _MEMORY
+        self.moments += row[:-1, None] * row
+        self.residuals = [*self.residuals[1:], residual]
+        self.recent += (error - self.recent) * max(_SMOOTHING, 1 / count)
+        self.usual += (error - self.usual) / count

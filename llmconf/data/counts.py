@@ -1,0 +1,32 @@
+"""A table of how many predictions were checked, and how many of them covered."""
+
+from llmconf.data.cells import text
+from llmconf.data.numerals import read_numbers
+from llmconf.data.tables import Table
+from llmconf.errors import InputError
+
+FIELDS = ("label", "total", "covered", "fold", "batch")
+_SUMS = ("total", "totals", "sum", "all", "overall", "grand total", "")
+
+
+def read_counts(table: Table) -> list[tuple[str, int, int]]:
+    """(label, covered, total) for each row, less a last one that adds the others up."""
+    if not table.rows:
+        raise InputError(f"{table.name} has no rows.")
+    if missing := next((name for name in ("total", "covered") if not table.has(name)), None):
+        raise table.missing_column(missing)
+    naming = next(
+        (name for name in ("label", *table.rows[0]) if table.has(name) and name not in ("total", "covered")), None
+    )
+    columns = read_numbers(table, ["covered", "total"], ["covered", "total"], whole=True)
+    counts = []
+    for at, (covered, total) in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+        if not (0 <= covered <= total and total and covered.is_integer() and total.is_integer()):
+            raise InputError(
+                f"{table.places[at]}: covered must be a count from 0 to the total, which is above 0; got "
+                f"{covered:g} of {total:g}."
+            )
+        counts.append((text(table.rows[at].get(naming)) if naming else str(at + 1), int(covered), int(total)))
+    *parts, (label, *last) = counts
+    sums = [sum(part[1] for part in parts), sum(part[2] for part in parts)]
+    return parts if last == sums and label.casefold().rstrip(":") in _SUMS else counts

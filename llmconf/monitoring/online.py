@@ -1,0 +1,354 @@
+"""`Online`: intervals or option sets that keep their long-run coverage while the data drifts."""
+
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any, Self, Unpack
+
+from llmconf.core.probabilities import Isotonic, fit_isotonic
+from llmconf.core.thresholds import percent
+from llmconf.data.answer_keys import Key, read_keys
+from llmconf.data.cells import category, is_missing, number, text
+from llmconf.data.numerals import read_numbers
+from llmconf.data.recorded import UNNAMED, read_scores
+from llmconf.data.times import read_time
+from llmconf.errors import InputError, warn
+from llmconf.monitoring import steps
+from llmconf.monitoring.settings import Settings
+from llmconf.monitoring.steps import Options, Place
+from llmconf.monitoring.streams import Issued, IssuedInterval, IssuedSet, Stream
+from llmconf.storage.documents import digest
+from llmconf.tasks.reading import Reading, table_of
+
+MOST_PENDING = 100_000
+REMEMBERED = 20_000
+_AUTOMATIC = "online-step-"
+
+
+class Online:
+    """Issues an interval or a set for each forecast, and learns from each outcome, however late and in any order.
+
+    method     "adaptive", the default: ACI on residuals that are recentred and rescaled by recent ones; "aci"; or
+               "tracker". For option sets, adaptive is aci
+    step       how far one outcome moves the rule: 0.005, or 0.05 for the tracker
+    window     the outcomes that ACI takes its threshold from: a count, or a duration such as "90d"
+    by         in tables, the columns whose every value gets a state of its own, as `horizon` always does
+    bounds     the least and greatest possible outcome; None for an open end
+    max_width  a cap on the published width, which voids the guarantee for what is published
+    isotonic   a `core.fit_isotonic` to pass forecasts through, or True to fit one on the first half of the history
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.1,
+        *,
+        method: str = "adaptive",
+        step: float | None = None,
+        window: int | str = 365,
+        by: str | Sequence[str] | None = None,
+        bounds: Sequence[float | None] | None = None,
+        max_width: float | None = None,
+        isotonic: Isotonic | bool = False,
+    ) -> None:
+        curve = isotonic.curves[0] if isinstance(isotonic, Isotonic) else None
+        self.settings = Settings.checked(alpha, method, step, window, by, bounds, max_width, curve)
+        self.streams: dict[str, Stream] = {}
+        self.updated: str | None = None
+        self._fits_isotonic, self._serial, self._expired = isotonic is True, 0, 0
+        self._kind: str | None = None
+        self._pending: OrderedDict[tuple[str, str], Issued] = OrderedDict()
+        self._judged: OrderedDict[str, None] = OrderedDict()
+
+    @property
+    def guarantee(self) -> str:
+        settings, kind = self.settings, "set" if self._kind == "sets" else "interval"
+        data = "any sequence of bounded errors" if settings.method == "tracker" else "any sequence of outcomes"
+        told = (
+            f"On {data}, the share that their {'raw ' * bool(settings.max_width)}{kind}s miss tends to "
+            f"{percent(settings.alpha)}, for each state. That is an average over time, and says nothing of one "
+            "forecast."
+        )
+        return told + " The capped intervals that are published have no guarantee." * bool(settings.max_width)
+
+    def predict(
+        self,
+        prediction: float | None = None,
+        *,
+        probs: Sequence[float] | None = None,
+        choices: Sequence[Any] | None = None,
+        id: Any = None,
+        time: Any = None,
+        group: Any = None,
+    ) -> Any:
+        """An `IssuedInterval` for a prediction, or an `IssuedSet` for probs. Its outcome is found again by `group`
+        and `id`, which is by default the time or else a new one."""
+        place = Place("", id, None if time is None else read_time(time), _stream_name(group), 1)
+        if probs is None:
+            return self._issue(place, number(prediction, "prediction"))
+        chances = steps.as_probabilities(read_scores({"probs": probs})[UNNAMED])
+        members = list(range(len(chances)) if choices is None else map(text, choices))
+        if len(members) != len(chances):
+            raise InputError(f"There are {len(members)} choices and {len(chances)} probs.")
+        return self._issue(place, Options(chances, members))
+
+    def update(self, id: Any, outcome: Any, *, group: Any = None) -> bool | None:
+        """Judge a value, or an option's text or position, against what was issued. Whether it was covered, or None if
+        it has been judged before."""
+        key = _stream_name(group), _name(id)
+        if (issued := self._pending.get(key)) is None:
+            if self._was_judged(key):
+                return None
+            raise InputError(
+                f"Nothing is waiting for an outcome under the id {id!r}{f' in {key[0]!r}' * bool(key[0])}."
+            )
+        if isinstance(issued, IssuedInterval):
+            return self._learn(key, self._within_bounds(number(outcome, "The outcome")))
+        return self._learn(
+            key, read_keys([_key(issued, outcome, "The outcome")], "text" if isinstance(outcome, str) else "index0")[0]
+        )
+
+    def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Any]:
+        """For rows with `prediction` or `probs`, and an `id` or a `time`. Asked again, it gives what it gave before."""
+        table = table_of(data, steps.FIELDS, reading)
+        self._adopt_horizons(table)
+        places, (forecasts, _) = self._identified(table), steps.read_forecasts(table, False, None)
+        issued = []
+        for place, forecast in zip(places, forecasts, strict=True):
+            with _at(place):
+                issued.append(self._issue(place, forecast))
+        return issued
+
+    def update_many(self, data: Any, **reading: Unpack[Reading]) -> dict[str, int]:
+        """For rows with `y` or `answer`, and the `id` or `time` of their forecast. All are checked before any is used.
+
+        Counts those that were `judged`, `repeated`, `not_issued`, and `empty` for want of an outcome.
+        """
+        table, field = table_of(data, steps.FIELDS, reading), "answer" if self._kind == "sets" else "y"
+        if table.rows and not table.has(field):
+            raise table.missing_column(field)
+        places, counts = self._identified(table), Counter(judged=0, repeated=0, not_issued=0, empty=0)
+        cells: list[Any] = (
+            read_numbers(table, ["y"])[0].tolist() if field == "y" else [row.get(field) for row in table.rows]
+        )
+        outcomes: dict[tuple[str, str], Any] = {}
+        for place, cell in zip(places, cells, strict=True):
+            key = place.stream, _name(_id_of(place))
+            if is_missing(cell) or key in outcomes or key not in self._pending:
+                counts[
+                    "empty"
+                    if is_missing(cell)
+                    else "repeated"
+                    if key in outcomes or self._was_judged(key)
+                    else "not_issued"
+                ] += 1
+            elif isinstance(issued := self._pending[key], IssuedSet):
+                outcomes[key] = _key(issued, cell, place.where)
+            else:
+                with _at(place):
+                    outcomes[key] = self._within_bounds(cell)
+        values = (
+            read_keys(list(outcomes.values()), reading.get("answer_format")) if field == "answer" else outcomes.values()
+        )
+        for key, value in zip(outcomes, values, strict=True):
+            self._learn(key, value)
+        if counts["not_issued"]:
+            warn(f"{counts['not_issued']:,} outcomes match nothing that is waiting for one, and were not used.")
+        return dict(counts) | {"judged": len(outcomes)}
+
+    def warm_up(self, history: Any, **reading: Unpack[Reading]) -> Self:
+        """Replay past forecasts with their outcomes. The coverage in `status` counts from after them."""
+        replayed = deque(self.replay(*self.read_history(history, **reading)), maxlen=REMEMBERED)
+        for place in (place for place, _, _ in replayed if _id_of(place) is not None):
+            self._remember((place.stream, _name(_id_of(place))))
+        for stream in self.streams.values():
+            stream.start_counting()
+        return self
+
+    def read_history(self, history: Any, **reading: Unpack[Reading]) -> tuple[list[Place], list[Any], list[Any]]:
+        """The arguments of `replay`, in the order of their `time` if all have one."""
+        table = table_of(history, steps.FIELDS, reading)
+        if not table.rows:
+            raise InputError(f"{table.name} has no rows.")
+        self._adopt_horizons(table)
+        rows = list(
+            zip(
+                steps.read_places(table, self.settings.by),
+                *steps.read_forecasts(table, True, reading.get("answer_format")),
+                strict=True,
+            )
+        )
+        if all(place.time is not None for place, _, _ in rows):
+            rows.sort(key=lambda row: row[0].time or 0)
+        places, forecasts, outcomes = map(list, zip(*rows, strict=True))
+        return places, forecasts, outcomes
+
+    def replay(
+        self, places: Sequence[Place], forecasts: Sequence[Any], outcomes: Sequence[Any]
+    ) -> Iterator[tuple[Place, Issued, Any]]:
+        """Issue each forecast, and learn its outcome as many steps later as its horizon says."""
+        if self._fits_isotonic and not isinstance(forecasts[0], Options):
+            known = [pair for pair in zip(forecasts, outcomes, strict=True) if pair[1] is not None]
+            curve = fit_isotonic(*zip(*known[: len(known) // 2 + 1], strict=True)).curves[0]
+            self.settings, self._fits_isotonic = replace(self.settings, isotonic=curve), False
+        waiting: dict[str, deque[tuple[Place, Issued, Any]]] = {}
+        for place, forecast, outcome in zip(places, forecasts, outcomes, strict=True):
+            if outcome is None:
+                continue
+            try:
+                checked = outcome if isinstance(forecast, Options) else self._within_bounds(outcome)
+                step = place, self._from_stream(place, None, forecast), checked
+            except InputError as error:
+                raise InputError(f"{place.where}: {error}") from error
+            yield step
+            queue = waiting.setdefault(place.stream, deque())
+            queue.append(step)
+            if len(queue) >= place.horizon:
+                self.streams[place.stream].learn(*queue.popleft()[1:])
+        for place, issued, outcome in (step for queue in waiting.values() for step in queue):
+            self.streams[place.stream].learn(issued, outcome)
+
+    def status(self) -> dict[str, Any]:
+        """For a health check. With several states the figures are totals, and `states` has each one's own."""
+        states = {name: stream.status() for name, stream in sorted(self.streams.items())}
+        whole: dict[str, Any] = (
+            dict(states[""]) if list(states) == [""] else {"working_level": None, "raw_quantile": None}
+        )
+        whole["n"] = n = sum(state["n"] for state in states.values())
+        for name in ("coverage", "published_coverage"):
+            whole[name] = sum(state[name] * state["n"] for state in states.values() if state["n"]) / n if n else None
+        age = self.updated and (datetime.now(UTC) - datetime.fromisoformat(self.updated)).total_seconds()
+        return whole | {
+            "warming_up": not states or any(state["warming_up"] for state in states.values()),
+            "pending": len(self._pending),
+            "expired": self._expired,
+            "updated": self.updated,
+            "age_seconds": age,
+            "alpha": self.settings.alpha,
+            "method": self.settings.method,
+            "guarantee": self.guarantee,
+            "states": states,
+        }
+
+    def _issue(self, place: Place, forecast: Any) -> Issued:
+        if (name := _id_of(place)) is None:
+            name, self._serial = f"{_AUTOMATIC}{self._serial}", self._serial + 1
+        key = place.stream, _name(name)
+        if (earlier := self._pending.get(key)) is not None:
+            if forecast == (
+                earlier.prediction if isinstance(earlier, IssuedInterval) else Options(earlier.probs, earlier.options)
+            ):
+                return earlier
+            self.streams[place.stream].outstanding -= 1  # a revised forecast takes its place
+        elif _id_of(place) is not None and self._was_judged(key):  # a job that is run again must change nothing
+            return _issued_by(deepcopy(self.streams[place.stream]), place, name, forecast)
+        self._pending[key] = issued = self._from_stream(place, name, forecast)
+        if len(self._pending) > MOST_PENDING:
+            self.streams[self._pending.popitem(last=False)[0][0]].outstanding -= 1
+            self._expired += 1
+        return issued
+
+    def _from_stream(self, place: Place, name: Any, forecast: Any) -> Issued:
+        kind = "sets" if isinstance(forecast, Options) else "intervals"
+        if self._kind not in (None, kind) or self._fits_isotonic:
+            raise InputError(
+                "isotonic=True needs a history of predictions."
+                if self._fits_isotonic
+                else f"This state is for {self._kind}."
+            )
+        if (stream := self.streams.get(place.stream)) is None:
+            plain = kind == "sets" and self.settings.method == "adaptive"
+            self.settings, self._kind = replace(self.settings, method="aci") if plain else self.settings, kind
+            stream = self.streams[place.stream] = Stream(self.settings)
+        return _issued_by(stream, place, name, forecast)
+
+    def _learn(self, key: tuple[str, str], outcome: Any) -> bool:
+        if not key[1].startswith(_AUTOMATIC):  # those are never issued again
+            self._remember(key)
+        return self.streams[key[0]].learn(self._pending.pop(key), outcome)
+
+    def _remember(self, key: tuple[str, str]) -> None:
+        self._judged[digest(key)[:8].hex()] = None
+        if len(self._judged) > REMEMBERED:
+            self._judged.popitem(last=False)
+
+    def _was_judged(self, key: tuple[str, str]) -> bool:
+        if key[1].startswith(_AUTOMATIC):
+            return key[1].removeprefix(_AUTOMATIC).isdecimal() and int(key[1].removeprefix(_AUTOMATIC)) < self._serial
+        return digest(key)[:8].hex() in self._judged
+
+    def _within_bounds(self, outcome: float) -> float:
+        least, most = self.settings.bounds
+        if not least <= outcome <= most:
+            raise InputError(f"the outcome {outcome:g} is outside the bounds, {least:g} to {most:g}.")
+        return outcome
+
+    def _adopt_horizons(self, table: Any) -> None:
+        if not self.streams:
+            self.settings = replace(self.settings, by=steps.stream_columns(table, self.settings.by))
+
+    def _identified(self, table: Any) -> list[Place]:
+        places = steps.read_places(table, self.settings.by)
+        if nameless := next((place for place in places if _id_of(place) is None), None):
+            raise InputError(f"{nameless.where}: it needs an id or a time, by which a forecast and its outcome meet.")
+        return places
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "updated": self.updated,
+            "kind": self._kind,
+            "settings": asdict(self.settings),
+            "serial": self._serial,
+            "expired": self._expired,
+            "streams": {name: stream.to_dict() for name, stream in self.streams.items()},
+            "pending": [[*key, issued._asdict()] for key, issued in self._pending.items()],
+            "judged": list(self._judged),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        online = cls()
+        online.settings = Settings(**stored["settings"] | {"bounds": list(map(float, stored["settings"]["bounds"]))})
+        online.updated, online._kind, online._serial, online._expired = (
+            stored[name] for name in ("updated", "kind", "serial", "expired")
+        )
+        online.streams = {name: Stream.from_dict(online.settings, own) for name, own in stored["streams"].items()}
+        online._judged = OrderedDict.fromkeys(stored["judged"])
+        for stream, name, own in stored["pending"]:
+            ends = {end: float(own[end]) for end in IssuedInterval._fields[1:5] if end in own}  # infinity is a text
+            online._pending[stream, name] = IssuedInterval(**own | ends) if ends else IssuedSet(**own)
+        return online
+
+
+def _issued_by(stream: Stream, place: Place, name: Any, forecast: Any) -> Issued:
+    if isinstance(forecast, Options):
+        return stream.options(name, forecast.probs, forecast.members, place.time)
+    return stream.interval(name, forecast, place.time)
+
+
+def _id_of(place: Place) -> Any:
+    if place.id is not None or place.time is None:
+        return place.id
+    return datetime.fromtimestamp(place.time, UTC).isoformat()
+
+
+def _name(name: Any) -> str:
+    return name if type(name) is str and name.startswith(_AUTOMATIC) else category(name)
+
+
+def _stream_name(group: Any) -> str:
+    return "" if group is None else "/".join(map(category, group if isinstance(group, tuple | list) else [group]))
+
+
+def _key(issued: IssuedSet, answer: Any, where: str) -> Key:
+    return Key(text(answer), issued.options if isinstance(issued.options[0], str) else None, len(issued.options), where)
+
+
+@contextmanager
+def _at(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place.where}: {error}") from error

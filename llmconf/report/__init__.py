@@ -1,0 +1,5 @@
+"""Plots, and one page that a reviewer can sign off."""
+
+from llmconf.report.reports import Report
+
+__all__ = ["Report"]

@@ -1,0 +1,128 @@
+"""`Report`: an evaluation with its verdict, plots and provenance."""
+
+import base64
+import hashlib
+import heapq
+import html
+import warnings
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from jinja2 import Environment, StrictUndefined
+
+from llmconf import __version__
+from llmconf.data.tables import is_file
+from llmconf.errors import InputError, LlmconfWarning
+from llmconf.evaluation import Figures, Sweep
+from llmconf.report.verdicts import Band, band_of, under_covered, verdict_on
+from llmconf.storage.documents import digest, to_json
+from llmconf.storage.files import PathLike, check_output, replacing
+from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.reading import Reading
+from llmconf.terminal import printable
+
+if TYPE_CHECKING:
+    from llmconf.report.plots import Plot
+
+_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+_MISSES_SHOWN = 10
+_SLICES_PLOTTED = 24
+_LONGEST_TEXT = 300
+
+
+class Report:
+    """Evaluates a calibration on labelled rows. `save` writes one self-contained HTML page, which quotes the worst
+    misses. The plots are matplotlib figures."""
+
+    def __init__(
+        self, calibrated: CalibratedTask[Any, Any], data: Any, by: str | None = None, **reading: Unpack[Reading]
+    ) -> None:
+        if not isinstance(calibrated, CalibratedTask):
+            raise InputError("A Report needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
+        self._calibrated, self._data, self._rows = calibrated, data, calibrated.read(data, reading, labelled=True)
+        self.evaluation = calibrated.evaluate_unseen(self._rows, by)
+        self.band = self._band(self.evaluation.figures, own_threshold=False)
+        promised = self.evaluation.by is not None and self.evaluation.by == calibrated.provenance.group_by
+        self._bands = {name: self._band(figures, promised) for name, figures in self.evaluation.slices.items()}
+        self.under_covered, self._promised = under_covered(self._bands), promised
+        self.verdict = verdict_on(self.evaluation, self.band, self.under_covered if promised else [])
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        """Where a lower alpha would draw more samples, only higher ones are tried."""
+        calibrated = self._calibrated
+        least = calibrated.alpha if calibrated.task == "sampling" else 0
+        levels = {calibrated.alpha, *(level for level in (*_ALPHAS, calibrated.alpha + 0.1) if least <= level < 1)}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", LlmconfWarning)
+            return calibrated.sweep_rows(self._rows, sorted({round(level, 12) for level in levels}))
+
+    def coverage_plot(self) -> "Plot":
+        from llmconf.report.plots import coverage_plot
+
+        slices, low = self.evaluation.slices, self.band is not None and self.band.p_value < 0.025
+        shown = sorted(slices, key=lambda name: (name not in self.under_covered, -slices[name].n))[:_SLICES_PLOTTED]
+        parts = [(name, slices[name], self._bands[name], name in self.under_covered) for name in sorted(shown)]
+        return coverage_plot(
+            [("all rows", self.evaluation.figures, self.band, low), *parts], 1 - self._calibrated.alpha
+        )
+
+    def size_plot(self) -> "Plot":
+        from llmconf.report.plots import size_plot
+
+        return size_plot(self.evaluation)
+
+    def trade_off_plot(self) -> "Plot":
+        from llmconf.report.plots import trade_off_plot
+
+        return trade_off_plot(self.sweep, round(self._calibrated.alpha, 12), self.evaluation.figures.price)
+
+    @cached_property
+    def html(self) -> str:
+        environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+        environment.filters |= {"shown": _shown, "image": _image, "json": lambda value: to_json(value, indent=2)}
+        misses = [outcome.miss for outcome in self.evaluation.outcomes if outcome.miss]
+        return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+            report=self,
+            calibrated=self._calibrated,
+            evaluation=self.evaluation,
+            promised=self._promised,
+            missed=len(misses),
+            misses=heapq.nlargest(_MISSES_SHOWN, misses, key=lambda miss: miss.severity),
+            source=self._source(),
+            made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by llmconf {__version__}",
+        )
+
+    def save(self, path: PathLike) -> None:
+        check_output(path, [self._data])
+        with replacing(path) as file:
+            file.write(self.html)
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{html.escape(self.html)}" style="width:100%;height:720px;border:0"></iframe>'
+
+    def _band(self, figures: Figures, own_threshold: bool) -> Band | None:
+        calibrated = self._calibrated
+        n = round(calibrated.n * figures.n / self.evaluation.n) if own_threshold else calibrated.n
+        return band_of(figures, n, calibrated.alpha, calibrated.delta)
+
+    def _source(self) -> tuple[str, str]:
+        if is_file(self._data) and Path(self._data).is_file():
+            with Path(self._data).open("rb") as file:
+                return Path(self._data).name, f"SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
+        pairs = zip(self._rows, self.evaluation.outcomes, strict=True)
+        content = digest([[row.identity().hex(), float(outcome.covered)] for row, outcome in pairs]).hex()
+        return str(self._data) if is_file(self._data) else "rows in memory", f"{content} (of the inputs and outcomes)"
+
+
+def _shown(value: Any) -> str:
+    listed = isinstance(value, list | tuple)
+    text = printable((" \u00b7 ".join(map(str, value)) or "(nothing)") if listed else str(value))
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "\u2026"
+
+
+def _image(plot: "Plot") -> str:
+    """As an image, in which a browser runs nothing."""
+    return "data:image/svg+xml;base64," + base64.b64encode(plot.svg().encode()).decode()

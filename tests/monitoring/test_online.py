@@ -1,0 +1,191 @@
+import math
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import llmconf
+from llmconf import InputError, LlmconfWarning, Online, OnlineFile
+from llmconf.data.tables import read_table
+from tests.support import classified, recorded_rows, run, strict_json, write_lines
+
+RNG = np.random.default_rng
+T = 3000
+ADVERSARIES = {
+    "tripling": lambda t, issued, noise: noise * (3 if t > T / 2 else 1),
+    "rising": lambda t, issued, noise: t**2,
+    "falling": lambda t, issued, noise: 1 / (t + 1),
+    "constant": lambda t, issued, noise: 0,
+    "always just outside": lambda t, issued, noise: min(issued.upper * 1.001 + 1, 1e9) if issued.upper > 0 else 1,
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def series(n, start=0, **more):
+    noise = RNG(0).normal(size=start + n).tolist()
+    return [
+        {"time": str(date(2026, 1, 1) + timedelta(t)), "prediction": 5, "y": 5 + noise[t], **more}
+        for t in range(start, start + n)
+    ]
+
+
+@pytest.mark.parametrize("delay", [0, 7])
+@pytest.mark.parametrize("method", ["aci", "adaptive"])
+@pytest.mark.parametrize("adversary", ADVERSARIES)
+def test_aci_meets_its_bound_on_any_sequence_with_late_labels_in_any_order(adversary, method, delay):
+    online, rng, waiting, misses = Online(method=method, step=0.02, window=200), RNG(0), [], []
+    for t in range(T):
+        issued = online.predict(0)
+        y = ADVERSARIES[adversary](t, issued, rng.normal())
+        misses.append(not issued.lower <= y <= issued.upper)
+        waiting.append((issued.id, y))
+        while len(waiting) > (delay if t < T - 1 else 0):
+            online.update(*waiting.pop(rng.integers(len(waiting))))
+    bound = (0.9 + 0.02 * (delay + 1)) / (0.02 * T)
+    assert abs(np.mean(misses) - 0.1) <= bound == pytest.approx(online.status()["bound"])
+    assert online.status()["coverage"] == pytest.approx(1 - np.mean(misses))
+
+
+def test_a_cap_voids_the_guarantee_and_both_coverages_show():
+    y = RNG(0).normal(size=10_000) * np.repeat([1, 3], 5000)
+    rows = [{"prediction": 0, "y": value} for value in y]
+    (capped,) = llmconf.backtest(rows, methods="aci", steps=[0.01], window=500, warm_up=0, max_width=4).runs
+    assert (capped.coverage, capped.published_coverage) == pytest.approx(
+        (0.9, 0.7), abs=0.0091
+    ) and capped.mean_size <= 4
+    assert "no guarantee" in Online(max_width=4).guarantee
+    assert llmconf.backtest(rows, methods="tracker").runs[0].coverage == pytest.approx(0.9, abs=0.012)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_the_default_recentres_in_any_unit(unit):
+    y = 5 + 3 * (np.arange(1500) % 7 == 0) + RNG(0).normal(size=1500)
+    plain, scaled = (
+        llmconf.backtest(
+            [{"prediction": 0, "y": each * k} for each in y], methods=["adaptive", "aci"], steps=[0.005]
+        ).runs
+        for k in (1, unit)
+    )
+    assert plain[0].mean_size < 0.25 * plain[1].mean_size and scaled[0].mean_size == pytest.approx(
+        unit * plain[0].mean_size, rel=1e-3
+    )
+
+
+def test_a_window_of_days_bounds_and_horizons():
+    online = Online(method="aci", window="30d", bounds=(0, None)).warm_up(series(100)[::-1])
+    assert online.status()["in_window"] == 31 and online.predict(0.5, time="2026-04-11").lower == 0
+    assert online.predict(5, time="2027-01-01").upper == math.inf and online.status()["warming_up"]
+    with pytest.raises(InputError, match="outside the bounds"):
+        online.update("2027-01-01T00:00:00+00:00", -1)
+    far = [row | {"horizon": 3, "y": 10 * row["y"] - 45} for row in series(300)]
+    both = Online().warm_up(series(300, horizon=1) + far)
+    assert np.ptp(both.predict(5, group=3)[1:3]) > 8 * np.ptp(both.predict(5, group=1)[1:3])
+
+
+def test_isotonic_forecasts():
+    x = RNG(0).uniform(0, 3, 800)
+    rows = [{"prediction": p, "y": p**3 + noise} for p, noise in zip(x, RNG(1).normal(size=800), strict=True)]
+    issued = OnlineFile.create("state.json", Online(isotonic=True).warm_up(rows)).predict(2)
+    assert 4 < issued.lower < 8 < issued.upper < 12
+
+
+def test_option_sets(folder):
+    rng = RNG(0)
+    rows = recorded_rows(*classified(rng, 1500)) + recorded_rows(classified(rng, 1500)[0], rng.integers(4, size=1500))
+    write_lines(folder / "history.jsonl", rows)
+    assert strict_json(run("online backtest history.jsonl --step 0.02 --json").stdout)["coverage"] == pytest.approx(
+        0.9, abs=0.015
+    )
+    state = OnlineFile.create("state.json", Online().warm_up(rows[:1500]))
+    assert [state.predict(probs=[0.98, 0.02], choices=["x", "y"], id=at).set for at in (1, 2)] == [["x"]] * 2
+    assert state.update(1, "y") is False and state.update_many([{"id": 2, "answer": "A"}])["judged"] == 1
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=40), st.sampled_from(["adaptive", "aci", "tracker"]))
+def test_a_state_that_is_stored_at_every_step_issues_the_same(values, method):
+    kept = reloaded = Online(0.3, method=method, window=5)
+    for y in values:
+        reloaded = Online.from_dict(llmconf.storage.documents.as_stored(reloaded.to_dict()))
+        issued = kept.predict(1)
+        assert reloaded.predict(1) == issued
+        reloaded = Online.from_dict(llmconf.storage.documents.as_stored(reloaded.to_dict()))
+        assert reloaded.update(issued.id, y) == kept.update(issued.id, y)
+
+
+def test_the_daily_job(folder):
+    write_lines(folder / "history.jsonl", series(200))
+    write_lines(folder / "today.jsonl", series(5, 200))
+    run("online init state.json history.jsonl")
+    server = OnlineFile("state.json")
+    assert server.status()["n"] == 0 and "would be lost" in run("online init state.json", 1).stderr
+    issued = run("online predict state.json today.jsonl").stdout
+    assert run("online predict state.json today.jsonl").stdout == issued
+    assert "5 judged" in run("online update state.json today.jsonl").stderr
+    after = (folder / "state.json").read_bytes()
+    for again in ("update state.json today.jsonl", "predict state.json today.jsonl", "update state.json history.jsonl"):
+        assert "Warning" not in run(f"online {again}").stderr and (folder / "state.json").read_bytes() == after
+    pairs = zip(map(strict_json, issued.splitlines()), series(5, 200), strict=True)
+    assert server.status()["coverage"] == np.mean([each["lower"] <= row["y"] <= each["upper"] for each, row in pairs])
+    status = strict_json(run("online status state.json --json").stdout)
+    assert status["raw_quantile"] > 1 and status["age_seconds"] < 600 and status["warming_up"] is False
+    with pytest.warns(LlmconfWarning, match="1 outcomes match nothing"):
+        server.update_many(series(1, 300))
+
+
+@pytest.fixture
+def waiting():
+    state = OnlineFile.create("state.json", Online().warm_up(series(50)))
+    state.predict_many(series(16, 50))
+    return state
+
+
+def test_a_bad_row_or_a_corrupt_state_loses_nothing(folder, waiting):
+    good = (folder / "state.json").read_bytes()
+    with pytest.raises(InputError, match="row 2: y must be"):
+        waiting.update_many([*series(1, 50), series(1, 51)[0] | {"y": "n/a"}])
+    for damaged in (good[:500], good.replace(b'"level": 0.', b'"level": 1.'), b""):
+        (folder / "state.json").write_bytes(damaged)
+        with pytest.raises(InputError, match=r"Copy state\.json\.backup over it"):
+            waiting.update_many(series(16, 50))
+    (folder / "state.json.backup").replace("state.json")
+    assert waiting.update_many(series(16, 50))["judged"] == 16
+
+
+def test_updates_at_once_all_count(waiting):
+    with ThreadPoolExecutor(8) as pool:
+        counts = list(
+            pool.map(lambda at: OnlineFile("state.json").update_many(series(2, 50 + at))["judged"], range(15))
+        )
+    assert sum(counts) == waiting.status()["n"] == 16
+
+
+def test_a_kill_during_an_update_leaves_the_old_state_and_no_lock(folder, waiting):
+    write_lines(folder / "today.jsonl", series(16, 50))
+    code = (
+        "import os, llmconf; os.fsync = lambda f: os.kill(os.getpid(), 9); "
+        "llmconf.OnlineFile('state.json').update_many('today.jsonl')"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert waiting.status()["pending"] == 16 and waiting.update_many("today.jsonl")["judged"] == 16
+
+
+def test_french_prices_around_a_naive_forecast(public_data):
+    rows = [
+        row for row in read_table(public_data / "france_spot_prices/prices.parquet").rows[-17_520:] if row["hour"] == 9
+    ]
+    columns = {"time": "date", "y": "spot", "prediction": "lag_24_9"}
+    default, plain = llmconf.backtest(
+        rows, methods=["adaptive", "aci"], steps=[0.005], warm_up=365, columns=columns
+    ).runs
+    assert default.interval_score < 0.8 * plain.interval_score and not default.infinite
