@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev $(VENV)/.bench
+bench: $(VENV)/.dev
 	$(INSTALL) --no-deps torchcp==1.2.1
 	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims escalation intervals online; do $(BIN)/python benchmarks/$$name.py || exit; done
 
@@ -29,6 +29,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra of pyproject.toml.
-$(VENV)/.local $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[local,$*]'
 	touch $@

@@ -59,12 +59,20 @@ def split_jobs(n):
             lambda: [mapie(groups == group, new_groups == group) for group in range(50)],
             lambda: core.calibrate_regressor(pred, y, groups=groups).predict(new, new_groups),
         ),
-        f"predictive system, three quantiles, {n:,}": (
-            lambda: ConformalPredictiveSystem().fit(y - pred).predict_percentiles(new, higher_percentiles=[5, 50, 95]),
-            None,
-            lambda: core.calibrate_predictive_system(pred, y).quantiles(new, [0.05, 0.5, 0.95]),
-        ),
-    } | ({f"predictive system, CDF, {n:,}": (crepes_system, None, own_system)} if n < 10**5 else {})  # crepes takes n^2
+    } | (
+        {}
+        if n > 10**5
+        else {  # for these, crepes takes time in n^2
+            f"predictive system, three quantiles, {n:,}": (
+                lambda: (
+                    ConformalPredictiveSystem().fit(y - pred).predict_percentiles(new, higher_percentiles=[5, 50, 95])
+                ),
+                None,
+                lambda: core.calibrate_predictive_system(pred, y).quantiles(new, [0.05, 0.5, 0.95]),
+            ),
+            f"predictive system, CDF, {n:,}": (crepes_system, None, own_system),
+        }
+    )
 
 
 def cross_job(n):
@@ -169,7 +177,7 @@ def selection():
     )
     risks = pd.get_dummies(policies[["Exposure", "VehValue", "VehAge", "DrivAge"]]).to_numpy(float)
     designs = {
-        f"three regional models, noise {s}": ((regional(1000, s), regional(2000, s)) for _ in range(200))
+        f"three regional models, noise {s}": [(regional(1000, s), regional(2000, s)) for _ in range(200)]
         for s in (0.3, 1, 3)
     }
     designs["concrete, four models"] = on_data(

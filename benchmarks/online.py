@@ -125,7 +125,7 @@ def alarms():
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *arguments, **more: None  # MAPIE turns its warnings back on at every step
     alarms()
     prices()
     speed()

@@ -216,9 +216,11 @@ def as_generation(result: Result) -> Generation:
     return result
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
+def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    if value > most:
+        raise InputError(f"{name} can be at most {most:,}; got {value:,}.")
     return int(value)
 
 

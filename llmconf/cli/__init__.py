@@ -4,29 +4,17 @@ import gc
 import os
 import sys
 import warnings
+from importlib import import_module
 from typing import Any
 
 import click
 
 from llmconf import __version__
-from llmconf.cli import (
-    cache,
-    calibrate,
-    coverage,
-    demo,
-    evaluate,
-    label,
-    monitor,
-    online,
-    plan,
-    predict,
-    review,
-    score,
-    sweep,
-)
 from llmconf.cli.output import note
 from llmconf.errors import LlmconfError, LlmconfWarning
 from llmconf.terminal import printable
+
+_COMMANDS = "demo score label calibrate sweep predict evaluate review monitor online coverage plan eval_sets cache"
 
 
 class _Commands(click.Group):
@@ -56,19 +44,5 @@ def main() -> None:
     """Put a statistical guarantee on what a language model says. Start with `llmconf demo`."""
 
 
-for _module in (
-    demo,
-    score,
-    label,
-    calibrate,
-    sweep,
-    predict,
-    evaluate,
-    review,
-    monitor,
-    online,
-    coverage,
-    plan,
-    cache,
-):
-    main.add_command(_module.command)
+for _name in _COMMANDS.split():
+    main.add_command(import_module(f"llmconf.cli.{_name}").command)

@@ -15,8 +15,8 @@ from llmconf.cli.tasks import TaskOptions, for_each_task
 def command(kind: TaskOptions, alpha: float, output: str, **arguments: Any) -> None:
     """Calibrate on the labelled rows of DATA.
 
-    DATA is a CSV, TSV, JSON, JSON Lines or Parquet file, or the name of an eval set. Give --alpha, -o and,
-    unless the rows carry scores, --model.
+    DATA is a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file, a folder of them, - for standard input, or one of
+    `llmconf eval-sets`. Give --alpha, -o and, unless the rows carry scores, --model.
     """
     from llmconf.storage.files import check_output
 

@@ -52,7 +52,7 @@ def backtest(data: str, methods: list[str], steps: list[float], warm_up: int | N
 @click.argument("state")
 @click.argument("history", required=False)
 @click.option("--method", type=_METHOD, default="adaptive", show_default=True)
-@click.option("--step", type=RATE, help="Default: 0.005, or for the tracker 0.05.")
+@click.option("--step", type=RATE, help="Default: 0.005, or for the tracker 0.2.")
 def init(state: str, history: str | None, method: str, step: float | None, **arguments: Any) -> None:
     """Make the file STATE, warmed up on HISTORY."""
     from llmconf import Online, OnlineFile

@@ -1,4 +1,6 @@
 import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -31,7 +33,15 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
         calibrated = options.load_calibration(arguments, usage)
         if rewrite:
             calibrated = options.for_task(calibrated, "claims", "--rewrite").rewriting()
-        predictions = calibrated.predict_many(arguments["data"], **options.reading.given(arguments))
-    rows = (prediction.to_dict() for prediction in predictions)
-    write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))
-    note(f"{len(predictions):,} rows, {sum(prediction.escalate for prediction in predictions):,} to escalate.")
+        predict = calibrated.predict_many if arguments["dry_run"] else calibrated.predict_stream
+        predictions, escalated = predict(arguments["data"], **options.reading.given(arguments)), Counter[bool]()
+        if not arguments["dry_run"]:
+            rows = _counted((prediction.to_dict() for prediction in predictions), escalated)
+            write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))
+    note(f"{escalated.total():,} rows, {escalated[True]:,} to escalate.")
+
+
+def _counted(rows: Iterable[dict[str, Any]], escalated: Counter[bool]) -> Iterator[dict[str, Any]]:
+    for row in rows:
+        escalated[row["escalate"]] += 1
+        yield row

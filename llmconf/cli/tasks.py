@@ -163,7 +163,7 @@ ESCALATION = EscalationOptions(
         option("--tiers", metavar="NAME,...", callback=comma_separated, help="A cascade of recorded scores, by name."),
         option(
             "--costs", metavar="COST,...", callback=comma_separated,
-            help="Of each tier of a cascade, then of a person, which is by default twice the dearest tier's.",
+            help="Of each tier of a cascade, then of a person, by default three times the dearest tier's.",
         ),
     ),
     Options(),

@@ -10,15 +10,70 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from llmconf.data import limits
 from llmconf.errors import InputError
 
 # Decimals keep a number as it was typed, so that an option 1.50 does not become 1.5.
 parse_json = json.JSONDecoder(parse_float=Decimal).decode
+_TOO_DEEP = f"it is nested more deeply than the {limits.NESTING} levels that llmconf takes."
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _STRINGS_WITHOUT_COMMAS = re.compile(r"""['"]\s+['"]""")
 _TRUTH_VALUES = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
+
+
+class Shown(str):
+    """A workbook's number: as text it is what the cell shows, and as a number it is exact."""
+
+    value: float
+
+    @classmethod
+    def of(cls, value: float, shown: str) -> "Shown":
+        cell = cls(shown)
+        cell.value = value
+        return cell
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+def read_json(content: str, name: str, line: int = 1) -> Any:
+    try:
+        return _within_nesting(parse_json(content), content)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {line + error.lineno - 1}: not valid JSON ({error.msg} at character {error.colno})."
+        ) from error
+    except (RecursionError, ValueError, ArithmeticError) as error:
+        cause = _TOO_DEEP if isinstance(error, RecursionError) else f"cannot read this JSON ({error})."
+        raise InputError(f"{name}, line {line}: {cause}") from error
+
+
+def _within_nesting(value: Any, source: str) -> Any:
+    if source.count("[") + source.count("{") <= limits.NESTING:
+        return value
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        if not (level := [each for each in level if isinstance(each, list | tuple | dict)]):
+            return value
+        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+    raise RecursionError
+
+
+def at_path(row: Any, path: str) -> Any:
+    """None where there is nothing. A name applies to each item of a list.
+
+    >>> at_path({"a": [{"b": 1}, {"b": 2}]}, "a.b"), at_path({"a": [5, 6]}, "a.1")
+    ([1, 2], 6)
+    """
+    name, _, rest = path.partition(".")
+    row = structure(row)
+    if isinstance(row, list | tuple) and not name.isdecimal():
+        return [at_path(item, path) for item in row]
+    items = row.items() if isinstance(row, Mapping) else enumerate(row) if isinstance(row, list | tuple) else ()
+    found = next((value for key, value in items if column_name(key) == column_name(name)), None)
+    return at_path(found, rest) if rest else found
 
 
 def is_missing(value: Any) -> bool:
@@ -55,13 +110,15 @@ def structure(value: Any) -> Any:
     if not isinstance(value, str):
         return value.tolist() if hasattr(value, "tolist") else value
     try:
-        return parse_json(value.strip())
-    except ValueError:
-        pass
-    try:
-        # Python would join the items of NumPy's ['a' 'b'] into one.
-        return value if _STRINGS_WITHOUT_COMMAS.search(value) else ast.literal_eval(value.strip())
-    except (ValueError, SyntaxError, TypeError):
+        try:
+            return _within_nesting(parse_json(value.strip()), value)
+        except ValueError:
+            # Python would join the items of NumPy's ['a' 'b'] into one.
+            joins = _STRINGS_WITHOUT_COMMAS.search(value)
+            return value if joins else _within_nesting(ast.literal_eval(value.strip()), value)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except (ValueError, SyntaxError, TypeError, ArithmeticError, MemoryError):
         return value
 
 

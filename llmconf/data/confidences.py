@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from llmconf.data.cells import category, is_missing, number, structure, truth_value
+from llmconf.data.cells import category, is_missing, structure, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
+from llmconf.data.numerals import read_numbers
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
@@ -38,8 +39,8 @@ def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
         return (column := f"{field}_{tier.casefold()}") in row, row.get(column)
 
     def parse(row: Row, common: Row) -> Rated:
-        (given, confidence), (_, correct) = cell(row, "confidence"), cell(row, "correct")
-        value = read_confidence(confidence) if given else None
+        (given, _), (_, correct), confidence = cell(row, "confidence"), cell(row, "correct"), next(values)
+        value = (-math.inf if math.isnan(confidence) else confidence) if given else None  # empty: the call failed
         if labelled and (value is None or (is_missing(correct) and value > -math.inf)):
             raise InputError(f"it needs confidence and correct{f' for {tier!r}' if tier else ''}.")
         verdict = truth_value(correct, "correct") if labelled and not is_missing(correct) else None
@@ -47,9 +48,6 @@ def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
 
     if table.rows and tier is None and not table.has("confidence"):
         raise table.missing_column("confidence", " (nor probs, nor a model)")
+    own = replace(table, rows=[{"confidence": cell(row, "confidence")[1]} for row in table.rows])
+    values = iter(read_numbers(own, ["confidence"])[0].tolist())
     return read_examples(table, FIELDS, (), parse)
-
-
-def read_confidence(cell: Any) -> float:
-    """An empty cell is a call that failed."""
-    return -math.inf if cell is None or cell == "" else number(cell, "confidence")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from llmconf.data import shipped
-from llmconf.data.cells import text
-from llmconf.data.tables import is_file, read_json, read_table
+from llmconf.data import limits, shipped
+from llmconf.data.cells import listed, read_json, text
+from llmconf.data.tables import is_file, read_parts, read_table
 from llmconf.errors import InputError
 from llmconf.storage.files import read_text
 
@@ -18,9 +18,11 @@ def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
     """[label, description] pairs, in the order given.
 
     `choices` is a list, a map from label to description, a JSON file of either, a CSV file with the columns
-    `label` and `description`, or a text file with one label on each line.
+    `label` and `description`, or a text file with one label on each line; or the name of a public set.
     """
     source = str(choices) if is_file(choices) else "choices"
+    if isinstance(choices, str) and choices in shipped.manifests() and not Path(choices).is_file():
+        choices = listed(next(read_parts(choices, size=1)).rows[0].get("choices"), "choices")
     given = _from_file(Path(choices), encoding) if is_file(choices) else choices
     if isinstance(given, set | frozenset | str) or not isinstance(given, Iterable):
         raise InputError(f"{source} must be a list of labels, or a map from each label to its description.")
@@ -30,6 +32,8 @@ def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
         labels = [[text(label), text(description)] for label, description in pairs]
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
+    if len(labels) > limits.OPTIONS:
+        raise InputError(f"{source} has more than the {limits.OPTIONS:,} labels that llmconf takes.")
     counts = Counter(label for label, _ in labels)
     if len(counts) < 2 or "" in counts:
         raise InputError(f"{source} must have two labels or more, none of them empty; found {list(counts)}.")
@@ -43,8 +47,11 @@ def read_tools(tools: Any, encoding: str | None = None) -> list[list[str]]:
     if is_file(tools):
         path = Path(tools) if Path(tools).is_file() else shipped.tool_sets().get(str(tools), Path(tools))
         tools = read_json(read_text(path, encoding), str(path))
-    listed = tools.get("tools") if isinstance(tools, Mapping) else tools
-    functions = [tool.get("function", tool) if isinstance(tool, Mapping) else None for tool in listed or [None]]
+    schemas = tools.get("tools") if isinstance(tools, Mapping) else tools
+    functions = [
+        tool.get("function", tool) if isinstance(tool, Mapping) else None
+        for tool in (schemas if isinstance(schemas, list | tuple) and schemas else [None])
+    ]
     if not all(isinstance(function, Mapping) and function.get("name") for function in functions):
         raise InputError('tools must be a list such as [{"type": "function", "function": {"name": ...}}].')
     pairs = [(function["name"], function.get("description")) for function in functions if function]
@@ -55,7 +62,7 @@ def _from_file(path: Path, encoding: str | None) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".json":
         return read_json(read_text(path, encoding), str(path))
-    if suffix not in (".csv", ".tsv", ".jsonl", ".parquet"):
+    if suffix not in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"):
         return [line for line in read_text(path, encoding).splitlines() if line.strip()]
     table = read_table(path, ("label", "description"), encoding=encoding)
     if not table.has("label"):

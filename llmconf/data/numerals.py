@@ -34,15 +34,13 @@ def read_numbers(
     if whole:
         cells = [
             [
-                re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(str(cell)) and isinstance(cell, str) else cell
+                re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(str(cell)) and type(cell) is str else cell
                 for cell in own
             ]
             for own in cells
         ]
-    try:
-        arrays = [np.array([math.nan if cell is None or cell == "" else float(cell) for cell in own]) for own in cells]
-    except (TypeError, ValueError, OverflowError):
-        arrays = _as_typed(table, columns, cells)
+    arrays = None if table.semicolons or "." not in table.decimal_marks else _plain(cells)
+    arrays = _as_typed(table, columns, cells) if arrays is None else arrays
     for column, own, array in zip(columns, cells, arrays, strict=True):
         for at in np.flatnonzero(~np.isfinite(array)).tolist():
             if column in required or not (own[at] is None or (isinstance(own[at], str) and is_missing(own[at]))):
@@ -50,27 +48,38 @@ def read_numbers(
     return arrays
 
 
+def _plain(cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]] | None:
+    try:
+        return [np.array([math.nan if cell is None or cell == "" else float(cell) for cell in own]) for own in cells]
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
 def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]]:
-    readings = {mark: np.array([[_number(cell, mark) for cell in own] for own in cells]) for mark in _NUMBERS}
-    empty = np.array([list(map(is_missing, own)) for own in cells])
+    """By the decimal mark that fits every cell. Where both do, 1,234 between semicolons is a decimal."""
+    empty = np.array([list(map(is_missing, own)) for own in cells], dtype=np.bool_)
+    readings = {
+        mark: np.array([[_number(cell, mark) for cell in own] for own in cells]) for mark in sorted(table.decimal_marks)
+    }
     misfits = {mark: np.argwhere(np.isnan(values) & ~empty).tolist() for mark, values in readings.items()}
     if all(misfits.values()):
         column, row = min(misfits.values(), key=len)[0]
         raise _not_a_number(table, columns[column], row)
-    differing = np.argwhere((readings["."] != readings[","]) & ~empty).tolist()
-    if any(misfits.values()) or not differing or table.semicolons:
-        return list(readings["." if misfits[","] else ","])
-    column, row = differing[0]
-    either = " or ".join(f"{values[column, row]:g}" for values in readings.values())
-    raise InputError(
-        f"{table.places[row]}: {columns[column]} is {cells[column][row]!r}, which could be {either}. "
-        "Save the numbers without marks for thousands, and with a decimal point."
-    )
+    table.decimal_marks.difference_update(mark for mark, found in misfits.items() if found)
+    first, *others = (readings[mark] for mark in sorted(table.decimal_marks))
+    for column, row in np.argwhere((first != others[0]) & ~empty).tolist() if others else ():
+        if not (table.semicolons and "," in cells[column][row]):
+            either = f"{first[column, row]:g} or {others[0][column, row]:g}"
+            raise InputError(
+                f"{table.places[row]}: {columns[column]} is {cells[column][row]!r}, which could be {either}. "
+                "Save the numbers without marks for thousands, with decimal points, and with commas between cells."
+            )
+    return list(first)
 
 
 def _number(cell: Any, mark: str) -> float:
-    if not isinstance(cell, str):
-        return float(cell) if hasattr(cell, "__float__") and np.ndim(cell) == 0 and abs(cell) < 1e308 else math.nan
+    if type(cell) is not str:
+        return math.nan if (plain := _plain([[cell]])) is None else float(plain[0][0])
     typed = cell.strip().replace("\u2212", "-")
     digits = typed.removesuffix("%").rstrip()
     if not _NUMBERS[mark].fullmatch(digits):

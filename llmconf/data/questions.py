@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
+from llmconf.data import limits
 from llmconf.data.answer_keys import Key, read_keys
 from llmconf.data.cells import category, excerpt, is_missing, letters, structure, text
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
@@ -111,6 +112,7 @@ class QuestionReader:
         scores = read_scores(row)
         options = self._options(row, option_columns)
         width = len(next(iter(scores.values()))) if scores else len(options or ())
+        limits.check(width, limits.OPTIONS, "options")
         if options is not None and len(options) != width:
             raise InputError(f"it has {len(options)} options and {width} scores.")
         if width < 2 and not (self.pools and (scores or options is not None)):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from llmconf.data import limits
 from llmconf.data.cells import category, column_name, excerpt, is_missing, listed, number, structure, text, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, passages, read_examples
 from llmconf.data.recorded import UNNAMED, is_record
@@ -80,6 +81,7 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
         typed = row.get("response")
         response = typed if text(typed) and isinstance(typed, str) else text(typed)
         claims = None if is_missing(row.get("claims")) else listed(row["claims"], "claims")
+        limits.check(len(claims or ()), limits.CLAIMS, "claims")
         return Response(
             **common,
             # In a table, an empty response and a missing one look alike.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from llmconf.data import limits
 from llmconf.data.cells import category, excerpt, listed, structure, text, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
 from llmconf.data.recorded import has_scores, is_record
@@ -56,6 +57,7 @@ def _question(
         require_question(common, variables)
         return question
     samples = list(map(text, listed(row.get("samples"), "samples")))
+    limits.check(len(samples[:most_draws]), limits.SAMPLES, "samples")
     per_draw = {name: listed(row.get(name), name) for name in ("correct", "logprobs", "same_as")}
     for name, values in per_draw.items():
         if values and len(values) != len(samples):

@@ -3,15 +3,21 @@
 import csv
 import datetime
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from llmconf.data.cells import Shown
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, replacing, replacing_bytes
 from llmconf.terminal import printable
 
 _OPENS_A_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NOT_IN_XML = re.compile("[\ufffe\uffff]")
+_SIGN = r'(?:"[^"]*"|\\.|\[\$[^\]]*\]|[$\u00a3\u00a5\u20ac ])*'
+_NUMBER_FORMAT = re.compile(rf"({_SIGN})(#,##)?(0+)(?:\.(0+))?(%?)({_SIGN})")
 _LONGEST_CELL = 32_767
 _WIDEST_COLUMN = 60
 
@@ -33,7 +39,7 @@ def write_sheet(path: PathLike, header: Sequence[str], rows: Sequence[Sequence[s
 
 
 def _fitted(cell: str) -> str:
-    shown = printable(cell)
+    shown = _NOT_IN_XML.sub("\ufffd", printable(cell))
     return shown if len(shown) < _LONGEST_CELL else shown[: _LONGEST_CELL - 30] + " [cut to fit a cell]"
 
 
@@ -57,39 +63,53 @@ def _write_workbook(path: PathLike, lines: Sequence[Sequence[str]]) -> None:
         book.save(file)
 
 
-def workbook_sheets(path: Path, name: str) -> dict[str, list[tuple[int, list[str]]]]:
-    """For each visible sheet that has any, its rows with their numbers. A cell is the text that it shows."""
+@contextmanager
+def workbook_sheets(path: Path, name: str) -> Iterator[dict[str, Iterator[tuple[int, list[str]]]]]:
+    """For each visible sheet, its rows that are not empty, with their numbers. A cell is the text that it shows."""
     from openpyxl import load_workbook
 
     try:
-        with path.open("rb") as file:
-            book = load_workbook(file, read_only=True, data_only=True)
-            sheets = {sheet.title: list(_rows(sheet)) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+        with path.open("rb") as first, path.open("rb") as second:
+            with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which do not matter here
+                typed = load_workbook(first, read_only=True)
+                worked_out = load_workbook(second, read_only=True, data_only=True)
+            visible = (sheet for sheet in typed.worksheets if sheet.sheet_state == "visible")
+            yield {sheet.title: _rows(sheet, worked_out[sheet.title]) for sheet in visible}
+    except InputError:
+        raise
     except Exception as error:  # a damaged archive can fail in any way
         raise InputError(f"Cannot read {name} as an xlsx workbook: {error}") from error
-    return {title: rows for title, rows in sheets.items() if rows}
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    sheet.reset_dimensions()  # some programs state a wrong size
-    for number, row in enumerate(sheet.iter_rows(), 1):
+def _rows(typed: Any, worked_out: Any) -> Iterator[tuple[int, list[str]]]:
+    """A formula stands for its stored result. Without one it is text that a library took for a formula."""
+    for sheet in (typed, worked_out):
+        sheet.reset_dimensions()  # some programs state a wrong size
+    results = enumerate(worked_out.iter_rows(), 1)
+    for number, row in enumerate(typed.iter_rows(), 1):
+        if any(cell.data_type == "f" for cell in row):
+            pairs = zip(row, next(cells for at, cells in results if at == number), strict=True)
+            row = [own if result.value is None and result.data_type != "str" else result for own, result in pairs]
         if any(map(str.strip, cells := list(map(_shown, row)))):
             yield number, cells
 
 
 def _shown(cell: Any) -> str:
-    """A program stores 007, 1.50 and 5% as numbers with a format, which gives back what was typed."""
+    """A program stores 007, $1.50 and 5% as numbers with a format, which gives back what was typed."""
     value = cell.value
     if value is None or isinstance(value, str):
-        return value or ""
+        return (value or "").replace("_x000D_", "\r")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime):
         return value.isoformat().removesuffix("T00:00:00")
-    if isinstance(value, int | float) and (form := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format or "")):
-        whole, decimals, percent = len(form[1]), len(form[2] or ""), form[3]
-        scaled = round(value * 100, 12) if percent else value
-        if round(scaled, decimals) == scaled:  # a format that rounds would lose digits
-            return f"{scaled:0{whole + bool(decimals) + decimals}.{decimals}f}{percent}"
-        return f"{scaled}{percent}"
-    return str(value)
+    if not isinstance(value, int | float):
+        return str(value)
+    if not (form := _NUMBER_FORMAT.fullmatch(re.sub("_.", "", cell.number_format.partition(";")[0]))):
+        return Shown.of(value, str(value))
+    before, thousands, whole, decimals, percent, after = form.groups("")
+    scaled = abs(round(value * 100, 12) if percent else value)
+    layout = f"0{len(whole) + bool(decimals) + len(decimals)}{',' * bool(thousands)}.{len(decimals)}f"
+    digits = format(scaled, layout) if round(scaled, len(decimals)) == scaled else scaled  # or it would lose digits
+    before, after = (re.sub(r'["\\]|\[\$|-\w+\]|\]', "", sign) for sign in (before, after))
+    return Shown.of(value, f"{'-' * (value < 0)}{before}{digits}{percent}{after}")

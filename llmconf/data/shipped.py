@@ -1,6 +1,8 @@
 """The prompts and eval sets that come with llmconf."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries these folders inside the package; a checkout has them beside it.
@@ -18,3 +20,13 @@ def eval_sets() -> dict[str, Path]:
 def tool_sets() -> dict[str, Path]:
     """The tools that the eval set of the same name chooses among."""
     return {path.name.partition(".")[0]: path for path in (_ROOT / "eval_sets").glob("*.tools.json")}
+
+
+def catalogue() -> dict[str, dict[str, Any]]:
+    """Every named set, with its task, licence and citation."""
+    return dict(json.loads((_ROOT / "eval_sets" / "manifests.json").read_text(encoding="utf-8")))
+
+
+def manifests() -> dict[str, dict[str, Any]]:
+    """The public sets, which `datasets` loads."""
+    return {name: about for name, about in catalogue().items() if "hub" in about}

@@ -1,7 +1,8 @@
 """A calibrated gate or cascade."""
 
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -15,13 +16,13 @@ from llmconf.core.cascades import Cascade
 from llmconf.core.gates import SHUT, Gate
 from llmconf.core.randomness import hashes_of_digests, uniforms
 from llmconf.core.thresholds import on_average, percent
-from llmconf.data.confidences import read_confidence
-from llmconf.data.tables import Row
+from llmconf.data.tables import PART_ROWS, Row, Table
 from llmconf.errors import InputError
 from llmconf.escalation.cases import Case, CaseReader
 from llmconf.escalation.tiers import Opinion, RecordedTier, Tier
 from llmconf.evaluation import EscalationFigures, Miss, Outcome
 from llmconf.tasks.calibrated import CalibratedTask, Fields, Provenance
+from llmconf.tasks.reading import Reading
 
 _NOBODY_ASKED = Opinion(None, [], -math.inf, "nothing_certified")
 _PLAIN_FIELDS = frozenset({"confidence", "prediction", "id", "question"})
@@ -117,11 +118,14 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         first = self.tiers[0].scorer
         return first.reader.options_of(row) if isinstance(first, OptionScorer) else []
 
+    def parts(self, data: Any, reading: Reading, size: int = PART_ROWS) -> Iterator[Table]:
+        return super().parts(data, reading, sys.maxsize if self.selects else size)  # a batch is decided whole
+
     def predict_row(self, row: Row) -> EscalationPrediction:
         # Serving a recorded confidence: unless it ties with the threshold, nothing else about the row matters.
         if (opening := self._only_opening) and type(row.get("confidence")) is float and row.keys() <= _PLAIN_FIELDS:
-            confidence = read_confidence(row["confidence"])
-            if confidence != opening.cut.value and opening.untied == opening.cut.value:
+            confidence = row["confidence"]
+            if math.isfinite(confidence) and confidence != opening.cut.value and opening.untied == opening.cut.value:
                 tier = 0 if opening.passes(confidence, None) else None
                 opinion = RecordedTier.opinion(row.get("prediction"), confidence)
                 return self._prediction(row.get("id", 0), _Routed(opinion, tier))

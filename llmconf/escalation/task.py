@@ -47,7 +47,7 @@ class Escalation(Task[Case, CalibratedEscalation]):
 
     task   a `MultipleChoice` or a `Sampling`; nothing for rows with a recorded `confidence` or `probs`; or, for a
            cascade, a list of such tasks from the cheapest, or of the names of recorded tiers
-    costs  for a cascade, that of a call to each tier, and then that of a person: by default twice the dearest tier's
+    costs  for a cascade, that of a call to each tier, then of a person: by default three times the dearest tier's
     """
 
     _method_type = EscalationMethod

@@ -33,7 +33,7 @@ class Online:
 
     method     "adaptive", the default: ACI on residuals that are recentred and rescaled by recent ones; "aci"; or
                "tracker". For option sets, adaptive is aci
-    step       how far one outcome moves the rule: 0.005, or 0.05 for the tracker
+    step       how far one outcome moves the rule: 0.005, or 0.2 for the tracker
     window     the outcomes that ACI takes its threshold from: a count, or a duration such as "90d"
     by         in tables, the columns whose every value gets a state of its own, as `horizon` always does
     bounds     the least and greatest possible outcome; None for an open end

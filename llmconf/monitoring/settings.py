@@ -10,7 +10,7 @@ from llmconf.data.cells import column_name
 from llmconf.data.times import read_window
 from llmconf.errors import InputError
 
-DEFAULT_STEPS = {"adaptive": 0.005, "aci": 0.005, "tracker": 0.05}
+DEFAULT_STEPS = {"adaptive": 0.005, "aci": 0.005, "tracker": 0.2}
 
 
 @dataclass(frozen=True)

@@ -4,28 +4,40 @@ import io
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from llmconf.errors import InputError, option
 
 PathLike = str | os.PathLike[str]
+STDIN = "-"
+
+
+@contextmanager
+def reading(path: PathLike, encoding: str | None = None, name: object = None) -> Iterator[TextIO]:
+    """A file or standard input as text, with its line ends as they are. UTF-8 unless told otherwise."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else Path(path).open("rb") as binary:
+            file = io.TextIOWrapper(binary, encoding=encoding or "utf-8", newline="")
+            try:
+                yield file
+            finally:
+                file.detach()
+    except OSError as error:
+        raise InputError(f"Cannot read {name or path}: {error.strerror}.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"Cannot read {name or path} as {encoding or 'UTF-8'} text ({error}). Save it as UTF-8 or, for a data "
+            f"file, name its encoding with {option('encoding')}, such as cp1252 or utf-16."
+        ) from error
 
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:
-    """The text of a file, with its line ends as they are. UTF-8 unless told otherwise."""
-    try:
-        with Path(path).open(encoding=encoding or "utf-8", newline="") as file:
-            return file.read().removeprefix("\ufeff")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"Cannot read {path} as {encoding or 'UTF-8'} text ({error}). Save it as UTF-8 or, for a data "
-            f"file, name its encoding with {option('encoding')}, such as cp1252 or utf-16."
-        ) from error
+    with reading(path, encoding) as file:
+        return file.read().removeprefix("\ufeff")
 
 
 def check_output(path: PathLike, inputs: Iterable[object]) -> None:
@@ -34,8 +46,10 @@ def check_output(path: PathLike, inputs: Iterable[object]) -> None:
     if target.is_dir() or not target.parent.is_dir():
         cause = "it is a folder" if target.is_dir() else f"there is no folder {target.parent}"
         raise InputError(f"Cannot write {path}: {cause}.")
-    files = [given for given in inputs if isinstance(given, str | os.PathLike) and os.path.isfile(given)]  # noqa: PTH113
-    if target.is_file() and any(map(target.samefile, files)):
+    paths = ["/dev/stdin" if given == STDIN else given for given in inputs if isinstance(given, str | os.PathLike)]
+    existing = list(filter(os.path.exists, map(os.path.expanduser, paths)))
+    # An input is a file, or a folder that holds it.
+    if target.is_file() and any(own.samefile(given) for given in existing for own in (target, target.resolve().parent)):
         raise InputError(f"{path} is an input too, and would be overwritten. Choose another output.")
 
 

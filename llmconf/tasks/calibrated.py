@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
@@ -11,12 +11,12 @@ from llmconf.adapters.scorer import Item, Scorer
 from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
 from llmconf.data.recorded import refuse_biased
-from llmconf.data.tables import Row, is_file
+from llmconf.data.tables import PART_ROWS, Row, Table, is_file
 from llmconf.errors import UnreachableLevelError, warn
 from llmconf.evaluation import Evaluation, Figures, Outcome, Sweep
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.fingerprints import Fingerprint
-from llmconf.tasks.reading import Reading, table_of
+from llmconf.tasks.reading import Reading, parts_of, table_of
 from llmconf.tasks.splits import Method
 
 _BY_CHANCE = 0.02
@@ -184,6 +184,18 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
     def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Prediction]:
         """In input order. A row without an id gets its position, from 0. A file goes through the cache."""
         return self._predict(self.read(data, reading, labelled=False), batch_work=is_file(data))
+
+    def predict_stream(self, data: Any, **reading: Unpack[Reading]) -> Iterator[Prediction]:
+        """`predict_many` in flat memory, a few thousand rows at a time. A bad row is found only when it is reached."""
+        for table in self.parts(data, reading):
+            yield from self.predict_part(table, is_file(data))
+
+    def parts(self, data: Any, reading: Reading, size: int = PART_ROWS) -> Iterator[Table]:
+        return parts_of(data, self.scorer.fields, reading, self.provenance.columns, size)
+
+    def predict_part(self, table: Table, batch_work: bool = True) -> list[Prediction]:
+        self.scorer.check_source(table)
+        return self._predict(self.scorer.read(table, labelled=False), batch_work)
 
     def evaluate(self, data: Any, by: str | None = None, **reading: Unpack[Reading]) -> Evaluation:
         """Figures on labelled rows, also for each value of the column `by`, by default the group's."""

@@ -38,7 +38,7 @@ def browser():
 def test_the_page_in_a_browser(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     QA.save("qa.json")
-    data = write_lines(tmp_path / "new.jsonl", topics(1, 2000, broken="law"))
+    data = write_lines(tmp_path / "new.jsonl", topics(3, 2000, broken="law"))
     run("evaluate qa.json new.jsonl --by topic --html report.html")
     page, fetched = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("request", lambda request: fetched.append(request.url))

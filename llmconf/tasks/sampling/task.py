@@ -13,7 +13,7 @@ from llmconf.adapters.templates import template_source
 from llmconf.backends import Backend, backend
 from llmconf.backends.protocol import check_count, sampling_settings
 from llmconf.backends.specs import entailment_model, shared
-from llmconf.data import shipped
+from llmconf.data import limits, shipped
 from llmconf.data.cells import is_missing
 from llmconf.data.sampled import FIELDS, OpenQuestion, read_open_questions
 from llmconf.data.tables import Row, Table
@@ -82,7 +82,9 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
         checked = sampling_settings(**{name: self._live_defaults[name] for name in decoding} | given, seed=0)
         self._plain_settings: Fingerprint = {
             **{name: checked[name] for name in given},
-            "max_samples": None if max_samples is None else check_count("max_samples", max_samples),
+            "max_samples": None
+            if max_samples is None
+            else check_count("max_samples", max_samples, most=limits.SAMPLES),
             "admit": None if self._admit is None else check_admission("admit", self._admit),
             "equivalence": None if equivalence is None else check_equivalence(equivalence),
             "system": system,
