@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from llmconf.api import load
     from llmconf.backends import Backend, backend
     from llmconf.data.splitting import one_per_unit, split_by_time, split_by_unit
+    from llmconf.distributed import RayEngine
     from llmconf.errors import (
         BackendError,
         FingerprintError,
@@ -61,6 +62,7 @@ __all__ = [
     "MultipleChoice",
     "Online",
     "OnlineFile",
+    "RayEngine",
     "Regression",
     "RegressionPrediction",
     "Report",
@@ -95,6 +97,7 @@ _HOMES = (
     "monitoring",
     "report",
     "api",
+    "distributed",
 )
 
 

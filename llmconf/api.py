@@ -32,7 +32,17 @@ def load(path: PathLike, model: Any = None, *, depends_on: Mapping[str, Any] | N
     as `admit`, are passed again under the same names. Further arguments, such as base_url, go to `llmconf.backend`.
     For a rule on arrays, `model` is the fitted estimator to put it around again.
     """
-    document = read_calibration(path)
+    return from_document(read_calibration(path), path, model, depends_on=depends_on, **options)
+
+
+def from_document(
+    document: Mapping[str, Any],
+    path: object,
+    model: Any = None,
+    *,
+    depends_on: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
     if depends_on is not None:
         given = {"depends_on": as_stored(depends_on)}
         require_match(document.get("fingerprint", {}), given, "A setting", str(path))

@@ -31,7 +31,7 @@ def sentence_claims(response: str) -> list[Claim]:
         if spans and _LIST_NUMBER.fullmatch(response, *spans[-1]) and not response[end:start].strip(" \t"):
             start = spans.pop()[0]
         end = response.index(part, end) + len(part)
-        if any(map(str.isalnum, part)):
+        if any(map(str.isalnum, response[start:end])):
             spans.append((start, end))
     return [Claim(response[start:end], (start, end)) for start, end in spans]
 

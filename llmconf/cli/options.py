@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from llmconf import RayEngine
     from llmconf.backends import Usage
     from llmconf.tasks.calibrated import CalibratedTask
 
@@ -101,6 +102,13 @@ later_tiers = Options(
     option("--then-api-key-env", metavar="NAME", help="The environment variable that holds their key."),
 )
 
+engine = Options(
+    option("--engine", type=click.Choice(["local", "ray"]), help="With ray, -o is a new folder of shards."),
+    option("--workers", type=click.IntRange(1), help="Ray workers, each with a model of its own. Default: 2."),
+    option("--gpus-per-worker", type=click.FloatRange(0), help="Default: 0."),
+    option("--shard-rows", type=click.IntRange(1), help="The rows that a worker takes at a time. Default: 1,024."),
+)
+
 batch = click.option(
     "--batch", is_flag=True, help="For escalation: decide the rows together, bounding the expected wrong share."
 )
@@ -137,6 +145,17 @@ def model_settings(arguments: dict[str, Any], usage: "Usage") -> dict[str, Any]:
         if own := {name.removeprefix(prefix): settings.pop(name) for name in list(settings) if name.startswith(prefix)}:
             settings[f"{prefix}options"] = own
     return settings
+
+
+def ray_engine(arguments: dict[str, Any]) -> "RayEngine | None":
+    settings = engine.given(arguments)
+    if settings.pop("engine", "local") == "local":
+        if settings:
+            raise click.UsageError(f"--{min(settings).replace('_', '-')} is for --engine ray.")
+        return None
+    from llmconf import RayEngine
+
+    return RayEngine(**settings)
 
 
 def input_files(arguments: dict[str, Any]) -> list[object]:

@@ -9,6 +9,7 @@ from llmconf.cli import options
 from llmconf.cli.output import counting_calls, note
 
 
+@options.engine
 @options.reading
 @options.later_tiers
 @options.model
@@ -27,12 +28,18 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     from llmconf.storage.documents import json_lines, write_lines
     from llmconf.storage.files import check_output
 
-    if output:
+    if (engine := options.ray_engine(arguments)) and not output:
+        raise click.UsageError("--engine ray needs -o FOLDER.")
+    if output and not engine:
         check_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
         calibrated = options.load_calibration(arguments, usage)
         if rewrite:
             calibrated = options.for_task(calibrated, "claims", "--rewrite").rewriting()
+        if engine and output:
+            given = (arguments["data"], output, options.model_settings(arguments, usage))
+            note(f"Wrote {engine.predict(calibrated, *given, **options.reading.given(arguments)):,} rows to {output}.")
+            return
         predict = calibrated.predict_many if arguments["dry_run"] else calibrated.predict_stream
         predictions, escalated = predict(arguments["data"], **options.reading.given(arguments)), Counter[bool]()
         if not arguments["dry_run"]:

@@ -9,6 +9,7 @@ from llmconf.cli.tasks import TaskOptions, for_each_task
 
 @for_each_task(
     click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the score records."),
+    options.engine,
     calibrates=False,
 )
 def command(kind: TaskOptions, output: str, **arguments: Any) -> None:
@@ -18,8 +19,12 @@ def command(kind: TaskOptions, output: str, **arguments: Any) -> None:
     """
     from llmconf.storage.files import check_output
 
-    check_output(output, options.input_files(arguments))
+    if not (engine := options.ray_engine(arguments)):
+        check_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
         task, call = kind.build(arguments, usage)
-        records = task.score(arguments["data"], None if arguments["dry_run"] else output, **call)
-    note(f"Wrote {len(records):,} score records to {output}.")
+        if engine:
+            count = engine.score(task, arguments["data"], output, options.model_settings(arguments, usage), **call)
+        else:
+            count = len(task.score(arguments["data"], None if arguments["dry_run"] else output, **call))
+    note(f"Wrote {count:,} score records to {output}.")

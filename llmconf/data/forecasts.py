@@ -5,7 +5,7 @@ from typing import Any
 
 from llmconf.data.cells import category
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
-from llmconf.data.numerals import read_numbers
+from llmconf.data.numerals import read_numbers, refuse_totals
 from llmconf.data.tables import Table
 from llmconf.storage.documents import digest
 
@@ -27,7 +27,10 @@ def read_forecasts(table: Table, columns: list[str], labelled: bool) -> list[For
     wanted = [*columns, "y"] if labelled else columns
     if missing := next((column for column in wanted if table.rows and not table.has(column)), None):
         raise table.missing_column(missing, " (nor lower and upper)" * (missing == "prediction"))
-    numbers = zip(*(array.tolist() for array in read_numbers(table, wanted, wanted)), strict=True)
+    arrays = read_numbers(table, wanted, wanted)
+    if labelled:
+        refuse_totals(table, arrays)
+    numbers = zip(*(array.tolist() for array in arrays), strict=True)
 
     def parse(row: object, common: dict[str, Any]) -> Forecast:
         own = next(numbers)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from llmconf.data.cells import excerpt, is_missing
 from llmconf.data.tables import Table
 from llmconf.errors import InputError
 
-_SPACES = " \u00a0\u202f'\u2019"
+_SPACES = " '\u2019"
 # By decimal mark: a number whose thousands may be set off by the other mark or by a space.
 _NUMBERS = {
     mark: re.compile(
@@ -48,6 +49,12 @@ def read_numbers(
     return arrays
 
 
+def refuse_totals(table: Table, columns: Sequence[NDArray[np.float64]]) -> None:
+    """A spreadsheet's row of sums would pass for one more observation."""
+    if all(np.count_nonzero(own[:-1]) > 3 and np.isclose(own[-1], own[:-1].sum(), 1e-6, 0) for own in columns):
+        raise InputError(f"{table.places[-1]}: it is the sum of the rows above it. Remove the total.")
+
+
 def _plain(cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]] | None:
     try:
         return [np.array([math.nan if cell is None or cell == "" else float(cell) for cell in own]) for own in cells]
@@ -80,7 +87,7 @@ def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any
 def _number(cell: Any, mark: str) -> float:
     if type(cell) is not str:
         return math.nan if (plain := _plain([[cell]])) is None else float(plain[0][0])
-    typed = cell.strip().replace("\u2212", "-")
+    typed = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
     digits = typed.removesuffix("%").rstrip()
     if not _NUMBERS[mark].fullmatch(digits):
         return math.nan

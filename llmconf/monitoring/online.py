@@ -85,7 +85,8 @@ class Online:
     ) -> Any:
         """An `IssuedInterval` for a prediction, or an `IssuedSet` for probs. Its outcome is found again by `group`
         and `id`, which is by default the time or else a new one."""
-        place = Place("", id, None if time is None else read_time(time), _stream_name(group), 1)
+        seconds, label = read_time(time)
+        place = Place("", label if id is None else id, seconds, _stream_name(group), 1)
         if probs is None:
             return self._issue(place, number(prediction, "prediction"))
         chances = steps.as_probabilities(read_scores({"probs": probs})[UNNAMED])
@@ -135,7 +136,7 @@ class Online:
         )
         outcomes: dict[tuple[str, str], Any] = {}
         for place, cell in zip(places, cells, strict=True):
-            key = place.stream, _name(_id_of(place))
+            key = place.stream, _name(place.id)
             if is_missing(cell) or key in outcomes or key not in self._pending:
                 counts[
                     "empty"
@@ -161,8 +162,8 @@ class Online:
     def warm_up(self, history: Any, **reading: Unpack[Reading]) -> Self:
         """Replay past forecasts with their outcomes. The coverage in `status` counts from after them."""
         replayed = deque(self.replay(*self.read_history(history, **reading)), maxlen=REMEMBERED)
-        for place in (place for place, _, _ in replayed if _id_of(place) is not None):
-            self._remember((place.stream, _name(_id_of(place))))
+        for place in (place for place, _, _ in replayed if place.id is not None):
+            self._remember((place.stream, _name(place.id)))
         for stream in self.streams.values():
             stream.start_counting()
         return self
@@ -233,7 +234,7 @@ class Online:
         }
 
     def _issue(self, place: Place, forecast: Any) -> Issued:
-        if (name := _id_of(place)) is None:
+        if (name := place.id) is None:
             name, self._serial = f"{_AUTOMATIC}{self._serial}", self._serial + 1
         key = place.stream, _name(name)
         if (earlier := self._pending.get(key)) is not None:
@@ -242,7 +243,7 @@ class Online:
             ):
                 return earlier
             self.streams[place.stream].outstanding -= 1  # a revised forecast takes its place
-        elif _id_of(place) is not None and self._was_judged(key):  # a job that is run again must change nothing
+        elif place.id is not None and self._was_judged(key):  # a job that is run again must change nothing
             return _issued_by(deepcopy(self.streams[place.stream]), place, name, forecast)
         self._pending[key] = issued = self._from_stream(place, name, forecast)
         if len(self._pending) > MOST_PENDING:
@@ -291,7 +292,7 @@ class Online:
 
     def _identified(self, table: Any) -> list[Place]:
         places = steps.read_places(table, self.settings.by)
-        if nameless := next((place for place in places if _id_of(place) is None), None):
+        if nameless := next((place for place in places if place.id is None), None):
             raise InputError(f"{nameless.where}: it needs an id or a time, by which a forecast and its outcome meet.")
         return places
 
@@ -326,12 +327,6 @@ def _issued_by(stream: Stream, place: Place, name: Any, forecast: Any) -> Issued
     if isinstance(forecast, Options):
         return stream.options(name, forecast.probs, forecast.members, place.time)
     return stream.interval(name, forecast, place.time)
-
-
-def _id_of(place: Place) -> Any:
-    if place.id is not None or place.time is None:
-        return place.id
-    return datetime.fromtimestamp(place.time, UTC).isoformat()
 
 
 def _name(name: Any) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from llmconf.data import questions
 from llmconf.data.cells import category, is_missing
-from llmconf.data.numerals import read_numbers
+from llmconf.data.numerals import read_numbers, refuse_totals
 from llmconf.data.questions import QuestionReader
 from llmconf.data.tables import Table
 from llmconf.data.times import read_time
@@ -19,7 +19,7 @@ FIELDS = questions.FIELDS | {"prediction", "y", "time", HORIZON}
 
 
 class Place(NamedTuple):
-    """Which forecast a row is about. `horizon` counts from 1."""
+    """Which forecast a row is about. `id` is by default the time, and `horizon` counts from 1."""
 
     where: str
     id: Any
@@ -52,8 +52,10 @@ def read_places(table: Table, by: Sequence[str]) -> list[Place]:
             horizon = names[by.index(HORIZON)] if HORIZON in by else "1"
             if not (horizon.isdecimal() and int(horizon)):
                 raise InputError(f"horizon must be the steps ahead, from 1; found {horizon!r}.")
-            name = None if is_missing(row.get("id")) else row["id"]
-            places.append(Place(where, name, read_time(row.get("time")), "/".join(names), int(horizon)))
+            time, label = read_time(row.get("time"))
+            places.append(
+                Place(where, label if is_missing(row.get("id")) else row["id"], time, "/".join(names), int(horizon))
+            )
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
     return places
@@ -66,6 +68,7 @@ def read_forecasts(table: Table, labelled: bool, answer_format: str | None) -> t
         if missing := next((column for column in columns if table.rows and not table.has(column)), None):
             raise table.missing_column(missing, " (nor probs)" * (missing == "prediction"))
         predictions, values = read_numbers(table, [*columns, ""][:2], ["prediction"])
+        refuse_totals(table, [predictions, values])
         return predictions.tolist(), [None if math.isnan(value) else value for value in values.tolist()]
     reader = QuestionReader(variables=())
     rows = reader.read(table, labelled=False)

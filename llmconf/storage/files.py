@@ -85,6 +85,24 @@ def replacing_bytes(path: PathLike) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def new_folder(path: PathLike) -> Iterator[Path]:
+    """A folder to fill, which gets the name `path` only if the block ends without an error."""
+    target = Path(path).absolute()
+    if target.exists() or not target.parent.is_dir():
+        cause = (
+            "it exists, and this output is a new folder" if target.exists() else f"there is no folder {target.parent}"
+        )
+        raise InputError(f"Cannot write {path}: {cause}.")
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    draft.mkdir()
+    try:
+        yield draft
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def _open(path: Path, mode: str, shown_as: PathLike) -> BinaryIO:
     try:
         return path.open(mode)  # type: ignore[return-value]

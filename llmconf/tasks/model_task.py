@@ -1,7 +1,7 @@
 """A task that can call a model, and how its settings become a fingerprint."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Unpack
 
@@ -15,7 +15,7 @@ from llmconf.errors import InputError, option, warn
 from llmconf.storage.documents import as_stored, write_lines
 from llmconf.storage.files import PathLike, check_output
 from llmconf.storage.fingerprints import Fingerprint, require_match
-from llmconf.tasks.reading import Reading, labelled_table, table_of
+from llmconf.tasks.reading import Reading, labelled_table, parts_of, table_of
 from llmconf.tasks.splits import Method
 from llmconf.tasks.task import Calibrated, Task
 
@@ -53,14 +53,20 @@ class ModelTask(Task[Item, Calibrated]):
         if output is not None:
             check_output(output, [data])
         table = table_of(data, self._scorer_type.fields, reading)
+        records = self.live_scorer_for(table, seed, reading).records(table, reading.get("answer_format"))
+        if output is not None:
+            write_lines(output, records)
+        return records
+
+    def parts(self, data: Any, reading: Reading, size: int) -> Iterator[Table]:
+        return parts_of(data, self._scorer_type.fields, reading, None, size)
+
+    def live_scorer_for(self, table: Table, seed: int, reading: Reading) -> Scorer[Item]:
         scorer = self.scorer_for(table, check_seed(seed), reading)
         if not scorer.live:
             recorded = " or ".join(scorer.score_fields)
             raise InputError(f"{table.name} already has scores. Calibrate on it, or remove its {recorded}.")
-        records = scorer.records(table, reading.get("answer_format"))
-        if output is not None:
-            write_lines(output, records)
-        return records
+        return scorer
 
     def _read_and_fit(self, data: Any, method: Method, reading: Reading) -> tuple[Calibrated, list[Item]]:
         table = labelled_table(data, self._scorer_type.fields, reading)

@@ -24,7 +24,12 @@ def folder(tmp_path, monkeypatch):
     [
         (MultipleChoice, "a.jsonl", lambda: json.dumps({"question": "x" * limits.CHARACTERS}), limits.CHARACTERS),
         (MultipleChoice, "a.csv", lambda: "question\n" + "x" * (limits.CHARACTERS + 1), limits.CHARACTERS),
-        (MultipleChoice, "a.csv", lambda: ",".join(map(str, range(limits.COLUMNS + 1))) + "\n1", limits.COLUMNS),
+        (
+            MultipleChoice,
+            "a.csv",
+            lambda: ",".join(map(str, range(limits.COLUMNS + 1))) + "\n" + "x," * 20_001,
+            limits.COLUMNS,
+        ),
         (MultipleChoice, "a.jsonl", lambda: json.dumps({"logits": [0] * 10_001, "answer": 0}), limits.OPTIONS),
         (MultipleChoice, "a.jsonl", lambda: '{"a": ' + "[" * 70 + "]" * 70 + "}", limits.NESTING),
         (MultipleChoice, "a.json", lambda: "[" * 100_000, limits.NESTING),

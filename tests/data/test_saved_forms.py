@@ -149,6 +149,12 @@ def test_dataframes_and_datasets(task):
     assert len({task().calibrate(form, 0.4).calibration_id for form in forms}) == 1
 
 
+def test_a_row_of_totals_is_refused():
+    rows = [{"prediction": at, "y": 2 * at} for at in (1, 2, 3, 4, 10)]
+    with pytest.raises(InputError, match="row 5: it is the sum"):
+        llmconf.Regression().calibrate(rows)
+
+
 def test_a_workbook_shows_what_was_typed_and_keeps_its_numbers(folder):
     book = openpyxl.Workbook()
     formats = {"000": 7, "0.00": 1.5, "0%": 0.05, '"$"#,##0.00_);("$"#,##0.00)': 1234.5, "0.0": -2.345, "General": 3}

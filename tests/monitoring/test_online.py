@@ -87,7 +87,7 @@ def test_a_window_of_days_bounds_and_horizons():
     assert online.status()["in_window"] == 31 and online.predict(0.5, time="2026-04-11").lower == 0
     assert online.predict(5, time="2027-01-01").upper == math.inf and online.status()["warming_up"]
     with pytest.raises(InputError, match="outside the bounds"):
-        online.update("2027-01-01T00:00:00+00:00", -1)
+        online.update("2027-01-01", -1)
     far = [row | {"horizon": 3, "y": 10 * row["y"] - 45} for row in series(300)]
     both = Online().warm_up(series(300, horizon=1) + far)
     assert np.ptp(both.predict(5, group=3)[1:3]) > 8 * np.ptp(both.predict(5, group=1)[1:3])
