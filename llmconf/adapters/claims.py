@@ -176,9 +176,10 @@ def is_split_by_sentence(row: Response) -> bool:
 
 
 def why_unscored(claim: responses.Claim, names: Sequence[str]) -> str | None:
-    if all(claim.scores.get(name) is not None for name in names):
-        return None
-    return claim.failure or "unscored"
+    for name in names:
+        if claim.scores.get(name) is None:
+            return claim.failure or "unscored"
+    return None
 
 
 def count_unscored(rows: Sequence[Response], names: Sequence[str], tell: bool = True) -> dict[str, int]:

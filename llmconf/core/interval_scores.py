@@ -124,6 +124,8 @@ class IntervalScore:
         low, high, scale = forecasts
         if self.power is not None:
             scores = np.abs(self._residuals(low, y))
+        elif not tail and self.name != "cqr":
+            scores = np.abs(y - low)
         else:
             scores = low - y if tail < 0 else y - high if tail else np.maximum(low - y, y - high)
         return raised_until(holds, scores if scale is None else scores / scale)

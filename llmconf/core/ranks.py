@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +25,8 @@ def rank(n: int, alpha: float, delta: float | None = None) -> int:
     if not isinstance(n, int | np.integer) or n < 0:
         raise InputError(f"n must be a whole number, 0 or more; got {n!r}.")
     if delta is None:
-        return math.ceil((int(n) + 1) * (1 - _exact(alpha)))
+        missed = _exact(alpha)
+        return int(n) + 1 - (int(n) + 1) * missed.numerator // missed.denominator
     from scipy.special import betaincc
 
     alpha, delta = check_rate("alpha", alpha), check_rate("delta", delta)
@@ -85,6 +87,11 @@ def describe_level(alpha: float, delta: float | None) -> str:
 
 def _exact(alpha: float) -> Fraction:
     """The fraction that was meant: in floats, ceil(150 * (1 - 0.18)) is 124, not 123."""
-    given = Fraction(check_rate("alpha", alpha))
+    return _fraction(check_rate("alpha", alpha))
+
+
+@lru_cache(maxsize=64)
+def _fraction(rate: float) -> Fraction:
+    given = Fraction(rate)
     meant = given.limit_denominator(10**9)
     return meant if 0 < meant < 1 else given

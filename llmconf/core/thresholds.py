@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from llmconf.core.arrays import Floats, Ints, check_rate, check_scores, one_per_row
 from llmconf.core.coverage import CoverageLaw
@@ -16,6 +17,7 @@ from llmconf.errors import InputError, UnreachableLevelError, warn
 
 NOTHING_RULED_OUT = "nothing is ruled out"
 _NAMES_SHOWN = 5
+_BLOCK_ROWS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,20 +33,26 @@ class Partition:
         values = one_per_row("groups", groups, rows)
         if values.dtype == object:
             values = np.array([_group_name(value) for value in values], dtype=str)
-        if values.dtype.kind in "iu" and rows and int(values.max()) - int(least := values.min()) < rows:
-            offsets = values.astype(np.int64, copy=False) - int(least) if least else values  # no sort is needed
-            present = np.bincount(offsets) > 0
-            distinct = np.flatnonzero(present) + int(least)
-            codes = offsets.astype(np.int64) if present.all() else (present.cumsum() - 1).take(offsets)
+        if (count := _count_of_numbered(values)) and (np.bincount(values) > 0).all():  # which needs no sort
+            distinct, codes = np.arange(count), values.astype(np.min_scalar_type(count))
         else:
             distinct, codes = np.unique(values, return_inverse=True)
         return cls(tuple(map(_group_name, distinct.tolist())), codes)
 
     def members(self) -> list[Ints]:
         """The row numbers of each name, in order."""
-        # Narrow integers sort by radix, in linear time.
-        order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.names))), kind="stable")
-        return np.split(order, np.bincount(self.codes, minlength=len(self.names)).cumsum())[:-1]
+        return self.divide(np.arange(len(self.codes)))
+
+    def divide(self, values: NDArray[Any]) -> list[Any]:
+        """The values of each name. Narrow integers sort by radix, and a block at a time stays in the cache."""
+        codes, names = self.codes.astype(np.min_scalar_type(len(self.names)), copy=False), len(self.names)
+        blocks, step = [], max(_BLOCK_ROWS, 1024 * names)
+        for start in range(0, max(len(codes), 1), step):
+            order = np.argsort(own := codes[start : start + step], kind="stable")
+            ordered = values[start : start + step].take(order)
+            ends = np.searchsorted(own, np.arange(names, dtype=own.dtype), "right", order).tolist()
+            blocks.append([ordered[first:end] for first, end in pairwise([0, *ends])])
+        return blocks[0] if len(blocks) == 1 else list(map(np.concatenate, zip(*blocks, strict=True)))
 
     def to_dict(self) -> dict[str, Any]:
         return {"names": list(self.names), "codes": self.codes.tolist()}
@@ -78,7 +86,8 @@ class Thresholds:
     @cached_property
     def table(self) -> Floats:
         """Groups by classes. A side that is not divided has length 1."""
-        values = [order_statistic(part, rank(len(part), self.alpha, self.delta)) for part in self._strata]
+        ranks = {size: rank(size, self.alpha, self.delta) for size in set(map(len, self._strata))}
+        values = [order_statistic(part, ranks[len(part)]) for part in self._strata]
         table = np.array(values).reshape(self._shape)
         table.setflags(write=False)
         return table
@@ -180,15 +189,18 @@ class Thresholds:
 
     @cached_property
     def _strata(self) -> list[Floats]:
-        return [self.scores.take(rows) for rows in self._members] if self.divided else [self.scores]
+        return self._partition.divide(self.scores) if self._partition else [self.scores]
 
     @cached_property
     def _members(self) -> list[Ints]:
-        if self.groups and self.classes:
-            groups, classes = self._shape
-            return Partition(("",) * (groups * classes), self.groups.codes * classes + self.classes.codes).members()
-        side = self.groups or self.classes
-        return side.members() if side else [np.arange(len(self.scores))]
+        return self._partition.members() if self._partition else [np.arange(len(self.scores))]
+
+    @cached_property
+    def _partition(self) -> Partition | None:
+        if not (self.groups and self.classes):
+            return self.groups or self.classes
+        groups, classes = self._shape
+        return Partition(("",) * (groups * classes), self.groups.codes.astype(np.int64) * classes + self.classes.codes)
 
     def _describe(self, stratum: int) -> str:
         group, label = divmod(stratum, self._shape[1])
@@ -213,9 +225,12 @@ def codes_of(known: Partition | None, groups: ArrayLike | None, rows: int, neede
         return np.zeros(rows, dtype=np.int64)
     if groups is None:
         raise InputError("This calibration has a threshold per group, so it needs groups.")
-    given, codes = Partition.of(groups, rows), {name: code for code, name in enumerate(known.names)}
-    if given.names == known.names:
-        return given.codes
+    values = one_per_row("groups", groups, rows)
+    if (count := _count_of_numbered(values)) and known.names[:count] == tuple(
+        map(str, range(min(count, len(known.names) + 1)))
+    ):
+        return values
+    given, codes = Partition.of(values, rows), {name: code for code, name in enumerate(known.names)}
     if unseen := [repr(name) for name in given.names if name not in codes]:
         warn(
             f"The calibration has no rows of group {_few(unseen)}, so {consequence} there. "
@@ -257,6 +272,12 @@ def most_likely(claim: str, delta: float, n: int, scope: str = "") -> str:
 
 def percent(rate: float) -> str:
     return f"{100 * rate:.6g}%"
+
+
+def _count_of_numbered(values: NDArray[Any]) -> int:
+    """One more than the greatest, where groups are small whole numbers from 0, and else 0."""
+    count = int(values.view(np.uint64).max(initial=0)) + 1 if values.dtype == np.int64 else 0
+    return count if count <= len(values) else 0
 
 
 def _group_name(value: Any) -> str:

@@ -87,7 +87,9 @@ def is_missing(value: Any) -> bool:
 def text(value: Any) -> str:
     """A cell as it was typed, less the space around it."""
     if isinstance(value, str):
-        if not value.isascii() and _HALF_A_CHARACTER.search(value):
+        if value.isascii() and "\r" not in value:
+            return value.strip()
+        if _HALF_A_CHARACTER.search(value):
             raise InputError(f"{excerpt(value)} holds half of a character, as text that was cut in an emoji does.")
         return value.strip().replace("\r\n", "\n")
     if value is None or type(value) is int:

@@ -13,6 +13,7 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 
 FIELDS = COMMON_FIELDS | {"response", "claims", "reference", "aliases", "failure"}
+_CLAIM_FIELDS = frozenset({"text", "span", "label", "labelled_by", "evidence", "scores", "score", "failure"})
 UNKNOWN = ("?", "unknown", "unsure", "null", "none")
 
 
@@ -96,6 +97,8 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
 
 
 def read_label(value: Any, field: str = "label") -> bool | None:
+    if value is None or type(value) is bool:
+        return value
     return None if is_missing(value) or str(value).strip().lower() in UNKNOWN else truth_value(value, field)
 
 
@@ -103,31 +106,36 @@ def _claim(position: int, cell: Any, response: str) -> Claim:
     try:
         if not isinstance(cell, dict | Mapping):
             cell = {"text": cell}
-        given = {column_name(name): value for name, value in cell.items() if value is not None}
-        claim = Claim(
-            text=text(given.get("text")),
-            label=read_label(given.get("label")),
-            labelled_by=text(given.get("labelled_by")) or None,
-            evidence=passages(given["evidence"]) if "evidence" in given else None,
-            scores=_scores(given.get("scores", given.get("score"))),
-            failure=text(given.get("failure")) or None,
-        )
-        if not (claim.text or "scores" in given or "score" in given):
+        given = cell if cell.keys() <= _CLAIM_FIELDS else {column_name(name): value for name, value in cell.items()}
+        words, scores, evidence = text(given.get("text")), given.get("scores"), given.get("evidence")
+        scores = given.get("score") if scores is None else scores
+        if not words and scores is None:
             raise InputError(f"it needs a text or scores; found {excerpt(cell)}.")
-        claim.span = _span(given.get("span"), claim.text, response)
+        return Claim(
+            words,
+            _span(given.get("span"), words, response),
+            read_label(given.get("label")),
+            text(given["labelled_by"]) or None if "labelled_by" in given else None,
+            None if evidence is None else passages(evidence),
+            _scores(scores),
+            text(given["failure"]) or None if "failure" in given else None,
+        )
     except InputError as error:
         raise InputError(f"claim {position}: {error}") from error
-    return claim
 
 
 def _scores(cell: Any) -> dict[str, float | None]:
     if cell is None:
         return {}
     named = cell if isinstance(cell, dict | Mapping) else {UNNAMED: cell}
-    return {
-        str(name): None if value is None else number(value, f"the score {name!r}, unless it is null,")
-        for name, value in named.items()
-    }
+    return {str(name): None if value is None else _score(name, value) for name, value in named.items()}
+
+
+def _score(name: str, value: Any) -> float:
+    try:
+        return number(value, "")
+    except InputError:
+        raise InputError(f"the score {name!r} must be a finite number, or null; found {excerpt(value)}.") from None
 
 
 def _span(cell: Any, claim: str, response: str) -> tuple[int, int] | None:
