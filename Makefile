@@ -22,7 +22,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(INSTALL) --no-deps torchcp==1.2.1
-	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims escalation intervals online; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims escalation intervals online features; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'

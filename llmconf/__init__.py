@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from llmconf.api import load
     from llmconf.backends import Backend, backend
     from llmconf.data.splitting import one_per_unit, split_by_time, split_by_unit
+    from llmconf.data.tables import read_rows
     from llmconf.distributed import RayEngine
     from llmconf.errors import (
         BackendError,
@@ -78,6 +79,7 @@ __all__ = [
     "load",
     "monitor",
     "one_per_unit",
+    "read_rows",
     "split_by_time",
     "split_by_unit",
 ]
@@ -93,6 +95,7 @@ _HOMES = (
     "tasks.regression",
     "tasks.estimators",
     "data.splitting",
+    "data.tables",
     "escalation",
     "monitoring",
     "report",

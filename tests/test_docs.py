@@ -1,8 +1,10 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
+from llmconf.cli import main
 from llmconf.data import shipped
 
 ROOT = Path(__file__).parents[1]
@@ -40,3 +42,33 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_command_reference_is_up_to_date():
+    assert runpy.run_path(str(ROOT / "docs/make_commands.py"))["page"]() == (ROOT / "docs/commands.md").read_text(
+        "utf-8"
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_take_the_options_that_it_shows(page):
+    for line in re.findall(
+        r"^llmconf ([^#>\n]*)", "".join(re.findall(r"```console\n(.*?)```", page.read_text("utf-8"), re.S)), re.M
+    ):
+        command, words = main, line.split()
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert {word for word in words if word.startswith("-")} <= {
+            name for each in command.params for name in each.opts
+        }
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_plots(path, tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tmp_path))
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any(kind.startswith("image/") for output in outputs for kind in output.get("data", ()))

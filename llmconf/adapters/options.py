@@ -27,7 +27,10 @@ class OptionScorer(Scorer[Question]):
     fields, score_fields = FIELDS, SCORE_FIELDS
 
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
-        return self.reader.read(table, labelled, answer_format)
+        questions = self.reader.read(table, labelled, answer_format)
+        if self.live and (bare := next((question for question in questions if question.options is None), None)):
+            raise InputError(f"{bare.place}: this score record has lost its choices. Score it again.")
+        return questions
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
         questions, readouts = self.read(table, labelled=False), self.fingerprint["readouts"]

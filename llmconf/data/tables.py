@@ -56,6 +56,11 @@ def read_table(
     return next(read_parts(data, known, columns, encoding, None))
 
 
+def read_rows(data: Any, columns: Mapping[str, str] | None = None, encoding: str | None = None) -> list[Row]:
+    """Any data as a list of dicts, to slice or change before a task takes it."""
+    return read_table(data, (), columns, encoding).rows
+
+
 def read_parts(
     data: Any,
     known: Collection[str] = (),

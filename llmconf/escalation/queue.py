@@ -134,10 +134,23 @@ class ReviewQueue:
     def _items(self, query: str, *parameters: Any) -> list[Item]:
         with self._database.transaction() as database:
             found = database.execute(query.format(_COLUMNS), parameters).fetchall()
-        return [
-            Item(number, added, bool(audit), bool(is_open), json.loads(answer or "null"), reviewer, **json.loads(case))
-            for number, added, audit, is_open, answer, reviewer, case in found
-        ]
+        items = []
+        for number, added, audit, is_open, answer, reviewer, case in found:
+            try:
+                items.append(
+                    Item(
+                        number,
+                        added,
+                        bool(audit),
+                        bool(is_open),
+                        json.loads(answer or "null"),
+                        reviewer,
+                        **json.loads(case),
+                    )
+                )
+            except (ValueError, TypeError) as error:
+                raise InputError(f"Item {number} of {self.path} is damaged ({error}). Restore the file.") from error
+        return items
 
 
 def _exported(item: Item, sample: str) -> Row:
