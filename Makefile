@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+BENCHMARKS := startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims escalation \
+	intervals online features
 
 .PHONY: demo test test-fast lint bench
 
@@ -22,7 +24,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(INSTALL) --no-deps torchcp==1.2.1
-	for name in startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims escalation intervals online features; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in $(BENCHMARKS); done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'

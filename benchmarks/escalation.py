@@ -81,7 +81,7 @@ def cascade():
     ]
     tasks = {f"{name} alone": llmconf.Escalation(name) for name in names}
     tasks["both, a person at 216 (the default)"] = llmconf.Escalation(names, costs=[7, 72])
-    tasks |= {f"both, a person at {cost}": llmconf.Escalation(names, costs=[7, 72, cost]) for cost in (100, 500)}
+    tasks |= {f"both, a person at {cost}": llmconf.Escalation(names, costs=[7, 72, cost]) for cost in (100, 250, 500)}
     table = [[name, *over_halves(rows, task, 0.15, 30)] for name, task in tasks.items()]
     report("MMLU, costs 7 and 72, alpha 0.15, 30 halves", ["tiers", "automated", "wrong", "mean cost"], table)
 

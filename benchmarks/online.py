@@ -88,7 +88,7 @@ def speed():
     for method in ("adaptive", "aci", "tracker"):
         peer, own = best_times([lambda: with_mapie(*short), lambda m=method: with_llmconf(*short, m)], rounds=5)
         long, peaks = timed(with_llmconf, pred, y, method)[0], []
-        for steps in (2000, 100_000):
+        for steps in (2000, 1_000_000):
             tracemalloc.start()
             with_llmconf(pred[:steps], y[:steps], method)
             peaks.append(f"{tracemalloc.get_traced_memory()[1] / 1000:.0f}")
@@ -103,7 +103,7 @@ def speed():
                 " / ".join(peaks),
             ]
         )
-    header = ["method", "MAPIE us", "llmconf us", "ratio", "us over 1,000,000", "kB at 2,000 / 100,000"]
+    header = ["method", "MAPIE us", "llmconf us", "ratio", "us over 1,000,000", "kB at 2,000 / 1,000,000"]
     report("One step: predict, then update", header, table)
 
 

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, unreachable
 from llmconf.core.risk import ParetoTest, pareto_order
+from llmconf.core.statements import sentence_with_delta
 from llmconf.core.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets
-from llmconf.core.thresholds import Partition, Thresholds, sentence_with_delta
+from llmconf.core.thresholds import Thresholds
 from llmconf.errors import warn
 
 _EVENT = "the set holds an acceptable answer"

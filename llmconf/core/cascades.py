@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from llmconf.core.arrays import Bools, Floats, check_rate
 from llmconf.core.gates import warn_of_shut
+from llmconf.core.levels import Levelled
 from llmconf.core.risk import binomial_p, last_to_pass, pareto_order
 
 _LEVELS = 20
@@ -62,7 +63,7 @@ class Trials(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cascade:
+class Cascade(Levelled):
     """With probability 1 - delta, at most alpha of the automatic answers of all tiers together are wrong, assuming
     independent rows. `costs` has one for each tier, then that of a person.
 
@@ -92,10 +93,6 @@ class Cascade:
             where = " that costs less than asking a person every time,"
             warn_of_shut(self.testing.confidences[-1], self.testing.wrong[-1], self.alpha, self.delta, where)
         return self
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        level = {"alpha": self.alpha if alpha is None else alpha, "delta": self.delta if delta is None else delta}
-        return replace(self, **level).checked()  # type: ignore[arg-type]
 
     def _candidates(self) -> Floats:
         """Every combination of the tiers' steps, or an even spread of them where they are too many."""

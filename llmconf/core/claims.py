@@ -8,7 +8,7 @@ strictly above it are kept. With a loss of 0 or 1 that is the split conformal th
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,19 +16,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.levels import Levelled
+from llmconf.core.logistic import fit_logistic
+from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import labels_needed, rank
 from llmconf.core.risk import hoeffding_bentkus_p
-from llmconf.core.thresholds import (
-    Partition,
-    codes_of,
-    miss_bound,
-    most_likely,
-    on_average,
-    percent,
-    sentence,
-    warn_of_too_few,
-)
+from llmconf.core.statements import most_likely, on_average, percent, sentence
+from llmconf.core.thresholds import miss_bound, warn_of_too_few
 from llmconf.errors import InputError, option
 
 PROMISES = ("none_false", "few_false", "false_share")
@@ -128,15 +123,11 @@ def learn_weights(claims: Claims, false: Bools) -> list[float]:
     """Logistic regression on `Claims.features`, or equal weights where a label is too rare to learn from."""
     if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
         return equal_weights(claims.scores)
-    from sklearn.linear_model import LogisticRegression
-
-    features, scales = claims.features(), np.tile(equal_weights(claims.scores), 2) * claims.scores.shape[1]
-    fitted = LogisticRegression().fit((features - features.mean(axis=0)) * scales, ~false)
-    return list((fitted.coef_[0] * scales).tolist())
+    return list(fit_logistic(claims.features(), ~false)[0].tolist())
 
 
 @dataclass(frozen=True, eq=False)
-class ClaimRule:
+class ClaimRule(Levelled):
     """Bounds the expected loss of a new response by alpha, assuming that it and the calibration responses of its
     group are exchangeable. With `delta` and independent responses, the bound holds with probability 1 - delta.
 
@@ -161,10 +152,6 @@ class ClaimRule:
         names = [f"group {name!r}" for name in self.groups.names] if self.groups else [""]
         warn_of_too_few(dict(zip(names, self._sizes, strict=True)), self.alpha, self.delta, _NOTHING_KEPT)
         return self
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        level = {"alpha": self.alpha if alpha is None else alpha, "delta": self.delta if delta is None else delta}
-        return replace(self, **level).checked()  # type: ignore[arg-type]
 
     def guarantee(self, row: str) -> str:
         scope = ", within each group" if self.groups else ""

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints, numbers, one_per_row, probability_blocks
 from llmconf.core.label_scores import LabelScore
+from llmconf.core.partitions import Partition
 from llmconf.core.randomness import Hashes, check_seed, hashes_of_ids, hashes_of_rows, uniforms
-from llmconf.core.thresholds import Partition, Thresholds
+from llmconf.core.thresholds import Thresholds
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration

@@ -25,7 +25,8 @@ from llmconf.core.classification import columns_of
 from llmconf.core.interval_scores import Forecasts, Intervals, IntervalScore
 from llmconf.core.ranks import rank
 from llmconf.core.regression import HOLDS, UNBOUNDED
-from llmconf.core.thresholds import NOTHING_RULED_OUT, percent, warn_of_too_few
+from llmconf.core.statements import percent
+from llmconf.core.thresholds import NOTHING_RULED_OUT, warn_of_too_few
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
 

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite
 from llmconf.core.interval_scores import Forecasts, Intervals, IntervalScore
+from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import check_seed, hashes_of_ids, hashes_of_rows, uniforms
 from llmconf.core.ranks import rank
 from llmconf.core.regression import Regressor
-from llmconf.core.thresholds import Partition, Thresholds, codes_of
+from llmconf.core.thresholds import Thresholds
 from llmconf.storage.calibrations import Calibration
 
 

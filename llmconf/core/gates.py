@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints, check_rate, check_scores, one_per_row
+from llmconf.core.levels import Levelled
+from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, above, check_seed
 from llmconf.core.ranks import describe_level, labels_needed
 from llmconf.core.risk import binomial_p
-from llmconf.core.thresholds import Partition, codes_of, most_likely, percent
+from llmconf.core.statements import most_likely, percent
 from llmconf.errors import InputError, warn
 
 _FEWEST_TO_JUDGE_BY = 20
@@ -76,7 +78,7 @@ def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float) -> str
 
 
 @dataclass(frozen=True, eq=False)
-class Gate:
+class Gate(Levelled):
     """With probability 1 - delta, at most alpha of the rows that pass are wrong, within each group taken alone,
     assuming independent rows. A confidence of -inf is a row on which the model failed, which never passes."""
 
@@ -99,10 +101,6 @@ class Gate:
             if opening == SHUT:
                 warn_of_shut(self.confidences[rows], self.wrong[rows], self.alpha, self.delta, where)
         return self
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        level = {"alpha": self.alpha if alpha is None else alpha, "delta": self.delta if delta is None else delta}
-        return replace(self, **level).checked()  # type: ignore[arg-type]
 
     def strata_of(self, groups: ArrayLike | None, rows: int) -> Ints:
         """Each row's group, or -1 for an unseen one."""
@@ -132,7 +130,10 @@ class Gate:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         arrays = np.array(stored["scores"], dtype=np.float64), np.array(stored["wrong"], dtype=np.bool_)
-        return cls(*arrays, stored["alpha"], stored["delta"], stored["seed"], Partition.from_dict(stored["groups"]))
+        loaded = cls(*arrays, stored["alpha"], stored["delta"], stored["seed"], Partition.from_dict(stored["groups"]))
+        thresholds = (map(float, each) for each in stored["rule"]["thresholds"])
+        vars(loaded)["openings"] = [Opening(Cut(value, u), untied) for value, u, untied in thresholds]
+        return loaded
 
 
 def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, where: str = "") -> None:

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,19 @@ import numpy as np
 from llmconf.core.arrays import Floats
 
 SEASON = 7
-_LAGS = (1, 2, SEASON)
-_FEATURES = len(_LAGS) + SEASON + 1
+_FEATURES = 3 + SEASON + 1
 _RIDGE = 10.0  # in observations
 _MEMORY = 0.998
 _SMOOTHING = 0.1
 _CLIP = 5.0
+
+
+@cache
+def _solver() -> Any:
+    """LAPACK's for positive definite matrices, which on one this small is several times as fast as NumPy's."""
+    from scipy.linalg.lapack import dposv
+
+    return dposv
 
 
 @dataclass(slots=True)
@@ -37,17 +46,16 @@ class Recentring:
     def features(self, day: int) -> list[float]:
         days = [0.0] * SEASON
         days[day % SEASON] = 1.0
-        return [*(self.residuals[-lag] for lag in _LAGS), *days, 1.0]
+        return [self.residuals[-1], self.residuals[-2], self.residuals[-SEASON], *days, 1.0]
 
     def shift(self, features: list[float]) -> float:
-        from scipy.linalg.lapack import dposv
-
-        if not (count := self.moments[-1, -2]):
+        if not (count := self.moments.item(-1, -2)):
             return 0.0
         gram: Floats = self.moments[:, :-1].copy()
         diagonal = gram.reshape(-1)[:: _FEATURES + 1]
-        diagonal += np.maximum(diagonal * (_RIDGE / count), 1e-300)  # in proportion, so that no unit matters
-        return float(dposv(gram, self.moments[:, -1])[1] @ features)
+        diagonal *= 1 + _RIDGE / count  # in proportion, so that no unit matters
+        diagonal += 1e-300
+        return float(sum(map(mul, _solver()(gram.T, self.moments[:, -1], overwrite_a=True)[1].tolist(), features)))
 
     @property
     def scale(self) -> float:
@@ -55,7 +63,7 @@ class Recentring:
 
     def learn(self, features: list[float], residual: float, shift: float) -> None:
         """`features` and `shift` are those of the time of issue."""
-        error, count = abs(residual - shift), float(self.moments[-1, -2]) * _MEMORY + 1
+        error, count = abs(residual - shift), self.moments.item(-1, -2) * _MEMORY + 1
         if count > SEASON and self.usual and error > (most := _CLIP * max(self.recent, self.usual)):
             residual = shift + math.copysign(most, residual - shift)  # one spike must not steer for months
         row = np.array([*features, residual])

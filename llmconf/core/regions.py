@@ -1,7 +1,7 @@
 """Intervals for several outputs, or for the steps of a forecast."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite, require
 from llmconf.core.interval_scores import Forecasts, Intervals, IntervalScore
+from llmconf.core.levels import Levelled
 from llmconf.core.randomness import check_seed
 from llmconf.core.ranks import labels_needed
 from llmconf.core.regression import UNBOUNDED
-from llmconf.core.thresholds import Thresholds, sentence
+from llmconf.core.statements import sentence
+from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
 
@@ -23,7 +25,7 @@ _SCORE = IntervalScore("normalised", scaled=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Region(Calibration):
+class Region(Levelled, Calibration):
     """`calibrate_region` makes one. `scores` has a column for each output, or one in all for the kind max."""
 
     task = "region"
@@ -49,10 +51,6 @@ class Region(Calibration):
         if array.shape[1] != len(self.scales):
             raise InputError(f"pred has {array.shape[1]} columns; the calibration has {len(self.scales)}.")
         return _SCORE.interval(Forecasts(array, array, np.array(self.scales)), self._thresholds)
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        level = {"alpha": self.alpha if alpha is None else alpha, "delta": self.delta if delta is None else delta}
-        return replace(self, **level).checked()  # type: ignore[arg-type]
 
     def checked(self) -> Self:
         self._column(0).checked(UNBOUNDED)

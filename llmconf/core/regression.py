@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite
 from llmconf.core.interval_scores import Intervals, IntervalScore
-from llmconf.core.thresholds import Partition, Thresholds, percent
+from llmconf.core.partitions import Partition
+from llmconf.core.statements import percent
+from llmconf.core.thresholds import Thresholds
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration

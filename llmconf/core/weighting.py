@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite, require
+from llmconf.core.logistic import fit_logistic
+from llmconf.core.partitions import Partition
 from llmconf.core.ranks import labels_needed
-from llmconf.core.thresholds import NOTHING_RULED_OUT, Partition, Thresholds, percent
+from llmconf.core.statements import percent
+from llmconf.core.thresholds import NOTHING_RULED_OUT, Thresholds
 from llmconf.errors import InputError, warn
 
 _ROUNDING = 1e-12
@@ -136,17 +139,11 @@ class DensityRatio:
 def estimate_density_ratio(source: ArrayLike, target: ArrayLike) -> DensityRatio:
     """By logistic regression between features like the calibration rows' and features like the new rows'. Use other
     rows than those that you calibrate and predict on; no labels are needed."""
-    from sklearn.linear_model import LogisticRegression
-
     parts = [finite(name, part, (1, 2)) for name, part in (("source", source), ("target", target))]
     if parts[0].shape[1:] != parts[1].shape[1:] or not all(map(len, parts)):
         raise InputError(
             f"source and target need rows, and the same columns; got {parts[0].shape} and {parts[1].shape}."
         )
     features = np.concatenate(parts).reshape(sum(map(len, parts)), -1)
-    centre, spread = features.mean(axis=0), np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 1.0)
-    fitted = LogisticRegression().fit((features - centre) / spread, np.arange(len(features)) >= len(parts[0]))
-    slopes = fitted.coef_[0] / spread
-    return DensityRatio(
-        tuple(slopes.tolist()), float(fitted.intercept_[0] - slopes @ centre + math.log(len(parts[0]) / len(parts[1])))
-    )
+    slopes, intercept = fit_logistic(features, np.arange(len(features)) >= len(parts[0]))
+    return DensityRatio(tuple(slopes.tolist()), intercept + math.log(len(parts[0]) / len(parts[1])))

@@ -15,7 +15,7 @@ from llmconf.core import gates
 from llmconf.core.cascades import Cascade
 from llmconf.core.gates import SHUT, Gate
 from llmconf.core.randomness import hashes_of_digests, uniforms
-from llmconf.core.thresholds import on_average, percent
+from llmconf.core.statements import on_average, percent
 from llmconf.data.tables import PART_ROWS, Row, Table
 from llmconf.errors import InputError
 from llmconf.escalation.cases import Case, CaseReader
@@ -189,6 +189,9 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
             basics = (right, len(opinion.candidates), escalated, failed, miss, right)
             outcomes.append(Outcome(*basics, abstained=escalated, tier=tier, cost=cost))
         return outcomes
+
+    def to_dict(self) -> dict[str, Any]:
+        return replace(self, selects=False).to_dict() if self.selects else super().to_dict()
 
     def _content(self) -> dict[str, Any]:
         level = {"alpha": self.alpha, "delta": self.rule.delta, "n": self.n, "seed": self.seed}

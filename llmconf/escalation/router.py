@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Unpack
 
-from llmconf.core.thresholds import percent
+from llmconf.core.statements import percent
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError
 from llmconf.escalation.decisions import Decision, Ticket
@@ -44,6 +44,8 @@ class Router:
     ) -> None:
         if not isinstance(task, CalibratedTask):
             raise InputError("A Router needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
+        if getattr(task, "selects", False):
+            raise InputError("A Router decides one row at a time. Give it the gate itself, not gate.for_batches().")
         if not (callable(escalate) or (isinstance(escalate, ReviewQueue) and queue is None)):
             raise InputError(f"escalate must be a callable that takes a decision, or a ReviewQueue; got {escalate!r}.")
         for name, limit, owner in (("min_retention", min_retention, "claims"), ("max_width", max_width, "regression")):

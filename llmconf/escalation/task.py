@@ -14,7 +14,7 @@ from llmconf.adapters.scorer import Scorer
 from llmconf.core.arrays import numbers
 from llmconf.core.cascades import Cascade, Trials
 from llmconf.core.gates import Gate
-from llmconf.core.thresholds import Partition
+from llmconf.core.partitions import Partition
 from llmconf.data import confidences, questions, sampled
 from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Row, Table
@@ -113,7 +113,7 @@ class Escalation(Task[Case, CalibratedEscalation]):
         tuning, rows = list[Case](), distinct
         if cascade:
             tuning, rows = split_off_tuning(distinct, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
-        elif len(readouts[0]) > 1 or (readouts[0] and reader.scorers[0].live):  # else there is nothing to learn
+        elif _can_learn(reader.scorers[0], readouts[0]):
             tuning, rows = split_off_tuning(distinct, strata, method.needed)
         tiers = [
             _tier(scorer, readouts[at], _views(tuning, at), _views(rows, at), method.alpha)
@@ -163,6 +163,11 @@ def _readouts(source: Any, reader: CaseReader, tier: int, cases: Sequence[Case])
         return source.sources(reader.scorers[tier], _views(cases, tier))
     # What a calibrated task learnt is learnt anew, since it may have seen these very rows.
     return MultipleChoice().sources(source.scorer, _views(cases, tier)) if isinstance(source, CalibratedChoice) else []
+
+
+def _can_learn(scorer: Scorer[Any], readouts: Sequence[str]) -> bool:
+    """One list of probabilities alone is already in the order that matters, so all the labels go to the gate."""
+    return len(readouts) > 1 or bool(readouts and scorer.live and ("text" in readouts or scorer.fingerprint["labels"]))
 
 
 def _tier(scorer: Scorer[Any], readouts: Sequence[str], tuning: list[Any], rows: list[Any], alpha: float) -> Tier:

@@ -1,6 +1,6 @@
 """`Online`: intervals or option sets that keep their long-run coverage while the data drifts."""
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -9,23 +9,19 @@ from datetime import UTC, datetime
 from typing import Any, Self, Unpack
 
 from llmconf.core.probabilities import Isotonic, fit_isotonic
-from llmconf.core.thresholds import percent
+from llmconf.core.statements import percent
 from llmconf.data.answer_keys import Key, read_keys
 from llmconf.data.cells import category, is_missing, number, text
 from llmconf.data.numerals import read_numbers
 from llmconf.data.recorded import UNNAMED, read_scores
 from llmconf.data.times import read_time
-from llmconf.errors import InputError, warn
+from llmconf.errors import InputError, option, warn
 from llmconf.monitoring import steps
+from llmconf.monitoring.ledgers import REMEMBERED, Ledger
 from llmconf.monitoring.settings import Settings
 from llmconf.monitoring.steps import Options, Place
 from llmconf.monitoring.streams import Issued, IssuedInterval, IssuedSet, Stream
-from llmconf.storage.documents import digest
 from llmconf.tasks.reading import Reading, table_of
-
-MOST_PENDING = 100_000
-REMEMBERED = 20_000
-_AUTOMATIC = "online-step-"
 
 
 class Online:
@@ -57,10 +53,8 @@ class Online:
         self.settings = Settings.checked(alpha, method, step, window, by, bounds, max_width, curve)
         self.streams: dict[str, Stream] = {}
         self.updated: str | None = None
-        self._fits_isotonic, self._serial, self._expired = isotonic is True, 0, 0
+        self._fits_isotonic, self._ledger = isotonic is True, Ledger()
         self._kind: str | None = None
-        self._pending: OrderedDict[tuple[str, str], Issued] = OrderedDict()
-        self._judged: OrderedDict[str, None] = OrderedDict()
 
     @property
     def guarantee(self) -> str:
@@ -98,9 +92,9 @@ class Online:
     def update(self, id: Any, outcome: Any, *, group: Any = None) -> bool | None:
         """Judge a value, or an option's text or position, against what was issued. Whether it was covered, or None if
         it has been judged before."""
-        key = _stream_name(group), _name(id)
-        if (issued := self._pending.get(key)) is None:
-            if self._was_judged(key):
+        key = Ledger.key(_stream_name(group), id)
+        if (issued := self._ledger.pending.get(key)) is None:
+            if self._ledger.was_judged(key):
                 return None
             raise InputError(
                 f"Nothing is waiting for an outcome under the id {id!r}{f' in {key[0]!r}' * bool(key[0])}."
@@ -116,9 +110,11 @@ class Online:
         table = table_of(data, steps.FIELDS, reading)
         self._adopt_horizons(table)
         places, (forecasts, _) = self._identified(table), steps.read_forecasts(table, False, None)
-        issued = []
+        issued, first = [], dict[tuple[str, str], Any]()
         for place, forecast in zip(places, forecasts, strict=True):
             with _at(place):
+                if first.setdefault(Ledger.key(place.stream, place.id), forecast) != forecast:
+                    raise _reused(place.id)
                 issued.append(self._issue(place, forecast))
         return issued
 
@@ -136,16 +132,12 @@ class Online:
         )
         outcomes: dict[tuple[str, str], Any] = {}
         for place, cell in zip(places, cells, strict=True):
-            key = place.stream, _name(place.id)
-            if is_missing(cell) or key in outcomes or key not in self._pending:
-                counts[
-                    "empty"
-                    if is_missing(cell)
-                    else "repeated"
-                    if key in outcomes or self._was_judged(key)
-                    else "not_issued"
-                ] += 1
-            elif isinstance(issued := self._pending[key], IssuedSet):
+            key = Ledger.key(place.stream, place.id)
+            if is_missing(cell):
+                counts["empty"] += 1
+            elif key in outcomes or key not in self._ledger.pending:
+                counts["repeated" if key in outcomes or self._ledger.was_judged(key) else "not_issued"] += 1
+            elif isinstance(issued := self._ledger.pending[key], IssuedSet):
                 outcomes[key] = _key(issued, cell, place.where)
             else:
                 with _at(place):
@@ -162,8 +154,9 @@ class Online:
     def warm_up(self, history: Any, **reading: Unpack[Reading]) -> Self:
         """Replay past forecasts with their outcomes. The coverage in `status` counts from after them."""
         replayed = deque(self.replay(*self.read_history(history, **reading)), maxlen=REMEMBERED)
-        for place in (place for place, _, _ in replayed if place.id is not None):
-            self._remember((place.stream, _name(place.id)))
+        for place, issued, _ in replayed:
+            if place.id is not None:
+                self._ledger.close(Ledger.key(place.stream, place.id), issued)
         for stream in self.streams.values():
             stream.start_counting()
         return self
@@ -223,8 +216,8 @@ class Online:
         age = self.updated and (datetime.now(UTC) - datetime.fromisoformat(self.updated)).total_seconds()
         return whole | {
             "warming_up": not states or any(state["warming_up"] for state in states.values()),
-            "pending": len(self._pending),
-            "expired": self._expired,
+            "pending": len(self._ledger.pending),
+            "expired": self._ledger.expired,
             "updated": self.updated,
             "age_seconds": age,
             "alpha": self.settings.alpha,
@@ -234,21 +227,24 @@ class Online:
         }
 
     def _issue(self, place: Place, forecast: Any) -> Issued:
-        if (name := place.id) is None:
-            name, self._serial = f"{_AUTOMATIC}{self._serial}", self._serial + 1
-        key = place.stream, _name(name)
-        if (earlier := self._pending.get(key)) is not None:
+        ledger = self._ledger
+        name = ledger.new_id() if place.id is None else place.id
+        key = ledger.key(place.stream, name)
+        if (earlier := ledger.pending.get(key)) is not None:
+            if earlier.time != place.time:
+                raise _reused(name)
             if forecast == (
-                earlier.prediction if isinstance(earlier, IssuedInterval) else Options(earlier.probs, earlier.options)
+                earlier.prediction if isinstance(earlier, IssuedInterval) else (earlier.probs, earlier.options)
             ):
                 return earlier
             self.streams[place.stream].outstanding -= 1  # a revised forecast takes its place
-        elif place.id is not None and self._was_judged(key):  # a job that is run again must change nothing
-            return _issued_by(deepcopy(self.streams[place.stream]), place, name, forecast)
-        self._pending[key] = issued = self._from_stream(place, name, forecast)
-        if len(self._pending) > MOST_PENDING:
-            self.streams[self._pending.popitem(last=False)[0][0]].outstanding -= 1
-            self._expired += 1
+        elif place.id is not None and ledger.was_judged(key):  # a job that is run again must change nothing
+            again = _issued_by(deepcopy(self.streams[place.stream]), place, name, forecast)
+            if not ledger.was_judged_as(key, again):
+                raise _reused(name)
+            return again
+        if dropped := ledger.add(key, issued := self._from_stream(place, name, forecast)):
+            self.streams[dropped[0]].outstanding -= 1
         return issued
 
     def _from_stream(self, place: Place, name: Any, forecast: Any) -> Issued:
@@ -266,19 +262,8 @@ class Online:
         return _issued_by(stream, place, name, forecast)
 
     def _learn(self, key: tuple[str, str], outcome: Any) -> bool:
-        if not key[1].startswith(_AUTOMATIC):  # those are never issued again
-            self._remember(key)
-        return self.streams[key[0]].learn(self._pending.pop(key), outcome)
-
-    def _remember(self, key: tuple[str, str]) -> None:
-        self._judged[digest(key)[:8].hex()] = None
-        if len(self._judged) > REMEMBERED:
-            self._judged.popitem(last=False)
-
-    def _was_judged(self, key: tuple[str, str]) -> bool:
-        if key[1].startswith(_AUTOMATIC):
-            return key[1].removeprefix(_AUTOMATIC).isdecimal() and int(key[1].removeprefix(_AUTOMATIC)) < self._serial
-        return digest(key)[:8].hex() in self._judged
+        self._ledger.close(key, issued := self._ledger.pending[key])
+        return self.streams[key[0]].learn(issued, outcome)
 
     def _within_bounds(self, outcome: float) -> float:
         least, most = self.settings.bounds
@@ -301,25 +286,16 @@ class Online:
             "updated": self.updated,
             "kind": self._kind,
             "settings": asdict(self.settings),
-            "serial": self._serial,
-            "expired": self._expired,
             "streams": {name: stream.to_dict() for name, stream in self.streams.items()},
-            "pending": [[*key, issued._asdict()] for key, issued in self._pending.items()],
-            "judged": list(self._judged),
+            **self._ledger.to_dict(),
         }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         online = cls()
         online.settings = Settings(**stored["settings"] | {"bounds": list(map(float, stored["settings"]["bounds"]))})
-        online.updated, online._kind, online._serial, online._expired = (
-            stored[name] for name in ("updated", "kind", "serial", "expired")
-        )
+        online.updated, online._kind, online._ledger = stored["updated"], stored["kind"], Ledger.from_dict(stored)
         online.streams = {name: Stream.from_dict(online.settings, own) for name, own in stored["streams"].items()}
-        online._judged = OrderedDict.fromkeys(stored["judged"])
-        for stream, name, own in stored["pending"]:
-            ends = {end: float(own[end]) for end in IssuedInterval._fields[1:5] if end in own}  # infinity is a text
-            online._pending[stream, name] = IssuedInterval(**own | ends) if ends else IssuedSet(**own)
         return online
 
 
@@ -329,8 +305,11 @@ def _issued_by(stream: Stream, place: Place, name: Any, forecast: Any) -> Issued
     return stream.interval(name, forecast, place.time)
 
 
-def _name(name: Any) -> str:
-    return name if type(name) is str and name.startswith(_AUTOMATIC) else category(name)
+def _reused(name: Any) -> InputError:
+    return InputError(
+        f"The id {name!r} belongs to another forecast. Give each its own id or time, and name with {option('by')} the "
+        "column that tells series apart."
+    )
 
 
 def _stream_name(group: Any) -> str:

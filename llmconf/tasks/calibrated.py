@@ -244,3 +244,24 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
             refuse_biased(table)
         self.scorer.check_source(table)
         return self.scorer.read(table, labelled, reading.get("answer_format"))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RuleTask(CalibratedTask[Item, Prediction]):
+    """A task whose level is that of one `rule` of the core."""
+
+    rule: Any
+
+    @property
+    def alpha(self) -> float:
+        return float(self.rule.alpha)
+
+    @property
+    def delta(self) -> float | None:
+        return None if self.rule.delta is None else float(self.rule.delta)
+
+    def miss_bound(self, error: float) -> float:
+        return float(self.rule.miss_bound(error))
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)

@@ -3,6 +3,7 @@ import pytest
 
 import llmconf
 from llmconf import core
+from llmconf.core.logistic import fit_logistic
 from tests.support import classified, softmax, voted
 
 RNG = np.random.default_rng
@@ -37,6 +38,19 @@ def test_overconfidence_is_corrected(fit, tmp_path):
     mended = llmconf.load(tmp_path / "fit.json").predict(new_sharp)
     assert core.calibration_error(mended, new_y) < 0.03 < 0.1 < core.calibration_error(new_sharp, new_y)
     assert core.brier_score(mended, new_y) == pytest.approx(core.brier_score(new, new_y), abs=0.005)
+
+
+@pytest.mark.parametrize("gap", [0.5, 30])
+def test_logistic_regression_agrees_with_scikit_learn(gap):
+    from sklearn.linear_model import LogisticRegression
+
+    positive = RNG(0).random(500) < 0.2
+    features = RNG(1).normal(size=(500, 3)) + gap * positive[:, None]
+    features = (features - features.mean(axis=0)) / features.std(axis=0)
+    theirs = LogisticRegression(tol=1e-10, max_iter=999).fit(features, positive)
+    assert np.append(*fit_logistic(features, positive)) == pytest.approx(
+        np.append(theirs.coef_, theirs.intercept_), abs=1e-3
+    )
 
 
 def test_isotonic_and_brier_agree_with_scikit_learn():

@@ -162,6 +162,14 @@ def test_a_bad_row_or_a_corrupt_state_loses_nothing(folder, waiting):
     assert waiting.update_many(series(16, 50))["judged"] == 16
 
 
+def test_an_id_that_is_used_again_for_another_forecast_is_refused(waiting):
+    waiting.update(waiting.predict(5, id="shop").id, 5)
+    for rows in ([{"id": "shop", "prediction": 6}], [{"id": "new", "prediction": 5}, {"id": "new", "prediction": 6}]):
+        with pytest.raises(InputError, match="belongs to another forecast"):
+            waiting.predict_many(rows)
+    assert waiting.status()["pending"] == 16
+
+
 def test_updates_at_once_all_count(waiting):
     with ThreadPoolExecutor(8) as pool:
         counts = list(

@@ -8,7 +8,8 @@ import numpy as np
 from llmconf.adapters.options import OptionScorer, count_failures, letter_mass
 from llmconf.core.arrays import Floats
 from llmconf.core.label_scores import LabelScore
-from llmconf.core.thresholds import Partition, Thresholds
+from llmconf.core.partitions import Partition
+from llmconf.core.thresholds import Thresholds
 from llmconf.data.answer_keys import OUTSIDE
 from llmconf.data.questions import Question
 from llmconf.errors import BackendError, InputError, option

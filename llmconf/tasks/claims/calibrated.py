@@ -10,7 +10,7 @@ from llmconf.core.claims import ClaimRule
 from llmconf.data.responses import Response
 from llmconf.data.tables import Row
 from llmconf.evaluation import ClaimFigures, Miss, Outcome
-from llmconf.tasks.calibrated import CalibratedTask, Fields, Provenance
+from llmconf.tasks.calibrated import Fields, Provenance, RuleTask
 from llmconf.tasks.claims.batch import claims_of
 
 JUDGE = "judge:"
@@ -60,7 +60,7 @@ class ClaimsPrediction(Fields):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction]):
+class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
     """`labelled_by` counts the labels by who gave them. `rewrites` is not saved."""
 
     task, _figures_type = "claims", ClaimFigures
@@ -70,14 +70,6 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction]):
     scorers: list[str]
     labelled_by: dict[str, int]
     rewrites: bool = False
-
-    @property
-    def alpha(self) -> float:
-        return self.rule.alpha
-
-    @property
-    def delta(self) -> float | None:
-        return self.rule.delta
 
     @property
     def method(self) -> str:
@@ -102,12 +94,6 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction]):
 
     def as_row(self, question: str | None = None, response: str | None = None, **fields: Any) -> Row:
         return self._row(question=question, response=response, **fields)
-
-    def miss_bound(self, error: float) -> float:
-        return self.rule.miss_bound(error)
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 
     def rewriting(self) -> Self:
         """The same filter, whose predictions also have an `unguaranteed_rewrite`."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from llmconf.adapters.claims import ClaimScorer, count_unscored
 from llmconf.core.claims import ClaimRule, Promise, equal_weights, learn_weights
-from llmconf.core.thresholds import Partition
+from llmconf.core.partitions import Partition
 from llmconf.data.responses import Response
 from llmconf.errors import BackendError, InputError, warn
 from llmconf.tasks.calibrated import Provenance

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from llmconf.data.forecasts import Forecast
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.evaluation import IntervalFigures, Miss, Outcome
-from llmconf.tasks.calibrated import CalibratedTask, Fields, Provenance
+from llmconf.tasks.calibrated import Fields, Provenance, RuleTask
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,18 +43,10 @@ class RegressionPrediction(Fields):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction]):
+class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
     task, _figures_type = "regression", IntervalFigures
 
     rule: Regressor
-
-    @property
-    def alpha(self) -> float:
-        return self.rule.alpha
-
-    @property
-    def delta(self) -> float | None:
-        return self.rule.delta
 
     @property
     def truth_field(self) -> str:
@@ -74,12 +66,6 @@ class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction]):
 
     def as_row(self, prediction: float | None = None, **fields: Any) -> Row:
         return self._row(prediction=prediction, **fields)
-
-    def miss_bound(self, error: float) -> float:
-        return self.rule.miss_bound(error)
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 
     def _predict(self, rows: Sequence[Forecast], batch_work: bool) -> list[RegressionPrediction]:
         pred, scale = arrays_of(rows, self.scorer.fingerprint["inputs"])

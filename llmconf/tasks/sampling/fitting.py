@@ -9,8 +9,8 @@ from llmconf.adapters.admission import check_admission
 from llmconf.adapters.generations import Drawer, count_failed_draws
 from llmconf.core.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
 from llmconf.core.arrays import Bools, check_rate
+from llmconf.core.partitions import Partition
 from llmconf.core.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
-from llmconf.core.thresholds import Partition
 from llmconf.data.sampled import OpenQuestion
 from llmconf.errors import InputError, option
 from llmconf.tasks.calibrated import Provenance
