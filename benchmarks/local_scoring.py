@@ -9,6 +9,7 @@ import torch
 from common import MODEL, best_times, public_rows, report, timed
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from transformers.pytorch_utils import Conv1D
 
 import llmconf
 
@@ -52,10 +53,10 @@ def with_llmconf(model, contexts, continuations, onednn=True):
 
 def share_of_peak(arguments, contexts, continuations):
     """The arithmetic of the linear layers, per second of scoring, against the best rate of one large product."""
-    done, linear = [0], torch.nn.Linear
+    done, linear = [0], (torch.nn.Linear, Conv1D)
 
     def count(module, inputs, output):
-        done[0] += 2 * module.in_features * output.numel() if isinstance(module, linear) else 0
+        done[0] += 2 * inputs[0].shape[-1] * output.numel() if isinstance(module, linear) else 0
 
     with torch.nn.modules.module.register_module_forward_hook(count):
         with_llmconf(arguments, contexts, continuations)

@@ -61,15 +61,14 @@ class TransformersBackend(Backend):
         self._source.require_unchanged()
         distinct = list(dict.fromkeys(r.series if isinstance(r, Sample) else r for r in requests))
         for chunk in self._chunks(distinct):
-            for request, length in zip(chunk, self._engine.lengths(chunk), strict=True):
-                if length > self._engine.limit:
-                    reply = f" with a reply of {request.max_tokens:,}" if isinstance(request, Sample) else ""
-                    raise RequestError(
-                        f"the prompt has {length:,} tokens{reply}, and {self._fingerprint['model']} takes "
-                        f"{self._engine.limit:,}. Shorten the text, use fewer examples, or take a model "
-                        "with a longer context.",
-                        request,
-                    )
+            for request, length in self._engine.too_long(chunk):
+                reply = f" with a reply of {request.max_tokens:,}" if isinstance(request, Sample) else ""
+                raise RequestError(
+                    f"the prompt has {length:,} tokens{reply}, and {self._fingerprint['model']} takes "
+                    f"{self._engine.limit:,}. Shorten the text, use fewer examples, or take a model "
+                    "with a longer context.",
+                    request,
+                )
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         # Sorting brings requests with a shared prefix together.

@@ -1,7 +1,9 @@
 """From requests to token ids."""
 
+import math
 import re
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from llmconf.data.conversations import Message
 _FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}{{ '' }}"
 _TAIL_CHARACTERS = 200
 _ANCHOR_TOKENS = 8
+_ADDED_TOKENS = 8  # a start or end token, and the space that some tokenizers put first
 
 
 class Branch(NamedTuple):
@@ -36,6 +39,10 @@ def label_totals(encoded: Encoded, totals: Sequence[float]) -> list[float]:
         else float(np.logaddexp(totals[at], totals[at + 1]))
         for at in range(0, len(totals), 2)
     ]
+
+
+def _joined(tail: str, continuations: Sequence[str]) -> list[str]:
+    return [tail, *(tail + text for text in continuations)]
 
 
 class Encoder:
@@ -62,7 +69,21 @@ class Encoder:
                 Encoded(ids, [Branch(0, tokens) for tokens in self._ids([text.lstrip(" ") for text in texts])])
                 for ids, texts in zip(self._ids(contexts, special=True), continuations, strict=True)
             ]
-        return list(map(self._in_context, contexts, self._ids(contexts), continuations))
+        # One call for all, which the tokenizer spreads over the cores.
+        tails = [
+            _joined(context[-_TAIL_CHARACTERS:], own) for context, own in zip(contexts, continuations, strict=True)
+        ]
+        found = iter(self._ids([*contexts, *chain.from_iterable(tails)]))
+        whole, endings = list(islice(found, len(contexts))), (list(islice(found, len(own))) for own in tails)
+        return list(map(self._in_context, contexts, whole, continuations, endings))
+
+    def most_positions(self, request: Request) -> float:
+        """What `length` cannot exceed, without tokenising: an ASCII character is at most one token."""
+        context, continuations = self._texts(request)
+        if not all(map(str.isascii, [context, *continuations])):
+            return math.inf
+        drawn = request.max_tokens if isinstance(request, Sample) else 0
+        return len(context) + max(map(len, continuations), default=0) + drawn + _ADDED_TOKENS
 
     def decode(self, tokens: list[int]) -> str:
         # After another token, so that a tokenizer which drops a leading space keeps this one.
@@ -83,20 +104,22 @@ class Encoder:
         encoded = self._tokenizer(list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False)
         return list(encoded["input_ids"])
 
-    def _in_context(self, context: str, ids: list[int], continuations: Sequence[str]) -> Encoded:
+    def _in_context(
+        self, context: str, ids: list[int], continuations: Sequence[str], endings: list[list[int]]
+    ) -> Encoded:
         """Tokenise each continuation joined to its context, and score it from the first token that differs."""
-        branches = self._branches(context[-_TAIL_CHARACTERS:], ids, continuations)
+        branches = self._branches(endings, ids)
         if branches is None:
-            branches = self._branches(context, ids, continuations)
+            branches = self._branches(self._ids(_joined(context, continuations)), ids)
             assert branches is not None
         start = [] if ids[:1] == self._start else self._start
         if not start and any(branch.kept == 0 for branch in branches):
             start = self._empty_context
         return Encoded(start + ids, [Branch(len(start) + kept, tokens) for kept, tokens in branches])
 
-    def _branches(self, tail: str, ids: list[int], continuations: Sequence[str]) -> list[Branch] | None:
-        """Only the end of a context can merge with what follows. None if `tail` is too short to show how."""
-        tail_ids, *joined = self._ids([tail, *(tail + text for text in continuations)])
+    def _branches(self, endings: list[list[int]], ids: list[int]) -> list[Branch] | None:
+        """Only the end of a context can merge with what follows. None if that is too short to show how."""
+        tail_ids, *joined = endings
         shared = [shared_length(tail_ids, whole) for whole in joined]
         needed = len(tail_ids) - min(shared, default=0) + _ANCHOR_TOKENS
         if tail_ids[-needed:] != ids[-needed:]:

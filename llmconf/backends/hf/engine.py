@@ -37,9 +37,12 @@ class Engine:
         stated = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
         return self._max_length or stated or self._source.tokenizer.model_max_length or math.inf
 
-    def lengths(self, requests: Sequence[Request]) -> list[int]:
+    def too_long(self, requests: Sequence[Request]) -> list[tuple[Request, int]]:
+        """Those that do not fit, with their lengths."""
         with self._lock:
-            return list(map(self._encoder.length, requests, self._encoder.encode(requests)))
+            long = [request for request in requests if self._encoder.most_positions(request) > self.limit]
+            lengths = map(self._encoder.length, long, self._encoder.encode(long) if long else ())
+            return [(request, length) for request, length in zip(long, lengths, strict=True) if length > self.limit]
 
     def score(self, requests: Sequence[Request]) -> Answers:
         from llmconf.backends.hf import padded

@@ -1,15 +1,20 @@
 """One forward pass that applies the output layer only where a score is read."""
 
 import copy
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.pytorch_utils import Conv1D
 
 from llmconf.errors import BackendError
+
+# cuDNN's attention builds a plan for each new shape, and nearly every pass here has one.
+_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Network:
@@ -41,7 +46,8 @@ class Network:
             return arguments[0].flatten(0, 1)[read].unsqueeze(0)
 
         # A hook, unlike `logits_to_keep`, works on every architecture.
-        with self.model.get_output_embeddings().register_forward_pre_hook(select):
+        kernels = sdpa_kernel(_ANY_SHAPE) if self.device.type == "cuda" else nullcontext()
+        with self.model.get_output_embeddings().register_forward_pre_hook(select), kernels:
             output = self.model(**inputs)
         if output.logits.shape[:2] != (1, len(read)):
             raise BackendError(f"{type(self.model).__name__} has no output layer that llmconf can read.")

@@ -83,7 +83,10 @@ class Stored(Source):
 
     def load(self, kind: Any, dtype: torch.dtype) -> Any:
         with self._loading(), _without_weight_bars():
-            model, report = kind.from_pretrained(self._name, dtype=dtype, output_loading_info=True, **self._options)
+            # By default transformers downloads compiled kernels from the hub, and runs them.
+            model, report = kind.from_pretrained(
+                self._name, dtype=dtype, output_loading_info=True, use_kernels=False, **self._options
+            )
         if report["missing_keys"]:  # transformers fills them at random, differently in every process
             raise BackendError(
                 f"{self.spec} is not a whole model of this kind: it has no {min(report['missing_keys'])}."

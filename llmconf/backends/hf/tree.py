@@ -87,9 +87,10 @@ class PrefixTree:
         self.tokens, self.depths, self.ends = np.array([tokens, depths, ends], dtype=np.int64)
         return numbers
 
-    def hidden(self, nodes: Indices, others: Indices) -> NDArray[np.bool_]:
-        """For each of `nodes`, which of `others` it must not attend to."""
-        return np.asarray((others > nodes[:, None]) | (self.ends[others] <= nodes[:, None]))
+    def hidden(self, nodes: Indices, others: Indices, place: Callable[[Indices], Any] = np.asarray) -> Any:
+        """For each of `nodes`, which of `others` it must not attend to. `place` can move the work to a device."""
+        column = place(nodes)[:, None]
+        return (place(others) > column) | (place(self.ends[others]) <= column)
 
     def trunk(self) -> list[int]:
         """The tokens from the root down the first branch, up to the first node where a score is read."""
@@ -136,7 +137,7 @@ class TreeRunner:
             reads = slice(*np.searchsorted(tree.read_nodes, [pack[0], pack[-1] + 1]))
             positions, rows = np.unique(tree.read_nodes[reads] - pack[0], return_inverse=True)
             logprobs, states = self.step(
-                tree.tokens[pack], tree.depths[pack], tree.hidden(pack, kept), states, positions
+                tree.tokens[pack], tree.depths[pack], tree.hidden(pack, kept, self.network.tensor), states, positions
             )
             read(reads, logprobs, rows)
             if not keep_all:
@@ -147,7 +148,7 @@ class TreeRunner:
         return states
 
     def step(
-        self, tokens: Indices, depths: Indices, hidden: NDArray[np.bool_], states: KeysAndValues, read: Indices
+        self, tokens: Indices, depths: Indices, hidden: Any, states: KeysAndValues, read: Indices
     ) -> tuple[torch.Tensor, KeysAndValues]:
         """Run new nodes. `hidden` flags, for each, the old and new nodes that are not its ancestors."""
         logprobs, cache = self.network.run(
