@@ -28,7 +28,9 @@ def samples(page):
 def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
     shorter = {name: tmp_path / path.name for name, path in shipped.eval_sets().items()}
     for name, path in shipped.eval_sets().items():
-        shorter[name].write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:120]))
+        shorter[name].write_bytes(
+            b"".join(path.read_bytes().splitlines(keepends=True)[: 200 if name == "tool_routing" else 120])
+        )
     monkeypatch.setattr(shipped, "eval_sets", lambda: shorter)
     monkeypatch.chdir(tmp_path)
     exec(samples(page), {})

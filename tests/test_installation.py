@@ -10,7 +10,9 @@ from tests.servers.fake import FakeServer
 
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "ray"]))
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in ("torch", "transformers", "ray") else find(name, *more)
 import llmconf.cli
 assert "site" in llmconf.__file__.split("/")
 llmconf.cli.main()
