@@ -108,7 +108,7 @@ def status(state: str, as_json: bool) -> None:
 
 def _show_status(status: dict[str, Any]) -> None:
     columns = {"working_level": ".4f", "raw_quantile": ".4g", "n": ",", "coverage": ".1%", "raw_width": ".4g"}
-    if "capped" in status["guarantee"]:
+    if status["max_width"]:
         columns |= {"published_width": ".4g", "published_coverage": ".1%"}
     columns |= {"pending": ",", "warming_up": ""}
     rows = [

@@ -222,6 +222,7 @@ class Online:
             "age_seconds": age,
             "alpha": self.settings.alpha,
             "method": self.settings.method,
+            "max_width": self.settings.max_width,
             "guarantee": self.guarantee,
             "states": states,
         }

@@ -1,7 +1,9 @@
 """What every calibrated task can do: predict, evaluate, change its level, save."""
 
 import asyncio
+import math
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -203,11 +205,11 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
 
     def evaluate_unseen(self, rows: Sequence[Item], by: str | None) -> Evaluation:
         """Warns if some of the rows were seen after all."""
-        used = [*self.provenance.row_hashes, *self.provenance.tuning_hashes]
-        seen = set(used)
+        seen = Counter([*self.provenance.row_hashes, *self.provenance.tuning_hashes])
         repeated = [row for row in rows if row.short_hash() in seen]
-        # Rows of bare scores can be equal by chance: a few of any kind, and most if they are vote shares.
-        by_chance = len(seen) < len(used) or len(repeated) < _BY_CHANCE * len(rows)
+        # Rows of bare scores can be equal by chance, about as often as the calibration's are equal to each other.
+        expected = len(rows) * sum(count for count in seen.values() if count > 1) / (seen.total() or 1)
+        by_chance = len(repeated) < 2 * expected + 3 * math.sqrt(expected) + _BY_CHANCE * len(rows)
         if overlap := sum(row.has_content or row.id is not None or not by_chance for row in repeated):
             warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
         return replace(self.evaluate_rows(rows, by), overlap=overlap)

@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from llmconf import MultipleChoice, core
+from llmconf import LlmconfWarning, MultipleChoice, Regression, core
 
 # The threshold keeps options of probability 0.3 or more.
 QA = MultipleChoice().calibrate([{"probs": [0.3, 0.7], "answer": "AB"[n % 2]} for n in range(20)])
@@ -29,3 +30,13 @@ def test_tables_show_users_text_as_text():
     figures = QA.evaluate(ROWS, by="topic")
     assert "\x1b" not in str(figures) and "50.0%" in str(figures)
     assert "&lt;b&gt;x" in figures._repr_html_()
+
+
+def test_overlap_shows_although_some_rows_are_equal_by_chance():
+    old, new = (
+        [{"prediction": 0, "y": y} for y in part] for part in np.random.default_rng(0).normal(0, 9, (2, 300)).round(2)
+    )
+    intervals = Regression().calibrate(old)
+    assert intervals.evaluate(new).overlap == 0
+    with pytest.warns(LlmconfWarning, match="300 of these 300"):
+        intervals.evaluate(old)
