@@ -64,6 +64,8 @@ def joined(entries: Sequence[Entry], truths: Table, calibrated: CalibratedTask[A
     refuse_biased(truths)
     if truths.rows and not truths.has("id"):
         raise truths.missing_column("id", ", by which it is joined with the log")
+    if truths.rows and not any(map(truths.has, ("truth", "correct", field := _truth_field(calibrated)))):
+        raise truths.missing_column(field)
     by_id: dict[str, list[Entry]] = {}
     for entry in entries:
         by_id.setdefault(category(entry.decision.get("id")), []).append(entry)
@@ -80,6 +82,8 @@ def joined(entries: Sequence[Entry], truths: Table, calibrated: CalibratedTask[A
             found.append(Entry(place, matches[0].decision, matches[0].row | row))
     if entries and truths.rows and not any(category(row.get("id")) in by_id for row in truths.rows):
         raise InputError(f"No id of {truths.name} is in the log.")
+    if not found:
+        warn(f"{truths.name} has no truth for any logged prediction, so no alarm can be raised.")
     return found
 
 

@@ -113,6 +113,8 @@ def test_ids_that_repeat_and_positions_without_options_are_refused():
     log = [each.to_dict() for each in qa.predict_many(questions(RNG(1), 5))]
     with pytest.raises(InputError, match="both have the id"):
         llmconf.monitor(qa, log * 2, [{"id": 1, "answer": "x"}])
+    with pytest.raises(InputError, match="no column 'answer'"):
+        llmconf.monitor(qa, log, [{"id": 1, "gold": "x"}])
     with pytest.raises(InputError, match="looks like a position"):
         llmconf.monitor(qa, log, [{"id": 1, "answer": "B"}])
 
