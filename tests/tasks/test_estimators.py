@@ -51,6 +51,16 @@ def test_a_pipeline_on_a_dataframe(model, options, tmp_path):
     assert np.array_equal(again.predict(NEW_X), intervals)
 
 
+def test_a_distribution_takes_its_level_at_prediction_and_ignores_none():
+    system = ConformalRegressor(LINE).fit(X, Y, method="distribution")
+    assert system.predict(NEW_X, alpha=0.5).covers(NEW_Y).mean() == pytest.approx(0.5, abs=0.06)
+    assert np.mean(system.cdf(NEW_X, NEW_Y) <= 0.3) == pytest.approx(0.3, abs=0.06)
+    assert np.mean(system.quantiles(NEW_X, [0.7])[:, 0] >= NEW_Y) == pytest.approx(0.7, abs=0.06)
+    for call in (lambda: ConformalRegressor(LINE).fit(X, Y, 0.01, method="distribution"), lambda: system.at(0.01)):
+        with pytest.raises(InputError, match="Pass alpha to predict"):
+            call()
+
+
 def test_jackknife_local_choice_and_several_outputs():
     x, new_x = X[["size"]], NEW_X[["size"]]
     jackknife = ConformalRegressor(LinearRegression()).fit(x[:60], Y[:60], method="jackknife+")

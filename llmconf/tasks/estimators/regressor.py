@@ -18,6 +18,7 @@ METHODS = ("split", "cv+", "jackknife+", "distribution", "local", "best")
 _BLOCK_CELLS = 2**24
 _SCALE_FOLDS = 5
 _LEAST_SCALE = 1e-8
+_NO_ONE_LEVEL = "A distribution has no one level. Pass alpha to predict instead."
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,8 @@ class CalibratedEstimator:
         return self._system.quantiles(_forecasts(self.estimator, features), levels, **self._beside(features, groups))
 
     def at(self, *level: float, **named: float) -> Self:
+        if isinstance(self.rule, core.PredictiveSystem):
+            raise InputError(_NO_ONE_LEVEL)
         return replace(self, rule=self.rule.at(*level, **named))
 
     def save(self, path: PathLike) -> None:
@@ -111,6 +114,8 @@ class ConformalRegressor:
                 "method must be split or distribution; local or best for a map of estimators; or, with fit, cv+ or "
                 f"jackknife+. Got {method!r}."
             )
+        if method == "distribution" and alpha != 0.1:
+            raise InputError(_NO_ONE_LEVEL)
         _each(lambda one: training.require_fitted(one, "predict"), estimator)
         if (rows := training.calibrating_rows(features, units, seed)) is not None:
             features, truths, options = rows_of(features, rows), truths[rows], options_for(options, rows, len(truths))
