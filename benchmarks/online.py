@@ -15,7 +15,6 @@ from sklearn.preprocessing import StandardScaler
 import llmconf
 from llmconf import core
 from llmconf.core.alarms import miss_alarm
-from llmconf.core.thresholds import miss_bound
 from llmconf.monitoring.monitors import CALIBRATION_SHARE
 
 WARM_UP = 365
@@ -109,7 +108,7 @@ def speed():
 
 def alarms():
     rng, spent = np.random.default_rng(0), 0.1 * CALIBRATION_SHARE
-    rank, tolerated = core.rank(1000, 0.1), miss_bound([1000], 0.1, None, spent)
+    rank, tolerated = core.rank(1000, 0.1), 1 - core.CoverageLaw.of(1000, 0.1).quantile(spent)
 
     def first_alarm(clean, broken):
         rates = np.repeat([rng.beta(1001 - rank, rank), 0.2], [clean, broken])

@@ -10,7 +10,7 @@ from operator import is_not
 from typing import Any, cast
 
 from llmconf.adapters import plugins
-from llmconf.adapters.scorer import generate_for, naming_the_row
+from llmconf.adapters.scorer import answer_for, generate_for
 from llmconf.adapters.yes_or_no import chances_of_first
 from llmconf.backends import Backend, Chat, Failure, Likelihoods, Sample
 from llmconf.data.cells import text
@@ -109,8 +109,7 @@ class ClaimScores:
     def _likelihoods(
         self, backend: Backend, rows: Sequence[Response], requests: Sequence[Likelihoods], job: str
     ) -> list[Score]:
-        with naming_the_row(lambda: zip(rows, (request.context for request in requests), strict=True)):
-            results = backend.answer(requests, job * self.batch_work)
+        results = answer_for(backend, list(zip(rows, requests, strict=True)), job if self.batch_work else None)
         return [result if isinstance(result, Failure) else cast(list[float], result)[0] for result in results]
 
     def _evidence(self, row: Response, claim: Claim) -> tuple[str, ...]:

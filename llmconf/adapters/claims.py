@@ -50,7 +50,7 @@ class ClaimScorer(Scorer[Response]):
     def _computes(fingerprint: Fingerprint) -> bool:
         return "scorers" in fingerprint
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Response]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Response]:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         rows = read_responses(table, self._template.variables if self.live else ())

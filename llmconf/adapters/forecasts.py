@@ -10,7 +10,7 @@ from llmconf.errors import InputError
 class ForecastReader(Scorer[Forecast]):
     fields, score_fields = forecasts.FIELDS, ("prediction", "lower", "upper")
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Forecast]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Forecast]:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         return read_forecasts(table, self.fingerprint["inputs"], labelled)

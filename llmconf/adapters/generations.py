@@ -9,7 +9,7 @@ from llmconf.adapters import plugins
 from llmconf.adapters.admission import RECORDED, Admission, check_admission
 from llmconf.adapters.answer_text import spelling, words
 from llmconf.adapters.equivalence import Equivalence, check_equivalence
-from llmconf.adapters.scorer import Scorer, few_shot_table, generate_for, naming_the_row
+from llmconf.adapters.scorer import Scorer, few_shot_table, generate_for, naming_the_row, request_of
 from llmconf.adapters.templates import Template
 from llmconf.backends import Backend, Chat, Message, Sample
 from llmconf.backends.protocol import sampling_settings
@@ -55,7 +55,7 @@ class Drawer(Scorer[OpenQuestion]):
     def admission_by(self, argument: str, name: str, function: Any) -> Admission:
         return Admission(argument, name, function, self._judge_backend, self.fingerprint["judge"])
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[OpenQuestion]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[OpenQuestion]:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         questions = read_open_questions(table, self._variables, self.most_draws, self.admission.name == RECORDED)
@@ -82,7 +82,7 @@ class Drawer(Scorer[OpenQuestion]):
         """Fail now on a prompt that could not be drawn from. A dry run ends here."""
         if self.live and (requests := self._requests(questions, [self.most_draws] * len(questions))):
             with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
-                self.backend().check([request for _, request in requests])
+                self.backend().check([request_of(question, request) for question, request in requests])
 
     def draw(self, questions: Sequence[OpenQuestion], counts: Sequence[int], batch_work: bool) -> None:
         """Bring each question up to its count of draws, in one batch."""

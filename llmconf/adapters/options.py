@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from llmconf.adapters import letter_scoring
 from llmconf.adapters.option_prompts import TEMPLATE_OF, Ask, OptionPrompts, question_reader
-from llmconf.adapters.scorer import Scorer, naming_the_row
+from llmconf.adapters.scorer import Scorer, naming_the_row, request_of
 from llmconf.backends import Failure, Labels, Request
 from llmconf.backends.requests import Result
 from llmconf.data.questions import FIELDS, SCORE_FIELDS, Question, QuestionReader
@@ -26,7 +26,7 @@ _UNLISTED_IN_A_ROTATION = -30.0
 class OptionScorer(Scorer[Question]):
     fields, score_fields = FIELDS, SCORE_FIELDS
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Question]:
         questions = self.reader.read(table, labelled, answer_format)
         if self.live and (bare := next((question for question in questions if question.options is None), None)):
             raise InputError(f"{bare.place}: this score record has lost its choices. Score it again.")
@@ -160,7 +160,7 @@ def _mass(question: Question) -> float:
 
 
 def _requests_of(jobs: Sequence[_Job]) -> list[Request]:
-    return [request for job in jobs for requests in job.requests for request in requests]
+    return [request_of(job.question, request) for job in jobs for requests in job.requests for request in requests]
 
 
 def _scores(readout: str, lists: list[list[float]]) -> Scores:

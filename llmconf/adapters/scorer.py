@@ -2,12 +2,14 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, TypeVar
 
-from llmconf.backends import Backend, Generation, RequestError, Sample
-from llmconf.backends.requests import Context
+from llmconf.backends import Backend, Generation, Request, RequestError, Sample
+from llmconf.backends.protocol import as_generation
+from llmconf.backends.requests import Context, Result
 from llmconf.backends.specs import check_backend_options, entailment_model, reopen, shared
 from llmconf.data.examples import Example
 from llmconf.data.recorded import has_scores, shared_fingerprint
@@ -82,8 +84,24 @@ class Scorer(ABC, Generic[Item]):
                 f"{self.fingerprint['model'] or 'its own scorers'}. Remove them, or use `llmconf score`."
             )
 
+    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Item]:
+        """The table's rows, checked. Those that ask a model the same are numbered, so that each gets its own call."""
+        rows = self._read(table, labelled, answer_format)
+        if self.live and len(rows) > 1:
+            earlier = Counter[bytes]()
+            for row in rows:
+                identity = row.identity()
+                row.repeat = earlier[identity]
+                earlier[identity] += 1
+        return rows
+
     @abstractmethod
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Item]: ...
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Item]: ...
+
+    @property
+    def outdated(self) -> str | None:
+        """How this release would score the fingerprint's rows otherwise than the one that made it, if it would."""
+        return None
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
         """Score every row in full, labelled or not."""
@@ -105,9 +123,18 @@ def naming_the_row(contexts: Callable[[], Iterable[tuple[Example, Context]]]) ->
         raise InputError(f"{place}: {error}") from error
 
 
-def generate_for(backend: Backend, asked: Sequence[tuple[Example, Sample]], batch_job: str | None) -> list[Generation]:
+def request_of(row: Example, request: Request) -> Request:
+    """The request as this row's own, apart from those of earlier rows that ask the same."""
+    return request._replace(repeat=row.repeat) if row.repeat else request
+
+
+def answer_for(backend: Backend, asked: Sequence[tuple[Example, Request]], batch_job: str | None) -> list[Result]:
     with naming_the_row(lambda: ((row, request.context) for row, request in asked)):
-        return backend.generate([request for _, request in asked], batch_job)
+        return backend.answer([request_of(row, request) for row, request in asked], batch_job)
+
+
+def generate_for(backend: Backend, asked: Sequence[tuple[Example, Sample]], batch_job: str | None) -> list[Generation]:
+    return list(map(as_generation, answer_for(backend, asked, batch_job)))
 
 
 def few_shot_table(fingerprint: Fingerprint) -> Table:

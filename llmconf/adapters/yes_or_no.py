@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, cast
 
 from llmconf.adapters import letter_scoring
-from llmconf.adapters.scorer import naming_the_row
+from llmconf.adapters.scorer import answer_for
 from llmconf.adapters.templates import Template
 from llmconf.backends import Backend, Chat, Failure, Labels, Message
 from llmconf.backends.requests import Result
@@ -26,8 +26,8 @@ def chances_of_first(
     chats = [Chat((Message("user", prompt.render(values, row.place, with_cue=True)),)) for row, values in cases]
     asks = [Labels(chat, ("A", "B"), options) for chat in chats]
     requests = [letter_scoring.requests_for(ask, scoring) for ask in asks]
-    with naming_the_row(lambda: ((row, own[0].context) for (row, _), own in zip(cases, requests, strict=True))):
-        results = iter(backend.answer([each for own in requests for each in own], batch_job))
+    asked = [(row, request) for (row, _), own in zip(cases, requests, strict=True) for request in own]
+    results = iter(answer_for(backend, asked, batch_job))
     return [
         _chance(letter_scoring.logprobs_from(ask, list(islice(results, len(own))), scoring))
         for ask, own in zip(asks, requests, strict=True)

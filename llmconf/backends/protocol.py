@@ -48,6 +48,7 @@ class Backend(ABC):
     """
 
     paid: ClassVar[bool] = False  # whether a read-out that takes many calls is left out unless asked for
+    deterministic: bool = False  # whether a request always gets the same result, so that repeats can share one call
 
     def __init__(
         self,
@@ -145,6 +146,7 @@ class Backend(ABC):
         `batch_job` names the work for a progress bar, and says that it is not serving.
         """
         cache = self._cache if batch_job or self._always_cached else None
+        requests = self._as_computed(requests)
         results, missing = self._prepare(requests, cache)
         self.usage.add(Usage(cached=len(results)))
         with progress_bar(batch_job or None, len(missing)) as advance:
@@ -160,7 +162,7 @@ class Backend(ABC):
 
     def check(self, requests: Sequence[Request]) -> None:
         """Fail now if a batch job would fail on one of these later."""
-        self._prepare(requests, self._cache)
+        self._prepare(self._as_computed(requests), self._cache)
 
     def calls_left(self, cached: bool) -> int:
         assert self.max_calls is not None
@@ -174,7 +176,13 @@ class Backend(ABC):
         return digest(self.fingerprint).hex()
 
     def _key(self, request: Request) -> bytes:
-        return digest([self.cache_scope, request])
+        """The first of its repeats has the key that stored caches know the request by."""
+        return digest([self.cache_scope, request if request.repeat else request[:-1]])
+
+    def _as_computed(self, requests: Sequence[Request]) -> Sequence[Request]:
+        if not self.deterministic:
+            return requests
+        return [request._replace(repeat=0) if request.repeat else request for request in requests]
 
     def _prepare(
         self, requests: Sequence[Request], cache: CallCache | None

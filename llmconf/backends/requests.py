@@ -1,4 +1,8 @@
-"""What a backend is asked, and what it answers. A request is its own cache key, so its fields are a format."""
+"""What a backend is asked, and what it answers. A request is its own cache key, so its fields are a format.
+
+`repeat` counts the earlier rows that asked the same. It keeps their calls apart, and is not sent to the model:
+a repeat is asked exactly as live traffic is, with the same seed, and so varies exactly as much.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,6 +44,7 @@ class Likelihoods(NamedTuple):
     context: Context
     continuations: tuple[str, ...]
     kind: str = "likelihoods"
+    repeat: int = 0
 
 
 class Labels(NamedTuple):
@@ -50,6 +55,7 @@ class Labels(NamedTuple):
     labels: tuple[str, ...]
     options: tuple[str, ...]
     kind: str = "labels"
+    repeat: int = 0
 
 
 class Sample(NamedTuple):
@@ -63,6 +69,7 @@ class Sample(NamedTuple):
     stop: tuple[str, ...] = ()
     schema: str | None = None
     kind: str = "sample"
+    repeat: int = 0
 
     @property
     def series(self) -> "Sample":

@@ -41,6 +41,7 @@ class ScriptedBackend(Backend):
         shared.setdefault("cache", False)
         super().__init__(**shared)
         self.script, self.name, self.kinds = script, name, kinds
+        self.deterministic = not callable(script)
         self.requests: list[Request] = []
 
     @property

@@ -129,6 +129,11 @@ method = Options(
     option("--delta", type=RATE, help="Make the bound hold with probability 1 - delta, not just on average."),
     option("--group-by", metavar="COLUMN", help="A threshold and a guarantee for each value of this column."),
     option("--unit", metavar="COLUMN", help="Rows with one value here are split together and count once."),
+    option(
+        "--merge-repeats/--count-repeats",
+        default=None,
+        help="Count rows that ask the same once, or each. Default: each, except in a named set or a harness log.",
+    ),
     option("--holdout", type=RATE, metavar="SHARE", help="Keep this share of the rows back, to evaluate on."),
 )
 

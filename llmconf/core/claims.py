@@ -9,13 +9,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.coverage import CoverageLaw
 from llmconf.core.levels import Levelled
 from llmconf.core.logistic import fit_logistic
 from llmconf.core.partitions import Partition, codes_of
@@ -23,7 +24,8 @@ from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import labels_needed, rank
 from llmconf.core.risk import hoeffding_bentkus_p
 from llmconf.core.statements import most_likely, on_average, percent, sentence
-from llmconf.core.thresholds import miss_bound, warn_of_too_few
+from llmconf.core.strata import MissBound, Stratum, stratum_name
+from llmconf.core.thresholds import miss_bound_by, warn_of_too_few
 from llmconf.errors import InputError, option
 
 PROMISES = ("none_false", "few_false", "false_share")
@@ -157,19 +159,25 @@ class ClaimRule(Levelled):
         scope = ", within each group" if self.groups else ""
         return self.promise.guarantee(row, self.alpha, self.delta, len(self.claims.u), scope)
 
-    def miss_bound(self, error: float) -> float:
-        """What no group's true mean loss exceeds, but with probability `error`."""
-        if not self.promise.on_share:
-            return miss_bound(self._sizes, self.alpha, self.delta, error)
+    @property
+    def strata(self) -> list[Stratum]:
+        strata = []
+        for at, group in enumerate(self.groups.names if self.groups else [None]):
+            size = self._sizes[at]
+            law = None if self.promise.on_share else CoverageLaw.of(size, self.alpha, self.delta)
+            bound = partial(miss_bound_by, law, self.alpha) if law else partial(self._share_bound, at)
+            strata.append(Stratum(stratum_name(group), group, None, size, law, bound))
+        return strata
+
+    def _share_bound(self, stratum: int, error: float) -> MissBound:
+        """The least mean share that the stratum's budget would have certified at this error."""
+        budget, size = self._budgets[stratum], self._sizes[stratum]
         levels = np.linspace(self.alpha, 1 - 1e-9, 1000).tolist()
 
         def holds(level: float) -> bool:
-            pairs = zip(self._budgets, self._sizes, strict=True)
-            return all(
-                total < 0 or hoeffding_bentkus_p(total, n, level) <= error / len(self._sizes) for total, n in pairs
-            )
+            return budget < 0 or bool(hoeffding_bentkus_p(budget, size, level) <= error)
 
-        return float(levels[min(bisect_left(levels, True, key=holds), len(levels) - 1)])
+        return MissBound(levels[min(bisect_left(levels, True, key=holds), len(levels) - 1)], error)
 
     def strata_of(self, groups: ArrayLike | None, responses: int) -> Ints:
         """Each response's group, or -1 where that has too few labels or none."""

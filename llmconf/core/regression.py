@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite
+from llmconf.core.coverage import CoverageLaw
 from llmconf.core.interval_scores import Intervals, IntervalScore
 from llmconf.core.partitions import Partition
 from llmconf.core.statements import percent
+from llmconf.core.strata import MissBound, Stratum
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError
@@ -77,8 +79,21 @@ class Regressor(Calibration):
         sides = [side and replace(side, alpha=alpha * (side.alpha / self.alpha), delta=each) for side in self.sides]
         return replace(self, sides=sides, alpha=alpha, delta=delta).checked()
 
-    def miss_bound(self, error: float) -> float:
-        return sum(side.miss_bound(error / len(self._used)) for side in self._used)
+    @property
+    def strata(self) -> list[Stratum]:
+        if len(self._used) == 1:
+            return self._used[0].strata
+
+        def of_both_tails(lower: Stratum, upper: Stratum) -> Stratum:
+            def miss_bound(error: float) -> MissBound:
+                return MissBound(lower.miss_bound(error / 2).rate + upper.miss_bound(error / 2).rate, error)
+
+            assert lower.law and upper.law
+            # The shares beyond the two ends add up to the share beyond one end that is as far in as both together.
+            law = CoverageLaw(lower.size, lower.law.rank + upper.law.rank - (lower.size + 1))
+            return lower._replace(law=law, miss_bound=miss_bound)
+
+        return list(map(of_both_tails, self._used[0].strata, self._used[1].strata))
 
     def checked(self) -> Self:
         min(self._used, key=lambda side: side.alpha).checked(UNBOUNDED)

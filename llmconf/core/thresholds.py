@@ -1,9 +1,9 @@
 """Thresholds from calibration scores: one in all, or one per group, per class or per both (Mondrian)."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from llmconf.core.levels import Levelled
 from llmconf.core.partitions import Partition, codes_of, few
 from llmconf.core.ranks import describe_level, labels_needed, order_statistic, rank, unreachable
 from llmconf.core.statements import sentence
+from llmconf.core.strata import MissBound, Stratum, least_share, stratum_name
 from llmconf.errors import InputError, UnreachableLevelError, warn
 
 NOTHING_RULED_OUT = "nothing is ruled out"
@@ -27,6 +28,10 @@ class Thresholds(Levelled):
     rate is at most alpha with probability 1 - delta.
 
     A score of +inf is a row that no set can cover. A stratum with too few rows gets an infinite threshold.
+
+    With `among_available`, the guarantee is about the rows whose truth is available: those with a finite score. The
+    rank is still taken among all rows, which is stricter, but stops at the last finite score. No level is then
+    refused, so neither the guarantee nor a bound on the available share depends on having got a calibration.
     """
 
     scores: Floats
@@ -34,6 +39,7 @@ class Thresholds(Levelled):
     delta: float | None = None
     groups: Partition | None = None
     classes: Partition | None = None
+    among_available: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "alpha", check_rate("alpha", self.alpha))
@@ -44,8 +50,7 @@ class Thresholds(Levelled):
     @cached_property
     def table(self) -> Floats:
         """Groups by classes. A side that is not divided has length 1."""
-        ranks = {size: rank(size, self.alpha, self.delta) for size in set(map(len, self._strata))}
-        values = [order_statistic(part, ranks[len(part)]) for part in self._strata]
+        values = [order_statistic(part, law.rank) for part, law in zip(self._strata, self._laws, strict=True)]
         table = np.array(values).reshape(self._shape)
         table.setflags(write=False)
         return table
@@ -53,10 +58,18 @@ class Thresholds(Levelled):
     def checked(self, consequence: str = NOTHING_RULED_OUT) -> Self:
         """Refuse a level that is out of reach, and warn of strata that have too few rows."""
         needed = labels_needed(self.alpha, self.delta)
+        blocked = [
+            self._unreachable(index)
+            for index, (part, law) in enumerate(zip(self._strata, self._laws, strict=True))
+            if law.n >= needed and _finite_count(part) < rank(len(part), self.alpha, self.delta)
+        ]
+        if blocked:
+            worst = max(blocked, key=lambda error: error.best_alpha or 1.0)
+            if not self.among_available:
+                raise worst
+            warn_of_unavailable(worst)
         trivial = np.flatnonzero(self.table.ravel() == math.inf).tolist()
-        if blocked := [index for index in trivial if len(self._strata[index]) >= needed]:
-            raise max(map(self._unreachable, blocked), key=lambda error: error.best_alpha or 1.0)
-        sizes = {self._describe(index): len(self._strata[index]) for index in trivial}
+        sizes = {self._describe(index): self._laws[index].n for index in trivial}
         warn_of_too_few(sizes, self.alpha, self.delta, consequence)
         return self
 
@@ -120,8 +133,47 @@ class Thresholds(Levelled):
         sides = [name for name, side in (("group", self.groups), ("true class", self.classes)) if side]
         return f", within each {' and '.join(sides)}" if sides else ""
 
-    def miss_bound(self, error: float) -> float:
-        return miss_bound(list(map(len, self._members)), self.alpha, self.delta, error)
+    @property
+    def available(self) -> int:
+        """How many of the rows have a truth that some set can hold."""
+        return _finite_count(self.scores)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        strata = []
+        for index, law in enumerate(self._laws):
+            group, truth = divmod(index, self._shape[1])
+            strata.append(
+                Stratum(
+                    name=self._describe(index),
+                    group=self.groups.names[group] if self.groups else None,
+                    truth=truth if self.classes else None,
+                    size=law.n,
+                    law=law,
+                    miss_bound=partial(self._miss_bound, index),
+                )
+            )
+        return strata
+
+    def _miss_bound(self, stratum: int, error: float) -> MissBound:
+        law = self._laws[stratum]
+        if not self.among_available:
+            return miss_bound_by(law, self.alpha, error)
+        available = least_share(law.n, len(self._strata[stratum]), error / 2)
+        return MissBound(max(self.alpha, 1 - available * law.quantile(error / 2)), error)
+
+    @cached_property
+    def _laws(self) -> list[CoverageLaw]:
+        """For each stratum, the rows that its guarantee rests on, and the rank of its threshold among them."""
+        laws = {size: CoverageLaw.of(size, self.alpha, self.delta) for size in set(map(len, self._strata))}
+        whole = [laws[len(part)] for part in self._strata]
+        if not self.among_available:
+            return whole
+        needed = labels_needed(self.alpha, self.delta)
+        return [
+            CoverageLaw(available, min(law.rank, available) if available >= needed else available + 1)
+            for available, law in zip(map(_finite_count, self._strata), whole, strict=True)
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -156,17 +208,26 @@ class Thresholds(Levelled):
 
     def _describe(self, stratum: int) -> str:
         group, label = divmod(stratum, self._shape[1])
-        parts = [("group", self.groups, group), ("class", self.classes, label)]
-        return " ".join(f"{kind} {side.names[index]!r}" for kind, side, index in parts if side)
+        return stratum_name(
+            self.groups.names[group] if self.groups else None, self.classes.names[label] if self.classes else None
+        )
 
     def _unreachable(self, stratum: int) -> UnreachableLevelError:
-        scores, where = self._strata[stratum], f" for {self._describe(stratum)}" * self.divided
+        scores, where = self._strata[stratum], f" for {self._describe(stratum)}" if self.divided else ""
         return unreachable(self.alpha, self.delta, int((scores == math.inf).sum()), len(scores), where)
 
 
-def miss_bound(sizes: Sequence[int], alpha: float, delta: float | None, error: float) -> float:
-    """What no stratum's true miss rate exceeds, but with probability `error` over the calibration set."""
-    return max([alpha, *(1 - CoverageLaw.of(size, alpha, delta).quantile(error / len(sizes)) for size in sizes)])
+def miss_bound_by(law: CoverageLaw, alpha: float, error: float) -> MissBound:
+    """A calibration that was lucky is still held to no less than alpha."""
+    return MissBound(max(alpha, 1 - law.quantile(error)), error)
+
+
+def _finite_count(scores: Floats) -> int:
+    return int(np.count_nonzero(scores < math.inf))
+
+
+def warn_of_unavailable(shortfall: UnreachableLevelError) -> None:
+    warn(f"Over all rows, {shortfall} So the sets are as large as can help, and cover less than that overall.")
 
 
 def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None, consequence: str) -> None:

@@ -1,7 +1,7 @@
 """What the rows of every task have in common: a question, and what a prompt may show with it."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from llmconf.data.cells import category, is_missing, text
@@ -17,7 +17,10 @@ Parsed = TypeVar("Parsed")
 
 @dataclass
 class Example:
-    """`columns` are the row's other columns, without its labels; `shown` are those that a template uses."""
+    """`columns` are the row's other columns, without its labels; `shown` are those that a template uses.
+
+    `repeat` counts the earlier rows that ask the same, where a model will be called for them.
+    """
 
     place: str
     position: int
@@ -27,6 +30,7 @@ class Example:
     history: tuple[Message, ...]
     columns: Row
     shown: Row
+    repeat: int = field(default=0, kw_only=True)
 
     @property
     def has_content(self) -> bool:
@@ -47,12 +51,6 @@ class Example:
 
     def short_hash(self) -> str:
         return self.identity().hex()[:12]
-
-    def unit(self, column: str | None) -> str | bytes:
-        """Rows that ask the same are one unit, unless a column says. Rows with only scores are never merged."""
-        if column:
-            return self.category(column)
-        return self.identity() if self.has_content else self.place
 
     def category(self, column: str) -> str:
         """The row's group, unit or slice by that column."""

@@ -24,6 +24,7 @@ class Source(NamedTuple):
     counted: str
     rows: Iterable[tuple[int, Any]]
     semicolons: bool = False
+    named_set: bool = False
 
 
 def open_sources(data: Any, name: str, known: Collection[str], encoding: str | None) -> Iterator[Source]:
@@ -37,9 +38,10 @@ def open_sources(data: Any, name: str, known: Collection[str], encoding: str | N
     elif (path := Path(name).expanduser()).exists() and not path.is_dir():
         yield from _file(path, name, known, encoding)
     elif name in shipped.eval_sets():
-        yield from _file(shipped.eval_sets()[name], name, known, None)
+        for source in _file(shipped.eval_sets()[name], name, known, None):
+            yield source._replace(named_set=True)
     elif (rows := public_sets.rows_named(name)) is not None:
-        yield Source(name, "row", enumerate(rows, 1))
+        yield Source(name, "row", enumerate(rows, 1), named_set=name.partition(":")[0] in shipped.manifests())
     elif path.is_dir():
         kinds = (*_JSON, *_DELIMITED, *_WORKBOOKS, ".parquet")
         files = sorted(file for file in path.iterdir() if file.suffix.lower() in kinds and file.name[0] not in "._~")

@@ -30,6 +30,7 @@ class Table:
     semicolons: bool = False  # which a file has where decimals may be written with a comma
     start: int = 0  # the position of the first row
     decimal_marks: set[str] = field(default_factory=lambda: {".", ","})  # those that fit the parts so far
+    benchmark: bool = False  # from a named set or a harness log, whose equal rows are copies and not traffic
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:
         return InputError(
@@ -73,9 +74,14 @@ def read_parts(
     renaming, marks, semicolons, start = _Renaming(columns or {}), {".", ","}, False, 0
     rows: list[Row] = []
     places: list[str] = []
+
+    def table_of(rows: list[Row], places: list[str]) -> Table:
+        return Table(name, rows, places, frozenset(renaming.found), semicolons, start, marks, renaming.benchmark)
+
     full = -1 if size is None else size + size // 2 + 1
     for source in open_sources(data, name, {*known, *renaming.sources}, encoding):
         prefix, semicolons = f"{source.name}, {source.counted} ", semicolons or source.semicolons
+        renaming.benchmark |= source.named_set
         for number, given in source.rows:
             places.append(f"{prefix}{number}")
             try:
@@ -83,15 +89,16 @@ def read_parts(
             except InputError as error:
                 raise InputError(f"{places[-1]}: {error}") from error
             if len(rows) == full and size:
-                yield Table(name, rows[:size], places[:size], frozenset(renaming.found), semicolons, start, marks)
+                yield table_of(rows[:size], places[:size])
                 rows, places, start = rows[size:], places[size:], start + size
-    yield Table(name, rows, places, frozenset(renaming.found), semicolons, start, marks)
+    yield table_of(rows, places)
 
 
 class _Renaming:
     def __init__(self, columns: Mapping[str, str]) -> None:
         self.sources = {column_name(source): column_name(target) for target, source in columns.items()}
         self.found: set[str] = set()
+        self.benchmark = False
         self._paths = [(source, column_name(target)) for target, source in columns.items() if "." in str(source)]
         self._names: dict[tuple[Any, ...], list[str | None] | None] = {}
 
@@ -100,6 +107,7 @@ class _Renaming:
             raise InputError(f"expected an object with named fields, and found {excerpt(given)}.")
         if is_from_harness(given):
             given = from_harness(given)
+            self.benchmark = True
         if (header := tuple(given)) not in self._names:
             if len(self._names) > _HEADERS_REMEMBERED:
                 self._names.clear()

@@ -16,6 +16,7 @@ from llmconf.core.cascades import Cascade
 from llmconf.core.gates import SHUT, Gate
 from llmconf.core.randomness import hashes_of_digests, uniforms
 from llmconf.core.statements import on_average, percent
+from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.data.tables import PART_ROWS, Row, Table
 from llmconf.errors import InputError
 from llmconf.escalation.cases import Case, CaseReader
@@ -67,6 +68,13 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
     @property
     def delta(self) -> float | None:
         return None if self.selects else self.rule.delta
+
+    @property
+    def strata(self) -> Sequence[Stratum]:
+        if isinstance(self.rule, Cascade) or self.rule.groups is None:
+            return [certified_stratum(None, self.n, self.alpha, self.rule.delta)]
+        sizes = zip(self.rule.groups.names, map(len, self.rule.groups.members()), strict=True)
+        return [certified_stratum(group, size, self.alpha, self.rule.delta) for group, size in sizes]
 
     @property
     def truth_field(self) -> str:

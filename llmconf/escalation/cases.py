@@ -40,12 +40,15 @@ class CaseReader(Scorer[Case]):
         for scorer in self.scorers:
             scorer.check_source(table)
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Case]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Case]:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         common = [field.name for field in fields(Example)]
         by_tier = [scorer.read(table, labelled, answer_format) for scorer in self.scorers]
-        return [Case(*(getattr(views[0], name) for name in common), views) for views in zip(*by_tier, strict=True)]  # type: ignore[call-arg]
+        return [
+            Case(**{name: getattr(views[0], name) for name in common}, views=views)
+            for views in zip(*by_tier, strict=True)
+        ]
 
     @property
     def examples(self) -> Sequence[Any]:

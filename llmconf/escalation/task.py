@@ -25,9 +25,10 @@ from llmconf.escalation.tiers import ChoiceTier, ConfidenceReader, Opinion, Reco
 from llmconf.storage.files import PathLike
 from llmconf.tasks.calibrated import Provenance
 from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
+from llmconf.tasks.episodes import EPISODE
 from llmconf.tasks.reading import Reading, labelled_table
 from llmconf.tasks.sampling import CalibratedSampling, Sampling
-from llmconf.tasks.splits import EPISODE, Method, in_episodes, split, split_off_tuning
+from llmconf.tasks.splits import Method, in_episodes, split, split_off_tuning
 from llmconf.tasks.task import Task
 
 Source = MultipleChoice | Sampling | CalibratedChoice | CalibratedSampling | str | None
@@ -80,14 +81,16 @@ class Escalation(Task[Case, CalibratedEscalation]):
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
+        merge_repeats: bool | None = None,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedEscalation:
         """Calibrate so that, with probability 1 - delta, at most `alpha` of the automatic answers are wrong.
 
-        holdout, group_by, unit, seed    as for `MultipleChoice`; a cascade takes no groups
+        holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`; a cascade takes no groups
         """
         common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        common["merge_repeats"] = merge_repeats
         return self._calibrate(data, EscalationMethod(alpha=alpha, **common), reading)
 
     def score(self, data: Any, output: PathLike | None = None, **arguments: Any) -> list[Row]:

@@ -44,7 +44,7 @@ class Opinion(NamedTuple):
 class ConfidenceReader(Scorer[Rated]):
     fields, score_fields = confidences.FIELDS, ("confidence",)
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Rated]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Rated]:
         return read_rated(table, self.fingerprint["name"], labelled)
 
 

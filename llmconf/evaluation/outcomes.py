@@ -25,6 +25,8 @@ class Outcome(NamedTuple):
 
     `covered` is 1 or 0, or the share that is right where the promise is about a share. A row that `abstained` is
     outside the promise, and so outside the coverage. A field is None where the task or the rule has no such thing.
+    `group` and `truth`, the position of the right option, tell its stratum. `available` says whether any set could
+    have held the truth, where the promise is about such rows.
     """
 
     covered: float
@@ -41,3 +43,6 @@ class Outcome(NamedTuple):
     cost: float | None = None
     episode: str | None = None
     unit: Hashable = None
+    group: str | None = None
+    truth: int | None = None
+    available: bool | None = None

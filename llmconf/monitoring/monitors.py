@@ -84,7 +84,9 @@ def monitor(
     known, losses = _by_unit(known, judging.losses(known, calibrated, reading.get("answer_format")), calibrated)
 
     spent = 0 if calibrated.delta is not None else CALIBRATION_SHARE * check_rate("false_alarm", false_alarm)
-    tolerated = calibrated.miss_bound(spent) if spent else calibrated.alpha
+    tolerated = calibrated.alpha
+    if spent:
+        tolerated = max(each.miss_bound(spent / len(calibrated.strata)).rate for each in calibrated.strata)
     alarm, n = miss_alarm(np.array(losses), tolerated, false_alarm - spent), len(losses)
     return Monitoring(
         logged=len(entries),

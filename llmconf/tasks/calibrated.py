@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
 
 from llmconf.adapters.scorer import Item, Scorer
+from llmconf.core.strata import Stratum
 from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
 from llmconf.data.recorded import refuse_biased
@@ -168,9 +169,10 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         """How sure the model was on the calibration rows, where that is kept, to tell drift by."""
         return ()
 
-    def miss_bound(self, error: float) -> float:
-        """What this calibration's true miss rate does not exceed, but with probability `error`."""
-        return self.alpha
+    @property
+    @abstractmethod
+    def strata(self) -> Sequence[Stratum]:
+        """The parts of the traffic that each have a guarantee of their own."""
 
     def options_for(self, row: Row) -> list[Any]:
         """All that the answer to a row could be, where that is a list."""
@@ -217,8 +219,13 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
     def evaluate_rows(self, rows: Sequence[Item], by: str | None = None) -> Evaluation:
         by, column = column_name(by) if by else self.provenance.group_by, self.provenance.unit
         names = [row.category(by) for row in rows] if by else []
-        units = [row.unit(column if column in row.columns else None) for row in rows]
-        outcomes = [outcome._replace(unit=unit) for outcome, unit in zip(self._outcomes(rows), units, strict=True)]
+        units = [row.category(column) if column in row.columns else row.place for row in rows]
+        grouped_by = self.provenance.group_by
+        groups = [row.category(grouped_by) if grouped_by else None for row in rows]
+        outcomes = [
+            outcome._replace(unit=unit, group=group)
+            for outcome, unit, group in zip(self._outcomes(rows), units, groups, strict=True)
+        ]
         return Evaluation.of(self._figures_type, outcomes, self.alpha, self.calibration_id, by, names)
 
     def sweep_rows(self, rows: Sequence[Item], alphas: Sequence[float]) -> Sweep:
@@ -262,8 +269,9 @@ class RuleTask(CalibratedTask[Item, Prediction]):
     def delta(self) -> float | None:
         return None if self.rule.delta is None else float(self.rule.delta)
 
-    def miss_bound(self, error: float) -> float:
-        return float(self.rule.miss_bound(error))
+    @property
+    def strata(self) -> Sequence[Stratum]:
+        return list(self.rule.strata)
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, rule=self.rule.at(alpha, delta), holdout=None)

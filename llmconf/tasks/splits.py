@@ -12,8 +12,8 @@ from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
 from llmconf.data.splitting import shuffled_units
 from llmconf.errors import InputError, option, warn
+from llmconf.tasks.episodes import is_step
 
-EPISODE = "episode"
 TUNING_SHARE = 0.3
 FEWEST_TUNING_ROWS = 45
 MOST_TUNING_ROWS = 1500
@@ -28,6 +28,7 @@ class Method:
     holdout: float | None = None
     group_by: str | None = None
     unit: str | None = None
+    merge_repeats: bool | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -42,7 +43,7 @@ class Method:
 
 def in_episodes(rows: Sequence[Example], method: Method) -> bool:
     """Whether the rows are the steps of an agent's episodes, and no other unit is named."""
-    return method.unit is None and any(EPISODE in row.columns and "step" in row.columns for row in rows)
+    return method.unit is None and any(is_step(row.columns) for row in rows)
 
 
 def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> tuple[list[Item], list[Item], int]:
@@ -52,9 +53,7 @@ def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> tup
         for row in rows:
             row.category(method.group_by)
     rows = _without(examples, rows)
-    units = shuffled_units([row.unit(method.unit) for row in rows], method.seed)
-    if not method.unit and len(units) < len(rows) / 2:
-        warn(f"The {len(rows):,} rows ask only {len(units):,} different questions, and each counts once.")
+    units = shuffled_units([row.category(method.unit) if method.unit else row.place for row in rows], method.seed)
     held = round((method.holdout or 0) * len(units))
     if method.holdout and not 0 < held < len(units):
         raise InputError(f"A holdout of {method.holdout:g} of {len(units)} distinct rows leaves one side empty.")

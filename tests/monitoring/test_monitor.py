@@ -4,7 +4,6 @@ import pytest
 import llmconf
 from llmconf import InputError, LlmconfWarning, MultipleChoice, ReviewQueue, Router, core
 from llmconf.core.alarms import evidence, miss_alarm, shift_alarm
-from llmconf.core.thresholds import miss_bound
 from tests.support import claimed, classified, rated, recorded_rows, run, sampled, softmax, strict_json, write_lines
 
 RNG = np.random.default_rng
@@ -24,7 +23,7 @@ def test_the_evidence_is_a_martingale():
 
 @pytest.mark.parametrize("n", [99, 1000])
 def test_false_alarms_stay_within_a_budget_that_includes_the_calibrations_luck(n):
-    rng, k, tolerated = RNG(0), core.rank(n, 0.1), miss_bound([n], 0.1, None, 0.04)
+    rng, k, tolerated = RNG(0), core.rank(n, 0.1), 1 - core.CoverageLaw.of(n, 0.1).quantile(0.04)
     raised = [miss_alarm(1.0 * (rng.random(3000) < rate), tolerated, 0.06).step for rate in rng.beta(n + 1 - k, k, 400)]
     assert np.mean([step is not None for step in raised]) <= 0.1
 

@@ -26,6 +26,8 @@ class TransformersBackend(Backend):
     that the model states.
     """
 
+    deterministic = True
+
     def __init__(
         self,
         model: Any,

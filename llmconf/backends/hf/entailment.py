@@ -30,6 +30,8 @@ class EntailmentBackend(Backend):
     A pair that does not fit the model is a failure.
     """
 
+    deterministic = True
+
     def __init__(
         self,
         name: str,

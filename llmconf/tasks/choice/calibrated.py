@@ -11,13 +11,14 @@ from llmconf.core.arrays import Floats
 from llmconf.core.classification import rule_from_dict, rule_to_dict
 from llmconf.core.combiner import Combiner
 from llmconf.core.label_scores import LabelScore
+from llmconf.core.strata import Stratum
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.questions import Question
 from llmconf.data.tables import Row
 from llmconf.evaluation import Miss, Outcome, SetFigures
 from llmconf.tasks.calibrated import CalibratedTask, Provenance, SetPrediction, reason_for
 from llmconf.tasks.choice.batch import Batch
-from llmconf.tasks.splits import EPISODE
+from llmconf.tasks.episodes import EPISODE
 
 _ROWS_PER_BATCH = 4096
 
@@ -99,8 +100,9 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     def usual_confidences(self) -> Sequence[float]:
         return self.confidences
 
-    def miss_bound(self, error: float) -> float:
-        return self.thresholds.miss_bound(error)
+    @property
+    def strata(self) -> Sequence[Stratum]:
+        return self.thresholds.strata
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
@@ -118,7 +120,19 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
                 miss = miss._replace(severity=max(prediction.probs))
             size, top_is_right = len(prediction.set), truth == prediction.top
             episode = question.category(EPISODE) if self.episodes else None
-            outcomes.append(Outcome(covered, size, prediction.escalate, failed, miss, top_is_right, episode=episode))
+            outcomes.append(
+                Outcome(
+                    covered=covered,
+                    size=size,
+                    escalated=prediction.escalate,
+                    failed=failed,
+                    miss=miss,
+                    top_is_right=top_is_right,
+                    episode=episode,
+                    truth=question.truth,
+                    available=question.truth >= 0 if self.fingerprint["pools"] else None,
+                )
+            )
         return outcomes
 
     def _predict(self, questions: Sequence[Question], batch_work: bool) -> list[ChoicePrediction]:

@@ -17,8 +17,9 @@ from llmconf.tasks.calibrated import Provenance
 from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.calibrated import CalibratedChoice
+from llmconf.tasks.episodes import EPISODE
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import EPISODE, Method, in_episodes, split, split_off_tuning
+from llmconf.tasks.splits import Method, in_episodes, split, split_off_tuning
 
 _CONFIDENCES_KEPT = 2000
 
@@ -47,7 +48,7 @@ def fit(
     distinct, held_out, repeated = split(questions, scorer.examples, method)
 
     def unfolded(rows: Sequence[Question]) -> list[Question]:
-        return [step for row in rows for step in steps[row.unit(EPISODE)]] if episodes else list(rows)
+        return [step for row in rows for step in steps[row.category(EPISODE)]] if episodes else list(rows)
 
     stratum = {question.place: _stratum(question, method) for question in distinct}
     strata = [stratum[question.place] for question in distinct]
@@ -83,9 +84,9 @@ def fit(
     scores = score.of_truth(probs, batch.truths, batch.draws(score, method.seed))
     mass = letter_mass(scored) if scorer.live and "letter" in combiner.sources else None
     if episodes:  # each scores as its worst step
-        worst = dict.fromkeys((row.unit(EPISODE) for row in firsts), -np.inf)
+        worst = dict.fromkeys((row.category(EPISODE) for row in firsts), -np.inf)
         for step, value in zip(scored, scores.tolist(), strict=True):
-            worst[step.unit(EPISODE)] = max(worst[step.unit(EPISODE)], value)
+            worst[step.category(EPISODE)] = max(worst[step.category(EPISODE)], value)
         scored, scores, repeated = firsts, np.array(list(worst.values())), 0
     calibrated = CalibratedChoice(
         scorer=scorer,
@@ -101,12 +102,12 @@ def fit(
     return calibrated, held_out
 
 
-def _steps_by_episode(questions: Sequence[Question], method: ChoiceMethod) -> dict[str | bytes, list[Question]]:
+def _steps_by_episode(questions: Sequence[Question], method: ChoiceMethod) -> dict[str, list[Question]]:
     if method.per_class:
         raise InputError(f"An episode has no one class. For a threshold per label, count steps with {option('unit')}.")
-    steps: dict[str | bytes, list[Question]] = {}
+    steps: dict[str, list[Question]] = {}
     for question in questions:
-        own = steps.setdefault(question.unit(EPISODE), [])
+        own = steps.setdefault(question.category(EPISODE), [])
         if own and _stratum(question, method) != _stratum(own[0], method):
             raise InputError(f"{question.place}: its {method.group_by} differs from that of its episode's first step.")
         own.append(question)

@@ -81,6 +81,7 @@ class MultipleChoice(ModelTask[Question, CalibratedChoice]):
         group_by: str | None = None,
         per_class: bool = False,
         unit: str | None = None,
+        merge_repeats: bool | None = None,
         tune: bool = True,
         seed: int = 0,
         **reading: Unpack[Reading],
@@ -98,6 +99,7 @@ class MultipleChoice(ModelTask[Question, CalibratedChoice]):
         seed       decides the split, the order of the options and the draws of a randomised score
         """
         common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        common["merge_repeats"] = merge_repeats
         method = ChoiceMethod(alpha=alpha, score=score, per_class=per_class, tune=tune, **common)
         return self._calibrate(data, method, reading)
 

@@ -98,6 +98,7 @@ class ClaimFilter(ModelTask[Response, CalibratedClaims]):
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
+        merge_repeats: bool | None = None,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedClaims:
@@ -106,9 +107,10 @@ class ClaimFilter(ModelTask[Response, CalibratedClaims]):
         promise    "none_false" (the default): with probability 1 - alpha, no kept claim is false
                    "few_false": the same, for at most `max_false` of them
                    "false_share": the expected share of false ones among the kept is at most alpha
-        delta, holdout, group_by, unit, seed    as for `MultipleChoice`
+        delta, holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`
         """
         common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        common["merge_repeats"] = merge_repeats
         return self._calibrate(data, ClaimsMethod(alpha=alpha, promise=promise, max_false=max_false, **common), reading)
 
     def _fit(

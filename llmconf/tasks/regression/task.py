@@ -53,6 +53,7 @@ class Regression(Task[Forecast, CalibratedRegression]):
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
+        merge_repeats: bool | None = None,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedRegression:
@@ -61,9 +62,10 @@ class Regression(Task[Forecast, CalibratedRegression]):
         score        absolute, signed, normalised, cqr, or with a Tweedie `power` pearson, deviance or anscombe; by
                      default the one that the columns call for
         lower_share  bound each tail by itself, with this share of alpha below the interval
-        delta, holdout, group_by, unit, seed    as for `MultipleChoice`
+        delta, holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`
         """
         common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        common["merge_repeats"] = merge_repeats
         method = RegressionMethod(alpha=alpha, score=score, power=power, lower_share=lower_share, **common)
         return self._calibrate(data, method, reading)
 

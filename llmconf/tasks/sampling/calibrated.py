@@ -13,6 +13,7 @@ from llmconf.adapters.generations import Drawer, count_failed_draws
 from llmconf.core.answer_sets import AnswerRule, NestedRule
 from llmconf.core.arrays import Floats
 from llmconf.core.stopping import Abstaining, FewDraws, Frequency
+from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.data.sampled import OpenQuestion
 from llmconf.data.tables import Row
 from llmconf.errors import UnreachableLevelError, option
@@ -85,8 +86,11 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
     def as_row(self, question: str | None = None, **fields: Any) -> Row:
         return self._row(question=question, **fields)
 
-    def miss_bound(self, error: float) -> float:
-        return self.rule.thresholds.miss_bound(error) if isinstance(self.rule, NestedRule) else self.alpha
+    @property
+    def strata(self) -> Sequence[Stratum]:
+        if isinstance(self.rule, NestedRule):
+            return self.rule.thresholds.strata
+        return [certified_stratum(None, self.n, self.alpha, self.delta or 0)]
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         with suggesting_remedies():

@@ -107,6 +107,7 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
+        merge_repeats: bool | None = None,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedSampling:
@@ -119,9 +120,11 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
         sentence_alpha  also select sentences, so that any of them is unacceptable at a rate of at most this
         sentence_admit  as `admit`, against the sentences of the reference; "rouge_l:0.4" by default
         sentence_score  a function of (sentence, question), in place of agreement between draws
-        delta, holdout, group_by, unit, seed    as for `MultipleChoice`; clm and abstain have a delta of 0.1
+        delta, holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`
+        The method clm, and abstaining, always have a delta: 0.1 by default.
         """
         common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
+        common["merge_repeats"] = merge_repeats
         chosen = SamplingMethod(
             alpha=alpha,
             prefer=prefer,
