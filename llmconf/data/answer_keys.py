@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
-from llmconf.data.cells import excerpt, letters
+from llmconf.data.cells import excerpt, items, letters, text
 from llmconf.errors import InputError, option
 
 OUTSIDE = -1  # the truth is not among the candidates
+_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
+_POOLS = f"If the options are retrieved and may lack the truth, pass {option('pools')}."
+_SEVERAL_LETTERS = re.compile(r"[A-Z](?: ?[,;|] ?[A-Z])+")
 
 
 class Key(NamedTuple):
@@ -33,7 +37,7 @@ def _by_text(key: Key) -> int | None:
     if key.value in key.options:
         return key.options.index(key.value)
     wanted = _loosely(key.value)
-    matches = {text for text in key.options if _loosely(text) == wanted}
+    matches = {typed for typed in key.options if _loosely(typed) == wanted}
     return key.options.index(matches.pop()) if len(matches) == 1 else None
 
 
@@ -48,6 +52,58 @@ _READINGS: dict[str, tuple[str, Callable[[Key], int | None]]] = {
     "index0": ("numbers from 0", lambda key: _by_number(key, 0)),
     "index1": ("numbers from 1", lambda key: _by_number(key, 1)),
 }
+
+
+def key_values(cell: Any, options: Sequence[str] | None) -> list[str] | None:
+    """The answers in a cell, as typed, or None if it is empty. A cell that is an option's text is never a list.
+
+    >>> key_values('["A", "C"]', None), key_values("A, C", None), key_values("[1]", ["[1]", "[2]"])
+    (['A', 'C'], ['A', 'C'], ['[1]'])
+    """
+    if type(cell) is int:
+        return [str(cell)]
+    if isinstance(cell, str) and len(typed := text(cell)) > 1:
+        if typed in (options or ()):
+            return [typed]
+        if _SEVERAL_LETTERS.fullmatch(typed):
+            return re.findall("[A-Z]", typed)
+    if (several := items(cell)) is not None:
+        return list(filter(None, map(text, several)))
+    return [typed] if (typed := text(cell)) else None
+
+
+def read_answers(rows: Sequence[Sequence[Key]], answer_format: str | None, pools: bool) -> list[tuple[int, ...]]:
+    """The positions of each row's right options, without those outside its pool.
+
+    Where every row has a 0 or a 1 for each option, as in [0, 1, 0, 0], those mark the right ones.
+    """
+    if answer_format is None and all(map(_are_flags, rows)) and any(len(keys) > 1 for keys in rows):
+        return [_flagged(keys, pools) for keys in rows]
+    if mixed := next((keys for keys in rows if len(keys) > 2 and _are_flags(keys)), None):
+        raise InputError(
+            f"{mixed[0].place}: the answer has a 0 or a 1 for each option. Write every row's answer so, without "
+            f"{option('answer_format')}, or list only the right options."
+        )
+    positions = iter(read_keys([key for keys in rows for key in keys], answer_format, pools))
+    return [_inside(islice(positions, len(keys))) for keys in rows]
+
+
+def _inside(positions: Iterable[int]) -> tuple[int, ...]:
+    found = tuple(positions)
+    if len(found) == 1 and found[0] != OUTSIDE:
+        return found
+    return tuple(position for position in dict.fromkeys(found) if position != OUTSIDE)
+
+
+def _are_flags(keys: Sequence[Key]) -> bool:
+    return all(key.width == len(keys) and key.value.lower() in _FLAGS for key in keys)
+
+
+def _flagged(keys: Sequence[Key], pools: bool) -> tuple[int, ...]:
+    right = _inside(_first_equal(at, key) for at, key in enumerate(keys) if _FLAGS[key.value.lower()])
+    if not (right or pools):
+        raise InputError(f"{keys[0].place}: the answer marks no option as right. {_POOLS}")
+    return right
 
 
 def read_keys(keys: Sequence[Key], answer_format: str | None = None, pools: bool = False) -> list[int]:
@@ -72,7 +128,11 @@ def _read(name: str, key: Key, pools: bool) -> int | None:
     if position is None:
         outside = key.options is not None if name == "text" else key.value == "-1"
         return OUTSIDE if pools and outside else None
-    # Of two equal options, the first stands for both.
+    return _first_equal(position, key)
+
+
+def _first_equal(position: int, key: Key) -> int:
+    """Of two equal options, the first stands for both."""
     return key.options.index(key.options[position]) if key.options else position
 
 
@@ -91,7 +151,7 @@ def _no_reading(keys: Sequence[Key], names: Sequence[str], pools: bool) -> Input
     key, fitted = misfits[name][0], len(keys) - len(misfits[name])
     among = excerpt(list(key.options), 120) if key.options else f"{key.width} options"
     reading = f" The answers are read as {_READINGS[name][0]}." if fitted or len(names) == 1 else ""
-    remedy = "" if pools else f" If the options are retrieved and may lack the truth, pass {option('pools')}."
+    remedy = "" if pools else f" {_POOLS}"
     return InputError(f"{key.place}: the answer {excerpt(key.value)} is none of {among}.{reading}{remedy}")
 
 
@@ -115,5 +175,5 @@ def _if_in_range(position: int, key: Key) -> int | None:
     return position if 0 <= position < key.width else None
 
 
-def _loosely(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+def _loosely(typed: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", typed).casefold().split())

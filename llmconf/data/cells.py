@@ -124,6 +124,14 @@ def structure(value: Any) -> Any:
         return value
 
 
+def items(value: Any) -> list[Any] | None:
+    """The items of a cell that holds a list, as such or written out, and None for any other cell."""
+    if isinstance(value, str) and not value.lstrip().startswith("["):
+        return None
+    found = structure(value)
+    return list(found) if isinstance(found, list | tuple) else None
+
+
 def truth_value(value: Any, field: str) -> bool:
     """True or false, as people and spreadsheets write them."""
     if isinstance(value, bool):

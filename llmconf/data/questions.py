@@ -7,7 +7,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from llmconf.data import limits
-from llmconf.data.answer_keys import Key, read_keys
+from llmconf.data.answer_keys import OUTSIDE, Key, key_values, read_answers
 from llmconf.data.cells import category, excerpt, is_missing, letters, structure, text
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
 from llmconf.data.recorded import Scores, has_scores, read_failures, read_scores
@@ -22,13 +22,18 @@ _OPTION_PREFIXES = ("", "option_", "choice_")
 
 @dataclass
 class Question(Example):
-    """`options` is None where a row has only scores. `scores` and `failures` are by read-out."""
+    """A multiple-choice row. `options` is None where it has only scores. `scores` and `failures` are by read-out.
+
+    `truths` are the positions of all right options, in the order given, and are empty if none is among the options.
+    `truth` is the first of them, OUTSIDE without one, and None for a row that is not labelled.
+    """
 
     options: tuple[str, ...] | None
     width: int
     scores: Scores
     failures: dict[str, str]
     truth: int | None = None
+    truths: tuple[int, ...] = ()
 
     @property
     def members(self) -> Sequence[Any]:
@@ -53,7 +58,7 @@ class Question(Example):
     def to_row(self, with_options: bool) -> Row:
         return self.row_with(
             choices=list(self.options) if with_options and self.options is not None else None,
-            answer=self.truth,
+            answer=list(self.truths) if len(self.truths) > 1 else self.truth,
             answer_format=None if self.truth is None else "index0",
         )
 
@@ -83,20 +88,22 @@ class QuestionReader:
         self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool
     ) -> None:
         """Rows that state their own `answer_format`, as score records do, are read by it."""
-        by_format: dict[str | None, list[tuple[Question, Key]]] = {}
+        by_format: dict[str | None, list[tuple[Question, list[Key]]]] = {}
         for row, question in zip(table.rows, questions, strict=True):
             try:
-                key = Key(text(row.get("answer")), question.options, question.width, question.place)
+                values = key_values(row.get("answer"), question.options)
             except InputError as error:
                 raise InputError(f"{question.place}, answer: {error}") from error
-            if key.value:
-                by_format.setdefault(text(row.get("answer_format")) or answer_format, []).append((question, key))
+            if values or (values is not None and self.pools):
+                keys = [Key(value, question.options, question.width, question.place) for value in values]
+                by_format.setdefault(text(row.get("answer_format")) or answer_format, []).append((question, keys))
             elif required:
                 raise InputError(f"{question.place}: the answer is empty. Every row needs one here.")
         for name, pairs in by_format.items():
-            truths = read_keys([key for _, key in pairs], name, self.pools)
-            for (question, _), truth in zip(pairs, truths, strict=True):
-                question.truth = truth
+            answers = read_answers([keys for _, keys in pairs], name, self.pools)
+            for (question, _), truths in zip(pairs, answers, strict=True):
+                question.truths = truths
+                question.truth = truths[0] if truths else OUTSIDE
 
     def check_columns(self, table: Table, labelled: bool) -> None:
         if labelled and not table.rows:
