@@ -4,55 +4,43 @@ import json
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from llmconf.data.recorded import AUDIT, BIASED, SAMPLE_FIELD
 from llmconf.data.tables import Row
-from llmconf.errors import InputError, warn
+from llmconf.errors import InputError
+from llmconf.escalation import audits
 from llmconf.escalation.decisions import Decision, Ticket
+from llmconf.escalation.items import Item
 from llmconf.escalation.verdicts import labelled_row, read_verdict
 from llmconf.storage.databases import Database
-from llmconf.storage.documents import to_json
+from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike
+from llmconf.tasks.episodes import WHOLE_EPISODE
 
-FORMAT_VERSION = 1
+__all__ = ["Item", "ReviewQueue"]
+
+FORMAT_VERSION = 2
 _LEASE_SECONDS = 900
-_SCHEMA = """
+_LONGEST_WAIT_SECONDS = 5
+_EPISODES = "CREATE TABLE IF NOT EXISTS episodes (name_hash BLOB PRIMARY KEY, audit INTEGER) WITHOUT ROWID"
+_SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS items (
     id INTEGER PRIMARY KEY AUTOINCREMENT, added REAL, audit INTEGER, case_ TEXT, open INTEGER DEFAULT 1,
     taken_until REAL DEFAULT 0, answer TEXT, reviewer TEXT, reviewed REAL
 );
-CREATE INDEX IF NOT EXISTS open_items ON items (id) WHERE open
+CREATE INDEX IF NOT EXISTS open_items ON items (id) WHERE open;
+{_EPISODES}
 """
-_COLUMNS = "id, added, audit, open, answer, reviewer, case_"
-
-
-@dataclass(frozen=True)
-class Item:
-    """`decision` is as a log has it. `truth_field` is what a review gives, and `options` what it chooses among.
-
-    `reviewer` is None until a person has decided. Before that, `answer` may be the handler's.
-    """
-
-    id: int
-    added: float
-    audit: bool
-    open: bool
-    answer: Any
-    reviewer: str | None
-    input: Row
-    decision: Row
-    truth_field: str
-    options: list[Any]
+_COLUMNS = "id, added, audit, open, answer, reviewer, reviewed, case_"
 
 
 class ReviewQueue:
     """Durable, and safe across threads and processes. Give it to a `Router`.
 
     `audit` is the share of *all* rows, answered or not, that go to review at random. Only those are a fair sample.
+    Rows with an `episode` and a `step` are drawn by episode: all of its steps, or none.
     """
 
     def __init__(self, path: PathLike, audit: float = 0.02) -> None:
@@ -66,10 +54,20 @@ class ReviewQueue:
 
     def add(self, decision: Decision, truth_field: str = "answer", options: Sequence[Any] = ()) -> Ticket | None:
         """Store an escalation, or an automatic answer that is drawn for audit. It is on disk when this returns."""
+        episode = audits.episode_of(decision.input)
         audit = self._random.random() < self.audit
+        if episode:
+            audit = self._first_draw(episode, audit)
         if not (audit or decision.escalate):
             return None
-        case = {"input": decision.input, "decision": decision.to_dict(), "truth_field": truth_field, "options": options}
+        case: Row = {
+            "input": decision.input,
+            "decision": decision.to_dict(),
+            "truth_field": truth_field,
+            "options": options,
+        }
+        if audit and episode:
+            case["whole_episode"] = True
         with self._database.transaction() as database:
             query = "INSERT INTO items (added, audit, case_) VALUES (?, ?, ?)"
             return Ticket(database.execute(query, (time.time(), audit, to_json(case))).lastrowid)
@@ -113,16 +111,24 @@ class ReviewQueue:
             totals = database.execute(query).fetchone()
         return dict(zip(("open_escalations", "open_audits", "closed"), map(int, totals), strict=True))
 
-    def audited_rows(self) -> list[Row]:
+    def audited_rows(self, quiet_seconds: float | None = None) -> list[Row]:
         """A fair labelled sample of the traffic, for `monitor` and for calibrating again.
 
-        It ends before the first audit that is still open, since people leave the hard ones for later.
+        It ends before the first audit that is still open, since people leave the hard ones for later, and before the
+        first episode that may still be running. An episode is over once it has had no step for `quiet_seconds`: by
+        default, four times the longest pause between two steps in this queue, and at most a day.
         """
-        audits = self._items("SELECT {} FROM items WHERE audit ORDER BY id")
-        complete = list(takewhile(lambda item: item.reviewer is not None, audits))
-        if behind := sum(item.reviewer is not None for item in audits) - len(complete):
-            warn(f"{behind:,} reviewed audits are held back until item {audits[len(complete)].id} is reviewed.")
-        return [_exported(item, AUDIT) for item in complete]
+        if quiet_seconds is not None and not quiet_seconds >= 0:
+            raise InputError(f"quiet_seconds must be 0 or more; got {quiet_seconds!r}.")
+        query = "SELECT {} FROM items WHERE audit ORDER BY id"
+        sample = audits.Sample(self._items(query), time.time(), quiet_seconds)
+        if 0 < sample.seconds_to_wait <= _LONGEST_WAIT_SECONDS:  # as in a script that routes, reviews and exports
+            time.sleep(sample.seconds_to_wait)
+            sample = audits.Sample(self._items(query), time.time(), quiet_seconds)
+        return [
+            _exported(item, AUDIT) | ({WHOLE_EPISODE: True} if item.whole_episode else {})
+            for item in sample.fair_items()
+        ]
 
     def reviewed_rows(self) -> list[Row]:
         """Everything that was reviewed, as for training. It is marked as biased, and calibration refuses it."""
@@ -131,11 +137,23 @@ class ReviewQueue:
             for item in self._items("SELECT {} FROM items WHERE reviewer IS NOT NULL ORDER BY id")
         ]
 
+    def _first_draw(self, episode: str, audit: bool) -> bool:
+        """Store the draw unless the episode has one, and return the one that counts.
+
+        A stored draw, unlike a hash of the name, also holds where workers have different audit shares.
+        """
+        name_hash = digest(episode)
+        with self._database.transaction() as database:
+            if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
+                database.executescript(f"BEGIN IMMEDIATE; {_EPISODES}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+            database.execute("INSERT OR IGNORE INTO episodes VALUES (?, ?)", (name_hash, audit))
+            return bool(database.execute("SELECT audit FROM episodes WHERE name_hash = ?", (name_hash,)).fetchone()[0])
+
     def _items(self, query: str, *parameters: Any) -> list[Item]:
         with self._database.transaction() as database:
             found = database.execute(query.format(_COLUMNS), parameters).fetchall()
         items = []
-        for number, added, audit, is_open, answer, reviewer, case in found:
+        for number, added, audit, is_open, answer, reviewer, reviewed, case in found:
             try:
                 items.append(
                     Item(
@@ -145,6 +163,7 @@ class ReviewQueue:
                         bool(is_open),
                         json.loads(answer or "null"),
                         reviewer,
+                        reviewed=reviewed,
                         **json.loads(case),
                     )
                 )

@@ -2,14 +2,17 @@ import signal
 import stat
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import llmconf
-from llmconf import ClaimFilter, Escalation, InputError, MultipleChoice, ReviewQueue, Router, Ticket
+from llmconf import ClaimFilter, Escalation, InputError, LlmconfWarning, MultipleChoice, ReviewQueue, Router, Ticket
 from llmconf.data.tables import read_table
+from llmconf.tasks.episodes import WHOLE_EPISODE
 from tests.support import claimed, rated, run
 
 QA = MultipleChoice().calibrate([{"probs": [0.3, 0.7], "answer": "AB"[n % 2]} for n in range(20)])
@@ -113,3 +116,94 @@ def test_another_file_is_not_taken_for_a_queue(folder):
     assert (
         "review queue" in run("review notes.txt", 1).stderr and "another kind" in run("review calls.sqlite", 1).stderr
     )
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1e9, time=lambda: clock.now)
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-3)
+    monkeypatch.setattr("llmconf.escalation.queue.time", clock)
+    return clock
+
+
+def test_an_item_that_a_reviewer_abandons_is_offered_again(clock):
+    queue = ReviewQueue("queue.sqlite", audit=0)
+    Router(QA, queue).route(**UNSURE)
+    assert queue.take().id == 1
+    clock.sleep(14 * 60)
+    assert queue.take() is None
+    clock.sleep(2 * 60)
+    assert queue.take().id == 1
+
+
+def audited_steps(queue):
+    return Counter(item.input["episode"] for item in queue.open_items() if item.audit)
+
+
+def review_all(queue):
+    for item in queue.open_items():
+        queue.resolve(item.id, "x")
+
+
+def steps_of(rows):
+    return [(row["episode"], row["step"]) for row in rows]
+
+
+def test_every_worker_audits_all_the_steps_of_an_episode_or_none():
+    for step, share in enumerate([0.5, 0, 1]):
+        router = Router(QA, ReviewQueue("queue.sqlite", audit=share))
+        for episode in range(60):
+            router.route(**SURE, episode=episode, step=step)
+    other = ReviewQueue("other.sqlite", audit=0.5)
+    for episode in range(60):
+        Router(QA, other).route(**SURE, episode=episode, step=0)
+    audited = audited_steps(ReviewQueue("queue.sqlite"))
+    assert set(audited.values()) == {3} and 8 < len(audited) < 52
+    assert audited.keys() != audited_steps(other).keys()
+
+
+def test_an_export_of_episodes_calibrates_and_is_monitored(clock):
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    for at in range(36):
+        Router(QA, queue).route(**(SURE if at % 5 else UNSURE), episode=at % 12, step=at // 12)
+        clock.sleep(0.01)
+    review_all(queue)
+    rows = queue.audited_rows()
+    assert steps_of(rows) == [(episode, step) for episode in range(12) for step in range(3)]
+    assert all(row[WHOLE_EPISODE] for row in rows) and WHOLE_EPISODE not in queue.reviewed_rows()[0]
+    calibrated = MultipleChoice().calibrate(rows)
+    assert calibrated.episodes and calibrated.n == 12
+    log = [row | {"decision": row["decision"] | {"calibration_id": None}} for row in rows]
+    assert llmconf.monitor(calibrated, log).n == 12
+
+
+def test_an_episode_is_held_back_while_a_step_is_open_or_it_may_be_running(clock):
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    router = Router(QA, queue)
+    for episode, step in [("a", 0), ("b", 0), ("a", 1), ("b", 1)]:
+        router.route(**(UNSURE if (episode, step) == ("b", 1) else SURE), episode=episode, step=step)
+        clock.sleep(30)
+    for number in (1, 2, 3):
+        queue.resolve(number, "x")
+    with pytest.warns(LlmconfWarning, match="'a' may still be running"):
+        assert queue.audited_rows() == []
+    clock.sleep(3600)
+    with pytest.warns(LlmconfWarning, match="until item 4 is reviewed"):
+        assert steps_of(queue.audited_rows()) == [("a", 0), ("a", 1)]
+    queue.resolve(4, "x")  # the agent has waited for this
+    with pytest.warns(LlmconfWarning, match="'b' may still be running"):
+        assert len(queue.audited_rows()) == 2
+    assert len(queue.audited_rows(quiet_seconds=0)) == 4
+    router.route(**SURE, episode="b", step=2)
+    review_all(queue)
+    clock.sleep(300)
+    assert steps_of(queue.audited_rows())[2:] == [("b", 0), ("b", 1), ("b", 2)]
+
+
+def test_an_episode_whose_start_the_queue_missed_is_left_out():
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    for episode, step in [("late", 1), ("late", 2), ("whole", 0), ("whole", 1)]:
+        Router(QA, queue).route(**SURE, episode=episode, step=step)
+    review_all(queue)
+    with pytest.warns(LlmconfWarning, match="2 reviewed audits are left out"):
+        assert steps_of(queue.audited_rows(quiet_seconds=0)) == [("whole", 0), ("whole", 1)]
