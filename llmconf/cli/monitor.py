@@ -5,7 +5,7 @@ import click
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, show, show_json
 
-ALARM = 4
+EXIT_CODES = {"ok": 0, "alarm": 4, "inconclusive": 5}
 
 
 @options.reading
@@ -17,11 +17,15 @@ ALARM = 4
 @click.argument("truths", required=False)
 @click.option("--window", type=click.IntRange(1), default=200, show_default=True, help="For the rolling hit rate.")
 @click.option(
-    "--false-alarm", type=options.RATE, default=0.1, show_default=True, help="The chance of ever raising one."
+    "--false-alarm",
+    type=options.RATE,
+    default=0.1,
+    show_default=True,
+    help="The chance of ever raising one. A calibration's delta adds to it.",
 )
 @options.as_json
 def command(log: str, truths: str | None, window: int, false_alarm: float, **arguments: Any) -> None:
-    """Check logged predictions, and exit with 4 on an alarm.
+    """Check logged predictions. Exit with 4 on an alarm, or 5 if it cannot tell.
 
     LOG is what `predict` or a Router wrote, or a review queue's export. The true answers are in it, or in TRUTHS,
     joined by id. The alarm stays valid however often this runs.
@@ -32,5 +36,4 @@ def command(log: str, truths: str | None, window: int, false_alarm: float, **arg
         calibrated, reading = options.load_calibration(arguments, usage), options.reading.given(arguments)
         result = monitor(calibrated, log, truths, window=window, false_alarm=false_alarm, **reading)
     show_json(result.to_dict()) if arguments["as_json"] else show(result)
-    if result.alarm:
-        raise click.exceptions.Exit(ALARM)
+    raise click.exceptions.Exit(EXIT_CODES[result.status])

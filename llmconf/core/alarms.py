@@ -20,11 +20,11 @@ class Alarm(NamedTuple):
     evidence: float
 
 
-def evidence(losses: Floats, rate: float) -> Floats:
+def evidence(losses: Floats, rate: float | Floats) -> Floats:
     """The logarithm of a test martingale against "each loss, in [0, 1], has a conditional mean of at most `rate`".
 
-    It mixes bets on several higher rates, begun at every step t with the weight t^-p - (t + 1)^-p. By Ville's
-    inequality it ever reaches 1 / delta with probability at most delta.
+    Each loss may have a rate of its own. It mixes bets on several higher rates, begun at every step t with the weight
+    t^-p - (t + 1)^-p. By Ville's inequality it ever reaches 1 / delta with probability at most delta.
     """
     unspent = np.arange(1.0, len(losses) + 2) ** -_ONSET_POWER
     gains = np.log1p((losses - rate) * (_RISES[:, None] / rate))
@@ -33,13 +33,13 @@ def evidence(losses: Floats, rate: float) -> Floats:
     return np.asarray(np.logaddexp(np.logaddexp.reduce(begun, axis=0) - math.log(len(_RISES)), np.log(unspent[1:])))
 
 
-def miss_alarm(losses: Floats, rate: float, false_alarm: float) -> Alarm:
+def miss_alarm(losses: Floats, rate: float | Floats, false_alarm: float) -> Alarm:
     """While the miss rate is at most `rate`, the chance that it is ever raised is at most `false_alarm`.
 
     >>> miss_alarm(np.tile([1.0, 0.0], 50), rate=0.1, false_alarm=0.05).step
     9
     """
-    margins = evidence(losses, min(rate, 1 - 1e-12)) + math.log(check_rate("false_alarm", false_alarm))
+    margins = evidence(losses, np.minimum(rate, 1 - 1e-12)) + math.log(check_rate("false_alarm", false_alarm))
     most = float(margins.max(initial=math.log(false_alarm)))
     return Alarm(int((margins >= 0).argmax()) + 1 if most >= 0 else None, math.exp(min(most, 100)))
 

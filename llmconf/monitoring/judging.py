@@ -11,7 +11,7 @@ from llmconf.adapters.generations import Drawer
 from llmconf.adapters.options import OptionScorer
 from llmconf.data.cells import category, is_missing, listed, structure, text, truth_value
 from llmconf.data.numerals import read_numbers
-from llmconf.data.questions import QuestionReader
+from llmconf.data.questions import Question, QuestionReader
 from llmconf.data.responses import read_responses
 from llmconf.data.sampled import read_open_questions
 from llmconf.data.tables import Row, Table
@@ -29,6 +29,8 @@ SIGNS = {
 
 def is_promised(entry: Entry, task: str) -> bool:
     """An escalation's promise is about automatic answers, and an abstaining rule's about the rest."""
+    if entry.failed:
+        return False
     if task == "escalation":
         return not truth_value(entry.decision["escalate"], "escalate")
     return entry.decision.get("reason") != "abstained"
@@ -45,6 +47,14 @@ def losses(entries: Sequence[Entry], calibrated: Any, answer_format: str | None)
         1.0 - truth_value(entry.row["correct"], f"{entry.place}: correct") if given else float(next(found))
         for entry, given in zip(entries, stated, strict=True)
     ]
+
+
+def truth_positions(entries: Sequence[Entry], calibrated: Any, answer_format: str | None) -> list[int | None]:
+    """The position of each row's right option, or None where the log and the truths do not tell it."""
+    answered = [entry for entry in entries if not is_missing(entry.row.get("answer"))]
+    rows = _questions(answered, _sets(answered), calibrated.scorer.reader, answer_format) if answered else None
+    positions = {entry.line: row.truth for entry, row in zip(answered, rows, strict=True)} if rows else {}
+    return [positions.get(entry.line) for entry in entries]
 
 
 def sign_of(decision: Row, task: str) -> float:
@@ -71,10 +81,7 @@ def _worked_out(entries: Sequence[Entry], calibrated: Any, answer_format: str | 
     if calibrated.task == "claims":
         return _of_claims(entries, calibrated.rule.promise)
     automatic = calibrated.task == "escalation"
-    sets = [
-        [each.decision.get("answer")] if automatic else listed(each.decision["set"], f"{each.place}: set")
-        for each in entries
-    ]
+    sets = [[each.decision.get("answer")] for each in entries] if automatic else _sets(entries)
     scorer = calibrated.tiers[0].scorer if automatic else calibrated.scorer
     if isinstance(scorer, Drawer):
         return _of_samples(entries, sets, scorer)
@@ -83,16 +90,28 @@ def _worked_out(entries: Sequence[Entry], calibrated: Any, answer_format: str | 
     )
 
 
-def _of_options(
+def _sets(entries: Sequence[Entry]) -> list[list[Any]]:
+    return [listed(each.decision["set"], f"{each.place}: set") for each in entries]
+
+
+def _questions(
     entries: Sequence[Entry], sets: Sequence[list[Any]], reader: QuestionReader, answer_format: str | None
-) -> list[bool]:
+) -> list[Question] | None:
+    """The rows as the task reads them, or None if their options are unknown."""
     by_position = any(type(member) is int for own in sets for member in own)
     if (
         reader.labels
         or (by_position and all(each.decision.get("probs") for each in entries))
         or all({"choices", "a"} & set(each.row) for each in entries)
     ):
-        rows = replace(reader, variables=()).read(_table(entries, without=("logits",)), True, answer_format)
+        return replace(reader, variables=()).read(_table(entries, without=("logits",)), True, answer_format)
+    return None
+
+
+def _of_options(
+    entries: Sequence[Entry], sets: Sequence[list[Any]], reader: QuestionReader, answer_format: str | None
+) -> list[bool]:
+    if rows := _questions(entries, sets, reader, answer_format):
         return [row.truth == -1 or row.members[row.truth or 0] not in own for row, own in zip(rows, sets, strict=True)]
     truths = [category(each.row["answer"]).casefold() for each in entries]
     members = [{category(member).casefold() for member in own} for own in sets]

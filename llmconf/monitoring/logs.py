@@ -1,13 +1,12 @@
 """Logged predictions, joined with their truths."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from llmconf.data.cells import category, is_missing, structure, truth_value
+from llmconf.data.cells import category, column_name, is_missing, structure, truth_value
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD, refuse_biased
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import CalibratedTask, Provenance
 
 FIELDS = frozenset({"id", "truth", "correct", "answer", "y", "claims", "set", "lower", "upper", "calibration_id"})
 # What a prediction of each task has, and would be mistaken for a truth if it were not set apart.
@@ -16,9 +15,10 @@ _LISTS = ("set", "probs", "claims", "candidates")
 
 
 class Entry(NamedTuple):
-    """`row` is what was asked, with the truth if it is known."""
+    """One logged prediction. `line` is its place in the log, from 0, and `row` what was asked, with any truth."""
 
     place: str
+    line: int
     decision: Row
     row: Row
 
@@ -27,11 +27,37 @@ class Entry(NamedTuple):
         marked = self.row.get("audited")
         return self.row.get(SAMPLE_FIELD) == AUDIT or (not is_missing(marked) and truth_value(marked, "audited"))
 
+    @property
+    def failed(self) -> bool:
+        """Whether the backend failed, so that the row was escalated with no prediction."""
+        return bool(self.decision.get("error"))
 
-def read_log(table: Table, calibrated: CalibratedTask[Any, Any]) -> list[Entry]:
+    def category(self, column: str, provenance: Provenance) -> str:
+        """Its group or unit, also under the name that the column had in the calibration's data. It may be empty."""
+        if own := category(self.row.get(column)):
+            return own
+        names = (column, column_name(provenance.columns.get(column, column)))
+        return next((category(value) for name, value in self.row.items() if column_name(name) in names), "")
+
+
+class Log(NamedTuple):
+    """The `entries` of one calibration in the order of the log, and those that are `known` in that of their truths.
+
+    `other_ids` are those of other calibrations' rows, and `unmatched` counts the `truths` whose id is on no line.
+    """
+
+    entries: list[Entry]
+    known: list[Entry]
+    other_ids: set[str]
+    truths: int
+    unmatched: int = 0
+
+
+def read_log(table: Table, calibrated: CalibratedTask[Any, Any]) -> Log:
     """Lines of `predict`, of a router's log, or of a queue's export. Those of other calibrations are left out."""
     refuse_biased(table)
-    entries, others = [], set()
+    entries: list[Entry] = []
+    others, other_ids = set(), set()
     for line, place in zip(table.rows, table.places, strict=True):
         exported = not is_missing(line.get("decision"))
         decision = structure(line["decision"]) if exported else line
@@ -43,48 +69,59 @@ def read_log(table: Table, calibrated: CalibratedTask[Any, Any]) -> list[Entry]:
             )
         if (made_by := category(decision.get("calibration_id"))) not in ("", calibrated.calibration_id):
             others.add(made_by)
-        elif not decision.get("error"):
+            other_ids.add(category(decision.get("id")))
+        else:
             hidden = () if exported else ("answer",) if calibrated.task == "escalation" else ("claims",)
             asked = structure(line.get("input")) if isinstance(structure(line.get("input")), dict) else {}
             row = asked | {name: value for name, value in line.items() if name not in hidden and value is not None}
             lists = {name: structure(decision[name]) for name in _LISTS if name in decision}
-            entries.append(Entry(place, decision | lists, _with_truth(row, calibrated)))
-    if others and not entries:
+            entries.append(Entry(place, len(entries), decision | lists, _with_truth(row, calibrated)))
+    if others and all(entry.failed for entry in entries):
         raise InputError(
             f"{table.name} is from the calibration {min(others)}, not from {calibrated.calibration_id}. If it "
             "was made with --alpha, pass that again."
         )
     if others:
         warn(f"The rows of {len(others)} other calibration(s) in {table.name} are left out.")
-    return entries
+    known = [entry for entry in entries if not entry.failed and has_truth(entry.row, calibrated)]
+    return Log(entries, known, other_ids, len(known))
 
 
-def joined(entries: Sequence[Entry], truths: Table, calibrated: CalibratedTask[Any, Any]) -> list[Entry]:
-    """In the order of the truths, since an alarm must see them as they arrived."""
+def joined(log: Log, truths: Table, calibrated: CalibratedTask[Any, Any]) -> Log:
+    """The log with the rows of `truths` added to its own. An alarm must see truths in the order that they arrived."""
     refuse_biased(truths)
     if truths.rows and not truths.has("id"):
         raise truths.missing_column("id", ", by which it is joined with the log")
     if truths.rows and not any(map(truths.has, ("truth", "correct", field := _truth_field(calibrated)))):
         raise truths.missing_column(field)
     by_id: dict[str, list[Entry]] = {}
-    for entry in entries:
-        by_id.setdefault(category(entry.decision.get("id")), []).append(entry)
-    found, used = [], set()
+    for entry in log.entries:
+        if not entry.failed:  # a retry has the same id
+            by_id.setdefault(category(entry.decision.get("id")), []).append(entry)
+    logged_ids = ({category(entry.decision.get("id")) for entry in log.entries} | log.other_ids) - {""}
+    entries = list(log.entries)
+    known: dict[int, Entry] = {}
+    given, unmatched = 0, 0
     for row, place in zip(truths.rows, truths.places, strict=True):
-        name, row = category(row.get("id")), _with_truth(row, calibrated)
+        name = category(row.get("id"))
+        row = _with_truth({column: value for column, value in row.items() if not is_missing(value)}, calibrated)
         if len(matches := by_id.get(name, []) if name else []) > 1:
             raise InputError(
                 f"{matches[0].place} and {matches[1].place} both have the id {name!r}. Give rows ids of their "
                 "own before you predict."
             )
-        if matches and name not in used and has_truth(row, calibrated):
-            used.add(name)
-            found.append(Entry(place, matches[0].decision, matches[0].row | row))
-    if entries and truths.rows and not any(category(row.get("id")) in by_id for row in truths.rows):
+        if labelled := has_truth(row, calibrated):
+            given += 1
+            unmatched += name not in logged_ids
+        if matches and (line := matches[0].line) not in known:
+            entries[line] = matches[0]._replace(row=matches[0].row | row)  # even without a truth, it tells the unit
+            if labelled:
+                known[line] = entries[line]._replace(place=place)
+    if by_id and truths.rows and not any(category(row.get("id")) in by_id for row in truths.rows):
         raise InputError(f"No id of {truths.name} is in the log.")
-    if not found:
+    if not known:
         warn(f"{truths.name} has no truth for any logged prediction, so no alarm can be raised.")
-    return found
+    return Log(entries, list(known.values()), log.other_ids, given, unmatched)
 
 
 def has_truth(row: Row, calibrated: CalibratedTask[Any, Any]) -> bool:

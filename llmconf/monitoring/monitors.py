@@ -1,59 +1,38 @@
 """`monitor`: whether logged predictions still keep their promise."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Unpack
+from itertools import islice
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from llmconf.core import wilson_interval
 from llmconf.core.alarms import miss_alarm, shift_alarm
-from llmconf.core.arrays import check_rate
-from llmconf.data.cells import category
+from llmconf.core.partitions import few
 from llmconf.errors import InputError, warn
 from llmconf.monitoring import judging, logs
-from llmconf.monitoring.logs import Entry
+from llmconf.monitoring.bounds import Bounds, Placement
+from llmconf.monitoring.logs import Entry, Log
+from llmconf.monitoring.results import Monitoring, Status, StratumMonitoring
+from llmconf.monitoring.units import Trials, trials_of
 from llmconf.tasks.calibrated import CalibratedTask
 from llmconf.tasks.reading import Reading, table_of
 
-CALIBRATION_SHARE = 0.4  # of the false-alarm budget, for a calibration that misses more than alpha by bad luck
+_TOO_LOOSE = 1.5  # times the bound that a row might have had, if its stratum were known
 
 
-@dataclass(frozen=True, repr=False)
-class Monitoring:
-    """`n` counts the predictions with a truth, of all that are `logged`. The alarm is against a miss rate of
-    `tolerated_miss_rate`, and is raised where `evidence` reaches 1. `drift` needs no truths, and is only a warning."""
+class _Judged(NamedTuple):
+    """One row, unit or episode. `order` is its place among all that are judged."""
 
-    logged: int
-    n: int
-    coverage: float | None
-    coverage_interval: tuple[float, float] | None
-    window: int
-    rolling_coverage: float | None
-    target: float
-    tolerated_miss_rate: float
-    false_alarm: float
+    order: int
+    place: str
+    loss: float
+    placement: Placement
+
+
+class _Test(NamedTuple):
     evidence: float
-    alarm: bool
-    alarm_at: str | None
-    drift: str | None
-    calibration_id: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __repr__(self) -> str:
-        verdict = f"No alarm: the evidence is at most {self.evidence:.0%} of what would raise one."
-        if self.alarm:
-            verdict = f"ALARM since {self.alarm_at}: more than {self.tolerated_miss_rate:.1%} miss. Calibrate again."
-        lines = [verdict, f"{self.n:,} of {self.logged:,} logged predictions can be judged."]
-        if self.coverage_interval:
-            low, high = self.coverage_interval
-            lines.append(
-                f"Hit rate: {self.coverage:.1%} ({low:.1%} to {high:.1%}), and {self.rolling_coverage:.1%} in the last "
-                f"{min(self.window, self.n):,}. The target is {self.target:.1%}."
-            )
-        return "\n".join(lines + [f"Warning: {self.drift}"] * bool(self.drift))
+    raised_by: _Judged | None
 
 
 def monitor(
@@ -67,43 +46,145 @@ def monitor(
 ) -> Monitoring:
     """Judge logged predictions against their truths, which are in the log or in `truths`, joined by id.
 
-    While nothing changes, the chance of ever raising the alarm is at most `false_alarm`, however often this runs,
-    provided that truths are only ever appended and that having one says nothing about being right.
+    Each group or class is tested against its own bound. While nothing changes, the chance of ever raising the alarm
+    is at most the result's `false_alarm`: the one given here, plus the calibration's delta if it has one. That holds
+    however often this runs, if truths are only ever appended and having one says nothing about being right.
     """
     if not isinstance(calibrated, CalibratedTask):
         raise InputError("monitor needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
+    if getattr(calibrated, "selects", False):
+        raise InputError(
+            "A batch selection bounds the expected wrong share of a batch, which is no rate of single rows, so it "
+            "cannot be monitored. Predict with the gate itself, and monitor that."
+        )
     if type(window) is not int or window < 1:
         raise InputError(f"window must be a whole number, 1 or more; got {window!r}.")
-    entries = logs.read_log(table_of(log, logs.FIELDS, reading if truths is None else {}), calibrated)
-    known = [entry for entry in entries if logs.has_truth(entry.row, calibrated)]
+    bounds = Bounds(calibrated, false_alarm)
+    logged = logs.read_log(table_of(log, logs.FIELDS, reading if truths is None else {}), calibrated)
     if truths is not None:
-        known = logs.joined(entries, table_of(truths, logs.FIELDS, reading), calibrated)
-    known = [entry for entry in known if judging.is_promised(entry, calibrated.task)]
+        logged = logs.joined(logged, table_of(truths, logs.FIELDS, reading), calibrated)
+    predictions = [entry for entry in logged.entries if not entry.failed]
+    known = [entry for entry in logged.known if judging.is_promised(entry, calibrated.task)]
     if calibrated.task == "escalation":
-        known = _audited(known, sum(judging.is_promised(entry, calibrated.task) for entry in entries))
-    known, losses = _by_unit(known, judging.losses(known, calibrated, reading.get("answer_format")), calibrated)
+        known = _audited(known, sum(judging.is_promised(entry, calibrated.task) for entry in predictions))
+    trials = trials_of(logged.entries, known, calibrated)
+    judged = _judge(trials, calibrated, bounds, reading.get("answer_format"))
 
-    spent = 0 if calibrated.delta is not None else CALIBRATION_SHARE * check_rate("false_alarm", false_alarm)
-    tolerated = calibrated.alpha
-    if spent:
-        tolerated = max(each.miss_bound(spent / len(calibrated.strata)).rate for each in calibrated.strata)
-    alarm, n = miss_alarm(np.array(losses), tolerated, false_alarm - spent), len(losses)
+    parts: list[list[_Judged]] = [[] for _ in bounds.limits]
+    for each in judged:
+        if each.placement.stratum is not None:
+            parts[each.placement.stratum].append(each)
+    tests = [_test(part, bounds.stratum_budget) for part in parts]
+    strata = [
+        StratumMonitoring(
+            name=stratum.name,
+            calibration_rows=stratum.size,
+            n=len(part),
+            coverage=_hit_rate(part),
+            tolerated_miss_rate=limit.rate,
+            false_alarm=min(round(bounds.stratum_budget + limit.error, 12), 1.0),
+            evidence=test.evidence,
+            alarm_at=test.raised_by.place if test.raised_by else None,
+        )
+        for stratum, limit, part, test in zip(bounds.judged.strata, bounds.limits, parts, tests, strict=True)
+    ]
+    if bounds.joint_budget:
+        tests.append(_test(judged, bounds.joint_budget))
+    first = min((test.raised_by for test in tests if test.raised_by), default=None)
+
+    rates = [each.placement.loosest for each in judged] or [limit.rate for limit in bounds.limits] or [calibrated.alpha]
+    tolerated = rates[0] if len(set(rates)) == 1 else float(np.mean(rates))
+    status: Status = "alarm"
+    if first:
+        reason: str | None = _why_alarmed(strata, tolerated)
+    else:
+        reason = _why_inconclusive(logged, trials, judged, calibrated)
+        status = "inconclusive" if reason else "ok"
+    coverage = _hit_rate(judged)
     return Monitoring(
-        logged=len(entries),
-        n=n,
-        coverage=1 - sum(losses) / n if n else None,
-        coverage_interval=wilson_interval(n - sum(losses), n) if n else None,
+        status=status,
+        reason=reason,
+        logged=len(predictions),
+        n=len(judged),
+        unmatched=logged.unmatched,
+        without_threshold=len(trials.rows) - len(judged),
+        without_stratum=len(judged) - sum(map(len, parts)),
+        coverage=coverage,
+        coverage_interval=None if coverage is None else wilson_interval(coverage * len(judged), len(judged)),
         window=window,
-        rolling_coverage=1 - float(np.mean(losses[-window:])) if n else None,
+        rolling_coverage=_hit_rate(judged[-window:]),
         target=1 - calibrated.alpha,
         tolerated_miss_rate=tolerated,
-        false_alarm=false_alarm,
-        evidence=alarm.evidence,
-        alarm=alarm.step is not None,
-        alarm_at=None if alarm.step is None else known[alarm.step - 1].place,
-        drift=_drift(entries, calibrated, false_alarm),
+        false_alarm=bounds.false_alarm,
+        evidence=max((test.evidence for test in tests), default=0.0),
+        alarm=first is not None,
+        alarm_at=first.place if first else None,
+        strata=strata,
+        drift=_drift(predictions, calibrated, false_alarm),
         calibration_id=calibrated.calibration_id,
     )
+
+
+def _judge(
+    trials: Trials, calibrated: CalibratedTask[Any, Any], bounds: Bounds, answer_format: str | None
+) -> list[_Judged]:
+    """The loss of each trial whose stratum has a threshold."""
+    losses = iter(judging.losses([entry for rows in trials.rows for entry in rows], calibrated, answer_format))
+    firsts = [rows[0] for rows in trials.rows]
+    truths: Sequence[int | None] = [None] * len(firsts)
+    if bounds.judged.by_truth:
+        truths = judging.truth_positions(firsts, calibrated, answer_format)
+    provenance = calibrated.provenance
+    judged: list[_Judged] = []
+    for rows, truth in zip(trials.rows, truths, strict=True):
+        loss = max(islice(losses, len(rows)))
+        group = rows[0].category(provenance.group_by, provenance) if provenance.group_by else ""
+        placement = bounds.place(group or None, truth)
+        if placement and rows[0].decision.get("reason") != "too_few_labels":
+            judged.append(_Judged(len(judged), rows[-1].place, loss, placement))
+    return judged
+
+
+def _test(judged: Sequence[_Judged], budget: float) -> _Test:
+    rates = np.array([each.placement.loosest for each in judged])
+    alarm = miss_alarm(np.array([each.loss for each in judged]), rates, budget)
+    return _Test(alarm.evidence, None if alarm.step is None else judged[alarm.step - 1])
+
+
+def _hit_rate(judged: Sequence[_Judged]) -> float | None:
+    return 1 - sum(each.loss for each in judged) / len(judged) if judged else None
+
+
+def _why_alarmed(strata: Sequence[StratumMonitoring], tolerated: float) -> str:
+    broken = [f"{each.tolerated_miss_rate:.1%} miss in {each.name}" for each in strata if each.alarm_at and each.name]
+    return f"more than {few(broken) or f'{tolerated:.1%} miss'}. Calibrate again."
+
+
+def _why_inconclusive(
+    log: Log, trials: Trials, judged: Sequence[_Judged], calibrated: CalibratedTask[Any, Any]
+) -> str | None:
+    """Why the lack of an alarm says nothing, if it does not."""
+    if 2 * log.unmatched > log.truths:
+        return f"{log.unmatched:,} of {log.truths:,} truths match no id in the log. Check that the two belong together."
+    if trials.waiting > len(trials.rows):
+        return f"{trials.waiting:,} episodes have a truth for only some of their steps. Label every step of each."
+    if not judged:
+        if trials.rows:
+            return "no row with a truth has a threshold to judge. Calibrate on more labels."
+        if log.known:
+            return (
+                "no row with a truth counts, since each is escalated, not audited, or not the one drawn for its unit."
+            )
+        return "no logged prediction has a truth."
+    loose = sum(each.placement.loosest > _TOO_LOOSE * each.placement.tightest for each in judged)
+    if 2 * loose > len(judged):
+        needed = [repr(calibrated.provenance.group_by)] if calibrated.provenance.group_by else []
+        if any(stratum.truth is not None for stratum in calibrated.strata):
+            needed.append("the answer with its choices")
+        return (
+            f"the strata's bounds differ widely, and rows do not give theirs. Add {' and '.join(needed)} to the truths."
+        )
+    return None
 
 
 def _audited(known: Sequence[Entry], automatic: int) -> list[Entry]:
@@ -115,16 +196,6 @@ def _audited(known: Sequence[Entry], automatic: int) -> list[Entry]:
             "at random."
         )
     return fair
-
-
-def _by_unit(known: Sequence[Entry], losses: Sequence[float], calibrated: Any) -> tuple[list[Entry], list[float]]:
-    """As in calibration, a unit counts once: by its first row or, for an episode, by its worst."""
-    units: dict[Any, tuple[Entry, float]] = {}
-    for at, (entry, loss) in enumerate(zip(known, losses, strict=True)):
-        name = category(entry.row.get(calibrated.provenance.unit)) or at
-        if name not in units or (getattr(calibrated, "episodes", False) and loss > units[name][1]):
-            units[name] = entry, loss
-    return [entry for entry, _ in units.values()], [loss for _, loss in units.values()]
 
 
 def _drift(entries: Sequence[Entry], calibrated: CalibratedTask[Any, Any], false_alarm: float) -> str | None:
