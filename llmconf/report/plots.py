@@ -5,15 +5,15 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from llmconf.evaluation import ClaimFigures, EscalationFigures, Evaluation, Figures, IntervalFigures, Sweep
-from llmconf.report.verdicts import Band
+from llmconf.evaluation import ClaimFigures, EscalationFigures, Evaluation, IntervalFigures, Sweep
+from llmconf.report.checks import Band
 from llmconf.terminal import printable
 
 INK, MUTED, RULE, BLUE, BAND, RED = "#1d2433", "#5b6478", "#dfe3ea", "#2757c9", "#dbe6fb", "#c2372e"
@@ -34,14 +34,26 @@ class Plot(Figure):
     _repr_svg_ = svg
 
 
-def coverage_plot(parts: Sequence[tuple[str, Figures, Band | None, bool]], target: float) -> Plot:
-    """A line for each (name, figures, band, flagged)."""
+class Line(NamedTuple):
+    """One line of the coverage plot: all rows, a slice or a stratum."""
+
+    name: str
+    coverage: float | None
+    band: Band | None
+    flagged: bool
+
+
+def coverage_plot(parts: Sequence[Line], target: float) -> Plot:
     plot, axes = _axes(8.4, 1.25 + 0.34 * len(parts))
-    for line, (_, figures, band, flagged) in enumerate(parts):
-        if band and figures.coverage is not None:
+    lowest = target
+    for line, (_, coverage, band, flagged) in enumerate(parts):
+        if band:
+            lowest = min(lowest, band.low)
             axes.barh(line, band.high - band.low, 0.62, band.low, color=BAND, label="what chance allows")
+        if coverage is not None:
+            lowest = min(lowest, coverage)
             axes.plot(
-                figures.coverage,
+                coverage,
                 line,
                 "X" if flagged else "o",
                 color=RED if flagged else BLUE,
@@ -52,7 +64,6 @@ def coverage_plot(parts: Sequence[tuple[str, Figures, Band | None, bool]], targe
             )
     axes.axvline(target, color=INK, linewidth=1, linestyle="--", label="target")
     axes.set_yticks(range(len(parts)), [_shortened(name) for name, *_ in parts], parse_math=False, color=INK)
-    lowest = min([target, *(min(band.low, figures.coverage or 0) for _, figures, band, _ in parts if band)])
     axes.set(ylim=(len(parts) - 0.4, -0.6), xlim=(max(lowest - 0.25 * (1 - lowest), 0), 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y", visible=False)

@@ -15,8 +15,9 @@ from jinja2 import Environment, StrictUndefined
 from llmconf import __version__
 from llmconf.data.tables import is_file
 from llmconf.errors import InputError, LlmconfWarning
-from llmconf.evaluation import Figures, Sweep
-from llmconf.report.verdicts import Band, band_of, under_covered, verdict_on
+from llmconf.evaluation import Sweep
+from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
+from llmconf.report.verdicts import floor_for, verdict_on
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
 from llmconf.tasks.calibrated import CalibratedTask
@@ -34,7 +35,11 @@ _LONGEST_TEXT = 300
 
 class Report:
     """Evaluates a calibration on labelled rows. `save` writes one self-contained HTML page, which quotes the worst
-    misses. The plots are matplotlib figures."""
+    misses. The plots are matplotlib figures.
+
+    `under_covered` names the slices and strata that are flagged. With the `verdict`, at most 5% of the reports on
+    sound calibrations flag anything.
+    """
 
     def __init__(
         self, calibrated: CalibratedTask[Any, Any], data: Any, by: str | None = None, **reading: Unpack[Reading]
@@ -43,11 +48,13 @@ class Report:
             raise InputError("A Report needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
         self._calibrated, self._data, self._rows = calibrated, data, calibrated.read(data, reading, labelled=True)
         self.evaluation = calibrated.evaluate_unseen(self._rows, by)
-        self.band = self._band(self.evaluation.figures, own_threshold=False)
-        promised = self.evaluation.by is not None and self.evaluation.by == calibrated.provenance.group_by
-        self._bands = {name: self._band(figures, promised) for name, figures in self.evaluation.slices.items()}
-        self.under_covered, self._promised = under_covered(self._bands), promised
-        self.verdict = verdict_on(self.evaluation, self.band, self.under_covered if promised else [])
+        column = self.evaluation.by
+        slice_names = [row.category(column) for row in self._rows] if column else []
+        checks = None if getattr(calibrated, "selects", False) else Checks(calibrated, self.evaluation, slice_names)
+        self._checks = checks
+        self.band = checks.overall.band if checks and checks.overall else None
+        self.under_covered = sorted(part.name for part in checks.parts if part.too_low) if checks else []
+        self.verdict = verdict_on(self.evaluation, checks)
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -60,14 +67,14 @@ class Report:
             return calibrated.sweep_rows(self._rows, sorted({round(level, 12) for level in levels}))
 
     def coverage_plot(self) -> "Plot":
-        from llmconf.report.plots import coverage_plot
+        from llmconf.report.plots import Line, coverage_plot
 
-        slices, low = self.evaluation.slices, self.band is not None and self.band.p_value < 0.025
-        shown = sorted(slices, key=lambda name: (name not in self.under_covered, -slices[name].n))[:_SLICES_PLOTTED]
-        parts = [(name, slices[name], self._bands[name], name in self.under_covered) for name in sorted(shown)]
-        return coverage_plot(
-            [("all rows", self.evaluation.figures, self.band, low), *parts], 1 - self._calibrated.alpha
-        )
+        lines = [Line(ALL_ROWS, self.evaluation.coverage, None, False)]
+        if self._checks and self._checks.overall:
+            shown = sorted(self._checks.parts, key=lambda part: (not part.too_low, -part.n))[:_SLICES_PLOTTED]
+            checks = [self._checks.overall, *sorted(shown, key=lambda part: part.name)]
+            lines = [Line(check.name, check.coverage, check.band, check.too_low) for check in checks]
+        return coverage_plot(lines, 1 - self._calibrated.alpha)
 
     def size_plot(self) -> "Plot":
         from llmconf.report.plots import size_plot
@@ -84,11 +91,18 @@ class Report:
         environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         environment.filters |= {"shown": _shown, "image": _image, "json": lambda value: to_json(value, indent=2)}
         misses = [outcome.miss for outcome in self.evaluation.outcomes if outcome.miss]
+        strata = self._checks.strata if self._checks else []
+        promised = {each.check.name for each in strata if each.check}
+        floor = floor_for(self._calibrated.alpha)
         return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
             report=self,
             calibrated=self._calibrated,
             evaluation=self.evaluation,
-            promised=self._promised,
+            strata=[_stratum_cells(each, floor) for each in strata],
+            flagged_strata=[each.stratum.name for each in strata if each.check and each.check.too_low],
+            flagged_slices=[name for name in self.under_covered if name not in promised],
+            promised=bool(promised.intersection(self.evaluation.slices)),
+            floor=floor,
             missed=len(misses),
             misses=heapq.nlargest(_MISSES_SHOWN, misses, key=lambda miss: miss.severity),
             source=self._source(),
@@ -103,11 +117,6 @@ class Report:
     def _repr_html_(self) -> str:
         return f'<iframe sandbox srcdoc="{html.escape(self.html)}" style="width:100%;height:720px;border:0"></iframe>'
 
-    def _band(self, figures: Figures, own_threshold: bool) -> Band | None:
-        calibrated = self._calibrated
-        n = round(calibrated.n * figures.n / self.evaluation.n) if own_threshold else calibrated.n
-        return band_of(figures, n, calibrated.alpha, calibrated.delta)
-
     def _source(self) -> tuple[str, str]:
         if is_file(self._data) and Path(self._data).is_file():
             with Path(self._data).open("rb") as file:
@@ -115,6 +124,15 @@ class Report:
         pairs = zip(self._rows, self.evaluation.outcomes, strict=True)
         content = digest([[row.identity().hex(), float(outcome.covered)] for row, outcome in pairs]).hex()
         return str(self._data) if is_file(self._data) else "rows in memory", f"{content} (of the inputs and outcomes)"
+
+
+def _stratum_cells(checked: StratumCheck, floor: float) -> list[str]:
+    stratum, check = checked.stratum, checked.check
+    about = [stratum.name, f"{stratum.size:,}", f"{stratum.law.rank:,}" if stratum.law else "-"]
+    if check is None:
+        return [*about, "0", "-", "-", "-"]
+    band = f"{check.band.low:.1%} to {check.band.high:.1%}"
+    return [*about, f"{check.n:,}", f"{check.coverage:.1%}", band, "yes" if check.least >= floor else "no"]
 
 
 def _shown(value: Any) -> str:

@@ -1,78 +1,67 @@
-"""Whether a measured coverage is one that chance allows."""
+"""What a report's checks add up to, in words."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
+from llmconf.core.partitions import few
+from llmconf.evaluation import Evaluation
+from llmconf.report.checks import Check, Checks
 
-from llmconf.core import CoverageLaw
-from llmconf.evaluation import Evaluation, Figures
-
-_ERROR = 0.05
-_WIDEST_TELLING_BAND = 0.25
-
-
-class Band(NamedTuple):
-    """Where a sound calibration's measured coverage falls 95% of the time, and the chance of one this low."""
-
-    low: float
-    high: float
-    p_value: float
+_LARGEST_SHORTFALL = 0.05
+_TOO_FEW = "Too few rows to tell"
 
 
 class Verdict(NamedTuple):
-    """`tone` is good, bad or unclear."""
+    """The first thing that a report says. It is good only if the rows rule out a stated shortfall."""
 
-    tone: str
+    tone: Literal["good", "bad", "unclear"]
     headline: str
     explanation: str
 
 
-def band_of(figures: Figures, n: int, alpha: float, delta: float | None) -> Band | None:
-    """Chance comes from the test rows and, without a delta, from the n calibration rows too."""
-    from scipy.stats import betabinom, binom
-
-    if figures.coverage is None:
-        return None
-    tests, rank = max(round(figures.effective_n), 1), CoverageLaw.of(n, alpha).rank
-    law = betabinom(tests, rank, n + 1 - rank) if delta is None and rank <= n else binom(tests, 1 - alpha)
-    below = law.pmf(np.arange(tests + 1)).cumsum()
-    low, high = (np.searchsorted(below, [_ERROR / 2, 1 - _ERROR / 2]) / tests).tolist()
-    return Band(low, high, float(below[round(figures.coverage * tests)]))
+def floor_for(alpha: float) -> float:
+    """The coverage below which a good verdict must rule out: five points short, or twice the misses if that is less."""
+    return max(1 - alpha - min(alpha, _LARGEST_SHORTFALL), 0.0)
 
 
-def under_covered(bands: Mapping[str, Band | None]) -> list[str]:
-    """By Holm's method, so that however many slices there are, a sound one is flagged in at most 5% of reports."""
-    ordered = sorted((band.p_value, name) for name, band in bands.items() if band)
-    passing = [p_value <= _ERROR / (len(ordered) - at) for at, (p_value, _) in enumerate(ordered)]
-    return [name for _, name in ordered[: [*passing, False].index(False)]]
-
-
-def verdict_on(evaluation: Evaluation, band: Band | None, broken_groups: list[str]) -> Verdict:
+def verdict_on(evaluation: Evaluation, checks: Checks | None) -> Verdict:
+    """A batch selection has no `checks`."""
     if evaluation.overlap:
-        told = f"{evaluation.overlap:,} of these {evaluation.n:,} rows were used to calibrate. Evaluate on other rows."
-        return Verdict("unclear", "This is no fair test", told)
-    if band is None:
-        return Verdict(
-            "unclear", "There is nothing to judge", "Every row was escalated, so the promise was never used."
+        advice = (
+            f"{evaluation.overlap:,} of these {evaluation.n:,} rows were used to calibrate. Evaluate on other rows."
         )
-    told = (
-        f"Measured coverage is {evaluation.coverage:.1%}. Chance alone puts a sound calibration between "
-        f"{band.low:.1%} and {band.high:.1%} on this many rows."
+        return Verdict("unclear", "This is no fair test", advice)
+    if checks is None:
+        cause = "Its bound is on the average over many batches, and these rows were decided as one."
+        return Verdict("unclear", "One batch cannot test a batch selection", cause)
+    if (overall := checks.overall) is None:
+        cause = "Every row was escalated, had no threshold, or had no truth within reach. The promise was never used."
+        return Verdict("unclear", "There is nothing to judge", cause)
+
+    rows = f" on the {overall.n:,} rows that the guarantee can be tested on" if overall.n < evaluation.n else ""
+    measured = (
+        f"Measured coverage is {overall.coverage:.1%}{rows}. Chance alone puts a sound calibration between "
+        f"{overall.band.low:.1%} and {overall.band.high:.1%} on this many rows."
     )
-    if band.p_value < _ERROR / 2:
+    if overall.too_low:
         return Verdict(
-            "bad",
-            "Coverage is below what chance allows",
-            f"{told} These rows differ from the calibration's: calibrate again.",
+            "bad", "Coverage is below what chance allows", f"{measured} Calibrate again, on rows like these."
         )
-    if broken_groups:
-        return Verdict(
-            "bad",
-            "A group is covered less than promised",
-            f"{told} But {len(broken_groups)} of the groups with a guarantee of their own fall short.",
-        )
-    if band.high - band.low > _WIDEST_TELLING_BAND:
-        return Verdict("unclear", "Too few rows to tell", told)
-    above = " It is higher, which the guarantee allows." * (evaluation.coverage > band.high + 1e-9)
-    return Verdict("good", "These rows are consistent with the guarantee", told + above)
+    if broken := [each.stratum.name for each in checks.strata if each.check and each.check.too_low]:
+        explanation = f"{measured} But it is too low for {few(broken)}. Calibrate again, on rows like these."
+        return Verdict("bad", "A group or class is covered less than promised", explanation)
+    return _verdict_without_a_flag(overall, checks, evaluation.alpha, measured)
+
+
+def _verdict_without_a_flag(overall: Check, checks: Checks, alpha: float, measured: str) -> Verdict:
+    floor = floor_for(alpha)
+    if overall.least < floor:
+        advice = "Evaluate on more rows."
+        if overall.most < 1 - alpha:
+            advice = "It falls short of the target, as one made from few labels can by bad luck: calibrate on more."
+        return Verdict("unclear", _TOO_FEW, f"{measured} A true coverage below {floor:.1%} is not ruled out. {advice}")
+    ruled_out = f"{measured} A true coverage below {floor:.1%} is ruled out with 95% confidence"
+    in_use = [each for each in checks.strata if not each.unused]
+    if open_strata := [each.stratum.name for each in in_use if not each.check or each.check.least < floor]:
+        return Verdict("unclear", _TOO_FEW, f"{ruled_out} for all rows together, but not for {few(open_strata)}.")
+    scope = ", also in each group or class that has a threshold" if in_use else ""
+    return Verdict("good", "These rows are consistent with the guarantee", f"{ruled_out}{scope}.")

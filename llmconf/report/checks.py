@@ -1,0 +1,132 @@
+"""Whether the measured coverage of some rows is one that a sound calibration could give."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llmconf.core.arrays import Floats
+from llmconf.core.strata import Stratum, least_share
+from llmconf.evaluation import Evaluation, Outcome
+from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.judged_strata import JudgedStrata
+
+ERROR = 0.05  # the share of reports on sound calibrations that flag anything, and the error of a bound on coverage
+ALL_ROWS = "all rows"
+
+
+class Band(NamedTuple):
+    """The measured coverages that chance allows a sound calibration, and the chance of one this low."""
+
+    low: float
+    high: float
+    p_value: float
+
+
+class Check(NamedTuple):
+    """The test of `n` rows. Their true coverage is at `least` and at `most` this, each with 95% confidence."""
+
+    name: str
+    n: int
+    coverage: float
+    band: Band
+    too_low: bool
+    least: float
+    most: float
+
+
+class StratumCheck(NamedTuple):
+    """A stratum with its `check`, which is None if it has no row to judge. It is `unused` if all its rows abstain."""
+
+    stratum: Stratum
+    check: Check | None
+    unused: bool
+
+
+class Checks:
+    """All the tests of a report. Half of the error goes to all rows, and the slices and strata share the rest.
+
+    They leave out rows that the guarantee is not about, or cannot fail on: those that abstain, whose truth is not
+    available, or whose rule is trivial. A stratum that has the rows of a slice shares its test.
+    """
+
+    def __init__(
+        self, calibrated: CalibratedTask[Any, Any], evaluation: Evaluation, slice_names: Sequence[str]
+    ) -> None:
+        self._alpha, self._delta = calibrated.alpha, calibrated.delta
+        self._evaluation = evaluation
+        judged = JudgedStrata(calibrated)
+        self._strata = judged.strata
+        outcomes = evaluation.outcomes
+        positions = [judged.position_of(outcome.group, outcome.truth) for outcome in outcomes]
+        hopeless = {outcome.episode for outcome in outcomes if outcome.available is False} - {None}
+        self._stratum_of = {
+            row: at
+            for row, (outcome, at) in enumerate(zip(outcomes, positions, strict=True))
+            if at is not None
+            and not outcome.abstained
+            and not (self._strata[at].law and (outcome.available is False or outcome.episode in hopeless))
+        }
+        by_slice: dict[str, list[int]] = {}
+        by_stratum: dict[int, list[int]] = {}
+        for row, at in self._stratum_of.items():
+            by_stratum.setdefault(at, []).append(row)
+            if slice_names:
+                by_slice.setdefault(slice_names[row], []).append(row)
+        names = {tuple(rows): self._strata[at].name for at, rows in sorted(by_stratum.items()) if judged.divided}
+        names |= {tuple(rows): name for name, rows in by_slice.items()}
+        parts = {rows: self._check(name, rows, ERROR / 2 / len(names)) for rows, name in names.items()}
+
+        self.overall = self._check(ALL_ROWS, list(self._stratum_of), ERROR / 2) if self._stratum_of else None
+        self.parts = list(parts.values())
+        present = set(positions)
+        self.strata = [
+            StratumCheck(stratum, parts.get(tuple(by_stratum.get(at, ()))), at in present and at not in by_stratum)
+            for at, stratum in enumerate(self._strata if judged.divided else ())
+        ]
+
+    def _check(self, name: str, rows: Sequence[int], error: float) -> Check:
+        figures_of = type(self._evaluation.figures).of
+        by_stratum: dict[int, list[Outcome]] = {}
+        for row in rows:
+            by_stratum.setdefault(self._stratum_of[row], []).append(self._evaluation.outcomes[row])
+        figures = figures_of([outcome for part in by_stratum.values() for outcome in part])
+        assert figures.coverage is not None
+        tests = max(round(figures.effective_n), 1)
+        shares = np.ones(1)
+        if len(by_stratum) > 1:
+            shares = np.array([figures_of(part).effective_n for part in by_stratum.values()])
+        counts = np.diff((tests * shares.cumsum() / shares.sum()).round().astype(int), prepend=0).tolist()
+
+        strata = [self._strata[at] for at in by_stratum]
+        if self._delta is None and not all(stratum.law for stratum in strata):
+            error /= 2  # the other half bounds the luck of a calibration that has no law
+        below = self._chances(strata, counts, error).cumsum()
+        low, high = np.minimum(np.searchsorted(below, [error, 1 - error]) / tests, 1).tolist()
+        hits = min(figures.coverage * tests, tests)
+        band = Band(low, high, float(below[math.ceil(hits - 1e-9)]))
+        return Check(
+            name=name,
+            n=len(rows),
+            coverage=figures.coverage,
+            band=band,
+            too_low=band.p_value < error and figures.coverage < 1 - self._alpha,
+            least=least_share(math.floor(hits + 1e-9), tests, ERROR),
+            most=1 - least_share(math.floor(tests - hits + 1e-9), tests, ERROR),
+        )
+
+    def _chances(self, strata: Sequence[Stratum], counts: Sequence[int], error: float) -> Floats:
+        """The chance of each number of hits, where each stratum has its count of rows and a luck of its own."""
+        from scipy.signal import convolve
+        from scipy.stats import betabinom, binom
+
+        chances = np.ones(1)
+        for stratum, count in zip(strata, counts, strict=True):
+            hits = np.arange(count + 1)
+            if law := stratum.law:
+                own = betabinom.pmf(hits, count, law.rank, law.n + 1 - law.rank)
+            else:
+                own = binom.pmf(hits, count, 1 - stratum.miss_bound(self._delta or error / len(strata)).rate)
+            chances = np.maximum(convolve(chances, own), 0)
+        return chances
