@@ -18,9 +18,11 @@ if TYPE_CHECKING:
         InputError,
         LlmconfError,
         LlmconfWarning,
+        OutOfReachWarning,
         UnreachableLevelError,
     )
     from llmconf.escalation import (
+        BatchSelection,
         CalibratedEscalation,
         Decision,
         Escalation,
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Backend",
     "BackendError",
+    "BatchSelection",
     "CalibratedChoice",
     "CalibratedClaims",
     "CalibratedEscalation",
@@ -63,6 +66,7 @@ __all__ = [
     "MultipleChoice",
     "Online",
     "OnlineFile",
+    "OutOfReachWarning",
     "RayEngine",
     "Regression",
     "RegressionPrediction",

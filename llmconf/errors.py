@@ -34,7 +34,14 @@ class LlmconfWarning(UserWarning):
     """The result is valid, but probably not what was hoped for."""
 
 
-def warn(message: str) -> None:
+class OutOfReachWarning(UnreachableLevelError, LlmconfWarning):
+    """The level holds among the rows whose truth is available, and too few are for it to hold over all rows.
+
+    Turned into an error, as by `warnings.simplefilter("error", OutOfReachWarning)`, it is an `UnreachableLevelError`.
+    """
+
+
+def warn(message: str | LlmconfWarning) -> None:
     """Warn at the first line that is not llmconf's own."""
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     own = takewhile(lambda module: module.partition(".")[0] == "llmconf", frames)

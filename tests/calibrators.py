@@ -1,6 +1,7 @@
 """Every calibrator, wrapped for the shared checks in test_guarantees.py. A new calibrator adds a case here.
 
-Each case counts its misses from what a user would get, with no help from the code under test.
+Each case counts its misses from what a user would get, with no help from the code under test. A miss is NaN for a
+row that the promise is not about, such as an escalated one.
 """
 
 from collections.abc import Callable
@@ -71,7 +72,9 @@ class RecordedChoice(ArrayClassifier):
         return [["xyz".index(item) if isinstance(item, str) else item for item in each.set] for each in predictions]
 
     def _rows(self, sample):
-        return recorded_rows(sample.probs, sample.truths, group=sample.groups.tolist())
+        return recorded_rows(
+            sample.probs, sample.truths, group=sample.groups.tolist(), question=list(map(str, sample.probs.tolist()))
+        )
 
 
 @dataclass
@@ -227,7 +230,7 @@ class TestedSampling(RecordedSampling):
 
     def misses(self, calibrated, sample):
         outputs = self.outputs(calibrated, sample)
-        return np.array(["right" not in kept for kept, _, reason in outputs if reason != "abstained"] or [False])
+        return np.array([np.nan if reason == "abstained" else "right" not in kept for kept, _, reason in outputs])
 
     def is_trivial(self, output):
         return output[2] in ("too_few_labels", "abstained")
@@ -255,9 +258,10 @@ class RecordedEscalation(RecordedSampling):
 
     def misses(self, calibrated, sample):
         pairs = zip(sample, self.outputs(calibrated, sample), strict=True)
-        verdicts = [(row["correct"], tier) for row, (tier, _) in pairs if tier is not None]
-        right = [own[["small", "large"][tier]] if isinstance(own, dict) else own for own, tier in verdicts]
-        return ~np.array(right or [True])
+        return np.array([np.nan if tier is None else not self._right(row, tier) for row, (tier, _) in pairs])
+
+    def _right(self, row, tier):
+        return row["correct"][["small", "large"][tier]] if "costs" in self.options else row["correct"]
 
     def is_trivial(self, output):
         return output == (None, "nothing_certified")

@@ -16,13 +16,34 @@ pytestmark = [
 ]
 
 
-def miss_rates(case, n, test_rows, delta=None, ties=False, trials=None):
+def miss_rate(misses, weights=1):
+    counted = ~np.isnan(misses) * weights
+    return np.nansum(misses * counted) / max(counted.sum(), 1e-9)
+
+
+def miss_rates(case, n, test_rows, trials=None):
     rng, rates = np.random.default_rng(1), []
     for seed in range(trials or case.trials):
-        calibrated = case.calibrate(case.draw(rng, n, ties), ALPHA, delta, seed)
-        new = case.draw(rng, test_rows, ties)
-        rates.append(case.misses(calibrated, new[case.promised(new)]).mean())
+        calibrated, new = case.calibrate(case.draw(rng, n), ALPHA, seed=seed), case.draw(rng, test_rows)
+        rates.append(miss_rate(case.misses(calibrated, new[case.promised(new)])))
     return np.array(rates)
+
+
+def exact_miss_rates(case, questions, popularity, delta, trials):
+    """Traffic is a few hundred questions that repeat, so a calibration's true miss rate is known exactly."""
+    rng, promised, rates = np.random.default_rng(7), case.promised(questions), []
+    for seed in range(trials):
+        labelled = questions[rng.choice(len(popularity), 100, p=popularity / popularity.sum())]
+        misses = case.misses(case.calibrate(labelled, ALPHA, delta, seed), questions[promised])
+        rates.append(miss_rate(misses, popularity[promised]))
+    return np.array(rates)
+
+
+def named(questions):
+    """With a text and an id of each question's own, by which its repeats could be merged."""
+    if isinstance(questions, np.ndarray) and questions.dtype == object:
+        return np.array([row | {"question": f"Question {at}?", "id": at} for at, row in enumerate(questions)])
+    return questions
 
 
 def margin(rates):
@@ -40,16 +61,31 @@ def test_miss_rate_with_so_few_rows_that_one_rank_matters(case):
     assert rates.mean() <= ALPHA + margin(rates)
 
 
+@pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")
 def test_with_delta_few_calibrations_miss_more_than_alpha(case):
-    rates = miss_rates(case, 200, 1000, delta=0.1)
-    assert (rates > ALPHA).mean() <= 0.1 + 3 * math.sqrt(0.1 * 0.9 / len(rates))
+    """At so large a delta, few trials tell it from its double."""
+    delta, trials = 0.35, 60
+    rates = exact_miss_rates(case, case.draw(np.random.default_rng(8), 250), np.ones(250), delta, trials)
+    assert (rates > ALPHA + 1e-9).mean() <= delta + 2 * math.sqrt(delta * (1 - delta) / trials)
+
+
+@pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")
+def test_traffic_whose_popular_questions_are_the_hard_ones(case):
+    rng = np.random.default_rng(9)
+    questions = named(case.draw(rng, 120))
+    missed = np.nan_to_num(case.misses(case.calibrate(case.draw(rng, 300), ALPHA), questions))
+    # Zipf's law, with four of the questions that a usual calibration misses at the top.
+    hard = np.argsort(-missed, kind="stable")[:4]
+    popularity = 1 / (1 + np.argsort([*hard, *np.setdiff1d(np.arange(120), hard)]))
+    rates = exact_miss_rates(case, questions, popularity, None, trials=15)
+    assert rates.mean() <= ALPHA + margin(rates)
 
 
 @pytest.mark.parametrize("alpha", [0.1, 0.2])
 def test_ties(case, alpha):
     rng = np.random.default_rng(2)
     rates = np.array([
-        case.misses(case.calibrate(case.draw(rng, 200, True), alpha, seed=seed), case.draw(rng, 200, True)).mean()
+        miss_rate(case.misses(case.calibrate(case.draw(rng, 200, True), alpha, seed=seed), case.draw(rng, 200, True)))
         for seed in range(min(40, case.trials))
     ])  # fmt: skip
     assert rates.mean() <= alpha + margin(rates)
@@ -83,7 +119,7 @@ def test_save_and_load(case, n, tmp_path):
     calibrated, new = case.calibrate(case.draw(rng, n), ALPHA, seed=7), case.draw(rng, 200)
     calibrated.save(tmp_path / "saved.json")
     loaded = llmconf.load(tmp_path / "saved.json")
-    assert strict_json((tmp_path / "saved.json").read_text())["format_version"] == 1
+    assert strict_json((tmp_path / "saved.json").read_text())["format_version"] == calibrated.format_version
     assert case.outputs(loaded, new) == case.outputs(calibrated, new)
     assert loaded.to_dict() == calibrated.to_dict()
     assert case.outputs(loaded.at(0.4), new) == case.outputs(calibrated.at(0.4), new)

@@ -95,6 +95,10 @@ class Scorer(ABC, Generic[Item]):
                 earlier[identity] += 1
         return rows
 
+    def count_as_repeat(self, row: Item, earlier: int) -> None:
+        """Say that `earlier` rows of other data asked the same as this one."""
+        row.repeat += earlier
+
     @abstractmethod
     def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Item]: ...
 

@@ -28,10 +28,6 @@ def command(kind: TaskOptions, alpha: float, output: str, **arguments: Any) -> N
     note(f"Wrote the calibration {calibrated.calibration_id} to {output}.")
     holdout = calibrated.holdout
     if arguments["as_json"]:
-        fields = ("calibration_id", "guarantee", "alpha", "delta", "n", "method")
-        show_json(
-            {name: getattr(calibrated, name) for name in fields}
-            | {"holdout": holdout and holdout.to_dict(), "usage": usage.to_dict()}
-        )
+        show_json(calibrated.summary() | {"holdout": holdout and holdout.to_dict(), "usage": usage.to_dict()})
     else:
         show(describe(calibrated) + (f"\n\nHeld out:\n{holdout}" if holdout else ""))

@@ -1,5 +1,6 @@
 """What each demo calibrates, and what it shows."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -33,9 +34,10 @@ def _choice(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
 def _sampling(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
     task = llmconf.Sampling(few_shot=labelled[:_FEW_SHOT], max_samples=12, max_tokens=12, temperature=0.7, **settings)
     try:
-        return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT)
-    except llmconf.UnreachableLevelError as error:
-        show(f"\n{error}\nSo the demo abstains, on the same draws.")
+        with warnings.catch_warnings(action="error", category=llmconf.OutOfReachWarning):
+            return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT)
+    except llmconf.OutOfReachWarning:
+        show(f"\nToo often no draw is right for alpha {alpha:g} to hold over all rows, so the demo abstains.")
         return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT, abstain=True)
 
 

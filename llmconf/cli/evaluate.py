@@ -36,6 +36,8 @@ def command(by: str | None, html: str | None, **arguments: Any) -> None:
             if html
             else calibrated.evaluate(arguments["data"], by, **options.reading.given(arguments))
         )
-    show_json(evaluation.to_dict() | {"usage": usage.to_dict()}) if arguments["as_json"] else show(
-        f"{calibrated.guarantee}\n\n{evaluation}"
-    )
+    if arguments["as_json"]:
+        about = {"guarantee": calibrated.guarantee, "outdated": calibrated.outdated, "usage": usage.to_dict()}
+        show_json(evaluation.to_dict() | about)
+    else:
+        show(f"{calibrated.guarantee}\n\n{evaluation}")

@@ -63,8 +63,6 @@ def describe(calibrated: "CalibratedTask[Any, Any]") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
     learnt = f", tuned on {tuned:,} other rows" if tuned else ""
     lines = [calibrated.guarantee, f"Method: {calibrated.method}{learnt}."]
-    if repeated := calibrated.provenance.repeated_rows:
-        lines.append(f"{repeated:,} more rows repeat a question or unit, and each of those counts once.")
     if failed := sum(calibrated.provenance.failed_rows.values()):
         lines.append(f"The model failed on {failed:,} rows. Such a row is escalated.")
     return "\n".join(lines)

@@ -166,7 +166,12 @@ ESCALATION = EscalationOptions(
             help="Of each tier of a cascade, then of a person, by default three times the dearest tier's.",
         ),
     ),
-    Options(),
+    Options(
+        option(
+            "--tries", type=click.IntRange(1),
+            help="How often in all you may calibrate as the labels grow. Each spends a share of delta. Default: 1.",
+        ),
+    ),
     (options.later_tiers, CHOICE.settings, SAMPLING.settings, *SAMPLING.shared),
 )  # fmt: skip
 

@@ -1,6 +1,5 @@
 """Calibrated rules for sets of sampled answers. The loss is always that of the set that a user would get."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,9 +13,10 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, unreachable
 from llmconf.core.risk import ParetoTest, pareto_order
-from llmconf.core.statements import sentence_with_delta
+from llmconf.core.statements import Subject, sentence_with_delta
 from llmconf.core.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets
-from llmconf.core.thresholds import Thresholds
+from llmconf.core.strata import MissBound, Stratum, certified_stratum, least_share
+from llmconf.core.thresholds import Thresholds, warn_of_unavailable
 from llmconf.errors import warn
 
 _EVENT = "the set holds an acceptable answer"
@@ -44,7 +44,16 @@ class AnswerRule(ABC):
     def at(self, alpha: float | None, delta: float | None) -> Self: ...
 
     @abstractmethod
-    def guarantee(self, row: str) -> str: ...
+    def guarantee(self, subject: Subject) -> str: ...
+
+    @property
+    @abstractmethod
+    def availability(self) -> tuple[int, int] | None:
+        """The rows with an acceptable answer in reach, and all rows, if the promise is about the former."""
+
+    @property
+    @abstractmethod
+    def strata(self) -> list[Stratum]: ...
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...
@@ -58,7 +67,7 @@ class AnswerRule(ABC):
         rule, alpha, delta = document["rule"], document["alpha"], document["delta"]
         if rule["family"] in ("Frequency", "FewDraws"):
             nested = (Frequency if rule["family"] == "Frequency" else FewDraws)(**rule["constants"])
-            return NestedRule(nested, Thresholds.from_dict(document, alpha, delta))
+            return NestedRule(nested, replace(Thresholds.from_dict(document, alpha, delta), among_available=True))
         family = (
             Rejecting() if rule["family"] == "Rejecting" else Abstaining(Frequency(**rule["constants"]["frequency"]))
         )
@@ -88,7 +97,8 @@ class NestedRule(AnswerRule):
         delta: float | None = None,
         groups: Partition | None = None,
     ) -> Self:
-        return cls(family, Thresholds(family.least_thresholds(draws, correct), alpha, delta, groups).checked())
+        scores = family.least_thresholds(draws, correct)
+        return cls(family, Thresholds(scores, alpha, delta, groups, among_available=True).checked())
 
     @property
     def level(self) -> tuple[float, float | None]:
@@ -103,9 +113,16 @@ class NestedRule(AnswerRule):
     def at(self, alpha: float | None, delta: float | None) -> Self:
         return replace(self, thresholds=self.thresholds.at(alpha, delta))
 
-    def guarantee(self, row: str) -> str:
-        too_few = self.thresholds.groups or math.inf in self.thresholds.table
-        return self.thresholds.guarantee(_EVENT + " or, where labels are too few, is escalated" * bool(too_few), row)
+    def guarantee(self, subject: Subject) -> str:
+        return self.thresholds.statement(_EVENT, subject)
+
+    @property
+    def availability(self) -> tuple[int, int]:
+        return self.thresholds.available, len(self.thresholds.scores)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        return self.thresholds.strata
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -118,7 +135,11 @@ class NestedRule(AnswerRule):
 class TestedRule(AnswerRule):
     """For rules with several thresholds, by Pareto testing: candidates are found and ordered on tuning rows, and
     tested in that order on the others. With probability 1 - delta, the chosen one misses at most alpha of the
-    rows that it does not abstain on, if rows are independent draws from one distribution."""
+    rows that it does not abstain on, if rows are independent draws from one distribution.
+
+    A rule that cannot abstain is about the rows with an acceptable answer in reach, which a bound over all rows
+    implies. Where no candidate passes it keeps every answer, and so misses none of those.
+    """
 
     __test__ = False  # not for pytest
 
@@ -152,7 +173,7 @@ class TestedRule(AnswerRule):
         return self.test.alpha, self.test.delta
 
     def settings_for(self, groups: ArrayLike | None, rows: int) -> Floats:
-        chosen = np.full(1, np.inf) if self.test.chosen is None else self.settings[self.test.chosen]
+        chosen = np.full(1, np.inf) if self._chosen is None else self.settings[self._chosen]
         return np.broadcast_to(chosen, (rows, len(chosen)))
 
     def sets(self, draws: Draws, settings: Floats) -> Sets:
@@ -166,11 +187,35 @@ class TestedRule(AnswerRule):
         level = {name: value for name, value in (("alpha", alpha), ("delta", delta)) if value is not None}
         return replace(self, test=replace(self.test, **level))._checked()  # type: ignore[arg-type]
 
-    def guarantee(self, row: str) -> str:
-        if self.test.chosen is None:
-            return f"Nothing could be certified at {describe_level(*self.level)}, so every {row} is escalated."
-        rows = f"{row}s that it does not abstain on" if isinstance(self.family, Abstaining) else f"{row}s"
-        return sentence_with_delta(_EVENT, rows, self.test.alpha, self.test.delta, int(self.test.testing[:, 1].max()))
+    def guarantee(self, subject: Subject) -> str:
+        if self._chosen is None:
+            return f"Nothing could be certified at {describe_level(*self.level)}, so every question is escalated."
+        rows = f"{subject.many} that it does not abstain on" if self._abstains else subject.many
+        n = self.availability[0] if self.availability else int(self.test.testing[:, 1].max())
+        return sentence_with_delta(_EVENT, rows, self.test.alpha, self.test.delta, n)
+
+    @property
+    def availability(self) -> tuple[int, int] | None:
+        misses, n = self.test.testing[0].tolist()  # those of keeping every answer
+        return None if self._abstains else (n - misses, n)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        certified = certified_stratum(None, int(self.test.testing[:, 1].max()), self.test.alpha, self.test.delta)
+        if self.test.chosen is not None or (availability := self.availability) is None:
+            return [certified]
+        return [certified._replace(miss_bound=lambda error: MissBound(1 - least_share(*availability, error), error))]
+
+    @property
+    def _abstains(self) -> bool:
+        return isinstance(self.family, Abstaining)
+
+    @property
+    def _chosen(self) -> int | None:
+        """The candidate in use, or None where every row is escalated."""
+        if self.test.chosen is None and self.availability and self.availability[1] >= labels_needed(*self.level):
+            return 0
+        return self.test.chosen
 
     def to_dict(self) -> dict[str, Any]:
         return {"rule": {**self._described(), "settings": self.settings.tolist(), **self.test.to_dict()}}
@@ -178,9 +223,14 @@ class TestedRule(AnswerRule):
     def _checked(self) -> Self:
         if self.test.chosen is not None:
             return self
-        needed, (misses, n) = labels_needed(*self.level), self.test.testing[0].tolist()
-        if isinstance(self.family, Rejecting) and n >= needed:
-            raise unreachable(self.test.alpha, self.test.delta, misses, n)
+        if self._chosen is not None and self.availability:
+            available, n = self.availability
+            shortfall = unreachable(self.test.alpha, self.test.delta, n - available, n)
+            if not available:
+                raise shortfall
+            warn_of_unavailable(shortfall)
+            return self
+        needed = labels_needed(*self.level)
         warn(
             f"Nothing could be certified at {describe_level(*self.level)}, so every question will be escalated. It "
             f"takes {needed} answered rows without a miss, or more with some, beyond those used for tuning."

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from llmconf.core.arrays import Bools, Floats, check_rate
-from llmconf.core.gates import warn_of_shut
+from llmconf.core.arrays import Bools, Floats, Ints, check_rate
+from llmconf.core.gates import check_tries, read_tries_and_resample, stored_tries_and_resample, warn_of_shut
 from llmconf.core.levels import Levelled
 from llmconf.core.risk import binomial_p, last_to_pass, pareto_order
 
@@ -54,6 +54,10 @@ class Trials(NamedTuple):
             cost += costs[-1] * (self.wrong.shape[1] - answered)
         return totals[0], totals[1], totals[2]
 
+    def p_values(self, policies: Floats, costs: Sequence[float], alpha: float) -> Floats:
+        answered, wrong, _ = self.under(policies, costs)
+        return binomial_p(wrong, answered, alpha)
+
     def to_dict(self) -> dict[str, Any]:
         return {"scores": self.confidences.tolist(), "wrong": self.wrong.astype(int).tolist()}
 
@@ -68,7 +72,7 @@ class Cascade(Levelled):
     independent rows. `costs` has one for each tier, then that of a person.
 
     The `tuning` rows give the candidate policies and their order, from the safest to the cheapest. The `testing`
-    rows test them in that order, and the last to pass is the policy.
+    rows test them in that order, and the last to pass is the policy. `tries` and `resample` are as for a `Gate`.
     """
 
     tuning: Trials
@@ -76,6 +80,8 @@ class Cascade(Levelled):
     costs: Sequence[float]
     alpha: float
     delta: float
+    tries: int = 1
+    resample: Ints | None = None
 
     @cached_property
     def policy(self) -> list[Step]:
@@ -84,14 +90,25 @@ class Cascade(Levelled):
         answered, wrong, cost = self.tuning.under(policies, self.costs)
         order = pareto_order(binomial_p(wrong, answered, alpha), cost)
         front = policies[order[cost[order] < self.costs[-1] * self.tuning.wrong.shape[1]]]  # else people are cheaper
-        answered, wrong, _ = self.testing.under(front, self.costs)
-        chosen = last_to_pass(binomial_p(wrong, answered, alpha), np.arange(len(front)), delta)
+        p_values = self.testing.p_values(front, self.costs, alpha)
+        if self.resample is not None:
+            resampled = Trials(self.testing.confidences[:, self.resample], self.testing.wrong[:, self.resample])
+            p_values = np.maximum(p_values, resampled.p_values(front, self.costs, alpha))
+        chosen = last_to_pass(p_values, np.arange(len(front)), delta / check_tries(self.tries))
         return [_SKIP] * len(self.costs[:-1]) if chosen is None else [Step(*step) for step in front[chosen].tolist()]
+
+    @property
+    def automated(self) -> float:
+        """The share of the testing rows that it answers."""
+        answered, _, _ = self.testing.under(np.array([self.policy]), self.costs)
+        return float(answered[0]) / max(self.testing.wrong.shape[1], 1)
 
     def checked(self) -> Self:
         if all(step.skipped for step in self.policy):
             where = " that costs less than asking a person every time,"
-            warn_of_shut(self.testing.confidences[-1], self.testing.wrong[-1], self.alpha, self.delta, where)
+            warn_of_shut(
+                self.testing.confidences[-1], self.testing.wrong[-1], self.alpha, self.delta, self.tries, where
+            )
         return self
 
     def _candidates(self) -> Floats:
@@ -113,12 +130,19 @@ class Cascade(Levelled):
 
     def to_dict(self) -> dict[str, Any]:
         rule = {"name": "cascade", "costs": list(self.costs), "thresholds": [list(step) for step in self.policy]}
-        return {"rule": rule, **self.testing.to_dict(), "tuning": self.tuning.to_dict()}
+        return {
+            "rule": rule,
+            **self.testing.to_dict(),
+            "tuning": self.tuning.to_dict(),
+            **stored_tries_and_resample(self.tries, self.resample),
+        }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         parts = Trials.from_dict(stored["tuning"]), Trials.from_dict(stored)
-        loaded = cls(*parts, stored["rule"]["costs"], stored["alpha"], stored["delta"])
+        loaded = cls(
+            *parts, stored["rule"]["costs"], stored["alpha"], stored["delta"], *read_tries_and_resample(stored)
+        )
         vars(loaded)["policy"] = [Step(*map(float, step)) for step in stored["rule"]["thresholds"]]
         return loaded
 

@@ -23,7 +23,7 @@ from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import labels_needed, rank
 from llmconf.core.risk import hoeffding_bentkus_p
-from llmconf.core.statements import most_likely, on_average, percent, sentence
+from llmconf.core.statements import Subject, most_likely, on_average, percent, sentence
 from llmconf.core.strata import MissBound, Stratum, stratum_name
 from llmconf.core.thresholds import miss_bound_by, warn_of_too_few
 from llmconf.errors import InputError, option
@@ -81,15 +81,15 @@ class Promise:
         rises[order] = np.where(position == 0, loss, np.diff(greatest, prepend=0.0))
         return rises
 
-    def guarantee(self, row: str, alpha: float, delta: float | None, n: int, scope: str) -> str:
+    def guarantee(self, row: str | Subject, alpha: float, delta: float | None, n: int, scope: str) -> str:
         if not self.on_share:
             most = self.max_false
             event = f"at most {most} of the kept claims {'is' if most == 1 else 'are'} false"
             return sentence(event if most else "no kept claim is false", row, alpha, delta, n, scope)
         share = f"share of false claims among those kept is at most {percent(alpha)}"
         if delta is None:
-            return on_average(f"For a new {row}, the expected {share}{scope}", n)
-        return most_likely(f"the mean {share} for new {row}s", delta, n, scope and f"{scope} taken alone")
+            return on_average(f"For {Subject.of(row).one}, the expected {share}{scope}", n)
+        return most_likely(f"the mean {share} for {Subject.of(row).many}", delta, n, scope and f"{scope} taken alone")
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +155,7 @@ class ClaimRule(Levelled):
         warn_of_too_few(dict(zip(names, self._sizes, strict=True)), self.alpha, self.delta, _NOTHING_KEPT)
         return self
 
-    def guarantee(self, row: str) -> str:
+    def guarantee(self, row: str | Subject) -> str:
         scope = ", within each group" if self.groups else ""
         return self.promise.guarantee(row, self.alpha, self.delta, len(self.claims.u), scope)
 

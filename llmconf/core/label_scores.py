@@ -119,6 +119,25 @@ class LabelScore:
         return scores
 
 
+class SharedTies(LabelScore):
+    """Equal probabilities share the score of the first of them, so the order of the columns decides nothing.
+
+    >>> SharedTies("aps").of_all(np.array([[0.25, 0.5, 0.25]]), u=np.array([0.5]))
+    array([[0.625, 0.25 , 0.625]])
+    """
+
+    def of_truth(self, probs: Floats, truths: Ints, u: Floats) -> Floats:
+        return np.where(truths < 0, np.inf, self.of_all(probs, u)[np.arange(len(probs)), truths])
+
+    def within(self, probs: Floats, thresholds: Floats, u: Floats) -> Bools:
+        return self.of_all(probs, u) <= thresholds
+
+    def _by_rank(self, ranked: Floats, u: Floats) -> Floats:
+        opens_a_tie = np.diff(ranked, axis=1, prepend=np.inf) < 0
+        first = np.maximum.accumulate(np.where(opens_a_tie, np.arange(ranked.shape[1]), 0), axis=1)
+        return np.take_along_axis(super()._by_rank(ranked, u), first, axis=1)
+
+
 def _summable(probs: Floats) -> Floats:
     """Rounded to multiples of 2 ** -51, whose sums are exact, and so the same in any order."""
     rounded = probs + 2.0

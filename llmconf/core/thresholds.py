@@ -14,9 +14,9 @@ from llmconf.core.coverage import CoverageLaw
 from llmconf.core.levels import Levelled
 from llmconf.core.partitions import Partition, codes_of, few
 from llmconf.core.ranks import describe_level, labels_needed, order_statistic, rank, unreachable
-from llmconf.core.statements import sentence
+from llmconf.core.statements import Subject, percent, sentence
 from llmconf.core.strata import MissBound, Stratum, least_share, stratum_name
-from llmconf.errors import InputError, UnreachableLevelError, warn
+from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, option, warn
 
 NOTHING_RULED_OUT = "nothing is ruled out"
 
@@ -31,7 +31,7 @@ class Thresholds(Levelled):
 
     With `among_available`, the guarantee is about the rows whose truth is available: those with a finite score. The
     rank is still taken among all rows, which is stricter, but stops at the last finite score. No level is then
-    refused, so neither the guarantee nor a bound on the available share depends on having got a calibration.
+    refused while any truth is available, so a bound on their share does not depend on having got a calibration.
     """
 
     scores: Floats
@@ -60,12 +60,12 @@ class Thresholds(Levelled):
         needed = labels_needed(self.alpha, self.delta)
         blocked = [
             self._unreachable(index)
-            for index, (part, law) in enumerate(zip(self._strata, self._laws, strict=True))
-            if law.n >= needed and _finite_count(part) < rank(len(part), self.alpha, self.delta)
+            for index, part in enumerate(self._strata)
+            if len(part) >= needed and _finite_count(part) < rank(len(part), self.alpha, self.delta)
         ]
         if blocked:
             worst = max(blocked, key=lambda error: error.best_alpha or 1.0)
-            if not self.among_available:
+            if not (self.among_available and self.available):
                 raise worst
             warn_of_unavailable(worst)
         trivial = np.flatnonzero(self.table.ravel() == math.inf).tolist()
@@ -125,8 +125,12 @@ class Thresholds(Levelled):
         return self.groups is not None or self.classes is not None
 
     def guarantee(self, event: str, row: str = "row") -> str:
+        return self.statement(event, Subject.of(row))
+
+    def statement(self, event: str, row: Subject) -> str:
         """One sentence. `event` is what happens to a covered row, as in "the set holds the true class"."""
-        return sentence(event, row, self.alpha, self.delta, len(self.scores), self.scope)
+        n = self.available if self.among_available else len(self.scores)
+        return sentence(event, row, self.alpha, self.delta, n, self.scope)
 
     @property
     def scope(self) -> str:
@@ -227,7 +231,19 @@ def _finite_count(scores: Floats) -> int:
 
 
 def warn_of_unavailable(shortfall: UnreachableLevelError) -> None:
-    warn(f"Over all rows, {shortfall} So the sets are as large as can help, and cover less than that overall.")
+    consequence = (
+        "So the sets are as large as can help, and the guarantee is about the other rows alone. Retrieve or draw "
+        f"more candidates or, for sampled answers, escalate such questions with {option('abstain')}."
+    )
+    warn(OutOfReachWarning(f"Over all rows, {shortfall} {consequence}", shortfall.best_alpha))
+
+
+def available_share(available: int, n: int, delta: float | None) -> str:
+    """The sentence that goes beside a guarantee about the rows whose truth is available."""
+    error = 0.05 if delta is None else delta
+    least = math.floor(1000 * least_share(available, n, error)) / 1000
+    counted = f"{available:,} of {n:,} here"
+    return f"With {percent(1 - error)} confidence, those are at least {percent(least)} of all ({counted})."
 
 
 def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None, consequence: str) -> None:

@@ -3,36 +3,42 @@
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from llmconf.adapters.options import OptionScorer
 from llmconf.backends.specs import shared
-from llmconf.core import gates
+from llmconf.core.arrays import Ints, check_rate
 from llmconf.core.cascades import Cascade
 from llmconf.core.gates import SHUT, Gate
-from llmconf.core.randomness import hashes_of_digests, uniforms
-from llmconf.core.statements import on_average, percent
+from llmconf.core.partitions import few
+from llmconf.core.statements import Subject, most_likely, on_average, percent
 from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.data.tables import PART_ROWS, Row, Table
 from llmconf.errors import InputError
 from llmconf.escalation.cases import Case, CaseReader
-from llmconf.escalation.tiers import Opinion, RecordedTier, Tier
+from llmconf.escalation.proposals import held_to
+from llmconf.escalation.tiers import ChoiceTier, Opinion, RecordedTier, Tier
 from llmconf.evaluation import EscalationFigures, Miss, Outcome
-from llmconf.tasks.calibrated import CalibratedTask, Fields, Provenance
+from llmconf.tasks.calibrated import CalibratedTask, Fields
+from llmconf.tasks.choice.layout import only_as_laid_out
+from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
+from llmconf.tasks.row_draws import RowDraws
 
 _NOBODY_ASKED = Opinion(None, [], -math.inf, "nothing_certified")
+_NOT_A_BATCH = "Selection is for a batch, and says nothing of a single row. For one row at a time, use the gate itself."
 _PLAIN_FIELDS = frozenset({"confidence", "prediction", "id", "question"})
 
 
 @dataclass(frozen=True, slots=True)
 class EscalationPrediction(Fields):
     """`answer` and `tier`, which counts from 0, are None where the row is escalated. `reason` is then low_confidence,
-    nothing_certified, or why the model failed. `candidates` and `confidence` are those of the last tier asked."""
+    nothing_certified, ambiguous (the top options tie), disagrees or no_call (for a proposed call), or why the model
+    failed. `candidates` and `confidence` are those of the last tier asked."""
 
     id: Any
     answer: Any
@@ -53,13 +59,17 @@ class _Routed(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
-    """`selects` says that rows are decided as a batch. It is not saved."""
+    """A gate or a cascade. `guards` says that its bound is on the proposed tool calls that it lets proceed, and
+    `layout` is as for `CalibratedChoice`."""
 
-    task, _figures_type = "escalation", EscalationFigures
+    task = "escalation"
+    selects: ClassVar[bool] = False
+    _figures_type = EscalationFigures
 
     tiers: Sequence[Tier]
     rule: Gate | Cascade
-    selects: bool = False
+    guards: bool = False
+    layout: str | None = None
 
     @property
     def alpha(self) -> float:
@@ -67,7 +77,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
 
     @property
     def delta(self) -> float | None:
-        return None if self.selects else self.rule.delta
+        return self.rule.delta
 
     @property
     def strata(self) -> Sequence[Stratum]:
@@ -83,17 +93,84 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
     @property
     def method(self) -> str:
         if isinstance(self.rule, Gate):
-            return "conformal selection" if self.selects else "a rank walk over the confidences"
+            return "a rank walk over the confidences"
         used = [str(tier) for tier, step in enumerate(self.rule.policy) if not step.skipped]
         return f"a cascade that asks tier {', then '.join(used)}" if used else "a cascade that asks no tier"
 
     @property
-    def guarantee(self) -> str:
-        grouped, row = bool(self.provenance.group_by), self.provenance.row_noun
-        if self.selects:
-            share = f"the expected share of wrong answers among the automatic ones is at most {percent(self.alpha)}"
-            return on_average(f"For a new batch, {share}{', within each group' * grouped}", self.n)
-        return gates.guarantee(self.alpha, self.rule.delta, self.n, row, grouped)
+    def certified(self) -> bool:
+        """Whether it answers anything at all."""
+        if isinstance(self.rule, Gate):
+            return not all(opening.shut for opening in self.rule.openings)
+        return not all(step.skipped for step in self.rule.policy)
+
+    @property
+    def threshold(self) -> float | dict[str, float] | list[float]:
+        """The confidence that an answer must exceed, or a map of them by group. For a cascade, the confidence that
+        each tier must reach. It is infinite where nothing is answered."""
+        if isinstance(self.rule, Cascade):
+            return [step.answer_from for step in self.rule.policy]
+        thresholds = [opening.threshold for opening in self.rule.openings]
+        return dict(zip(self.rule.groups.names, thresholds, strict=True)) if self.rule.groups else thresholds[0]
+
+    @property
+    def expected_automation(self) -> float:
+        """The share of the labelled rows that it answers, and so about that of new ones."""
+        return self.rule.automated
+
+    @property
+    def outdated(self) -> str | None:
+        return super().outdated or ("it settles ties by the order of the options" if self._answers_ties() else None)
+
+    def summary(self) -> dict[str, object]:
+        own = ("certified", "threshold", "expected_automation")
+        return super().summary() | {name: getattr(self, name) for name in own}
+
+    def _answers_ties(self) -> bool:
+        """Format 1 answers a tie with its first option. That matters where the order is the row's own, and where a
+        threshold is low enough for two options to share the top."""
+        if self.format_version > 1:
+            return False
+        if isinstance(self.rule, Gate):
+            answers_a_half = [any(opening.threshold < 0.5 for opening in self.rule.openings)]
+        else:
+            answers_a_half = [step.answer_from <= 0.5 for step in self.rule.policy]
+        return any(
+            low and isinstance(tier, ChoiceTier) and not tier.scorer.reader.labels
+            for tier, low in zip(self.tiers, answers_a_half, strict=True)
+        )
+
+    def _promise(self, subject: Subject) -> str:
+        answers = "tool calls that the guard lets proceed for" if self.guards else "automatic answers to"
+        claim = f"at most {percent(self.alpha)} of the {answers} {subject.many} are wrong"
+        if not self.certified:
+            return (
+                "Nothing could be certified, so every row is escalated. Taken as independent, the labelled rows do not "
+                f"show with probability {percent(1 - self.rule.delta)} that {claim}."
+            )
+        scope = ", within each group taken alone" if self.provenance.group_by else ""
+        told = [most_likely(claim, self.rule.delta, self.n, scope)]
+        if self.rule.tries > 1:
+            told.append(f"That allows for up to {self.rule.tries} tries in all, as the labels grow.")
+        if not self.guards:
+            told.append("A part of those answers, such as the tool calls that a guard lets proceed, can be worse.")
+        told.append(self._what_it_answers())
+        if self.layout:
+            told.append(only_as_laid_out(self.layout))
+        return " ".join(told)
+
+    def _what_it_answers(self) -> str:
+        threshold = self.threshold
+        share = f"It expects to answer {self.expected_automation:.0%} of the rows"
+        if isinstance(threshold, list):
+            tiers = [f"{value:.4g} at tier {tier}" for tier, value in enumerate(threshold) if value < math.inf]
+            return f"{share}: those with a confidence of at least {', or '.join(tiers)}."
+        if not isinstance(threshold, dict):
+            return f"{share}: those with {_confidence_above(threshold)}."
+        answered = [f"{_confidence_above(value)} in {name!r}" for name, value in threshold.items() if value < math.inf]
+        shut = [repr(name) for name, value in threshold.items() if value == math.inf]
+        escalated = f" Nothing could be certified for group {few(shut)}, whose rows are all escalated." if shut else ""
+        return f"{share}: those with {few(answered)}.{escalated}"
 
     def predict(
         self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any
@@ -106,16 +183,14 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         return row | {"confidence": None} if fields.get("confidence", 0) is None else row
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        if self.selects:  # which does not depend on what the walk certifies
-            return replace(self, rule=replace(self.rule, alpha=alpha or self.alpha), holdout=None)
         return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 
-    def for_batches(self) -> Self:
-        """Decide the rows of each call to `predict_many` together, by conformal selection. That answers more, but
-        bounds only the expected wrong share, and a row's decision depends on its batch."""
+    def for_batches(self) -> "BatchSelection":
+        """The same labels, used to decide the rows of each call to `predict_many` together."""
         if not isinstance(self.rule, Gate):
             raise InputError("Selection within a batch is for one tier, and this is a cascade.")
-        return replace(self, selects=True, holdout=None)
+        parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(BatchSelection(**parts), holdout=None)
 
     @property
     def usual_confidences(self) -> Sequence[float]:
@@ -126,25 +201,20 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         first = self.tiers[0].scorer
         return first.reader.options_of(row) if isinstance(first, OptionScorer) else []
 
-    def parts(self, data: Any, reading: Reading, size: int = PART_ROWS) -> Iterator[Table]:
-        return super().parts(data, reading, sys.maxsize if self.selects else size)  # a batch is decided whole
-
     def predict_row(self, row: Row) -> EscalationPrediction:
-        # Serving a recorded confidence: unless it ties with the threshold, nothing else about the row matters.
-        if (opening := self._only_opening) and type(row.get("confidence")) is float and row.keys() <= _PLAIN_FIELDS:
-            confidence = row["confidence"]
-            if math.isfinite(confidence) and confidence != opening.cut.value and opening.untied == opening.cut.value:
-                tier = 0 if opening.passes(confidence, None) else None
-                opinion = RecordedTier.opinion(row.get("prediction"), confidence)
-                return self._prediction(row.get("id", 0), _Routed(opinion, tier))
-        return super().predict_row(row)
+        # Serving a recorded confidence: nothing else about the row matters.
+        confidence, threshold = row.get("confidence"), self._only_threshold
+        plain = type(confidence) is float and math.isfinite(confidence) and row.keys() <= _PLAIN_FIELDS
+        if threshold is None or not plain:
+            return super().predict_row(row)
+        opinion = RecordedTier.opinion(row.get("prediction"), row["confidence"])
+        return self._prediction(row.get("id", 0), _Routed(opinion, 0 if opinion.confidence > threshold else None))
 
     @cached_property
-    def _only_opening(self) -> gates.Opening | None:
-        plain = isinstance(self.tiers[0], RecordedTier) and not (self.selects or self.provenance.group_by)
-        return (
-            self.rule.openings[0] if plain and isinstance(self.rule, Gate) and self.rule.openings[0] != SHUT else None
-        )
+    def _only_threshold(self) -> float | None:
+        """That of an open gate that needs no more of a row than its confidence."""
+        plain = isinstance(self.tiers[0], RecordedTier) and self.certified and not self.guards
+        return self.threshold if plain and isinstance(self.threshold, float) else None
 
     def _predict(self, rows: Sequence[Case], batch_work: bool) -> list[EscalationPrediction]:
         routes = self._route(rows, False, batch_work)
@@ -152,7 +222,9 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
 
     def _prediction(self, name: Any, routed: _Routed) -> EscalationPrediction:
         opinion, escalate = routed.opinion, routed.tier is None
-        answer, reason = (None, opinion.failure or routed.reason) if escalate else (opinion.answer, None)
+        answer, reason = (
+            (None, opinion.failure or opinion.barred or routed.reason) if escalate else (opinion.answer, None)
+        )
         confidence = None if opinion.failure else opinion.confidence
         return EscalationPrediction(
             name, answer, opinion.candidates, confidence, escalate, reason, routed.tier, self.calibration_id
@@ -162,18 +234,20 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         if isinstance(self.rule, Cascade):
             return self._through_cascade(self.rule, rows, labelled, batch_work)
         strata = self.rule.strata_of(self._groups(rows), len(rows))
-        opinions = self.tiers[0].opinions([row.views[0] for row in rows], labelled, batch_work)
-        if self.selects:
-            selected = self.rule.select(np.array([opinion.confidence for opinion in opinions]), strata).tolist()
-            return [_Routed(opinion, 0 if chosen else None) for opinion, chosen in zip(opinions, selected, strict=True)]
-        openings, routes = [*self.rule.openings, SHUT], []
-        for row, opinion, stratum in zip(rows, opinions, strata.tolist(), strict=True):
-            opening, u = openings[stratum], None
-            if row.has_content or row.id is not None:  # else equal rows would share their draw
-                tied = opinion.confidence == opening.cut.value
-                u = float(uniforms(hashes_of_digests([row.draw_key()]), self.seed)[0]) if tied else 0.0
-            reason = "nothing_certified" if opening == SHUT else "low_confidence"
-            routes.append(_Routed(opinion, 0 if opening.passes(opinion.confidence, u) else None, reason))
+        return self._through_gate(self.rule, self._opinions(0, rows, labelled, batch_work), strata)
+
+    def _opinions(self, tier: int, rows: Sequence[Case], labelled: bool, batch_work: bool) -> list[Opinion]:
+        opinions = self.tiers[tier].opinions([row.views[tier] for row in rows], labelled, batch_work)
+        if self.format_version == 1:  # whose thresholds were set with ties among the answers
+            return [opinion._replace(barred=None) for opinion in opinions]
+        return list(map(held_to, opinions, rows)) if self.guards else opinions
+
+    def _through_gate(self, rule: Gate, opinions: Sequence[Opinion], strata: Ints) -> list[_Routed]:
+        openings, routes = [*rule.openings, SHUT], []  # an unseen group is -1
+        for opinion, stratum in zip(opinions, strata.tolist(), strict=True):
+            opening = openings[stratum]
+            reason = "nothing_certified" if opening.shut else "low_confidence"
+            routes.append(_Routed(opinion, 0 if opinion.standing > opening.threshold else None, reason))
         return routes
 
     def _through_cascade(self, rule: Cascade, rows: Sequence[Case], labelled: bool, batch_work: bool) -> list[_Routed]:
@@ -181,11 +255,11 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         for tier, step in enumerate(rule.policy):
             if step.skipped or not waiting:
                 continue
-            opinions = self.tiers[tier].opinions([rows[at].views[tier] for at in waiting], labelled, batch_work)
+            opinions = self._opinions(tier, [rows[at] for at in waiting], labelled, batch_work)
             for at, opinion in zip(waiting, opinions, strict=True):
-                answered = tier if opinion.confidence >= step.answer_from else None
+                answered = tier if opinion.standing >= step.answer_from else None
                 routes[at] = _Routed(opinion, answered, cost=(routes[at].cost or 0) + rule.costs[tier])
-            waiting = [at for at in waiting if step.pass_from <= routes[at].opinion.confidence < step.answer_from]
+            waiting = [at for at in waiting if step.pass_from <= routes[at].opinion.standing < step.answer_from]
         return routes
 
     def _outcomes(self, rows: Sequence[Case]) -> list[Outcome]:
@@ -198,13 +272,12 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
             outcomes.append(Outcome(*basics, abstained=escalated, tier=tier, cost=cost))
         return outcomes
 
-    def to_dict(self) -> dict[str, Any]:
-        return replace(self, selects=False).to_dict() if self.selects else super().to_dict()
-
     def _content(self) -> dict[str, Any]:
         level = {"alpha": self.alpha, "delta": self.rule.delta, "n": self.n, "seed": self.seed}
-        tiers = {"tiers": [tier.to_dict() for tier in self.tiers]}
-        return {"fingerprint": self.fingerprint, **level, **self.rule.to_dict(), **tiers, **vars(self.provenance)}
+        tiers: dict[str, object] = {"tiers": [tier.to_dict() for tier in self.tiers]}
+        optional = {"guards": self.guards, "layout": self.layout, "selects": self.selects}
+        tiers |= {name: value for name, value in optional.items() if value}
+        return {"fingerprint": self.fingerprint, **level, **self.rule.to_dict(), **tiers, **self.provenance.to_dict()}
 
     @classmethod
     def from_dict(
@@ -215,20 +288,83 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         then: Sequence[Any] = (),
         then_options: Mapping[str, Any] | None = None,
         **options: Any,
-    ) -> Self:
+    ) -> "CalibratedEscalation":
         """`then` has the models of the later tiers. They get `then_options`, never the first one's address or key."""
         fingerprints = document["fingerprint"]["tiers"]
         if len(then) >= len(fingerprints):
             raise InputError(f"This calibration has {len(fingerprints)} tier(s), and {len(then) + 1} models are named.")
         models, later = [model, *then, *[None] * len(fingerprints)], shared(options) | dict(then_options or {})
+        draws = RowDraws(document["seed"], format_1=document["format_version"] == 1)
         tiers = [
-            Tier.from_dict(fingerprint, stored, models[at], **(later if at else options))
+            Tier.from_dict(fingerprint, stored, draws, models[at], **(later if at else options))
             for at, (fingerprint, stored) in enumerate(zip(fingerprints, document["tiers"], strict=True))
         ]
-        return cls(
+        loaded = cls(
             scorer=CaseReader([tier.scorer for tier in tiers]),
             tiers=tiers,
             rule=(Cascade if document["rule"]["name"] == "cascade" else Gate).from_dict(document),
+            guards=document.get("guards", False),
+            layout=document.get("layout"),
             seed=document["seed"],
             provenance=Provenance.from_dict(document),
         )
+        return loaded.for_batches() if document.get("selects") else loaded
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BatchSelection(CalibratedEscalation):
+    """Decides the rows of a batch together, by conformal selection. `for_batches` makes one from a gate.
+
+    It answers more than the gate, but bounds only a batch's expected share of wrong answers, and a row's decision
+    depends on the other rows.
+    """
+
+    selects = True
+
+    rule: Gate
+
+    @property
+    def delta(self) -> None:
+        return None
+
+    @property
+    def method(self) -> str:
+        return "conformal selection"
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        if delta is not None:
+            raise InputError("Selection within a batch bounds an expected share, and takes no delta.")
+        level = self.alpha if alpha is None else check_rate("alpha", alpha)
+        return replace(self, rule=replace(self.rule, alpha=level), holdout=None)
+
+    def summary(self) -> dict[str, object]:
+        """Without the gate's threshold, which a batch does not use."""
+        return CalibratedTask.summary(self)
+
+    def parts(self, data: Any, reading: Reading, size: int = PART_ROWS) -> Iterator[Table]:
+        return super().parts(data, reading, sys.maxsize)
+
+    def predict_row(self, row: Row) -> EscalationPrediction:
+        raise InputError(_NOT_A_BATCH)
+
+    def _promise(self, subject: Subject) -> str:
+        scope = ", within each group" if self.provenance.group_by else ""
+        share = f"the expected share of wrong answers among the batch's automatic ones is at most {percent(self.alpha)}"
+        told = [
+            on_average(f"For a batch of {subject.many}, {share}{scope}", self.n),
+            "A batch with no automatic answer counts as 0%, so of all the answers given to many small batches, far "
+            "more can be wrong.",
+        ]
+        if self.layout or self.rule.resample is not None:
+            told.append(only_as_laid_out(self.layout or "the right options favour a position"))
+        return " ".join(told)
+
+    def _through_gate(self, rule: Gate, opinions: Sequence[Opinion], strata: Ints) -> list[_Routed]:
+        if len(opinions) == 1:
+            raise InputError(_NOT_A_BATCH)
+        selected = rule.select(np.array([opinion.standing for opinion in opinions]), strata).tolist()
+        return [_Routed(opinion, 0 if chosen else None) for opinion, chosen in zip(opinions, selected, strict=True)]
+
+
+def _confidence_above(threshold: float) -> str:
+    return "any confidence" if threshold == -math.inf else f"a confidence above {threshold:.4g}"

@@ -50,6 +50,14 @@ class CaseReader(Scorer[Case]):
             for views in zip(*by_tier, strict=True)
         ]
 
+    def count_as_repeat(self, row: Case, earlier: int) -> None:
+        for scorer, view in zip(self.scorers, row.views, strict=True):
+            scorer.count_as_repeat(view, earlier)
+
+    @property
+    def outdated(self) -> str | None:
+        return next(filter(None, (scorer.outdated for scorer in self.scorers)), None)
+
     @property
     def examples(self) -> Sequence[Any]:
         return [example for scorer in self.scorers for example in scorer.examples]

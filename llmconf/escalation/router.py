@@ -12,6 +12,7 @@ from llmconf.core.statements import percent
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError
 from llmconf.escalation.decisions import Decision, Ticket
+from llmconf.escalation.proposals import PROPOSED
 from llmconf.escalation.queue import ReviewQueue
 from llmconf.evaluation import EscalationFigures, Evaluation, SetFigures
 from llmconf.storage.documents import append_line
@@ -77,10 +78,10 @@ class Router:
 
     def guard(self, proposed: str, *arguments: Any, **fields: Any) -> Decision:
         """`route`, for an agent that wants to call the tool `proposed`. Call it only if the decision says `proceed`."""
-        return self._handle(self._task.as_row(*arguments, **fields), proposed)
+        return self._handle(self._task.as_row(*arguments, **fields) | {PROPOSED: proposed}, proposed)
 
     async def aguard(self, proposed: str, *arguments: Any, **fields: Any) -> Decision:
-        return await self._ahandle(self._task.as_row(*arguments, **fields), proposed)
+        return await self._ahandle(self._task.as_row(*arguments, **fields) | {PROPOSED: proposed}, proposed)
 
     def evaluate(self, data: Any, **reading: Unpack[Reading]) -> Evaluation:
         """The share of labelled rows that it would answer, and the error among those. No handler is called."""
@@ -125,6 +126,8 @@ class Router:
         return replace(decision, answer=reply)
 
     def _decide(self, row: Row, proposed: Any) -> Decision:
+        if proposed is None and getattr(self._task, "guards", False):
+            raise InputError("This gate was calibrated on proposed tool calls, and bounds only those. Use `guard`.")
         try:
             prediction = self._task.predict_row(row)
         except BackendError as error:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,24 +11,26 @@ import numpy as np
 from llmconf.adapters.generations import Drawer
 from llmconf.adapters.options import OptionScorer
 from llmconf.adapters.scorer import Scorer
-from llmconf.core.arrays import numbers
+from llmconf.core.arrays import Ints, numbers
 from llmconf.core.cascades import Cascade, Trials
-from llmconf.core.gates import Gate
+from llmconf.core.gates import Gate, check_tries
 from llmconf.core.partitions import Partition
+from llmconf.core.ranks import labels_needed
 from llmconf.data import confidences, questions, sampled
 from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option, warn
 from llmconf.escalation.calibrated import CalibratedEscalation
 from llmconf.escalation.cases import Case, CaseReader
+from llmconf.escalation.proposals import carry_proposals, held_to
 from llmconf.escalation.tiers import ChoiceTier, ConfidenceReader, Opinion, RecordedTier, SamplingTier, Tier
 from llmconf.storage.files import PathLike
-from llmconf.tasks.calibrated import Provenance
 from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
-from llmconf.tasks.episodes import EPISODE
+from llmconf.tasks.choice.layout import AnswerPositions
+from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading, labelled_table
 from llmconf.tasks.sampling import CalibratedSampling, Sampling
-from llmconf.tasks.splits import Method, in_episodes, split, split_off_tuning
+from llmconf.tasks.splits import Method, split, split_off_tuning
 from llmconf.tasks.task import Task
 
 Source = MultipleChoice | Sampling | CalibratedChoice | CalibratedSampling | str | None
@@ -38,9 +40,12 @@ _PERSON_PER_DEAREST_TIER = 3
 
 @dataclass(kw_only=True)
 class EscalationMethod(Method):
+    tries: int = 1
+
     def __post_init__(self) -> None:
         self.delta = 0.1 if self.delta is None else self.delta
         super().__post_init__()
+        self.needed = labels_needed(self.alpha, self.delta / check_tries(self.tries))
 
 
 class Escalation(Task[Case, CalibratedEscalation]):
@@ -78,6 +83,7 @@ class Escalation(Task[Case, CalibratedEscalation]):
         alpha: float = 0.1,
         delta: float = 0.1,
         *,
+        tries: int = 1,
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
@@ -87,11 +93,15 @@ class Escalation(Task[Case, CalibratedEscalation]):
     ) -> CalibratedEscalation:
         """Calibrate so that, with probability 1 - delta, at most `alpha` of the automatic answers are wrong.
 
+        Where rows carry `proposed`, an agent's own call, the bound is on the calls that `Router.guard` lets proceed.
+
+        tries    how often in all you may calibrate as the labels grow, fixed before the first time; each spends
+                 an equal share of delta
         holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`; a cascade takes no groups
         """
         common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
         common["merge_repeats"] = merge_repeats
-        return self._calibrate(data, EscalationMethod(alpha=alpha, **common), reading)
+        return self._calibrate(data, EscalationMethod(alpha=alpha, tries=tries, **common), reading)
 
     def score(self, data: Any, output: PathLike | None = None, **arguments: Any) -> list[Row]:
         """The score records of its task."""
@@ -101,46 +111,67 @@ class Escalation(Task[Case, CalibratedEscalation]):
             )
         return self._sources[0].score(data, output, **arguments)
 
-    def _read_and_fit(self, data: Any, method: Method, reading: Reading) -> tuple[CalibratedEscalation, list[Case]]:
+    def _read_and_fit(self, data: Any, method: Any, reading: Reading) -> tuple[CalibratedEscalation, list[Case]]:
         table = labelled_table(data, confidences.FIELDS | questions.FIELDS | sampled.FIELDS, reading)
         cascade, sources = len(self._sources) > 1, [_task_for(source, table) for source in self._sources]
         if cascade and method.group_by:
             raise InputError("A cascade has one bound for all rows. For groups, calibrate one for each.")
         reader = CaseReader([_scorer_of(source, table, method.seed, reading) for source in sources])
         cases = reader.read(table, True, reading.get("answer_format"))
-        method = replace(method, unit=EPISODE) if in_episodes(cases, method) else method
-        distinct, held_out, repeated = split(cases, reader.examples, method)
+        parts = split(cases, reader.examples, method.for_table(table))
+        guards = carry_proposals(cases)
 
         readouts = [_readouts(source, reader, tier, cases) for tier, source in enumerate(sources)]
-        strata = [case.category(method.group_by) if method.group_by else "" for case in distinct]
-        tuning, rows = list[Case](), distinct
+        strata = [case.category(method.group_by) if method.group_by else "" for case in parts.kept]
+        tuning, rows = list[Case](), parts.kept
         if cascade:
-            tuning, rows = split_off_tuning(distinct, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
+            tuning, rows = split_off_tuning(parts.kept, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
         elif _can_learn(reader.scorers[0], readouts[0]):
-            tuning, rows = split_off_tuning(distinct, strata, method.needed)
+            tuning, rows = split_off_tuning(parts.kept, strata, method.needed)
         tiers = [
-            _tier(scorer, readouts[at], _views(tuning, at), _views(rows, at), method.alpha)
+            _tier(scorer, readouts[at], _views(tuning, at), _views(rows, at), method.alpha, method.seed)
             for at, scorer in enumerate(reader.scorers)
         ]
 
-        opinions = _opinions(tiers, rows)
+        opinions = _opinions(tiers, rows, guards)
         failed = Counter(next(filter(None, (each.failure for each in own)), "") for own in zip(*opinions, strict=True))
         del failed[""]
         if failed:
             warn(f"A model failed on {failed.total():,} of {len(rows):,} rows ({', '.join(failed)}). It answers none.")
         trials = _trials(opinions)
         groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
-        assert method.delta is not None
-        rule: Gate | Cascade = (
-            Cascade(_trials(_opinions(tiers, tuning)), trials, self._costs, method.alpha, method.delta)
-            if cascade
-            else Gate(trials.confidences[0], trials.wrong[0], method.alpha, method.delta, method.seed, groups)
-        )
-        provenance = Provenance.of(method, reading, repeated, dict(failed), rows, tuning)
+        resample, layout = _for_shuffled_options(reader, cases, rows, method)
+        level = method.alpha, method.delta
+        rule: Gate | Cascade
+        if cascade:
+            rule = Cascade(
+                _trials(_opinions(tiers, tuning, guards)), trials, self._costs, *level, method.tries, resample
+            )
+        else:
+            rule = Gate(trials.confidences[0], trials.wrong[0], *level, method.seed, groups, method.tries, resample)
         calibrated = CalibratedEscalation(
-            scorer=reader, tiers=tiers, rule=rule.checked(), seed=method.seed, provenance=provenance
+            scorer=reader,
+            tiers=tiers,
+            rule=rule.checked(),
+            guards=guards,
+            layout=layout,
+            seed=method.seed,
+            provenance=Provenance.of(method, reading, parts, dict(failed), rows, tuning),
         )
-        return calibrated, held_out
+        return calibrated, parts.held_out
+
+
+def _for_shuffled_options(
+    reader: CaseReader, cases: Sequence[Case], rows: Sequence[Case], method: EscalationMethod
+) -> tuple[Ints | None, str | None]:
+    """Where recorded answers favour a position: those of `rows` that are a sample of shuffled questions or, if there
+    can be none, the layout that the guarantee is confined to."""
+    for tier, scorer in enumerate(reader.scorers):
+        if isinstance(scorer, OptionScorer) and (skew := AnswerPositions.if_skewed(scorer, _views(cases, tier))):
+            if skew.show_every_position(method.needed):
+                return skew.even_sample(_views(rows, tier), method.seed), None
+            return None, skew.confine()
+    return None, None
 
 
 def _task_for(source: Any, table: Table) -> Any:
@@ -173,9 +204,11 @@ def _can_learn(scorer: Scorer[Any], readouts: Sequence[str]) -> bool:
     return len(readouts) > 1 or bool(readouts and scorer.live and ("text" in readouts or scorer.fingerprint["labels"]))
 
 
-def _tier(scorer: Scorer[Any], readouts: Sequence[str], tuning: list[Any], rows: list[Any], alpha: float) -> Tier:
+def _tier(
+    scorer: Scorer[Any], readouts: Sequence[str], tuning: list[Any], rows: list[Any], alpha: float, seed: int
+) -> Tier:
     if isinstance(scorer, OptionScorer):
-        return ChoiceTier.learn(scorer, readouts, tuning, rows, alpha)
+        return ChoiceTier.learn(scorer, readouts, tuning, rows, alpha, seed)
     return SamplingTier(scorer) if isinstance(scorer, Drawer) else RecordedTier(scorer)
 
 
@@ -183,12 +216,13 @@ def _views(cases: Sequence[Case], tier: int) -> list[Any]:
     return [case.views[tier] for case in cases]
 
 
-def _opinions(tiers: Sequence[Tier], cases: Sequence[Case]) -> list[list[Opinion]]:
-    return [tier.opinions(_views(cases, at), labelled=True, batch_work=True) for at, tier in enumerate(tiers)]
+def _opinions(tiers: Sequence[Tier], cases: Sequence[Case], guards: bool) -> list[list[Opinion]]:
+    opinions = [tier.opinions(_views(cases, at), labelled=True, batch_work=True) for at, tier in enumerate(tiers)]
+    return [list(map(held_to, own, cases)) for own in opinions] if guards else opinions
 
 
 def _trials(opinions: Sequence[Sequence[Opinion]]) -> Trials:
     return Trials(
-        np.array([[each.confidence for each in own] for own in opinions], dtype=np.float64),
+        np.array([[each.standing for each in own] for own in opinions], dtype=np.float64),
         np.array([[not each.correct for each in own] for own in opinions], dtype=np.bool_),
     )

@@ -25,13 +25,17 @@ from llmconf.errors import InputError
 from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.row_draws import RowDraws
 
 _LAC = LabelScore()
 _NO_DRAWS = np.empty(0)
 
 
 class Opinion(NamedTuple):
-    """Where the model failed, the confidence is -inf and `failure` says why. `truth` is for showing a miss."""
+    """Where the model failed, the confidence is -inf and `failure` says why. `truth` is for showing a miss.
+
+    `barred` says why the answer may not be given at any confidence, although the model did not fail.
+    """
 
     answer: Any
     candidates: list[Any]
@@ -39,6 +43,12 @@ class Opinion(NamedTuple):
     failure: str | None = None
     correct: bool = False
     truth: Any = None
+    barred: str | None = None
+
+    @property
+    def standing(self) -> float:
+        """What is held against a threshold, alike in calibration and use."""
+        return -math.inf if self.barred else self.confidence
 
 
 class ConfidenceReader(Scorer[Rated]):
@@ -61,10 +71,12 @@ class Tier(ABC):
         return {}
 
     @staticmethod
-    def from_dict(fingerprint: Fingerprint, stored: Mapping[str, Any], model: Any, **options: Any) -> "Tier":
+    def from_dict(
+        fingerprint: Fingerprint, stored: Mapping[str, Any], draws: RowDraws, model: Any, **options: Any
+    ) -> "Tier":
         if fingerprint["task"] == "choice":
             scorer = OptionScorer(fingerprint, model, **options)
-            return ChoiceTier(scorer, Combiner(**stored["combiner"]), float(stored["candidates"]))
+            return ChoiceTier(scorer, Combiner(**stored["combiner"]), float(stored["candidates"]), draws)
         if fingerprint["task"] == "sampling":
             return SamplingTier(Drawer(fingerprint, model, **options))
         return RecordedTier(ConfidenceReader(fingerprint, model, **options))
@@ -88,11 +100,13 @@ class RecordedTier(Tier):
 @dataclass(frozen=True)
 class ChoiceTier(Tier):
     """The confidence is the top option's probability. The candidates are that option and a conformal set, whose
-    threshold on 1 - p is `candidates`."""
+    threshold on 1 - p is `candidates`. A row whose top options tie is never answered, since only their order could
+    decide between them."""
 
     scorer: OptionScorer
     combiner: Combiner
     candidates: float
+    draws: RowDraws
 
     @classmethod
     def learn(
@@ -102,6 +116,7 @@ class ChoiceTier(Tier):
         tuning_rows: Sequence[Question],
         rows: Sequence[Question],
         alpha: float,
+        seed: int,
     ) -> Self:
         considered = sources if tuning_rows else tuning.plain_combiner(sources, scorer.live).sources
         plan = scorer.plan([*tuning_rows, *rows], considered)
@@ -109,25 +124,29 @@ class ChoiceTier(Tier):
         combiner, _ = tuning.learn(scorer, tuning_rows, sources, _LAC, alpha, 0)
         plan.complete(rows, combiner.sources)
         batch = Batch([row for row in rows if not row.failure(combiner.sources)], scorer.live)
-        scores = _LAC.of_truth(batch.probabilities(combiner), batch.truths, _NO_DRAWS)
-        return cls(scorer, combiner, float(Thresholds(scores, alpha).table[0, 0]))
+        probs = batch.probabilities(combiner)
+        scores = _LAC.of_truth(probs, batch.truths(probs), _NO_DRAWS)
+        return cls(scorer, combiner, float(Thresholds(scores, alpha).table[0, 0]), RowDraws(seed))
 
     def opinions(self, rows: Sequence[Question], labelled: bool, batch_work: bool) -> list[Opinion]:
         sources = self.combiner.sources
         self.scorer.complete(rows, sources, batch_work)
         batch = Batch(rows, self.scorer.live)
         probs = batch.probabilities(self.combiner)
-        orders = np.argsort(-probs, axis=1, kind="stable")
+        orders = batch.ranked(probs, self.draws)
+        tied = batch.tied_for_top(probs)
         kept = np.take_along_axis((1 - probs <= self.candidates) & batch.offered, orders, axis=1)
         opinions = []
-        for row, order, keep, top in zip(rows, orders.tolist(), kept.tolist(), probs.max(axis=1).tolist(), strict=True):
+        columns = (orders.tolist(), kept.tolist(), probs.max(axis=1).tolist(), tied.tolist())
+        for row, order, keep, top, is_tied in zip(rows, *columns, strict=True):
             members = row.members
             truth = None if row.truth is None or row.truth < 0 else members[row.truth]
             if failure := row.failure(sources) or (None if members else "empty_set"):
                 opinions.append(Opinion(None, list(dict.fromkeys(members)), -math.inf, failure, truth=truth))
             else:
                 candidates = [members[at] for at in compress(order, [True, *keep[1:]])]
-                opinions.append(Opinion(candidates[0], candidates, top, None, order[0] == row.truth, truth))
+                barred = "ambiguous" if is_tied else None
+                opinions.append(Opinion(candidates[0], candidates, top, None, order[0] in row.truths, truth, barred))
         return opinions
 
     def to_dict(self) -> dict[str, Any]:
@@ -136,7 +155,8 @@ class ChoiceTier(Tier):
 
 @dataclass(frozen=True)
 class SamplingTier(Tier):
-    """The answer is the most frequent of all the draws. Its confidence is its share, plus a little for its lead."""
+    """The answer is the most frequent of all the draws. Its confidence is its share, plus a little for its lead.
+    An even split is never answered."""
 
     scorer: Drawer
 
@@ -154,5 +174,6 @@ class SamplingTier(Tier):
             (top, most), (_, second) = [*votes, (0, 0)][:2]
             correct = labelled and (row.correct[top] if row.correct else next(verdicts))
             candidates, confidence = [row.samples[at] for at, _ in votes], (most - second / (draws + 1)) / draws
-            opinions.append(Opinion(candidates[0], candidates, confidence, None, correct, row.references[:1]))
+            barred = "ambiguous" if most == second else None
+            opinions.append(Opinion(candidates[0], candidates, confidence, None, correct, row.references[:1], barred))
         return opinions

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,8 @@ class Figures:
     """The 95% Wilson interval counts the rows of one unit as fully correlated, which leaves `effective_n`.
 
     Coverage is that of the rows that did not abstain, and None if there are none. Where the promise is about
-    episodes, it is the share of episodes that are covered at every step.
+    episodes, it is the share of episodes that are covered at every step. Where it is about one random row of each
+    unit, every unit weighs the same.
     """
 
     # The title and format of each figure in a table, and those that are left out where they are None.
@@ -36,9 +37,7 @@ class Figures:
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
         given = [outcome for outcome in outcomes if not outcome.abstained]
         promises = promised(given)
-        coverage = _mean(outcome.covered for outcome in promises)
-        correlated = sum(size**2 for size in Counter(outcome.unit for outcome in promises).values())
-        effective = len(promises) ** 2 / (correlated or 1)
+        coverage, effective = _coverage(promises), _effective_n(promises)
         return cls(
             n=len(outcomes),
             coverage=coverage,
@@ -76,8 +75,12 @@ class SetFigures(Figures):
         "mean_draws": ("mean draws", ".1f"),
         "abstention_rate": ("abstained", ".1%"),
         "sentence_coverage": ("sentences right", ".1%"),
+        "available_rate": ("truth available", ".1%"),
+        "coverage_where_available": ("coverage of those", ".1%"),
     }
-    _optional = frozenset({"mean_draws", "abstention_rate", "sentence_coverage"})
+    _optional = frozenset(
+        {"mean_draws", "abstention_rate", "sentence_coverage", "available_rate", "coverage_where_available"}
+    )
     size_name, price = "set size", "mean_size"
 
     mean_size: float | None
@@ -89,6 +92,8 @@ class SetFigures(Figures):
     mean_draws: float | None
     abstention_rate: float | None
     sentence_coverage: float | None
+    available_rate: float | None
+    coverage_where_available: float | None
 
     @staticmethod
     def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
@@ -103,6 +108,8 @@ class SetFigures(Figures):
             "mean_draws": _mean(outcome.draws for outcome in outcomes),
             "abstention_rate": _mean(outcome.abstained for outcome in outcomes),
             "sentence_coverage": _mean(outcome.sentences_right for outcome in outcomes),
+            "available_rate": _mean(outcome.available for outcome in promised(given)),
+            "coverage_where_available": _coverage([outcome for outcome in promised(given) if outcome.available]),
         }
 
 
@@ -155,7 +162,7 @@ class EscalationFigures(Figures):
         tiers = Counter(outcome.tier or 0 for outcome in given)
         return {
             "automated": len(given) / len(outcomes),
-            "error_among_automated": _mean(1 - outcome.covered for outcome in given),
+            "error_among_automated": _coverage([outcome._replace(covered=1 - outcome.covered) for outcome in given]),
             "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
             "by_tier": {tier: count / len(outcomes) for tier, count in sorted(tiers.items())},
             "mean_cost": _mean(outcome.cost for outcome in outcomes),
@@ -185,7 +192,22 @@ def promised(outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
     """One outcome for each thing that the promise is about: a row, or an episode's worst step."""
     if not outcomes or outcomes[0].episode is None:
         return outcomes
-    return list({step.episode: step for step in sorted(outcomes, key=lambda step: -step.covered)}.values())
+    # Of an episode's steps the last one stays: a miss, and best one whose truth was not available.
+    ordered = sorted(outcomes, key=lambda step: (-step.covered, step.available is False))
+    return list({step.episode: step._replace(weight=1.0) for step in ordered}.values())
+
+
+def _coverage(outcomes: Sequence[Outcome]) -> float | None:
+    if not outcomes:
+        return None
+    return sum(outcome.weight * outcome.covered for outcome in outcomes) / sum(outcome.weight for outcome in outcomes)
+
+
+def _effective_n(outcomes: Sequence[Outcome]) -> float:
+    weights: dict[Hashable, float] = {}
+    for outcome in outcomes:
+        weights[outcome.unit] = weights.get(outcome.unit, 0.0) + outcome.weight
+    return sum(weights.values()) ** 2 / (sum(weight**2 for weight in weights.values()) or 1)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

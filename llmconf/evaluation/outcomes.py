@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     `covered` is 1 or 0, or the share that is right where the promise is about a share. A row that `abstained` is
     outside the promise, and so outside the coverage. A field is None where the task or the rule has no such thing.
     `group` and `truth`, the position of the right option, tell its stratum. `available` says whether any set could
-    have held the truth, where the promise is about such rows.
+    have held the truth, where the promise is about such rows. The `weight`s of a unit's rows add up to 1.
     """
 
     covered: float
@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     cost: float | None = None
     episode: str | None = None
     unit: Hashable = None
+    weight: float = 1.0
     group: str | None = None
     truth: int | None = None
     available: bool | None = None

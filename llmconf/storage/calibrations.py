@@ -9,7 +9,7 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import check_version, content_id, read_document, strict, write_document
 from llmconf.storage.files import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The wording of a guarantee may improve between releases without making a calibration another one.
 _OUTSIDE_THE_ID = ("calibration_id", "guarantee")
 
@@ -25,16 +25,21 @@ class Calibration(ABC):
     @abstractmethod
     def _content(self) -> dict[str, Any]: ...
 
+    @property
+    def format_version(self) -> int:
+        """The oldest format that can hold this calibration."""
+        return 1
+
     @cached_property
     def calibration_id(self) -> str:
-        return _identify({"format_version": FORMAT_VERSION, "task": self.task, **self._content()})
+        return _identify({"format_version": self.format_version, "task": self.task, **self._content()})
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.guarantee}>"
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes."""
-        head = {"format_version": FORMAT_VERSION, "task": self.task, "calibration_id": self.calibration_id}
+        head = {"format_version": self.format_version, "task": self.task, "calibration_id": self.calibration_id}
         return dict(strict({**head, "guarantee": self.guarantee, **self._content()}))
 
     def save(self, path: PathLike) -> None:

@@ -1,28 +1,30 @@
 """What every calibrated task can do: predict, evaluate, change its level, save."""
 
 import asyncio
-import math
+import warnings
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
 
 from llmconf.adapters.scorer import Item, Scorer
+from llmconf.core.partitions import few
+from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
 from llmconf.data.cells import column_name
-from llmconf.data.examples import Example
 from llmconf.data.recorded import refuse_biased
 from llmconf.data.tables import PART_ROWS, Row, Table, is_file
-from llmconf.errors import UnreachableLevelError, warn
+from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
 from llmconf.evaluation import Evaluation, Figures, Outcome, Sweep
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.fingerprints import Fingerprint
+from llmconf.tasks.overlap import count_overlap, data_hash
+from llmconf.tasks.provenance import Provenance as Provenance
 from llmconf.tasks.reading import Reading, parts_of, table_of
-from llmconf.tasks.splits import Method
-
-_BY_CHANCE = 0.02
+from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.splits import unit_of
 
 
 class AnyPrediction(Protocol):
@@ -75,40 +77,6 @@ def reason_for(members: Sequence[Any]) -> str | None:
     return None if len(members) == 1 else "ambiguous" if members else "empty_set"
 
 
-@dataclass(frozen=True)
-class Provenance:
-    """How the labelled rows were used. `row_hashes` follows the order of the calibration scores."""
-
-    group_by: str | None
-    unit: str | None
-    columns: dict[str, str]
-    repeated_rows: int
-    failed_rows: dict[str, int]
-    row_hashes: list[str]
-    tuning_hashes: list[str]
-
-    @classmethod
-    def of(
-        cls,
-        method: Method,
-        reading: Reading,
-        repeated: int,
-        failed: dict[str, int],
-        rows: Sequence[Example],
-        tuning: Sequence[Example],
-    ) -> Self:
-        hashes = ([row.short_hash() for row in part] for part in (rows, tuning))
-        return cls(method.group_by, method.unit, dict(reading.get("columns") or {}), repeated, failed, *hashes)
-
-    @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        return cls(**{name: document[name] for name in cls.__annotations__})
-
-    @property
-    def row_noun(self) -> str:
-        return f"{self.unit}'s question" if self.unit else "question"
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedTask(Calibration, Generic[Item, Prediction]):
     """What `calibrate` and `llmconf.load` return. `guarantee` says what it bounds.
@@ -117,6 +85,8 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
     """
 
     _figures_type: ClassVar[type[Figures]]
+    _row_noun: ClassVar[str] = "question"
+    _if_too_few: ClassVar[str] = "nothing is ruled out"
 
     scorer: Scorer[Item]
     seed: int
@@ -137,6 +107,10 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         """How sets are made, in a few words."""
 
     @abstractmethod
+    def _promise(self, subject: Subject) -> str:
+        """What the rule bounds for that subject, in one sentence or a few."""
+
+    @abstractmethod
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         """Another level from the stored scores, with no model call. What is not given stays."""
 
@@ -149,6 +123,52 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
 
     @abstractmethod
     def _outcomes(self, rows: Sequence[Item]) -> list[Outcome]: ...
+
+    @property
+    def guarantee(self) -> str:
+        """What is bounded, over what and assuming what; or why that is no longer proved."""
+        if cause := self.outdated:
+            delta = "" if self.delta is None else f" --delta {self.delta:g}"
+            return (
+                f"This calibration's guarantee is no longer proved: {cause}. It still predicts with its stored "
+                f"thresholds. Make it again with `llmconf calibrate {self.task} DATA --alpha {self.alpha:g}{delta}` "
+                "and its other options."
+            )
+        promise = self._promise(self.provenance.subject(self._row_noun))
+        return " ".join(filter(None, [promise, self._where_too_few(), self._assumption()]))
+
+    @property
+    def outdated(self) -> str | None:
+        """Why a stored calibration's guarantee is no longer proved, or None if it is."""
+        return self.provenance.outdated or self.scorer.outdated
+
+    @property
+    def format_version(self) -> int:
+        return self.provenance.format_version
+
+    @property
+    def repeated_rows(self) -> int:
+        """How many of the labelled rows repeat a question or, where one is named, a unit."""
+        return self.provenance.repeated_rows
+
+    def summary(self) -> dict[str, object]:
+        """What `llmconf calibrate --json` prints."""
+        names = ("calibration_id", "guarantee", "outdated", "alpha", "delta", "n", "repeated_rows", "method")
+        return {name: getattr(self, name) for name in names}
+
+    def _assumption(self) -> str | None:
+        return self.provenance.assumption()
+
+    def _where_too_few(self) -> str | None:
+        trivial = [stratum.name for stratum in self.strata if stratum.law and stratum.law.rank > stratum.law.n]
+        if not trivial:
+            return None
+        where = f" for {few(trivial)}" if trivial[0] else ""
+        return f"The labels are too few{where}, so {self._if_too_few}{' there' if where else ''}."
+
+    @property
+    def _draws(self) -> RowDraws:
+        return RowDraws(self.seed, format_1=self.format_version == 1)
 
     @property
     def n(self) -> int:
@@ -207,31 +227,42 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
 
     def evaluate_unseen(self, rows: Sequence[Item], by: str | None) -> Evaluation:
         """Warns if some of the rows were seen after all."""
-        seen = Counter([*self.provenance.row_hashes, *self.provenance.tuning_hashes])
-        repeated = [row for row in rows if row.short_hash() in seen]
-        # Rows of bare scores can be equal by chance, about as often as the calibration's are equal to each other.
-        expected = len(rows) * sum(count for count in seen.values() if count > 1) / (seen.total() or 1)
-        by_chance = len(repeated) < 2 * expected + 3 * math.sqrt(expected) + _BY_CHANCE * len(rows)
-        if overlap := sum(row.has_content or row.id is not None or not by_chance for row in repeated):
+        used = Counter([*self.provenance.row_hashes, *self.provenance.tuning_hashes])
+        hashes = [row.short_hash() for row in rows]
+        if self.provenance.data_hash and self.provenance.data_hash == data_hash(rows):
+            overlap = (used & Counter(hashes)).total()
+        else:
+            overlap = count_overlap(used, Counter(hashes))
+        if overlap:
             warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
+        else:  # a random model is asked anew, or the cache would give back the very replies that calibrated
+            for row, name in zip(rows, hashes, strict=True):
+                self.scorer.count_as_repeat(row, used[name])
         return replace(self.evaluate_rows(rows, by), overlap=overlap)
 
     def evaluate_rows(self, rows: Sequence[Item], by: str | None = None) -> Evaluation:
-        by, column = column_name(by) if by else self.provenance.group_by, self.provenance.unit
+        group_by = self.provenance.group_by
+        by = column_name(by) if by else group_by
         names = [row.category(by) for row in rows] if by else []
-        units = [row.category(column) if column in row.columns else row.place for row in rows]
-        grouped_by = self.provenance.group_by
-        groups = [row.category(grouped_by) if grouped_by else None for row in rows]
+        units = list(map(self._unit_of, rows))
+        sizes = Counter(units)
         outcomes = [
-            outcome._replace(unit=unit, group=group)
-            for outcome, unit, group in zip(self._outcomes(rows), units, groups, strict=True)
+            outcome._replace(unit=unit, weight=1 / sizes[unit], group=row.category(group_by) if group_by else None)
+            for row, outcome, unit in zip(rows, self._outcomes(rows), units, strict=True)
         ]
         return Evaluation.of(self._figures_type, outcomes, self.alpha, self.calibration_id, by, names)
+
+    def _unit_of(self, row: Item) -> Hashable:
+        """A row that does not name its unit is one by itself."""
+        try:
+            return unit_of(row, self.provenance.unit, self.provenance.merged)
+        except InputError:
+            return row.place
 
     def sweep_rows(self, rows: Sequence[Item], alphas: Sequence[float]) -> Sweep:
         levels: dict[float, Figures | None] = dict.fromkeys(alphas)
         for alpha in alphas:
-            with suppress(UnreachableLevelError):
+            with suppress(UnreachableLevelError), warnings.catch_warnings(action="error", category=OutOfReachWarning):
                 levels[alpha] = self.at(alpha).evaluate_rows(rows).figures
         return Sweep(levels)
 

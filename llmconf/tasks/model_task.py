@@ -71,7 +71,9 @@ class ModelTask(Task[Item, Calibrated]):
     def _read_and_fit(self, data: Any, method: Method, reading: Reading) -> tuple[Calibrated, list[Item]]:
         table = labelled_table(data, self._scorer_type.fields, reading)
         scorer = self.scorer_for(table, method.seed, reading)
-        return self._fit(scorer, scorer.read(table, True, reading.get("answer_format")), method, reading)
+        return self._fit(
+            scorer, scorer.read(table, True, reading.get("answer_format")), method.for_table(table), reading
+        )
 
     def scorer_for(self, table: Table, seed: int, reading: Reading) -> Scorer[Item]:
         """What reads and scores these rows, under the fingerprint that they and the settings give."""

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Generic, Self
 
 from llmconf.adapters.scorer import Item
 from llmconf.core import labels_needed
@@ -11,8 +12,10 @@ from llmconf.core.randomness import check_seed
 from llmconf.data.cells import column_name
 from llmconf.data.examples import Example
 from llmconf.data.splitting import shuffled_units
+from llmconf.data.tables import Table
 from llmconf.errors import InputError, option, warn
-from llmconf.tasks.episodes import is_step
+from llmconf.tasks.episodes import EPISODE, is_step, require_whole_episodes
+from llmconf.tasks.overlap import data_hash
 
 TUNING_SHARE = 0.3
 FEWEST_TUNING_ROWS = 45
@@ -39,27 +42,66 @@ class Method:
         self.unit = self.unit and column_name(self.unit)
         if "answer" in (self.group_by, self.unit):
             raise InputError(f"A new row's answer is unknown. For a threshold per label, use {option('per_class')}.")
+        if self.unit and self.merge_repeats:
+            raise InputError(f"{option('unit')} already says which rows count once. Leave out merge_repeats.")
+
+    def for_table(self, table: Table) -> Self:
+        """Equal rows of a benchmark are copies. In traffic they are data, so nothing else is merged unasked."""
+        merges = table.benchmark and self.merge_repeats is None and not self.unit
+        return replace(self, merge_repeats=True) if merges else self
 
 
-def in_episodes(rows: Sequence[Example], method: Method) -> bool:
-    """Whether the rows are the steps of an agent's episodes, and no other unit is named."""
-    return method.unit is None and any(is_step(row.columns) for row in rows)
+@dataclass(frozen=True)
+class Split(Generic[Item]):
+    """The labelled rows, divided.
+
+    kept      the rows to calibrate on, in random order: all that are not held out, or one random row of each unit
+    unit      the column whose values count once each
+    episodes  whether that unit comes from the rows' being the steps of episodes
+    merged    whether rows that ask the same were counted once
+    repeated  how many of the rows that are not held out repeat a unit or, without one, a question
+    """
+
+    kept: list[Item]
+    held_out: list[Item]
+    unit: str | None
+    episodes: bool
+    merged: bool
+    repeated: int
+    data_hash: str | None
 
 
-def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> tuple[list[Item], list[Item], int]:
-    """One random row of each unit that stays, in random order; all the rows of the held-out units; and how many
-    rows repeat a unit that stays."""
+def unit_of(row: Example, column: str | None, merged: bool) -> Hashable:
+    """Rows with only scores are never merged, since they can be equal by chance."""
+    if column:
+        return row.category(column)
+    return row.identity() if merged and row.has_content else row.place
+
+
+def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> Split[Item]:
+    """Divide the rows at random. `examples` are the few-shot rows, which do not calibrate."""
     if method.group_by:
         for row in rows:
             row.category(method.group_by)
-    rows = _without(examples, rows)
-    units = shuffled_units([row.category(method.unit) if method.unit else row.place for row in rows], method.seed)
+    episodes = method.unit is None and any(is_step(row.columns) for row in rows)
+    if episodes:
+        require_whole_episodes((row.place, row.columns) for row in rows)
+    unit = EPISODE if episodes else method.unit
+    merging = bool(method.merge_repeats) and not unit
+    whole = data_hash(rows)
+    rows = _without(examples, rows, every_copy=merging)
+    units = shuffled_units([unit_of(row, unit, merging) for row in rows], method.seed)
     held = round((method.holdout or 0) * len(units))
     if method.holdout and not 0 < held < len(units):
-        raise InputError(f"A holdout of {method.holdout:g} of {len(units)} distinct rows leaves one side empty.")
+        raise InputError(f"A holdout of {method.holdout:g} of {len(units)} rows or units leaves one side empty.")
     held_out = [rows[at] for at in sorted(at for members in units[:held] for at in members)]
-    distinct = [rows[members[0]] for members in units[held:]]
-    return distinct, held_out, len(rows) - len(held_out) - len(distinct)
+    kept = [rows[members[0]] for members in units[held:]]
+    if unit or merging:
+        repeated = len(rows) - len(held_out) - len(kept)
+    else:
+        asked = [row.identity() for row in kept if row.has_content]
+        repeated = len(asked) - len(set(asked))
+    return Split(kept, held_out, unit, episodes, merging and len(units) < len(rows), repeated, whole)
 
 
 def split_off_tuning(
@@ -86,12 +128,17 @@ def split_off_tuning(
     return [rows[at] for at in sorted(taken)], [row for at, row in enumerate(rows) if at not in taken]
 
 
-def _without(examples: Sequence[Item], rows: Sequence[Item]) -> Sequence[Item]:
-    """A row whose answer stands in the prompt says nothing about new rows."""
+def _without(examples: Sequence[Item], rows: Sequence[Item], every_copy: bool) -> Sequence[Item]:
+    """A row that was put in the prompt says nothing about new rows. Its repeats do, since traffic has them too."""
     if not examples:
         return rows
-    shown = {example.identity() for example in examples}
-    others = [row for row in rows if row.identity() not in shown]
+    shown, others = Counter(example.identity() for example in examples), []
+    for row in rows:
+        identity = row.identity()
+        if not shown[identity]:
+            others.append(row)
+        elif not every_copy:
+            shown[identity] -= 1
     if not others:
         raise InputError("Every labelled row is a few-shot example, so none is left to calibrate on.")
     if len(others) < len(rows):

@@ -48,7 +48,7 @@ def test_sweep():
 def test_sampling_from_calibration_to_evaluation(folder):
     for name, seed in (("drawn.jsonl", 0), ("more.jsonl", 1)):
         write_lines(folder / name, sampled(np.random.default_rng(seed), 400))
-    assert "--abstain" in run("calibrate sampling drawn.jsonl --alpha 0.01 -o qa.json", exit_code=1).stderr
+    assert "--abstain" in run("calibrate sampling drawn.jsonl --alpha 0.01 -o other.json").stderr
     assert "few draws" in run("calibrate sampling drawn.jsonl --alpha 0.2 --prefer few-draws -o qa.json").stdout
     predictions = [strict_json(line) for line in run("predict qa.json more.jsonl").stdout.splitlines()]
     figures = strict_json(run("evaluate qa.json more.jsonl --json").stdout)

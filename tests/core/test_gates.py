@@ -27,9 +27,9 @@ def test_the_true_error_exceeds_alpha_as_seldom_as_delta_allows(design):
     for seed in range(400):
         drawn = rng.integers(len(U), size=300)
         (opening,) = Gate(confidences[drawn] * 1.0, rng.random(300) < chances[drawn], 0.1, 0.1, seed).openings
-        answered = [opening.passes(confidences, u) for u in (rng.random(len(U)), None)]
-        violations.append([own.any() and chances[own].mean() > 0.1 for own in answered])
-    assert np.max(np.mean(violations, axis=0)) <= 0.1 + 2 * np.sqrt(0.09 / 400)
+        answered = confidences > opening.threshold
+        violations.append(answered.any() and chances[answered].mean() > 0.1)
+    assert np.mean(violations) <= 0.1 + 2 * np.sqrt(0.09 / 400)
 
 
 def test_it_automates_most_of_what_could_be():
@@ -47,7 +47,8 @@ def test_an_increasing_transform_changes_nothing(rows):
 
 @pytest.mark.filterwarnings("error::llmconf.errors.LlmconfWarning")
 @pytest.mark.parametrize(
-    ("n", "every", "advice"), [(10, 99, "at least 12 more"), (100, 14, "About .* more"), (100, 3, "hardly help")]
+    ("n", "every", "advice"),
+    [(10, 99, "at least 12 more"), (100, 14, "about 330 rows .* new sample .* --tries"), (100, 3, "hardly help")],
 )
 def test_it_says_how_many_more_labels_would_help(n, every, advice):
     with pytest.warns(LlmconfWarning, match=advice):

@@ -19,10 +19,7 @@ TOOL_ROWS = read_table("tool_routing").rows[:100]
 
 def test_a_recorded_confidence_gives_the_same_alone_and_in_a_batch_and_never_shows_the_truth():
     gate = Escalation().calibrate(rated(np.random.default_rng(0), 500))
-    rows = [
-        {"confidence": value, "prediction": "x"}
-        for value in [*np.linspace(0, 1, 50).tolist(), gate.rule.openings[0].untied]
-    ]
+    rows = [{"confidence": value, "prediction": "x"} for value in [*np.linspace(0, 1, 50).tolist(), gate.threshold]]
     alone = [gate.predict(**row, id=at) for at, row in enumerate(rows)]
     assert alone == gate.predict_many([row | {"id": at} for at, row in enumerate(rows)])
     assert (alone[0].answer, alone[0].reason, alone[49].answer, alone[49].tier) == (None, "low_confidence", "x", 0)

@@ -21,9 +21,15 @@ def test_figures_counted_by_hand():
     assert figures.slices["\x1b[31m"].error_among_singletons is None
 
 
-def test_repeated_questions_do_not_narrow_the_interval():
+def test_repeats_narrow_the_interval_unless_they_are_one_unit():
     rows = [row | {"question": f"Question {n}"} for n, row in enumerate(ROWS)]
-    assert QA.evaluate(rows * 10).coverage_interval == pytest.approx(QA.evaluate(rows).coverage_interval)
+    assert QA.evaluate(rows * 10).effective_n == 40
+    by_question = MultipleChoice().calibrate(
+        [row | {"question": f"Old {n}"} for n, row in enumerate(ROWS * 9)], unit="question"
+    )
+    assert by_question.evaluate(rows * 10).coverage_interval == pytest.approx(
+        by_question.evaluate(rows).coverage_interval
+    )
 
 
 def test_tables_show_users_text_as_text():

@@ -91,7 +91,7 @@ def test_lopsided_recorded_keys_are_not_learnt(shares):
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         qa = MultipleChoice().calibrate(biased(rng, 4000, shares))
-    assert bool(warned) == (shares[0] == 1)
+    assert bool(warned) == (min(shares) == 0)
     assert not qa.combiner.offsets
     assert qa.evaluate(biased(rng, 4000, [0.25] * 4)).coverage == pytest.approx(0.9, abs=0.02)
 
@@ -132,14 +132,17 @@ def test_ragged_pools_count_a_truth_outside_as_a_miss():
 
 
 @pytest.mark.parametrize("delta", [None, 0.1])
-def test_a_level_beyond_the_pools_is_refused_before_the_model_runs(delta):
-    model, rows = Adder(), pooled(100, 0, 0.2)
-    with pytest.raises(UnreachableLevelError, match=r"best level in reach is alpha 0\.2") as refusal:
-        MultipleChoice(model, pools=True).calibrate(rows, 0.1, delta=delta)
-    assert not model.seen
-    qa = MultipleChoice(model, pools=True).calibrate(rows, refusal.value.best_alpha, delta=delta)
-    with pytest.raises(UnreachableLevelError):
-        qa.at(refusal.value.best_alpha - 0.002)
+def test_a_level_beyond_the_pools_holds_among_the_rows_whose_truth_is_retrieved(delta):
+    task, rows = MultipleChoice(Adder(), pools=True), pooled(100, 0, 0.2)
+    with pytest.warns(llmconf.OutOfReachWarning, match=r"best level in reach is alpha 0\.2") as warned:
+        qa = task.calibrate(rows, 0.1, delta=delta)
+    assert "whose truth is among the options" in qa.guarantee and "confidence, those are at least" in qa.guarantee
+    figures = qa.evaluate(pooled(300, 500, 0.2))
+    assert figures.coverage < 0.88 and figures.coverage_where_available > 0.9
+    assert figures.coverage == pytest.approx(figures.available_rate * figures.coverage_where_available)
+    best = warned[0].message.best_alpha
+    with pytest.raises(UnreachableLevelError):  # which the warning is, since the tests make warnings errors
+        qa.at(best).at(best - 0.002)
 
 
 def test_equal_options_are_one_member_of_a_set():
@@ -148,9 +151,10 @@ def test_equal_options_are_one_member_of_a_set():
     assert (result.set, result.probs, result.escalate) == (["x"], [0.98, 0.02, 0], False)
 
 
-def test_repeats_count_once_and_stay_on_one_side_of_the_holdout():
+def test_merged_repeats_count_once_and_stay_on_one_side_of_the_holdout():
     rows = sums(60) + sums(30, shuffle=False)
-    qa = MultipleChoice(Adder()).calibrate(rows, holdout=0.5)
+    qa = MultipleChoice(Adder()).calibrate(rows, holdout=0.5, merge_repeats=True)
+    assert "distinct rows are a random sample" in qa.guarantee
     assert qa.n == len(set(qa.provenance.row_hashes)) == 30
     assert qa.n + qa.provenance.repeated_rows + qa.holdout.n == 90
 

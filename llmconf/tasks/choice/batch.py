@@ -9,9 +9,10 @@ import numpy as np
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.combiner import Combiner, Features, log_softmax
 from llmconf.core.label_scores import LabelScore
-from llmconf.core.randomness import hashes_of_digests, uniforms
 from llmconf.data.questions import Question
 from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+from llmconf.tasks.row_draws import RowDraws
 
 _LEAST_LOG = -30.0  # stands for a probability of zero
 
@@ -26,9 +27,13 @@ class Batch:
         # An empty pool gets a stand-in option, which keeps the arithmetic finite and is never offered.
         self.present = self._listed | (np.arange(self._listed.shape[1]) == 0)
 
-    @cached_property
-    def truths(self) -> Ints:
-        return np.array([question.truth for question in self._questions], dtype=np.int64)
+    def truths(self, probs: Floats) -> Ints:
+        """Each row's right option or, of several, the most probable one: a set holds any of them if it holds that."""
+        truths = np.array([question.truth for question in self._questions], dtype=np.int64)
+        for row, question in enumerate(self._questions):
+            if len(question.truths) > 1:
+                truths[row] = max(question.truths, key=probs[row].__getitem__)
+        return truths
 
     @cached_property
     def offered(self) -> Bools:
@@ -47,10 +52,24 @@ class Batch:
             probs[row, first] += probs[row, column]
         return probs * self.offered
 
-    def draws(self, score: LabelScore, seed: int) -> Floats:
+    def draws(self, score: LabelScore, draws: RowDraws) -> Floats:
         if not score.randomised:
             return np.zeros(len(self._questions))
-        return uniforms(hashes_of_digests(question.draw_key() for question in self._questions), seed)
+        return draws.of_keys(_draw_key(question, draws) for question in self._questions)
+
+    def ranked(self, probs: Floats, draws: RowDraws) -> Ints:
+        """Each row's columns from the most probable. A tie for the top is decided by a draw, not by its order."""
+        orders = np.argsort(-probs, axis=1, kind="stable")
+        if draws.format_1:
+            return orders
+        for row in np.flatnonzero(self.tied_for_top(probs)).tolist():
+            question, tied = self._questions[row], int((probs[row] == probs[row].max()).sum())
+            key = [draws.seed, question.draw_key().hex()]
+            orders[row, :tied] = sorted(orders[row, :tied].tolist(), key=lambda at: digest([key, question.members[at]]))
+        return orders
+
+    def tied_for_top(self, probs: Floats) -> Bools:
+        return np.asarray(((probs == probs.max(axis=1, keepdims=True)) & self.offered).sum(axis=1) > 1)
 
     def _features(self, source: str) -> dict[str, Floats]:
         scores = self._padded(source)
@@ -84,6 +103,13 @@ class Batch:
             for column, text in enumerate(question.options)
             if (first := question.options.index(text)) < column
         ]
+
+
+def _draw_key(question: Question, draws: RowDraws) -> bytes:
+    """The same in any order of the options, also for a row that has only scores."""
+    if question.has_content or draws.format_1:
+        return draws.key(question)
+    return digest({name: sorted(scores) for name, scores in question.scores.items()})
 
 
 def _stand_in(question: Question, name: str) -> list[float]:

@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from typing import Any, Self
+
+import numpy as np
 
 from llmconf.adapters.options import OptionScorer, count_failures
 from llmconf.core.arrays import Floats
 from llmconf.core.classification import rule_from_dict, rule_to_dict
 from llmconf.core.combiner import Combiner
-from llmconf.core.label_scores import LabelScore
+from llmconf.core.label_scores import LabelScore, SharedTies
+from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
-from llmconf.core.thresholds import Thresholds
+from llmconf.core.thresholds import Thresholds, available_share
 from llmconf.data.questions import Question
 from llmconf.data.tables import Row
 from llmconf.evaluation import Miss, Outcome, SetFigures
-from llmconf.tasks.calibrated import CalibratedTask, Provenance, SetPrediction, reason_for
+from llmconf.tasks.calibrated import CalibratedTask, SetPrediction, reason_for
 from llmconf.tasks.choice.batch import Batch
-from llmconf.tasks.episodes import EPISODE
+from llmconf.tasks.choice.layout import PositionThresholds, fitted_to, only_as_laid_out
+from llmconf.tasks.episodes import EPISODE, require_whole_episodes
+from llmconf.tasks.provenance import Provenance
 
 _ROWS_PER_BATCH = 4096
 
@@ -43,9 +48,11 @@ class ChoicePrediction(SetPrediction):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     """`letter_mass` is the median probability that the model put on the letters, if they are read.
-    `episodes` says that the promise is about all the steps of an episode together."""
+    `episodes` says that the promise is about all the steps of an episode together.
+    `layout` tells of answers that favour one position so much that the promise is about questions laid out alike."""
 
-    task, _figures_type = "choice", SetFigures
+    task = "choice"
+    _figures_type = SetFigures
 
     scorer: OptionScorer
     combiner: Combiner
@@ -53,6 +60,8 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     thresholds: Thresholds
     letter_mass: float | None
     episodes: bool = False
+    several_right: bool = False
+    layout: str | None = None
     confidences: Sequence[float] = ()
 
     @property
@@ -74,15 +83,24 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         """The read-outs, or recorded prompts, that a prediction needs."""
         return self.combiner.sources
 
-    @property
-    def guarantee(self) -> str:
-        sentence = self.thresholds.guarantee("the set holds the right option", self.provenance.row_noun)
+    def _promise(self, subject: Subject) -> str:
+        event = "the set holds a right option" if self.several_right else "the set holds the right option"
         if self.episodes:
-            sentence = self.thresholds.guarantee("the set holds the right option at every step", EPISODE)
-            sentence += " Whoever takes an escalated step must choose the right option."
-        if self.fingerprint["pools"] and (self.thresholds.groups or math.inf in self.thresholds.table):
-            sentence += " Where labels are too few the set is the whole pool, which may lack the truth."
-        return sentence
+            event, subject = f"{event} at every step", Subject.of(EPISODE)
+        if self.fingerprint["pools"]:
+            retrieved = f" whose truth is {'always ' if self.episodes else ''}among the options"
+            subject = Subject(subject.one + retrieved, subject.many + retrieved)
+        told = [self.thresholds.statement(event, subject)]
+        if self.fingerprint["pools"] and self.format_version > 1:  # format 1 was refused where the share was low
+            told.append(available_share(self.thresholds.available, self.n, self.delta))
+        if self.episodes:
+            told.append("Whoever takes an escalated step must choose the right option.")
+        if self.layout:
+            told.append(only_as_laid_out(self.layout))
+        return " ".join(told)
+
+    def _assumption(self) -> str | None:
+        return None if self.episodes else super()._assumption()
 
     def predict(
         self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any
@@ -108,29 +126,27 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
 
     def _outcomes(self, rows: Sequence[Question]) -> list[Outcome]:
+        if self.episodes:
+            require_whole_episodes((row.place, row.columns) for row in rows)
         outcomes = []
         for question, prediction in zip(rows, self._predict(rows, batch_work=True), strict=True):
-            assert question.truth is not None
-            truth = question.truth if question.truth < 0 else question.members[question.truth]
-            covered, failed = truth in prediction.set, prediction.probs is None
-            miss = (
-                None if covered else Miss.of(question, prediction.set, "none of the options" if truth == -1 else truth)
-            )
-            if miss and prediction.probs:
-                miss = miss._replace(severity=max(prediction.probs))
-            size, top_is_right = len(prediction.set), truth == prediction.top
-            episode = question.category(EPISODE) if self.episodes else None
+            right = [question.members[truth] for truth in question.truths]
+            covered = any(member in prediction.set for member in right)
+            miss = None
+            if not covered:
+                shown = right[0] if len(right) == 1 else right or "none of the options"
+                miss = Miss.of(question, prediction.set, shown, max(prediction.probs or [0.0]))
             outcomes.append(
                 Outcome(
                     covered=covered,
-                    size=size,
+                    size=len(prediction.set),
                     escalated=prediction.escalate,
-                    failed=failed,
+                    failed=prediction.probs is None,
                     miss=miss,
-                    top_is_right=top_is_right,
-                    episode=episode,
+                    top_is_right=prediction.top in right,
+                    episode=question.category(EPISODE) if self.episodes else None,
                     truth=question.truth,
-                    available=question.truth >= 0 if self.fingerprint["pools"] else None,
+                    available=bool(right) if self.fingerprint["pools"] else None,
                 )
             )
         return outcomes
@@ -149,9 +165,12 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
     def _decide(self, questions: Sequence[Question], thresholds: Floats) -> Iterator[ChoicePrediction]:
         batch, readouts = Batch(questions, self.scorer.live), self.readouts
         probs = batch.probabilities(self.combiner)
-        sets = self.score.within(probs, thresholds, batch.draws(self.score, self.seed)) & batch.offered
-        trivial = (thresholds == math.inf).all(axis=1).tolist() * (len(questions) // len(thresholds))
-        rows = zip(questions, probs.tolist(), sets.tolist(), probs.argmax(axis=1).tolist(), trivial, strict=True)
+        if isinstance(self.thresholds, PositionThresholds):
+            thresholds = fitted_to(thresholds, probs.shape[1])
+        sets = self.score.within(probs, thresholds, batch.draws(self.score, self._draws)) & batch.offered
+        trivial = np.broadcast_to((thresholds == math.inf).all(axis=1), len(questions)).tolist()
+        tops = batch.ranked(probs, self._draws)[:, 0].tolist()
+        rows = zip(questions, probs.tolist(), sets.tolist(), tops, trivial, strict=True)
         for question, row, kept, top, uncalibrated in rows:
             members, failure = question.members, question.failure(readouts)
             chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
@@ -168,20 +187,32 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
 
     def _content(self) -> dict[str, Any]:
         rule = rule_to_dict(self.score, self.thresholds, self.seed, combiner=self.combiner.to_dict())
-        rule |= {"episodes": True} if self.episodes else {}
-        rule |= {"confidences": list(self.confidences)} if self.confidences else {}
-        return {"fingerprint": self.fingerprint, **rule, "letter_mass": self.letter_mass, **vars(self.provenance)}
+        optional = {
+            "episodes": self.episodes,
+            "several_right": self.several_right,
+            "by_position": isinstance(self.thresholds, PositionThresholds),
+            "layout": self.layout,
+            "confidences": list(self.confidences),
+        }
+        rule |= {name: value for name, value in optional.items() if value}
+        return {"fingerprint": self.fingerprint, **rule, "letter_mass": self.letter_mass, **self.provenance.to_dict()}
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], model: Any = None, **backend_options: Any) -> Self:
         score, thresholds, seed = rule_from_dict(document)
+        if document["format_version"] > 1:
+            score = SharedTies(**asdict(score))
+        if document.get("by_position"):
+            thresholds = PositionThresholds.from_dict(document, thresholds.alpha, thresholds.delta)
         return cls(
             scorer=OptionScorer(document["fingerprint"], model, **backend_options),
             combiner=Combiner(**document["rule"]["combiner"]),
             score=score,
-            thresholds=thresholds,
+            thresholds=replace(thresholds, among_available=document["fingerprint"]["pools"]),
             letter_mass=document["letter_mass"],
             episodes=document.get("episodes", False),
+            several_right=document.get("several_right", False),
+            layout=document.get("layout"),
             confidences=document.get("confidences", ()),
             seed=seed,
             provenance=Provenance.from_dict(document),

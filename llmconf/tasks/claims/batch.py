@@ -7,15 +7,15 @@ import numpy as np
 from llmconf.adapters.claims import why_unscored
 from llmconf.core.arrays import Bools
 from llmconf.core.claims import Claims
-from llmconf.core.randomness import hashes_of_digests, uniforms
 from llmconf.data.responses import Claim, Response
+from llmconf.tasks.row_draws import RowDraws
 
 
-def claims_of(rows: Sequence[Response], names: Sequence[str], seed: int) -> tuple[Claims, list[Claim]]:
+def claims_of(rows: Sequence[Response], names: Sequence[str], draws: RowDraws) -> tuple[Claims, list[Claim]]:
     """The claims that have every score. The others are never kept, and so can do no harm."""
     found = [(at, claim) for at, row in enumerate(rows) for claim in row.claims or () if not why_unscored(claim, names)]
     scores = np.array([[claim.scores[name] for _, claim in found] for name in names], dtype=np.float64).T
-    u = uniforms(hashes_of_digests(row.draw_key() for row in rows), seed)
+    u = draws.of_rows(rows)
     return Claims(scores, np.array([at for at, _ in found], dtype=np.int64), u), [claim for _, claim in found]
 
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, Self
 from llmconf.adapters.claims import ClaimScorer, count_unscored, why_unscored
 from llmconf.adapters.decomposition import assemble
 from llmconf.core.claims import ClaimRule
+from llmconf.core.statements import Subject
 from llmconf.data.responses import Response
 from llmconf.data.tables import Row
 from llmconf.evaluation import ClaimFigures, Miss, Outcome
-from llmconf.tasks.calibrated import Fields, Provenance, RuleTask
+from llmconf.tasks.calibrated import Fields, RuleTask
 from llmconf.tasks.claims.batch import claims_of
+from llmconf.tasks.provenance import Provenance
 
 JUDGE = "judge:"
 
@@ -63,7 +65,10 @@ class ClaimsPrediction(Fields):
 class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
     """`labelled_by` counts the labels by who gave them. `rewrites` is not saved."""
 
-    task, _figures_type = "claims", ClaimFigures
+    task = "claims"
+    _figures_type = ClaimFigures
+    _row_noun = "response"
+    _if_too_few = "no claim is kept"
 
     scorer: ClaimScorer
     rule: ClaimRule
@@ -77,9 +82,8 @@ class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
         combined = "" if len(self.scorers) == 1 else "a learnt sum of " if learnt else "the mean z-score of "
         return f"a threshold on {combined}{', '.join(self.scorers)}"
 
-    @property
-    def guarantee(self) -> str:
-        sentence = self.rule.guarantee(f"{self.provenance.unit}'s response" if self.provenance.unit else "response")
+    def _promise(self, subject: Subject) -> str:
+        sentence = self.rule.guarantee(subject)
         if judges := [name.removeprefix(JUDGE) for name in self.labelled_by if name.startswith(JUDGE)]:
             sentence += f" This holds relative to the judge {' and '.join(judges)}, whose mistakes it does not cover."
         return sentence
@@ -111,7 +115,7 @@ class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
         self.scorer.complete(rows, self.scorers, batch_work)
         if batch_work:
             count_unscored(rows, self.scorers)
-        confidences, kept = self.rule.filter(claims_of(rows, self.scorers, self.seed)[0], strata)
+        confidences, kept = self.rule.filter(claims_of(rows, self.scorers, self._draws)[0], strata)
         decided, predictions = zip(confidences.tolist(), kept.tolist(), strict=True), []
         for row, stratum in zip(rows, strata.tolist(), strict=True):
             verdicts = []
@@ -157,7 +161,7 @@ class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
 
     def _content(self) -> dict[str, Any]:
         own = {"n": self.n, "seed": self.seed, "scorers": self.scorers, "labelled_by": self.labelled_by}
-        return {"fingerprint": self.fingerprint, **own, **self.rule.to_dict(), **vars(self.provenance)}
+        return {"fingerprint": self.fingerprint, **own, **self.rule.to_dict(), **self.provenance.to_dict()}
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], model: Any = None, **options: Any) -> Self:

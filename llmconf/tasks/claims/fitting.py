@@ -9,10 +9,11 @@ from llmconf.core.claims import ClaimRule, Promise, equal_weights, learn_weights
 from llmconf.core.partitions import Partition
 from llmconf.data.responses import Response
 from llmconf.errors import BackendError, InputError, warn
-from llmconf.tasks.calibrated import Provenance
 from llmconf.tasks.claims.batch import claims_of, false_among
 from llmconf.tasks.claims.calibrated import CalibratedClaims
+from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
+from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import Method, split, split_off_tuning
 
 _SCALING_SHARE = 0.1
@@ -33,14 +34,14 @@ def fit(
 ) -> tuple[CalibratedClaims, list[Response]]:
     """The calibration, and the rows that were held out."""
     labelled_by = _labellers(responses)
-    distinct, held_out, repeated = split(responses, (), method)
-    scorer.complete(distinct + held_out, names, batch_work=True)
-    failed = count_unscored(distinct, names)
-    if failed and not claims_of(distinct, names, method.seed)[1]:
+    parts = split(responses, (), method)
+    scorer.complete(parts.kept + parts.held_out, names, batch_work=True)
+    failed = count_unscored(parts.kept, names)
+    if failed and not claims_of(parts.kept, names, RowDraws(method.seed))[1]:
         raise BackendError(f"No claim could be scored, mostly as {max(failed, key=failed.__getitem__)}.")
 
-    tuning, rows, weights = _combine(distinct, names, method)
-    claims, scored = claims_of(rows, names, method.seed)
+    tuning, rows, weights = _combine(parts.kept, names, method)
+    claims, scored = claims_of(rows, names, RowDraws(method.seed))
     groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
     rule = ClaimRule(claims, false_among(scored), weights, method.promised, method.alpha, method.delta, groups)
     calibrated = CalibratedClaims(
@@ -49,9 +50,9 @@ def fit(
         scorers=list(names),
         labelled_by=labelled_by,
         seed=method.seed,
-        provenance=Provenance.of(method, reading, repeated, failed, rows, tuning),
+        provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
-    return calibrated, held_out
+    return calibrated, parts.held_out
 
 
 def _combine(
@@ -63,12 +64,12 @@ def _combine(
     strata = [row.category(method.group_by) if method.group_by else "" for row in rows]
     tuning, others = split_off_tuning(rows, strata, method.needed)
     if tuning:
-        claims, scored = claims_of(tuning, names, method.seed)
+        claims, scored = claims_of(tuning, names, RowDraws(method.seed))
         return tuning, others, learn_weights(claims, false_among(scored))
     if method.delta is None:
         return [], rows, None
     tuning, others = split_off_tuning(rows, strata, method.needed, _SCALING_SHARE, fewest=1)
-    return tuning, others, equal_weights(claims_of(tuning, names, method.seed)[0].scores)
+    return tuning, others, equal_weights(claims_of(tuning, names, RowDraws(method.seed))[0].scores)
 
 
 def _labellers(rows: Sequence[Response]) -> dict[str, int]:

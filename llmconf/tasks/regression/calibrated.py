@@ -11,11 +11,13 @@ import numpy as np
 from llmconf.adapters.forecasts import ForecastReader
 from llmconf.core import Regressor
 from llmconf.core.arrays import BadEntryError, Floats
+from llmconf.core.statements import Subject
 from llmconf.data.forecasts import Forecast
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.evaluation import IntervalFigures, Miss, Outcome
-from llmconf.tasks.calibrated import Fields, Provenance, RuleTask
+from llmconf.tasks.calibrated import Fields, RuleTask
+from llmconf.tasks.provenance import Provenance
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,10 @@ class RegressionPrediction(Fields):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
-    task, _figures_type = "regression", IntervalFigures
+    task = "regression"
+    _figures_type = IntervalFigures
+    _row_noun = "row"
+    _if_too_few = "the interval is unbounded"
 
     rule: Regressor
 
@@ -56,9 +61,8 @@ class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
     def method(self) -> str:
         return f"the {self.rule.score.name} score"
 
-    @property
-    def guarantee(self) -> str:
-        return self.rule.sentence(f"{self.provenance.unit}'s row" if self.provenance.unit else "row")
+    def _promise(self, subject: Subject) -> str:
+        return self.rule.sentence(subject)  # type: ignore[arg-type]
 
     def predict(self, prediction: float | None = None, **fields: Any) -> RegressionPrediction:
         """One row. `fields` are the rest of it: lower, upper, scale, id and group."""
@@ -90,7 +94,7 @@ class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
         return outcomes
 
     def _content(self) -> dict[str, Any]:
-        return {"fingerprint": self.fingerprint, "seed": self.seed, **self.rule._content(), **vars(self.provenance)}
+        return {"fingerprint": self.fingerprint, "seed": self.seed, **self.rule._content(), **self.provenance.to_dict()}
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], model: Any = None, **options: Any) -> Self:

@@ -9,7 +9,7 @@ from llmconf.core import calibrate_regressor
 from llmconf.data.forecasts import Forecast
 from llmconf.errors import InputError
 from llmconf.storage.documents import as_stored
-from llmconf.tasks.calibrated import Provenance
+from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading, labelled_table
 from llmconf.tasks.regression.calibrated import CalibratedRegression, arrays_of, naming_rows
 from llmconf.tasks.splits import Method, split
@@ -75,7 +75,8 @@ class Regression(Task[Forecast, CalibratedRegression]):
         scaled = method.score == "normalised" or (method.score in (None, "signed") and table.has("scale"))
         inputs: Sequence[str] = (["lower", "upper"] if quantiles else ["prediction"]) + ["scale"] * scaled
         reader = ForecastReader({"task": "regression", "model": None, "inputs": inputs, "depends_on": self._depends_on})
-        rows, held_out, repeated = split(reader.read(table, labelled=True), (), method)
+        parts = split(reader.read(table, labelled=True), (), method.for_table(table))
+        rows = parts.kept
 
         share, alpha = method.lower_share, method.alpha
         pred, scale = arrays_of(rows, inputs)
@@ -90,5 +91,5 @@ class Regression(Task[Forecast, CalibratedRegression]):
                 power=method.power,
                 groups=[row.category(method.group_by) for row in rows] if method.group_by else None,
             )
-        provenance = Provenance.of(method, reading, repeated, {}, rows, ())
-        return CalibratedRegression(scorer=reader, rule=rule, seed=method.seed, provenance=provenance), held_out
+        provenance = Provenance.of(method, reading, parts, {}, rows, ())
+        return CalibratedRegression(scorer=reader, rule=rule, seed=method.seed, provenance=provenance), parts.held_out

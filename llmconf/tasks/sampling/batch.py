@@ -7,12 +7,12 @@ import numpy as np
 
 from llmconf.adapters.answer_text import rouge_l
 from llmconf.core.arrays import Bools
-from llmconf.core.randomness import hashes_of_digests, uniforms
 from llmconf.core.stopping import NO_ANSWER, Draws
 from llmconf.data.sampled import OpenQuestion
+from llmconf.tasks.row_draws import RowDraws
 
 
-def draws_of(questions: Sequence[OpenQuestion], most_draws: int, seed: int) -> Draws:
+def draws_of(questions: Sequence[OpenQuestion], most_draws: int, row_draws: RowDraws) -> Draws:
     shape = (len(questions), most_draws)
     answers, quality, similarity = np.full(shape, NO_ANSWER), np.zeros(shape), np.zeros((*shape, most_draws))
     for row, question in enumerate(questions):
@@ -21,7 +21,7 @@ def draws_of(questions: Sequence[OpenQuestion], most_draws: int, seed: int) -> D
             quality[row, :drawn] = list(map(_quality, question.samples, question.logprobs))
             similarity[row, :drawn, :drawn] = rouge_l(question.samples, question.samples)
     counts = np.array([len(question.samples) for question in questions], dtype=np.int64)
-    u = uniforms(hashes_of_digests(question.draw_key() for question in questions), seed)
+    u = row_draws.of_rows(questions)
     return Draws(answers, counts, similarity, quality, u)
 
 

@@ -1,7 +1,6 @@
 """A calibrated sampling task: draws in rounds until its rule stops."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,15 +9,18 @@ import numpy as np
 from llmconf.adapters import plugins
 from llmconf.adapters.admission import RECORDED
 from llmconf.adapters.generations import Drawer, count_failed_draws
-from llmconf.core.answer_sets import AnswerRule, NestedRule
+from llmconf.core.answer_sets import AnswerRule
 from llmconf.core.arrays import Floats
+from llmconf.core.statements import Subject
 from llmconf.core.stopping import Abstaining, FewDraws, Frequency
-from llmconf.core.strata import Stratum, certified_stratum
+from llmconf.core.strata import Stratum
+from llmconf.core.thresholds import available_share
 from llmconf.data.sampled import OpenQuestion
 from llmconf.data.tables import Row
-from llmconf.errors import UnreachableLevelError, option
 from llmconf.evaluation import Miss, Outcome, SetFigures
-from llmconf.tasks.calibrated import CalibratedTask, Provenance, SetPrediction, reason_for
+from llmconf.tasks.calibrated import CalibratedTask, SetPrediction, reason_for
+from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.batch import draws_of
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
 
@@ -49,7 +51,9 @@ class _Decided(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
-    task, _figures_type = "sampling", SetFigures
+    task = "sampling"
+    _figures_type = SetFigures
+    _if_too_few = "every answer is kept and the question is escalated"
 
     scorer: Drawer
     rule: AnswerRule
@@ -73,11 +77,27 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
         return f"{name}, from at most {self.scorer.most_draws} draws"
 
     @property
-    def guarantee(self) -> str:
-        row, admit = self.provenance.row_noun, self.fingerprint["admit"]
+    def available_share(self) -> float | None:
+        """The share of the calibration rows with an acceptable answer in reach. None for a rule that abstains."""
+        return self.rule.availability and self.rule.availability[0] / self.rule.availability[1]
+
+    def summary(self) -> dict[str, object]:
+        return super().summary() | {"available_share": self.available_share}
+
+    def _promise(self, subject: Subject) -> str:
+        if self.rule.availability is None:
+            told = [self.rule.guarantee(subject)]
+        else:
+            in_reach = f" whose distinct answers in {self.scorer.most_draws} draws include an acceptable one"
+            told = [self.rule.guarantee(Subject(subject.one + in_reach, subject.many + in_reach))]
+            if self.format_version > 1:  # format 1 was refused where the share was low, which biases a bound on it
+                told.append(available_share(*self.rule.availability, self.delta))
+        admit = self.fingerprint["admit"]
         by = {RECORDED: "the recorded verdicts", "judge": "the judge model"}.get(admit, f"the rule {admit!r}")
-        sentences = f" {self.sentence_rule.guarantee(row)}" if self.sentence_rule else ""
-        return f"{self.rule.guarantee(row)} Acceptable means by {by}.{sentences}"
+        told.append(f"Acceptable means by {by}.")
+        if self.sentence_rule:
+            told.append(self.sentence_rule.guarantee(subject))
+        return " ".join(told)
 
     def predict(self, question: str | None = None, **fields: Any) -> SamplingPrediction:
         """One question. `fields` are the rest of its row: context, messages, id, group, samples and so on."""
@@ -88,13 +108,10 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
 
     @property
     def strata(self) -> Sequence[Stratum]:
-        if isinstance(self.rule, NestedRule):
-            return self.rule.thresholds.strata
-        return [certified_stratum(None, self.n, self.alpha, self.delta or 0)]
+        return self.rule.strata
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        with suggesting_remedies():
-            return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
+        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 
     def _predict(self, rows: Sequence[OpenQuestion], batch_work: bool) -> list[SamplingPrediction]:
         return [decided.prediction for decided in self._decide(rows, batch_work)]
@@ -126,7 +143,17 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
                     sentences_right=all(sentences_right) if self.sentence_rule else None,
                 )
             )
-        return outcomes
+        return outcomes if self.rule.availability is None else self._with_availability(rows, outcomes)
+
+    def _with_availability(self, rows: Sequence[OpenQuestion], outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """A miss is drawn in full, to see whether the promise was about it. Recorded rows may lack those draws."""
+        most = self.scorer.most_draws
+        missed = [row for row, outcome in zip(rows, outcomes, strict=True) if not outcome.covered]
+        missed = [row for row in missed if self.scorer.live or len(row.samples) >= most]
+        self.scorer.draw(missed, [most] * len(missed), batch_work=True)
+        self.scorer.label(missed)
+        hopeless = {row.place for row in missed if not any(row.correct[first] for first in row.same_as if first >= 0)}
+        return [each._replace(available=row.place not in hopeless) for row, each in zip(rows, outcomes, strict=True)]
 
     def _decide(self, rows: Sequence[OpenQuestion], batch_work: bool) -> list[_Decided]:
         settings = self.rule.settings_for(self._groups(rows), len(rows))
@@ -146,13 +173,13 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
         while wanted:
             self.scorer.draw([rows[at] for at in wanted], list(wanted.values()), batch_work)
             unfinished = [at for at in wanted if len(rows[at].samples) < most]
-            draws = draws_of([rows[at] for at in unfinished], most, self.seed)
+            draws = draws_of([rows[at] for at in unfinished], most, self._draws)
             needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
             wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
 
     def _decide_batch(self, rows: Sequence[OpenQuestion], settings: Floats, batch_work: bool) -> Iterator[_Decided]:
         self._draw_in_rounds(rows, settings, batch_work)
-        draws = draws_of(rows, self.scorer.most_draws, self.seed)
+        draws = draws_of(rows, self.scorer.most_draws, self._draws)
         sets = self.rule.sets(draws, settings)
         votes = np.take_along_axis(draws.votes(sets.draws), np.maximum(draws.answers, 0), axis=1)
         for at, (row, taken) in enumerate(zip(rows, sets.draws.tolist(), strict=True)):
@@ -176,7 +203,13 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
     def _content(self) -> dict[str, Any]:
         level = {"alpha": self.alpha, "delta": self.delta, "n": self.n, "seed": self.seed}
         sentences = {"sentences": self.sentence_rule and self.sentence_rule.to_dict()}
-        return {"fingerprint": self.fingerprint, **level, **self.rule.to_dict(), **sentences, **vars(self.provenance)}
+        return {
+            "fingerprint": self.fingerprint,
+            **level,
+            **self.rule.to_dict(),
+            **sentences,
+            **self.provenance.to_dict(),
+        }
 
     @classmethod
     def from_dict(
@@ -193,9 +226,9 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
             plugins.require_same("sentence_admit", stored["admit"], sentence_admit)
             plugins.require_same("sentence_score", stored["score"], sentence_score)
             admission = scorer.admission_by("sentence_admit", stored["admit"], sentence_admit)
-            sentence_rule = SentenceRule.from_dict(
-                stored, SentenceScorer(admission, stored["score"], sentence_score, document["seed"])
-            )
+            draws = RowDraws(document["seed"], format_1=document["format_version"] == 1)
+            sentence_scorer = SentenceScorer(admission, stored["score"], sentence_score, draws)
+            sentence_rule = SentenceRule.from_dict(stored, sentence_scorer)
         return cls(
             scorer=scorer,
             rule=AnswerRule.from_dict(document),
@@ -203,12 +236,3 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
             seed=document["seed"],
             provenance=Provenance.from_dict(document),
         )
-
-
-@contextmanager
-def suggesting_remedies() -> Iterator[None]:
-    try:
-        yield
-    except UnreachableLevelError as error:
-        remedy = f"Or draw more with {option('max_samples')}, or escalate such questions with {option('abstain')}."
-        raise UnreachableLevelError(f"{error} {remedy}", error.best_alpha) from None

@@ -13,10 +13,11 @@ from llmconf.core.partitions import Partition
 from llmconf.core.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
 from llmconf.data.sampled import OpenQuestion
 from llmconf.errors import InputError, option
-from llmconf.tasks.calibrated import Provenance
+from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
+from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.batch import draws_of, verdicts_of
-from llmconf.tasks.sampling.calibrated import CalibratedSampling, suggesting_remedies
+from llmconf.tasks.sampling.calibrated import CalibratedSampling
 from llmconf.tasks.sampling.sentences import AGREEMENT, SentenceRule, SentenceScorer
 from llmconf.tasks.splits import TUNING_SHARE, Method, split
 
@@ -66,25 +67,25 @@ def fit(
     scorer: Drawer, questions: list[OpenQuestion], method: SamplingMethod, reading: Reading
 ) -> tuple[CalibratedSampling, list[OpenQuestion]]:
     """The calibration, and the rows that were held out."""
-    distinct, held_out, repeated = split(questions, scorer.examples, method)
+    parts = split(questions, scorer.examples, method)
+    kept = parts.kept
     sentence_scorer = _sentence_scorer(scorer, method, questions) if method.sentence_alpha else None
-    scorer.check(distinct + held_out)
-    scorer.draw(distinct, [scorer.most_draws] * len(distinct), batch_work=True)
-    scorer.label(distinct)
-    failed = count_failed_draws(distinct)
+    scorer.check(kept + parts.held_out)
+    scorer.draw(kept, [scorer.most_draws] * len(kept), batch_work=True)
+    scorer.label(kept)
+    failed = count_failed_draws(kept)
 
-    tuning = max(0, min(round(TUNING_SHARE * len(distinct)), len(distinct) - method.needed)) if method.tested else 0
-    rows = distinct[tuning:]
-    draws, correct = draws_of(distinct, scorer.most_draws, method.seed), verdicts_of(distinct, scorer.most_draws)
-    with suggesting_remedies():
-        rule = _tested(draws, correct, tuning, method) if method.tested else _nested(draws, correct, rows, method)
+    tuning = max(0, min(round(TUNING_SHARE * len(kept)), len(kept) - method.needed)) if method.tested else 0
+    rows = kept[tuning:]
+    draws, correct = draws_of(kept, scorer.most_draws, RowDraws(method.seed)), verdicts_of(kept, scorer.most_draws)
+    rule = _tested(draws, correct, tuning, method) if method.tested else _nested(draws, correct, rows, method)
     sentence_rule = None
     if sentence_scorer and method.sentence_alpha:
         sentence_rule = SentenceRule.calibrate(sentence_scorer, rows, method.sentence_alpha, method.delta)
-    provenance = Provenance.of(method, reading, repeated, failed, rows, distinct[:tuning])
+    provenance = Provenance.of(method, reading, parts, failed, rows, kept[:tuning])
     return CalibratedSampling(
         scorer=scorer, rule=rule, sentence_rule=sentence_rule, seed=method.seed, provenance=provenance
-    ), held_out
+    ), parts.held_out
 
 
 def _nested(draws: Draws, correct: Bools, rows: Sequence[OpenQuestion], method: SamplingMethod) -> AnswerRule:
@@ -121,5 +122,5 @@ def _sentence_scorer(scorer: Drawer, method: SamplingMethod, questions: Sequence
     admission = scorer.admission_by("sentence_admit", name, method.sentence_admit)
     admission.require_labels(questions)
     return SentenceScorer(
-        admission, plugins.name_of(method.sentence_score or AGREEMENT), method.sentence_score, method.seed
+        admission, plugins.name_of(method.sentence_score or AGREEMENT), method.sentence_score, RowDraws(method.seed)
     )

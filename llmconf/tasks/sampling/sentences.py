@@ -10,10 +10,11 @@ from llmconf.adapters import plugins
 from llmconf.adapters.admission import Admission
 from llmconf.adapters.answer_text import rouge_l, sentences
 from llmconf.core.arrays import Floats
-from llmconf.core.randomness import hashes_of_digests, uniforms
+from llmconf.core.statements import Subject
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.sampled import OpenQuestion
 from llmconf.storage.documents import digest
+from llmconf.tasks.row_draws import RowDraws
 
 AGREEMENT = "agreement"
 
@@ -25,7 +26,7 @@ class SentenceScorer:
     admission: Admission
     name: str
     function: Any
-    seed: int
+    row_draws: RowDraws
 
     def confidences(self, question: OpenQuestion, draws: int) -> tuple[list[tuple[int, str]], Floats]:
         """Each sentence with its draw, and its confidence (columns) after each number of draws.
@@ -45,8 +46,8 @@ class SentenceScorer:
                 for text in texts
             ]
             values = np.repeat(np.array(scores, dtype=np.float64)[:, None], draws, axis=1)
-        key = question.draw_key().hex()
-        jitter = 1e-9 * uniforms(hashes_of_digests(digest([key, text]) for text in texts), self.seed)
+        key = self.row_draws.key(question).hex()
+        jitter = 1e-9 * self.row_draws.of_keys(digest([key, text]) for text in texts)
         return found, np.where(owners[:, None] <= np.arange(draws), values + jitter[:, None], -np.inf)
 
     def verdicts(self, candidates: Sequence[tuple[OpenQuestion, str]]) -> list[bool]:
@@ -86,8 +87,8 @@ class SentenceRule:
             dict.fromkeys(text for (at, text), sure in zip(found, confident, strict=True) if sure and at in kept)
         )
 
-    def guarantee(self, row: str) -> str:
-        sentence = self.thresholds.guarantee("every selected sentence is acceptable", row)
+    def guarantee(self, row: Subject) -> str:
+        sentence = self.thresholds.statement("every selected sentence is acceptable", row)
         return f"{sentence} For both promises at once, add the alphas, and the deltas."
 
     def to_dict(self) -> dict[str, Any]:

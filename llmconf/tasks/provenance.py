@@ -1,0 +1,96 @@
+"""How the labelled rows were used, and so what a guarantee is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from llmconf.adapters.scorer import Item
+from llmconf.core.statements import Subject
+from llmconf.data.examples import Example
+from llmconf.storage.calibrations import FORMAT_VERSION
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.splits import Method, Split
+
+_SINCE_FORMAT_2 = ("merged", "data_hash")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How the labelled rows were divided, as in `Split`. `row_hashes` follows the order of the calibration scores."""
+
+    group_by: str | None
+    unit: str | None
+    columns: dict[str, str]
+    repeated_rows: int
+    failed_rows: dict[str, int]
+    row_hashes: list[str]
+    tuning_hashes: list[str]
+    merged: bool = False
+    data_hash: str | None = None
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def of(
+        cls,
+        method: Method,
+        reading: Reading,
+        split: Split[Item],
+        failed: dict[str, int],
+        rows: Sequence[Example],
+        tuning: Sequence[Example],
+    ) -> Self:
+        return cls(
+            group_by=method.group_by,
+            unit=split.unit,
+            columns=dict(reading.get("columns") or {}),
+            repeated_rows=split.repeated,
+            failed_rows=failed,
+            row_hashes=[row.short_hash() for row in rows],
+            tuning_hashes=[row.short_hash() for row in tuning],
+            merged=split.merged,
+            data_hash=split.data_hash,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        left_out = ("format_version", *_SINCE_FORMAT_2) if self.format_version == 1 else ("format_version",)
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+        return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
+
+    @property
+    def outdated(self) -> str | None:
+        """Why no guarantee follows from rows that were used like this, if none does."""
+        if self.format_version == 1 and self.repeated_rows and not self.unit:
+            return f"{self.repeated_rows:,} rows that repeated a question were left out, and each must count"
+        return None
+
+    def subject(self, noun: str) -> Subject:
+        if self.unit:
+            return Subject(
+                f"a {noun} picked at random from a new {self.unit}",
+                f"{noun}s picked at random, one from each new {self.unit}",
+            )
+        if self.merged:
+            return Subject(f"a new distinct {noun}", f"new distinct {noun}s, each counted once")
+        return Subject.of(noun)
+
+    def assumption(self) -> str | None:
+        """What the guarantee takes repeated rows to be."""
+        if self.unit:
+            return (
+                f"It assumes that the distinct values of {self.unit!r} are a random sample. Each counts once, so the "
+                "rate over all rows can be worse where those with many rows are harder."
+            )
+        if self.merged:
+            return (
+                f"{self.repeated_rows:,} repeats were merged, so it assumes that the distinct rows are a random "
+                "sample, which those of live traffic are not."
+            )
+        if self.repeated_rows:
+            return (
+                f"{self.repeated_rows:,} of the labelled rows repeat a question. Each counts, so they must be "
+                "repeats that the traffic had, and not copies."
+            )
+        return None
