@@ -37,8 +37,8 @@ class Report:
     """Evaluates a calibration on labelled rows. `save` writes one self-contained HTML page, which quotes the worst
     misses. The plots are matplotlib figures.
 
-    `under_covered` names the slices and strata that are flagged. With the `verdict`, at most 5% of the reports on
-    sound calibrations flag anything.
+    `under_covered` names the slices and strata that are flagged. Chance alone flags one, or makes the `verdict` bad,
+    in at most 5% of reports.
     """
 
     def __init__(
