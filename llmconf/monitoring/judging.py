@@ -9,7 +9,8 @@ from typing import Any
 from llmconf.adapters.admission import RECORDED
 from llmconf.adapters.generations import Drawer
 from llmconf.adapters.options import OptionScorer
-from llmconf.data.cells import category, is_missing, listed, structure, text, truth_value
+from llmconf.data.answer_keys import key_values
+from llmconf.data.cells import category, excerpt, is_missing, listed, structure, text, truth_value
 from llmconf.data.numerals import read_numbers
 from llmconf.data.questions import Question, QuestionReader
 from llmconf.data.responses import read_responses
@@ -112,15 +113,19 @@ def _of_options(
     entries: Sequence[Entry], sets: Sequence[list[Any]], reader: QuestionReader, answer_format: str | None
 ) -> list[bool]:
     if rows := _questions(entries, sets, reader, answer_format):
-        return [row.truth == -1 or row.members[row.truth or 0] not in own for row, own in zip(rows, sets, strict=True)]
-    truths = [category(each.row["answer"]).casefold() for each in entries]
+        return [not any(row.members[at] in own for at in row.truths) for row, own in zip(rows, sets, strict=True)]
+    truths = [
+        {category(value).casefold() for value in key_values(each.row["answer"], list(map(text, own))) or ()}
+        for each, own in zip(entries, sets, strict=True)
+    ]
     members = [{category(member).casefold() for member in own} for own in sets]
-    if all(re.fullmatch(r"[a-z]|\d", truth) for truth in truths) and not set(truths) & set().union(*members):
+    every = set().union(*truths)
+    if every and all(re.fullmatch(r"[a-z]|\d", truth) for truth in every) and every.isdisjoint(set().union(*members)):
         raise InputError(
-            f"{entries[0].place}: the answer {truths[0]!r} looks like a position. Give the option's text, or "
-            "the choices too."
+            f"{entries[0].place}: the answer {excerpt(entries[0].row['answer'])} looks like a position. Give the "
+            "option's text, or the choices too."
         )
-    return [truth not in own for truth, own in zip(truths, members, strict=True)]
+    return [right.isdisjoint(own) for right, own in zip(truths, members, strict=True)]
 
 
 def _of_samples(entries: Sequence[Entry], sets: Sequence[list[Any]], scorer: Drawer) -> list[bool]:

@@ -282,3 +282,22 @@ def test_an_episode_is_judged_whole():
     unfinished = [line | {"truth": None} if at > 40 and at % 4 == 3 else line for at, line in enumerate(log)]
     result = llmconf.monitor(qa, unfinished)
     assert (result.n, result.status) == (10, "inconclusive")
+
+
+@pytest.mark.parametrize("options", [{}, {"choices": ["one", "two", "three"]}])
+def test_any_of_several_right_options_is_a_hit(options):
+    qa = MultipleChoice().calibrate(questions(RNG(0), 50))
+    log = [{"set": [member], "truth": ["one", "two"]} | options for member in ("one", "two", "two", "three")]
+    assert llmconf.monitor(qa, log).coverage == 0.75
+
+
+def test_a_threshold_for_each_position_is_monitored_by_position():
+    drawn = classified(RNG(0), 3000)
+    skewed = [row for at, row in enumerate(recorded_rows(*drawn)) if row["answer"] == 0 or at % 3 == 0]
+    qa, new = MultipleChoice().calibrate(skewed), recorded_rows(*classified(RNG(1), 400))
+    log = [
+        each.to_dict() | {"truth": "ABCD"[row["answer"]]} for each, row in zip(qa.predict_many(new), new, strict=True)
+    ]
+    result = llmconf.monitor(qa, log)
+    assert [each.n for each in result.strata] == np.bincount([row["answer"] for row in new]).tolist()
+    assert result.status == "ok"
