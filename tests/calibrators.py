@@ -174,7 +174,8 @@ class RecordedRegression(ArrayIntervals):
         return [(each.lower, each.upper) for each in calibrated.predict_many(self._rows(sample))]
 
     def _rows(self, sample):
-        return [{"prediction": pred, "scale": scale, "y": y} for pred, scale, _, y, _ in sample.tolist()]
+        values = sample.tolist()
+        return [{"question": str(pred), "prediction": pred, "scale": scale, "y": y} for pred, scale, _, y, _ in values]
 
 
 def three_candidates(sample):

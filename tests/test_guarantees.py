@@ -73,7 +73,7 @@ def test_with_delta_few_calibrations_miss_more_than_alpha(case):
 def test_traffic_whose_popular_questions_are_the_hard_ones(case):
     rng = np.random.default_rng(9)
     questions = named(case.draw(rng, 120))
-    missed = np.nan_to_num(case.misses(case.calibrate(case.draw(rng, 300), ALPHA), questions))
+    missed = np.nan_to_num(case.misses(case.calibrate(case.draw(rng, 300), ALPHA), questions) * 1.0)
     # Zipf's law, with four of the questions that a usual calibration misses at the top.
     hard = np.argsort(-missed, kind="stable")[:4]
     popularity = 1 / (1 + np.argsort([*hard, *np.setdiff1d(np.arange(120), hard)]))
