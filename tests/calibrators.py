@@ -269,9 +269,9 @@ class RecordedEscalation(RecordedSampling):
 
 
 WITH_DELTA = {
-    "escalation": RecordedEscalation(slack=0.08),
-    "escalation-groups": RecordedEscalation({"group_by": "group"}, slack=0.15),
-    "escalation-cascade": RecordedEscalation({"costs": [1, 2, 9]}, slack=0.1),
-    "sampling-clm": TestedSampling({"method": "clm"}, slack=0.2),
-    "sampling-abstaining": TestedSampling({"abstain": True}, slack=0.2),
+    "escalation": RecordedEscalation(slack=0.04),
+    "escalation-groups": RecordedEscalation({"group_by": "group"}, slack=0.06),
+    "escalation-cascade": RecordedEscalation({"costs": [1, 2, 9]}, slack=0.05),
+    "sampling-clm": TestedSampling({"method": "clm"}, slack=0.04),
+    "sampling-abstaining": TestedSampling({"abstain": True}, slack=0.05),
 }

@@ -51,7 +51,8 @@ def margin(rates):
 
 
 def test_miss_rate_is_alpha_and_not_much_less(case):
-    rates = miss_rates(case, 200, 400)
+    """A rule that is certified by a test comes near alpha only with more rows."""
+    rates = miss_rates(case, 1200 if case in WITH_DELTA.values() else 200, 400)
     assert ALPHA - case.slack - margin(rates) <= rates.mean() <= ALPHA + margin(rates)
 
 

@@ -4,9 +4,10 @@ of one part, and see that nothing moves which must not depend on them."""
 import numpy as np
 import pytest
 
-from llmconf import ClaimFilter, Escalation, MultipleChoice, Regression, Sampling
+from llmconf import ClaimFilter, Escalation, MultipleChoice, Regression, Sampling, core
 from llmconf.core.cascades import Cascade, Trials
-from llmconf.core.risk import ParetoTest, binomial_p
+from llmconf.core.claims import Promise
+from llmconf.core.risk import ParetoTest, binomial_p, hoeffding_bentkus_p
 from llmconf.data.examples import Example
 from tests.support import claimed, classified, rated, recorded_rows, sampled
 
@@ -141,3 +142,10 @@ def test_a_tested_rule_spends_delta_and_no_more(wrong, certified):
     assert Cascade(tuning, testing, [1, 1, 9], 0.1, 0.2, tries=2).automated == certified
     counts = np.array([[0, 100]]), np.zeros(1), np.array([[wrong, 100]])
     assert (ParetoTest(*counts, 0.1, 0.1).chosen == 0) == certified
+    losses = np.arange(100)[:, None] < [wrong]
+    assert (core.learn_then_test(losses, 0.1, 0.1).chosen == 0) == certified
+
+
+def test_a_budget_for_the_false_share_is_the_largest_that_delta_allows():
+    budget = Promise("false_share").budget(200, 0.2, 0.1)
+    assert hoeffding_bentkus_p(budget, 200, 0.2) <= 0.1 < hoeffding_bentkus_p(budget + 0.01, 200, 0.2)

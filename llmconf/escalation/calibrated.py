@@ -81,10 +81,14 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
 
     @property
     def strata(self) -> Sequence[Stratum]:
+        """No rows stand behind a part that answers nothing."""
         if isinstance(self.rule, Cascade) or self.rule.groups is None:
-            return [certified_stratum(None, self.n, self.alpha, self.rule.delta)]
-        sizes = zip(self.rule.groups.names, map(len, self.rule.groups.members()), strict=True)
-        return [certified_stratum(group, size, self.alpha, self.rule.delta) for group, size in sizes]
+            return [certified_stratum(None, self.n if self.certified else 0, self.alpha, self.rule.delta)]
+        parts = zip(self.rule.groups.names, self.rule.groups.members(), self.rule.openings, strict=True)
+        return [
+            certified_stratum(group, 0 if opening.shut else len(rows), self.alpha, self.rule.delta)
+            for group, rows, opening in parts
+        ]
 
     @property
     def truth_field(self) -> str:

@@ -6,7 +6,8 @@ from llmconf.data.cells import category, column_name, is_missing, structure, tru
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD, refuse_biased
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
-from llmconf.tasks.calibrated import CalibratedTask, Provenance
+from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.provenance import Provenance
 
 FIELDS = frozenset({"id", "truth", "correct", "answer", "y", "claims", "set", "lower", "upper", "calibration_id"})
 # What a prediction of each task has, and would be mistaken for a truth if it were not set apart.

@@ -21,7 +21,7 @@ from llmconf.evaluation import Evaluation, Figures, Outcome, Sweep
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks.overlap import count_overlap, data_hash
-from llmconf.tasks.provenance import Provenance as Provenance
+from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading, parts_of, table_of
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import unit_of
