@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from llmconf.adapters import plugins
-from llmconf.adapters.answer_text import final_answer, number_in, rouge_l, token_f1, words
+from llmconf.adapters.text_rules import OVERLAPS, TextRule
 from llmconf.adapters.yes_or_no import chances_of_first
 from llmconf.backends import Backend, Failure
 from llmconf.data.sampled import OpenQuestion
 from llmconf.errors import BackendError, InputError, warn
 
 RECORDED = "recorded"
-_THRESHOLDS = {"f1": 0.5, "rouge_l": 0.35}
 
 Candidate = tuple[OpenQuestion, str]
 
@@ -25,7 +24,7 @@ def check_admission(argument: str, setting: Any) -> str:
         return str(name)
     kind, _, threshold = str(name).partition(":")
     with suppress(ValueError):
-        if kind in _THRESHOLDS and 0 < (least := float(threshold or _THRESHOLDS[kind])) <= 1:
+        if kind in OVERLAPS and 0 < (least := float(threshold or OVERLAPS[kind])) <= 1:
             return f"{kind}:{least:g}"
     raise InputError(f"{argument} must be match, number, f1:LEAST, rouge_l:LEAST, judge or a function; got {name!r}.")
 
@@ -36,12 +35,13 @@ class Admission:
 
     argument: str
     name: str
+    rule: TextRule | None  # None for a function, a judge or recorded verdicts
     function: Callable[..., Any] | None
     judge: Callable[[], Backend]
     judging: Mapping[str, Any] | None  # the judge's template and way of scoring
 
     def require_labels(self, questions: Sequence[OpenQuestion]) -> None:
-        """Before any draw is paid for."""
+        """Refuse a row that could not be judged, before any draw is paid for."""
         for question in questions:
             if self.name == RECORDED:
                 raise InputError(
@@ -49,8 +49,8 @@ class Admission:
                 )
             if not (question.references or plugins.is_callable(self.name)):
                 raise InputError(f"{question.place}: it has no answer. Every row needs one here.")
-            if self.name == "number" and all(number_in(reference) is None for reference in question.references):
-                raise InputError(f"{question.place}: the answer {question.references[0]!r} has no number to match.")
+            if self.rule and (fault := self.rule.fault_in(question.references)):
+                raise InputError(f"{question.place}: {fault}")
 
     def verdicts(self, candidates: Sequence[Candidate]) -> list[bool]:
         """Each distinct text of a row is decided once. An empty one is never acceptable."""
@@ -61,17 +61,10 @@ class Admission:
         return [verdicts.get((question.place, text), False) for question, text in candidates]
 
     def _decide(self, question: OpenQuestion, text: str) -> bool:
-        if plugins.is_callable(self.name):
-            row = question.columns | question.to_row()
-            return bool(plugins.call(self.argument, self.name, self.function, question.place, text, row))
-        kind, _, least = self.name.partition(":")
-        if kind == "match":
-            return not {words(text), words(final_answer(text))}.isdisjoint(map(words, question.references))
-        if kind == "number":
-            return (number := number_in(text)) is not None and number in map(number_in, question.references)
-        if kind == "f1":
-            return max(token_f1(text, reference) for reference in question.references) >= float(least)
-        return bool(rouge_l([text], question.references).max() >= float(least) - 1e-9)
+        if self.rule:
+            return self.rule.accepts(text, question.references)
+        row = question.columns | question.to_row()
+        return bool(plugins.call(self.argument, self.name, self.function, question.place, text, row))
 
     def _ask_the_judge(self, candidates: Sequence[Candidate]) -> list[bool]:
         assert self.judging is not None

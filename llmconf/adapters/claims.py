@@ -11,7 +11,6 @@ from llmconf.adapters.decomposition import sentence_claims, split_into_atoms
 from llmconf.adapters.scorer import Scorer, generate_for
 from llmconf.adapters.templates import Template
 from llmconf.backends import Chat, Failure, Message, Sample
-from llmconf.backends.replies import without_thinking
 from llmconf.data import responses, shipped
 from llmconf.data.conversations import merged
 from llmconf.data.examples import passages
@@ -20,6 +19,7 @@ from llmconf.data.responses import Response, read_responses
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError, warn
 from llmconf.storage.fingerprints import Fingerprint
+from llmconf.text.thinking import without_thinking
 
 SUPPLIED = "supplied"
 

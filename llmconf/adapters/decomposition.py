@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from llmconf.adapters.answer_text import sentences
 from llmconf.adapters.scorer import generate_for
 from llmconf.adapters.templates import Template
 from llmconf.backends import Backend, Chat, Generation, Message, Sample
-from llmconf.backends.replies import without_thinking
 from llmconf.data.cells import text
 from llmconf.data.responses import Claim, Response
+from llmconf.text.overlap import sentences
+from llmconf.text.thinking import without_thinking
 
 _BULLET = re.compile(r"^\s*(?:[-*\u2022]|\d{1,3}[.)])\s+(\S.*?)\s*$", re.MULTILINE)
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")

@@ -1,17 +1,24 @@
 """Which draws give the same answer. A draw is compared with earlier ones alone, so more draws change nothing."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, cast
 
 from llmconf.adapters import plugins
-from llmconf.adapters.answer_text import final_answer, number_in
 from llmconf.adapters.scorer import naming_the_row
+from llmconf.adapters.text_rules import MatchRule, TextRule
 from llmconf.backends import Backend, Failure, Likelihoods
 from llmconf.backends.specs import NLI_MODEL
 from llmconf.data.sampled import OpenQuestion
 from llmconf.errors import InputError
+from llmconf.text.answers import read_reply
+from llmconf.text.final_answers import final_answer
+from llmconf.text.final_numbers import final_number
+from llmconf.text.overlap import figures
+from llmconf.text.prose import spelling
 
 _Pair = tuple[OpenQuestion, str, str]
 
@@ -24,14 +31,41 @@ def check_equivalence(setting: Any) -> str:
     return name
 
 
+def key_for(equivalence: str, admit: str, rule: TextRule | None) -> Callable[[str], Hashable]:
+    """Return the function that gives two draws the same key only if admission cannot tell them apart."""
+    if plugins.is_callable(equivalence):
+        return str
+    if equivalence == "final_answer":
+        return lambda draw: (rule.view(draw) if rule else _final_key(draw)) or draw
+    if isinstance(rule, MatchRule):
+        return lambda draw: read_reply(draw) or draw
+    if rule:
+        return lambda draw: (rule.view(draw), read_reply(draw))
+    # The user's function may tell apart what differs in case or punctuation alone.
+    return str if plugins.is_callable(admit) else spelling
+
+
+def _final_key(draw: str) -> Hashable:
+    final = final_answer(draw)
+    is_worked_out = "=" in draw and not final.marked
+    return (is_worked_out and final_number(draw)) or spelling(final.text)
+
+
+def first_released_key(draw: str) -> Hashable:
+    """Return the key for a fingerprint without a version, whose guarantee rests on how its draws were merged."""
+    parts = unicodedata.normalize("NFC", draw).casefold().split()
+    bare = (part.lstrip("\"'(*").rstrip("\"')*.,;:!?。") for part in parts)
+    return tuple([part for part in bare if part and part not in ("a", "an", "the")] or parts)
+
+
 @dataclass(frozen=True)
 class Equivalence:
-    """`normalise` must not merge texts that admission tells apart: a wrong one would stand for a right one."""
+    """Draws with the same `key` are one answer. An NLI model or the user's function may join others."""
 
     name: str
     function: Callable[..., Any] | None
     nli: Callable[[], Backend]
-    normalise: Callable[[str], Hashable]
+    key: Callable[[str], Hashable]
 
     def assign(self, questions: Sequence[OpenQuestion], batch_work: bool) -> None:
         """Extend each question's `same_as` to all its samples: -1 for an empty one."""
@@ -48,30 +82,28 @@ class Equivalence:
                 question.same_as.append(matches.get(question.place, len(question.same_as)))
 
     def _assign_by_text(self, question: OpenQuestion, by_meaning: bool) -> bool:
-        """As far as the text decides. Whether that was all the way."""
-        known = {self._key(text): first for text, first in zip(question.samples, question.same_as, strict=False)}
+        """Assign draws as far as their text decides, and tell whether that was all of them."""
+        assigned = zip(question.samples, question.same_as, strict=False)
+        known = {self.key(text): first for text, first in assigned if text}
         for at in range(len(question.same_as), len(question.samples)):
-            key = self._key(question.samples[at])
-            if key and key not in known and by_meaning:
+            if not (text := question.samples[at]):
+                question.same_as.append(-1)
+                continue
+            key = self.key(text)
+            if by_meaning and key not in known:
                 return False
-            question.same_as.append(known.setdefault(key, at) if key else -1)
+            question.same_as.append(known.setdefault(key, at))
         return True
-
-    def _key(self, text: str) -> Hashable:
-        if self.name != "final_answer":
-            # A function may tell apart what differs in case or punctuation alone.
-            return text if plugins.is_callable(self.name) else self.normalise(text)
-        number = number_in(text)
-        return self.normalise(final_answer(text)) if number is None else (number,)
 
     def _same(self, pairs: Sequence[_Pair], batch_work: bool) -> list[bool]:
         if plugins.is_callable(self.name):
             return [bool(plugins.call("equivalence", self.name, self.function, q.place, *texts)) for q, *texts in pairs]
-        # Each must follow from the other, and the second way is asked only where the first holds.
-        forth = self._follows(pairs, batch_work)
-        reversed_pairs = [(q, second, first) for (q, first, second), held in zip(pairs, forth, strict=True) if held]
-        back = iter(self._follows(reversed_pairs, batch_work))
-        return [held and next(back) for held in forth]
+        # An NLI model takes -5 for 5 and x > 3 for x < 3. For the others, each must follow from the other.
+        possible = [at for at, (_, first, second) in enumerate(pairs) if figures(first) == figures(second)]
+        forth = list(compress(possible, self._follows([pairs[at] for at in possible], batch_work)))
+        back = self._follows([(q, second, first) for q, first, second in map(pairs.__getitem__, forth)], batch_work)
+        same = set(compress(forth, back))
+        return [at in same for at in range(len(pairs))]
 
     def _follows(self, pairs: Sequence[_Pair], batch_work: bool) -> list[bool]:
         if not pairs:

@@ -7,10 +7,17 @@ from typing import Any
 
 from llmconf.adapters import plugins
 from llmconf.adapters.admission import RECORDED, Admission, check_admission
-from llmconf.adapters.answer_text import spelling, words
-from llmconf.adapters.equivalence import Equivalence, check_equivalence
-from llmconf.adapters.scorer import Scorer, few_shot_table, generate_for, naming_the_row, request_of
+from llmconf.adapters.equivalence import Equivalence, check_equivalence, first_released_key, key_for
+from llmconf.adapters.scorer import (
+    Scorer,
+    few_shot_table,
+    generate_for,
+    made_by_other_rules,
+    naming_the_row,
+    request_of,
+)
 from llmconf.adapters.templates import Template
+from llmconf.adapters.text_rules import text_rule
 from llmconf.backends import Backend, Chat, Message, Sample
 from llmconf.backends.protocol import sampling_settings
 from llmconf.backends.specs import reopen, shared
@@ -19,7 +26,8 @@ from llmconf.data.recorded import as_record
 from llmconf.data.sampled import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option, warn
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import Fingerprint, has_current_rules
+from llmconf.text.thinking import without_thinking
 
 
 def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
@@ -29,7 +37,8 @@ def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
 class Drawer(Scorer[OpenQuestion]):
     """`admit`, `equivalence` and `judge` are what a fingerprint holds by name alone."""
 
-    fields, score_fields = FIELDS, SCORE_FIELDS
+    fields = FIELDS
+    score_fields = SCORE_FIELDS
 
     def __init__(
         self,
@@ -49,21 +58,54 @@ class Drawer(Scorer[OpenQuestion]):
         self._judge, self._judge_options = judge, dict(judge_options or {})
         self._shared = shared(backend_options)
         self.admission = self.admission_by("admit", fingerprint["admit"], admit)
-        normalise = words if fingerprint["admit"] == "match" else spelling
-        self.equivalence = Equivalence(fingerprint["equivalence"], equivalence, self.nli, normalise)
+        name = fingerprint["equivalence"]
+        # Verdicts from elsewhere have not changed, so their stored calibration holds if its draws merge as they did.
+        self._as_first_released = not has_current_rules(fingerprint) and self.outdated is None
+        key = key_for(name, self.admission.name, self.admission.rule)
+        if self._as_first_released and name == "text":
+            key = first_released_key
+        self.equivalence = Equivalence(name, equivalence, self.nli, key)
+
+    @property
+    def outdated(self) -> str | None:
+        equivalence = self.fingerprint["equivalence"]
+        rests_on_the_rules = self.admission.rule or not (equivalence == "text" or plugins.is_callable(equivalence))
+        return self.outdated_overlap if rests_on_the_rules else None
+
+    @property
+    def outdated_overlap(self) -> str | None:
+        """This is `outdated` for a method that itself measures ROUGE-L, as CLM and selecting sentences do."""
+        return None if has_current_rules(self.fingerprint) else "its answers were compared by an older rule"
 
     def admission_by(self, argument: str, name: str, function: Any) -> Admission:
-        return Admission(argument, name, function, self._judge_backend, self.fingerprint["judge"])
+        final_only = argument == "admit" and self.fingerprint["equivalence"] == "final_answer"
+        return Admission(
+            argument, name, text_rule(name, final_only), function, self._judge_backend, self.fingerprint["judge"]
+        )
 
     def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[OpenQuestion]:
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         questions = read_open_questions(table, self._variables, self.most_draws, self.admission.name == RECORDED)
+        for row, question in zip(table.rows, questions, strict=True):
+            self._bring_up_to_date(question, made_by_other_rules(row, current=not self._as_first_released))
         if labelled:
             if not (table.has("answer") or table.has("correct") or plugins.is_callable(self.admission.name)):
                 raise table.missing_column("answer")
             self.admission.require_labels([question for question in questions if not question.correct])
         return questions
+
+    def _bring_up_to_date(self, question: OpenQuestion, other_rules: bool) -> None:
+        """Drop the thinking from recorded draws, and forget what other text rules made of them."""
+        answers = list(map(self._answer_in, question.samples))
+        if answers != question.samples or (other_rules and not plugins.is_callable(self.equivalence.name)):
+            question.same_as = []
+        if self.admission.rule and (other_rules or answers != question.samples):
+            question.correct = []
+        question.samples = answers
+
+    def _answer_in(self, draw: str) -> str:
+        return (draw if self._as_first_released else without_thinking(draw)).strip()
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
         questions = self.read(table, labelled=False)
@@ -87,9 +129,9 @@ class Drawer(Scorer[OpenQuestion]):
     def draw(self, questions: Sequence[OpenQuestion], counts: Sequence[int], batch_work: bool) -> None:
         """Bring each question up to its count of draws, in one batch."""
         if requests := self._requests(questions, counts):
-            drawn = generate_for(self.backend(), requests, "Sampling" * batch_work)
+            drawn = generate_for(self.backend(), requests, "Sampling" if batch_work else None)
             for (question, _), generation in zip(requests, drawn, strict=True):
-                question.samples.append(generation.text.strip())
+                question.samples.append(self._answer_in(generation.text))
                 question.logprobs.append(generation.logprob)
                 question.failed_draws += filter(None, [generation.failure])
         self.equivalence.assign(questions, batch_work)

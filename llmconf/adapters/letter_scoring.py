@@ -8,15 +8,16 @@ from typing import Any
 
 from llmconf.backends import Backend, Failure, Generation, Labels, Request, Sample
 from llmconf.backends.protocol import as_generation, check_count
-from llmconf.backends.replies import label_in, shares_in
 from llmconf.backends.requests import Result
 from llmconf.data import shipped
 from llmconf.errors import InputError, option, warn
+from llmconf.text.votes import VOTE_FIELD, label_in, shares_in
 
 WAYS = ("logprobs", "votes", "verbalised")
 _VOTES = 10
 _VOTE_TOKENS = 48
 _TOKENS_PER_SHARE = 12
+_LONGEST_ENUM = 250  # what OpenAI takes in a schema
 
 
 def choose_way(backend: Backend, scoring: str | None, votes: int | None) -> dict[str, Any]:
@@ -40,12 +41,24 @@ def requests_for(asked: Labels, scoring: Mapping[str, Any]) -> list[Request]:
     if scoring["way"] == "logprobs":
         return [asked]
     if scoring["way"] == "votes":
-        return [Sample(asked.context, number, max_tokens=_VOTE_TOKENS) for number in range(scoring["votes"])]
-    properties = {label: {"type": "number"} for label in asked.labels}
-    schema = {"type": "object", "properties": properties, "required": asked.labels, "additionalProperties": False}
+        vote = Sample(asked.context, 0, max_tokens=_VOTE_TOKENS)
+        if scoring.get("schema") and len(asked.labels) <= _LONGEST_ENUM:
+            vote = vote._replace(schema=_schema({VOTE_FIELD: {"type": "string", "enum": asked.labels}}))
+        return [vote._replace(number=number) for number in range(scoring["votes"])]
+    schema = _schema({label: {"type": "number"} for label in asked.labels})
     chat = asked.context.followed_by(scoring["instruction"])
     max_tokens = _VOTE_TOKENS + _TOKENS_PER_SHARE * len(asked.labels)
-    return [Sample(chat, 0, max_tokens=max_tokens, schema=json.dumps(schema))]
+    return [Sample(chat, 0, max_tokens=max_tokens, schema=schema)]
+
+
+def with_schema(scoring: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a way of scoring whose votes are held to a schema, on a server that can do so. Others ignore it."""
+    return {**scoring, "schema": True} if scoring["way"] == "votes" else dict(scoring)
+
+
+def _schema(properties: Mapping[str, object]) -> str:
+    required = list(properties)
+    return json.dumps({"type": "object", "properties": properties, "required": required, "additionalProperties": False})
 
 
 def logprobs_from(asked: Labels, results: Sequence[Result], scoring: Mapping[str, Any]) -> Result:
@@ -54,7 +67,7 @@ def logprobs_from(asked: Labels, results: Sequence[Result], scoring: Mapping[str
         return results[0]
     replies = list(map(as_generation, results))
     if scoring["way"] == "votes":
-        votes = Counter(label_in(reply.text, asked.labels, asked.options) for reply in replies if reply.text)
+        votes = Counter(label_in(each.text, asked.labels, asked.options, not each.truncated) for each in replies)
         shares = [votes[at] / len(replies) for at in range(len(asked.labels))]
     else:
         shares = (not replies[0].truncated and shares_in(replies[0].text, asked.labels)) or []

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from llmconf.adapters.option_order import Order, shuffled
+from llmconf.adapters.option_order import Order, shuffled, shuffled_as_first_released, without_own_letters
 from llmconf.adapters.scorer import few_shot_table
 from llmconf.adapters.templates import Template, template_source
 from llmconf.backends import Chat, Labels, Likelihoods
@@ -14,7 +14,7 @@ from llmconf.data.cells import letters
 from llmconf.data.conversations import Message, merged
 from llmconf.data.questions import Question, QuestionReader
 from llmconf.errors import InputError
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import Fingerprint, has_current_rules
 
 READOUTS = ("letter", "text", "rotated")
 TEMPLATE_OF = {"letter": "letter", "rotated": "letter", "text": "text"}
@@ -62,6 +62,7 @@ class OptionPrompts:
     def __init__(self, fingerprint: Fingerprint) -> None:
         self._templates = {kind: Template(source) for kind, source in fingerprint["template"].items()}
         self._descriptions = dict(fingerprint["labels"] or ())
+        self._current = has_current_rules(fingerprint)
         self._seed = fingerprint["shuffle_seed"]
         self._system = Message("system", fingerprint["system"] or "")
         table = few_shot_table(fingerprint)
@@ -102,14 +103,26 @@ class OptionPrompts:
     def _order(self, question: Question) -> Order:
         if self._descriptions:  # a fixed list keeps its order, and so is a prefix that all rows share
             return Order(list(range(question.width)), [])
-        return shuffled(question.options or (), question.identity(), self._seed)
+        shuffle = shuffled if self._current else shuffled_as_first_released
+        return shuffle(question.options or (), question.identity(), self._seed)
+
+    def depends_on_the_rules(self, question: Question) -> bool:
+        """Tell whether the first text rules and the current ones show this question's options differently."""
+        options = question.options or ()
+        if without_own_letters(options) != list(options):
+            return True
+        arguments = (options, question.identity(), self._seed)
+        return not self._descriptions and shuffled(*arguments) != shuffled_as_first_released(*arguments)
 
     def _options(self, question: Question, order: Sequence[int]) -> list[Option]:
         assert question.options is not None
         # Past Z all codes have one length, so that none is the start of another.
         skipped = 0 if question.width <= 26 else 26 if question.width <= 26**2 else 26 + 26**2
-        texts = (question.options[at] for at in order)
-        return [Option(letters(at), text, self._descriptions.get(text, "")) for at, text in enumerate(texts, skipped)]
+        texts = without_own_letters(question.options) if self._current else question.options
+        return [
+            Option(letters(place), texts[at], self._descriptions.get(question.options[at], ""))
+            for place, at in enumerate(order, skipped)
+        ]
 
     def _turn(
         self, kind: str, question: Question, options: list[Option], blank: Mapping[str, str] | None = None

@@ -3,34 +3,67 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from llmconf.adapters import letter_scoring
 from llmconf.adapters.option_prompts import TEMPLATE_OF, Ask, OptionPrompts, question_reader
-from llmconf.adapters.scorer import Scorer, naming_the_row, request_of
+from llmconf.adapters.scorer import Scorer, made_by_other_rules, naming_the_row, request_of
 from llmconf.backends import Failure, Labels, Request
 from llmconf.backends.requests import Result
 from llmconf.data.questions import FIELDS, SCORE_FIELDS, Question, QuestionReader
 from llmconf.data.recorded import Scores, as_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import InputError, warn
+from llmconf.errors import FingerprintError, InputError, warn
+from llmconf.storage.fingerprints import has_current_rules
 
 _LOW_MASS = 0.05
 _UNLISTED_IN_A_ROTATION = -30.0
 
 
 class OptionScorer(Scorer[Question]):
-    fields, score_fields = FIELDS, SCORE_FIELDS
+    fields = FIELDS
+    score_fields = SCORE_FIELDS
 
     def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Question]:
         questions = self.reader.read(table, labelled, answer_format)
         if self.live and (bare := next((question for question in questions if question.options is None), None)):
             raise InputError(f"{bare.place}: this score record has lost its choices. Score it again.")
+        if self.live:
+            self._refuse_other_rules(table, questions)
         return questions
+
+    def _refuse_other_rules(self, table: Table, questions: Sequence[Question]) -> None:
+        """A record keeps neither its prompt nor its votes, so it cannot be brought up to date as samples can."""
+        current = has_current_rules(self.fingerprint)
+        for row, question in zip(table.rows, questions, strict=True):
+            if made_by_other_rules(row, current) and (self._by_votes or self.prompts.depends_on_the_rules(question)):
+                remedy = "Score it again" if current else "Calibrate again, on rows that this release has scored"
+                raise FingerprintError(
+                    f"{question.place} was scored by another release, which showed its options or read its votes "
+                    f"otherwise. {remedy}."
+                )
+
+    @property
+    def outdated(self) -> str | None:
+        if self._by_votes and not has_current_rules(self.fingerprint):
+            return "its votes were read by an older rule"
+        return None
+
+    @property
+    def _by_votes(self) -> bool:
+        return (
+            self.live and self.fingerprint["scoring"].get("way") == "votes" and self.fingerprint["readouts"] != ["text"]
+        )
+
+    @cached_property
+    def scoring(self) -> Mapping[str, Any]:
+        """How letters are scored."""
+        stored = self.fingerprint["scoring"]
+        return letter_scoring.with_schema(stored) if has_current_rules(self.fingerprint) else dict(stored)
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
         questions, readouts = self.read(table, labelled=False), self.fingerprint["readouts"]
@@ -116,7 +149,8 @@ class ScoringPlan:
         if not question.width:  # an empty pool
             question.scores.update(_scores(readout, [[], []]))
             return
-        asks, scoring = self._scorer.prompts.asks(question, readout), self._scorer.fingerprint["scoring"]
+        asks = self._scorer.prompts.asks(question, readout)
+        scoring = self._scorer.scoring
         requests: list[list[Request]] = [
             letter_scoring.requests_for(ask.request, scoring) if isinstance(ask.request, Labels) else [ask.request]
             for ask in asks
@@ -126,7 +160,7 @@ class ScoringPlan:
     def _finish(self, job: _Job, results: list[list[Result]]) -> None:
         lists = []
         for (asked, order), own in zip(job.asks, results, strict=True):
-            scoring = self._scorer.fingerprint["scoring"]
+            scoring = self._scorer.scoring
             result = letter_scoring.logprobs_from(asked, own, scoring) if isinstance(asked, Labels) else own[0]
             if isinstance(result, Failure):
                 job.question.failures[job.readout] = result.reason

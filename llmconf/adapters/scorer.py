@@ -11,11 +11,12 @@ from llmconf.backends import Backend, Generation, Request, RequestError, Sample
 from llmconf.backends.protocol import as_generation
 from llmconf.backends.requests import Context, Result
 from llmconf.backends.specs import check_backend_options, entailment_model, reopen, shared
+from llmconf.data.cells import structure
 from llmconf.data.examples import Example
-from llmconf.data.recorded import has_scores, shared_fingerprint
+from llmconf.data.recorded import has_scores, is_record, shared_fingerprint
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
-from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.storage.fingerprints import Fingerprint, has_current_rules, require_match
 
 Item = TypeVar("Item", bound=Example)
 
@@ -139,6 +140,14 @@ def answer_for(backend: Backend, asked: Sequence[tuple[Example, Request]], batch
 
 def generate_for(backend: Backend, asked: Sequence[tuple[Example, Sample]], batch_job: str | None) -> list[Generation]:
     return list(map(as_generation, answer_for(backend, asked, batch_job)))
+
+
+def made_by_other_rules(row: Row, current: bool) -> bool:
+    """Tell whether a row is a score record whose text rules are not those in use, which are `current` or the first."""
+    if not is_record(row):
+        return False
+    fingerprint = structure(row.get("fingerprint"))
+    return isinstance(fingerprint, dict) and has_current_rules(fingerprint) != current
 
 
 def few_shot_table(fingerprint: Fingerprint) -> Table:

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.backends.cache import CallCache
-from llmconf.backends.replies import json_in
 from llmconf.backends.requests import (
     Chat,
     Context,
@@ -28,6 +27,7 @@ from llmconf.errors import BackendError, InputError
 from llmconf.storage.documents import digest
 from llmconf.storage.files import PathLike
 from llmconf.terminal import progress_bar
+from llmconf.text.json_values import json_in
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -6,12 +6,22 @@ from typing import Any
 from llmconf.errors import FingerprintError
 
 Fingerprint = dict[str, Any]
+# The version of the rules by which replies are read, answers compared and options shown. The first had no field.
+TEXT_RULES = "text_rules"
+CURRENT_RULES: Fingerprint = {TEXT_RULES: 2}
 _CHARACTERS_SHOWN = 70
 
 
+def has_current_rules(fingerprint: Mapping[str, Any]) -> bool:
+    return bool(fingerprint.get(TEXT_RULES) == CURRENT_RULES[TEXT_RULES])
+
+
 def require_match(expected: Mapping[str, Any], given: Mapping[str, Any], subject: str, owner: str) -> None:
-    """Refuse if a field of `given` differs. `subject` and `owner` say whose the two fingerprints are."""
-    different = [field for field, value in given.items() if expected.get(field) != value]
+    """Refuse if a field of `given` differs. `subject` and `owner` say whose the two fingerprints are.
+
+    The version of the text rules may differ: each scorer knows for which rows that matters.
+    """
+    different = [field for field, value in given.items() if expected.get(field) != value and field != TEXT_RULES]
     if "revision" in given and "revision" not in different:  # the same files, in another folder
         different = [field for field in different if field != "model"]
     if different:

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from llmconf import InputError, LlmconfWarning, MultipleChoice
 from llmconf.adapters.option_order import shuffled
+from llmconf.backends import ScriptedBackend
+from tests.servers.fake import FakeServer, completion, said
 from tests.support import Adder, sums
 
 ROW = {"question": "Capital of Peru?", "choices": ["Lima", "Quito"], "answer": "Lima"}
@@ -126,3 +128,86 @@ def test_a_low_letter_mass_is_recorded_and_told():
     with pytest.warns(LlmconfWarning, match="hold only 0.001 "):
         (record,) = MultipleChoice(Adder(mass=-6.9078)).score(sums(1))
     assert record["mass"] == pytest.approx(0.001, rel=1e-3)
+
+
+def listed(choices, readout="letter"):
+    request = requests({"question": "Which?", "choices": choices}, readout)[0]
+    return request.context.messages[0].content.splitlines()[3:-1] if readout == "letter" else request.continuations
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        ["(A)red", "(B)green"],
+        ["A. red", "B) green"],
+        ["a) red", "b) green"],
+        ["A)A)red", "B)B)green"],
+        ["[A] red", "B: green"],
+        ["B - green", "A - red"],
+        ["A.red", "B、green"],
+    ],
+)
+def test_options_lose_their_own_letters_in_the_prompt(choices):
+    assert listed(choices) in (["A. red", "B. green"], ["A. green", "B. red"])
+    assert sorted(listed(choices, "text")) == [" green", " red"]
+
+
+@pytest.mark.parametrize(
+    "choices", [["E. coli", "B. subtilis"], ["A.D. 500", "B.C. 500"], ["A. Smith", "B. Jones", "Lee"], ["a-1", "b-1"]]
+)
+def test_what_only_looks_lettered_is_shown_whole(choices):
+    assert sorted(line[3:] for line in listed(choices)) == sorted(choices)
+
+
+def test_results_keep_the_users_letters():
+    rows = [{"question": f"Grass {n}?", "choices": ["(A)red", "(B)green"], "answer": "B"} for n in range(20)]
+    qa = MultipleChoice(ScriptedBackend({"Grass": {"green": 0.9, "red": 0.1}})).calibrate(rows)
+    assert qa.predict("Grass?", ["(A)red", "(B)green"]).set == ["(B)green"]
+
+
+def test_lettered_options_that_point_at_others_stand_at_their_own_letters():
+    assert listed(["(B) y", "(C) Both A and B", "(A) x"]) == ["A. x", "B. y", "C. Both A and B"]
+    assert listed(["(A)-5", "(B)5", "(C)None of these"])[2] == "C. None of these"
+
+
+@pytest.mark.parametrize(
+    "last",
+    ["All of the above are possible", "More than one of the above", "None of these answers is right", "All the above.",
+     "Two of the above", "It can be any of the above", "None of the other options", "以上都不对"],
+)  # fmt: skip
+def test_an_option_about_the_rest_stays_last(last):
+    orders = shown(["x", last, "y", "z"])
+    assert len(orders) == 3 and all(order[3] == last for order in orders)
+
+
+def test_none_of_the_above_follows_the_others_of_its_kind():
+    assert shown(["None of the above", "x", "Some of the above"]) == [["x", "Some of the above", "None of the above"]]
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    ["Both A and B are true", "Same as A", "A is true but B is false", "A only", "All except C",
+     "Both (a) and (b) hold", "Either A or B, depending on the dose", "The same as option B, but slower",
+     "Both of the above", "The first two", "None of the following", "Same as above", "A和B"],
+)  # fmt: skip
+def test_further_options_that_keep_the_order(pointer):
+    assert shown(["z", "y", "x", pointer]) == [["z", "y", "x", pointer]]
+
+
+@pytest.mark.parametrize("ordinary", ["Above the knee", "A cell wall", "Hepatitis B only", "Not a mammal", "B cells"])
+def test_further_look_alikes_are_shuffled(ordinary):
+    assert {order[0] for order in shown(["x", "y", ordinary])} == {"x", "y", ordinary}
+
+
+def test_options_that_are_only_letters_stand_at_those_letters():
+    assert listed(["A", "B", "C", "D"]) == ["A. A", "B. B", "C. C", "D. D"]
+
+
+def test_votes_are_held_to_a_schema_where_the_server_can():
+    def obey(body):
+        return completion(said('{"answer": "B"}' if "response_format" in body else "Hard to say."))
+
+    with FakeServer(obey) as server:
+        (record,) = MultipleChoice("openai:adder", base_url=server.url, votes=2).score(sums(1))
+    schema = server.questions[0]["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["answer"]["enum"] == list("ABCD") and record["mass"] == 1

@@ -10,12 +10,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import llmconf
-from llmconf.adapters.answer_text import final_answer, number_in, words
 from llmconf.adapters.decomposition import sentence_claims
-from llmconf.backends.replies import json_in, label_in, shares_in
 from llmconf.data.cells import text
 from llmconf.data.sheets import write_sheet
 from llmconf.data.tables import read_table
+from llmconf.text.final_answers import final_answer
+from llmconf.text.final_numbers import final_number
+from llmconf.text.json_values import json_in
+from llmconf.text.overlap import words
+from llmconf.text.votes import label_in, shares_in
 from tests.data.test_saved_forms import SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")
@@ -96,8 +99,8 @@ def test_any_reply(reply):
     label, shares = label_in(reply, "ABC", ["x", "y", "z"]), shares_in(reply, "ABC")
     assert label is None or "ABC"[label] in reply.upper()
     assert shares is None or sum(shares) == pytest.approx(1)
-    assert isinstance(json_in(reply), list | dict | None) and final_answer(reply) in reply
-    assert (number_in(reply) is None or {"1", "9"} & set(reply)) and isinstance(words(reply), tuple)
+    assert isinstance(json_in(reply), list | dict | None) and final_answer(reply).text in reply
+    assert (final_number(reply) is None or {"1", "9"} & set(reply)) and isinstance(words(reply), tuple)
 
 
 @given(

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from llmconf.backends.replies import bare_label, opens_with_a_word, without_thinking
 from llmconf.backends.requests import Failure, Generation, Sample, before_stop, shared_length
+from llmconf.text.thinking import without_thinking
+from llmconf.text.votes import bare_label, opens_with_a_word
 
 if TYPE_CHECKING:
     from llmconf.backends.openai.wire import Choice, Reply, Token

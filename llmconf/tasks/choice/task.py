@@ -13,7 +13,7 @@ from llmconf.data.questions import FIELDS, Question
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import CURRENT_RULES, Fingerprint
 from llmconf.tasks.choice.calibrated import CalibratedChoice
 from llmconf.tasks.choice.fitting import ChoiceMethod, fit
 from llmconf.tasks.model_task import ModelTask
@@ -139,7 +139,8 @@ class MultipleChoice(ModelTask[Question, CalibratedChoice]):
         templates = fingerprint["template"] or template_sources(None, self._kind(fingerprint))
         question_reader(fingerprint | {"template": templates}).check_columns(table, labelled=False)  # before a probe
         scoring = choose_way(self._backend, self._scoring, self._votes)
-        return {"template": templates, "scoring": scoring, "readouts": self._usable(templates), "shuffle_seed": seed}
+        readouts = self._usable(templates)
+        return {"template": templates, "scoring": scoring, "readouts": readouts, "shuffle_seed": seed, **CURRENT_RULES}
 
     def _usable(self, templates: Mapping[str, str]) -> list[str]:
         """Unless read-outs are named: all that the model can give, less the dear ones where calls cost money."""

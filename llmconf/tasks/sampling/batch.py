@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llmconf.adapters.answer_text import rouge_l
 from llmconf.core.arrays import Bools
 from llmconf.core.stopping import NO_ANSWER, Draws
 from llmconf.data.sampled import OpenQuestion
 from llmconf.tasks.row_draws import RowDraws
+from llmconf.text.overlap import rouge_l
 
 
 def draws_of(questions: Sequence[OpenQuestion], most_draws: int, row_draws: RowDraws) -> Draws:

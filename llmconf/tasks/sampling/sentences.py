@@ -8,13 +8,13 @@ import numpy as np
 
 from llmconf.adapters import plugins
 from llmconf.adapters.admission import Admission
-from llmconf.adapters.answer_text import rouge_l, sentences
 from llmconf.core.arrays import Floats
 from llmconf.core.statements import Subject
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.sampled import OpenQuestion
 from llmconf.storage.documents import digest
 from llmconf.tasks.row_draws import RowDraws
+from llmconf.text.overlap import rouge_l, sentences
 
 AGREEMENT = "agreement"
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Unpack
 from llmconf.adapters.admission import RECORDED, check_admission
 from llmconf.adapters.equivalence import check_equivalence
 from llmconf.adapters.generations import Drawer, template_variables
-from llmconf.adapters.letter_scoring import choose_way
+from llmconf.adapters.letter_scoring import choose_way, with_schema
 from llmconf.adapters.templates import template_source
 from llmconf.backends import Backend, backend
 from llmconf.backends.protocol import check_count, sampling_settings
@@ -19,7 +19,7 @@ from llmconf.data.sampled import FIELDS, OpenQuestion, read_open_questions
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import CURRENT_RULES, Fingerprint
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
@@ -180,12 +180,13 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
             helpers["judge"] = {
                 "model": self._judge_backend and self._judge_backend.fingerprint,
                 "template": shipped.template("judge").strip(),
-                "scoring": choose_way(self._judge_backend or self._backend, None, None),
+                "scoring": with_schema(choose_way(self._judge_backend or self._backend, None, None)),
             }
         return helpers
 
     def _scorer(self, fingerprint: Fingerprint, model: Any) -> Drawer:
         functions: dict[str, Any] = {"admit": self._admit, "equivalence": self._equivalence}
+        fingerprint = fingerprint | CURRENT_RULES  # also for older records, whose draws are compared again
         return Drawer(
             fingerprint, model, judge=self._judge_backend, nli=self._nli, **functions, **self._backend_options
         )

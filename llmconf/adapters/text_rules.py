@@ -1,0 +1,98 @@
+"""The built-in admission rules. Each says what it sees of a draw, so that equivalence can keep all of that apart."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from llmconf.data.cells import excerpt
+from llmconf.text.answers import Answer, Reading, agree, read, read_reference, read_reply
+from llmconf.text.final_answers import final_answer
+from llmconf.text.final_numbers import final_number, reference_number
+from llmconf.text.overlap import rouge_l, token_f1, words
+from llmconf.text.units import Unit
+
+OVERLAPS = {"f1": 0.5, "rouge_l": 0.35}  # with their default thresholds
+
+
+@dataclass(frozen=True)
+class MatchRule:
+    """The draw is the answer. With `final_only`, all that counts is its final answer."""
+
+    final_only: bool
+
+    def view(self, draw: str) -> Reading:
+        return read(final_answer(draw).text) if self.final_only else read_reply(draw)
+
+    def accepts(self, draw: str, references: Sequence[str]) -> bool:
+        reading = self.view(draw)
+        return any(agree(reading, read_reference(reference)) for reference in references)
+
+    def fault_in(self, references: Sequence[str]) -> str | None:
+        if any(map(read_reference, references)):
+            return None
+        return f"the answer {excerpt(references[0])} cannot be read. Write the answer alone."
+
+
+@dataclass(frozen=True)
+class NumberRule:
+    """The draw arrives at the answer's number. With `final_only`, "14 pens" is just 14."""
+
+    final_only: bool
+
+    def view(self, draw: str) -> Answer | None:
+        number = final_number(draw)
+        return number._replace(unit=Unit()) if number and self.final_only and number.unit.counted else number
+
+    def accepts(self, draw: str, references: Sequence[str]) -> bool:
+        number = self.view(draw)
+        return number is not None and any(map(number.agrees_with, filter(None, map(reference_number, references))))
+
+    def fault_in(self, references: Sequence[str]) -> str | None:
+        if any(map(reference_number, references)):
+            return None
+        return f"the answer {excerpt(references[0])} has no number to match, or several. Write one, or admit by match."
+
+
+@dataclass(frozen=True)
+class OverlapRule:
+    """The draw shares enough words with the answer. Two numbers, formulas or JSON values must match outright."""
+
+    final_only: bool
+    measure: str
+    least: float
+
+    def view(self, draw: str) -> Hashable:
+        text = self._part(draw)
+        return (words(text), _unless_words(read(text))) if text else None
+
+    def accepts(self, draw: str, references: Sequence[str]) -> bool:
+        text = self._part(draw)
+        return any(self._is_close(text, reference) for reference in references)
+
+    def fault_in(self, references: Sequence[str]) -> str | None:
+        return None
+
+    def _part(self, draw: str) -> str:
+        return final_answer(draw).text if self.final_only else draw
+
+    def _is_close(self, text: str, reference: str) -> bool:
+        if _unless_words(read(text)) and _unless_words(read(reference)):
+            return agree(read(text), read(reference))
+        overlap = token_f1(text, reference) if self.measure == "f1" else rouge_l([text], [reference]).item()
+        return overlap >= self.least - 1e-9
+
+
+TextRule = MatchRule | NumberRule | OverlapRule
+
+
+def text_rule(name: str, final_only: bool) -> TextRule | None:
+    """Return the built-in rule of that name, or None for a judge, a function or recorded verdicts."""
+    kind, _, least = name.partition(":")
+    if kind in OVERLAPS:
+        return OverlapRule(final_only, kind, float(least))
+    if kind == "number":
+        return NumberRule(final_only)
+    return MatchRule(final_only) if kind == "match" else None
+
+
+def _unless_words(reading: Reading) -> Reading:
+    return tuple(answer for answer in reading if answer.kind != "words")

@@ -1,0 +1,122 @@
+"""Finding the number that a reply arrives at."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from llmconf.text.algebra import Expression
+from llmconf.text.answers import Answer, read
+from llmconf.text.final_answers import final_answer
+from llmconf.text.notation import plain_characters, plain_latex
+from llmconf.text.quantities import Quantity, quantities
+from llmconf.text.statements import takes_back
+
+_INLINE_FORMULA = re.compile(
+    r"(?<![\\\w])\$\$?(?=\S)((?:[^$\n\\]|\\.){1,400}?)(?<=\S)\$\$?(?!\d)|\\[(\[](.{1,400}?)\\[)\]]", re.DOTALL
+)
+_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+_EMPHASIS = re.compile(r"(?<![\w*)])\*\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])")
+# A number is not the answer where it is a piece of a formula, a range, a list, a bound or a name.
+_PIECE_BEFORE = re.compile(
+    r"(?:[a-zA-Z_.](?! )|[\d)}%] ?(?:[-+*/\u00d7÷·,&]|\*\*)|\d:|\b[a-z] ?[-+*/]|[a-zA-Z]-|\d x"
+    r"|[\^<>±√{]|[<>!]=|\\(?!approx)[a-z]+ ?[(\[]?"
+    r"|\^ ?\(|(?:sqrt|log|ln|sin|cos|tan|exp) ?\(?|\d) ?\Z"
+)
+_HEDGE_BEFORE = re.compile(
+    r"(?:\b(?:not|never|than|under|over|below|above|at most|up to|root of|half of|twice|minus|plus)|n't(?: be)?"
+    r"|\d\S*(?: [a-z]+)? (?:or(?: maybe| perhaps)?|to|times|divided by|out of)|between \S+(?: \w+)? and|\A\S*\d,? and"
+    r"|不是|\d[或到至~]) ?\Z",
+    re.IGNORECASE,
+)
+_PIECE_AFTER = re.compile(
+    r"(?!(?:st|nd|rd|th)\b)[a-zA-Z_(]|[:,]\d|\.\.\.|\.?\\|\+|!(?!\s*\Z)"
+    r"| ?(?:[\^π√}±<>]|\*\*|[-+*/\u00d7÷] ?[\d(\\]|[+*] ?[a-z]\b|- [a-z]\b|\\[a-z])"
+    r"| (?:pi|sqrt|squared|cubed|factorial|[KMBxyi](?![&'])"
+    r"|or (?:more|less|fewer|so)|and a half|halves|thirds?|[a-z]+ths"
+    r"|(?:hundred|thousand|million|billion|dozen)s|is (?:not|wrong|incorrect))\b"
+)
+_EXPLAINS = re.compile(r",? (?:for|because|since|as|after|in|on|at|which|when|with|not|\(|- [a-z])")
+_NEARBY = 40
+
+
+@lru_cache(maxsize=2**16)
+def final_number(reply: str) -> Answer | None:
+    """Find the number of a marked final answer, or else the last number of the reply. None means that it is unclear.
+
+    >>> final_number("2 + 3 = 5, so the answer is $1,250.50 for 3 days").value
+    Fraction(2501, 2)
+    >>> final_number("It is 3 or 4."), final_number("x > 3")
+    (None, None)
+    """
+    if reply.isascii() and reply.isdigit() and len(reply) < 20:
+        return Answer("mathematics", int(reply))
+    final = final_answer(reply)
+    if number := _only_a_number(final.text):
+        return number
+    if not final.marked:
+        return _last_number(reply)
+    result = _plain(final.text)
+    result = re.split(r"(?<![<>!])=", result)[-1].strip() if not re.search(r"\b(?:or|and)\b|, |\(", result) else result
+    if number := _only_a_number(result):
+        return number
+    found = list(quantities(result))
+    if not found:  # "Answer: let us work it out", with the work below
+        return _last_number(final.rest) if "=" in final.rest else None
+    if len(found) == 1 or (found[0].start == 0 and _EXPLAINS.match(result, found[0].end)):
+        return _standing_alone(result, found[0])
+    return None
+
+
+def reference_number(reference: str) -> Answer | None:
+    """Find the number of a reference. Among several, it must be marked or be the result of a calculation."""
+    several = len(list(quantities(_plain(reference)))) > 1
+    if several and not (final_answer(reference).marked or "=" in reference or _only_a_number(reference)):
+        return None
+    return final_number(reference)
+
+
+def _plain(text: str) -> str:
+    text = _CALCULATOR_NOTE.sub("", plain_characters(text))
+    text = _EMPHASIS.sub(r"\1", _INLINE_FORMULA.sub(r"\1\2", text))
+    return re.sub(r"[ \t]+", " ", plain_latex(text))
+
+
+def _only_a_number(text: str) -> Answer | None:
+    for answer in read(text):
+        value = answer.value
+        if isinstance(value, Fraction) or (isinstance(value, Expression) and value.constant):
+            return _as_a_number(answer)
+    return None
+
+
+def _last_number(reply: str) -> Answer | None:
+    text = _plain(reply)
+    if not (found := list(quantities(text))):
+        return None
+    last = found[-1]
+    if takes_back(text[last.end :]) or (len(found) > 1 and _are_one_measure(text, found[-2], last)):
+        return None
+    if number := _standing_alone(text, last):
+        return number
+    # The last number may be a piece of a closing formula.
+    line = text[text.rfind("\n", 0, last.start) + 1 :].partition("\n")[0]
+    return _only_a_number(re.split(r"(?<![<>!])=|\bis\b|: ", line)[-1])
+
+
+def _are_one_measure(text: str, first: Quantity, second: Quantity) -> bool:
+    """Tell whether two numbers belong together, as in "5 feet 3 inches"."""
+    have_units = all(each.unit.name and not each.unit.counted for each in (first, second))
+    return have_units and first.unit != second.unit and text[first.end : second.start] in (" ", " and ", ", ")
+
+
+def _standing_alone(text: str, found: Quantity) -> Answer | None:
+    before = text[max(0, found.start - _NEARBY) : found.start]
+    is_a_piece = _PIECE_BEFORE.search(before) or _PIECE_AFTER.match(text, found.end)
+    if found.value is None or is_a_piece or _HEDGE_BEFORE.search(before):
+        return None
+    return _as_a_number(Answer("mathematics", found.value, found.unit))
+
+
+def _as_a_number(answer: Answer) -> Answer:
+    """Where a number is asked for, 25% answers "what percentage" as 25 does."""
+    return Answer(answer.kind, answer.value, answer.unit._replace(essential=answer.unit.name in ("BC", "‰")))
