@@ -30,7 +30,8 @@ SHARED = {
 OPENING = """# Commands
 
 `make_commands.py` writes this page from what `--help` shows. Results go to stdout, and progress and warnings to stderr.
-The exit code is 1 for an error, 2 for a wrong use, 3 at `--max-calls`, 4 for an alarm of `monitor`, and 5 where it cannot judge.
+The exit code is 1 for an error, 2 for a wrong use, 3 at `--max-calls`, 4 for an alarm of `monitor`, and 5
+where it cannot judge.
 """
 
 
