@@ -27,14 +27,14 @@ def command(export_to: str | None, import_from: str | None, output: str | None, 
     Run it again with the same -o to go on.
     """
     from llmconf import Labelling
-    from llmconf.storage.files import check_output
+    from llmconf.data.outputs import check_rows_output
 
     judge = arguments.pop("judge") or arguments["model"]
     if sum(map(bool, (export_to, import_from, judge))) > 1 or not (export_to or output):
         raise click.UsageError("Give --export SHEET, or give -o FILE alone, with --import SHEET or with --judge SPEC.")
     labelling = Labelling(arguments["data"], **options.reading.given(arguments))
     if output:
-        check_output(output, [arguments["data"], import_from])
+        check_rows_output(output, [arguments["data"], import_from])
         labelling.resume(output)
     if export_to:
         labelling.to_sheet(export_to)
@@ -42,7 +42,7 @@ def command(export_to: str | None, import_from: str | None, output: str | None, 
         return
     assert output
     if import_from:
-        labelling.from_sheet(import_from, arguments["encoding"])
+        labelling.from_sheet(import_from)
     elif judge:
         with counting_calls(arguments) as usage:
             labelling.by_judge(**options.model_settings(arguments | {"depends_on": None}, usage) | {"model": judge})

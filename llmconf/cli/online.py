@@ -69,17 +69,22 @@ def init(state: str, history: str | None, method: str, step: float | None, **arg
 @command.command("predict")
 @click.argument("state")
 @click.argument("data")
-@click.option("-o", "--output", metavar="FILE", help="Write here instead of to stdout.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="Write here instead of to stdout, in the format that the name says."
+)
 def predict(state: str, data: str, output: str | None, **arguments: Any) -> None:
     """Issue an interval or a set for each row of DATA, and remember it."""
     from llmconf import OnlineFile
-    from llmconf.storage.documents import json_lines, write_lines
-    from llmconf.storage.files import check_output
+    from llmconf.data.outputs import check_rows_output, write_rows
+    from llmconf.storage.documents import json_lines
 
     if output:
-        check_output(output, [state, f"{state}.backup", data])
+        check_rows_output(output, [state, f"{state}.backup", data])
     rows = [issued.to_dict() for issued in OnlineFile(state).predict_many(data, **options.reading.given(arguments))]
-    write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))
+    if output:
+        write_rows(output, rows)
+    else:
+        sys.stdout.writelines(json_lines(rows))
 
 
 @options.reading

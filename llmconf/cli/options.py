@@ -122,7 +122,14 @@ reading = Options(
         "--answer-format", type=click.Choice(["letter", "text", "index0", "index1"]),
         help="How to read answers that could be read in two ways.",
     ),
-    option("--encoding", metavar="NAME", help="The data's text encoding. Default: UTF-8."),
+    option("--encoding", metavar="NAME", help="The data's text encoding. Default: by its byte-order mark, or UTF-8."),
+    option("--sheet", metavar="NAME", help="The sheet to read, of a workbook that has several."),
+    option(
+        "--header", metavar="NAME,...", callback=comma_separated,
+        help="The columns of a file that has no header, as in question,A,B,C,D,answer.",
+    ),
+    option("--alias-separator", metavar="TEXT", help="What stands between the aliases in a cell, such as ';'."),
+    option("--time-format", metavar="FORMAT", help="Of a series' times: like %d/%m/%Y, or excel, unix or unix_ms."),
 )  # fmt: skip
 
 method = Options(

@@ -18,20 +18,23 @@ from llmconf.cli.output import counting_calls, note
 @click.argument("calibration")
 @click.argument("data")
 @options.batch
-@click.option("-o", "--output", metavar="FILE", help="Write here instead of to stdout.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="Write here instead of to stdout, in the format that the name says."
+)
 @click.option("--rewrite", is_flag=True, help="For claims: add a fluent rewrite, which is outside the guarantee.")
 def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     """Predict each row of DATA.
 
-    Writes JSON Lines in input order, each with its id, escalate and calibration_id.
+    Writes the rows in input order, each with its id, escalate and calibration_id: as JSON Lines, unless -o names a
+    .csv, .tsv, .xlsx, .parquet or .json file.
     """
-    from llmconf.storage.documents import json_lines, write_lines
-    from llmconf.storage.files import check_output
+    from llmconf.data.outputs import check_rows_output, write_rows
+    from llmconf.storage.documents import json_lines
 
     if (engine := options.ray_engine(arguments)) and not output:
         raise click.UsageError("--engine ray needs -o FOLDER.")
     if output and not engine:
-        check_output(output, options.input_files(arguments))
+        check_rows_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
         calibrated = options.load_calibration(arguments, usage)
         if rewrite:
@@ -44,7 +47,10 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
         predictions, escalated = predict(arguments["data"], **options.reading.given(arguments)), Counter[bool]()
         if not arguments["dry_run"]:
             rows = _counted((prediction.to_dict() for prediction in predictions), escalated)
-            write_lines(output, rows) if output else sys.stdout.writelines(json_lines(rows))
+            if output:
+                write_rows(output, rows)
+            else:
+                sys.stdout.writelines(json_lines(rows))
     note(f"{escalated.total():,} rows, {escalated[True]:,} to escalate.")
 
 

@@ -35,16 +35,15 @@ def command(
     Without an option, it asks about each open item here. Several people can do so at once.
     """
     from llmconf import ReviewQueue
-    from llmconf.storage.documents import write_lines
-    from llmconf.storage.files import check_output
+    from llmconf.data.outputs import check_rows_output, write_rows
 
     queue = ReviewQueue(path)
     if resolve:
         queue.resolve(*resolve, reviewer)
     for output, read in ((export, queue.audited_rows), (export_all, queue.reviewed_rows)):
         if output:
-            check_output(output, [path])
-            write_lines(output, rows := read())
+            check_rows_output(output, [path])
+            write_rows(output, rows := read())
             note(f"Wrote {len(rows):,} labelled rows to {output}.")
     if as_json:
         show_json(queue.counts() | {"items": [vars(item) for item in queue.open_items()]})

@@ -17,10 +17,10 @@ def command(kind: TaskOptions, output: str, **arguments: Any) -> None:
 
     Needs --model and -o. The other commands take the records in place of DATA, and then call no model.
     """
-    from llmconf.storage.files import check_output
+    from llmconf.data.outputs import check_rows_output
 
     if not (engine := options.ray_engine(arguments)):
-        check_output(output, options.input_files(arguments))
+        check_rows_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
         task, call = kind.build(arguments, usage)
         if engine:

@@ -6,29 +6,59 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from llmconf.data.cells import excerpt, items, letters, text
+from llmconf.data.bad_rows import BadRowsError, Fault, refuse
+from llmconf.data.cells import WrittenList, excerpt, items, letters, text
 from llmconf.errors import InputError, option
 
 OUTSIDE = -1  # the truth is not among the candidates
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 _POOLS = f"If the options are retrieved and may lack the truth, pass {option('pools')}."
+_LETTERS = {letters(position): position for position in range(26 * 27)}
+_MARKED = re.compile(
+    r"[(\[]?(?:(?P<alone>[A-Za-z]{1,2}|\d{1,4})[.):\]]?|(?P<mark>[A-Za-z]|\d{1,4})(?:[)\]]|[.:] | - )\s*(?P<text>.+))",
+    re.DOTALL,
+)
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
 _SEVERAL_LETTERS = re.compile(r"[A-Z](?: ?[,;|] ?[A-Z])+")
 
 
 class Key(NamedTuple):
-    """A row's answer as typed. `options` is None where only their number, `width`, is known."""
+    """A row's answer as typed. `options` is None where only their number, `width`, is known.
+
+    `labels` are the row's own names for its options, such as A to D in one row and 1 to 4 in the next.
+    """
 
     value: str
     options: Sequence[str] | None
     width: int
     place: str
+    labels: Sequence[str] | None = None
 
 
 def _by_letter(key: Key) -> int | None:
-    if not (match := re.fullmatch(r"\(?([A-Z]?)([A-Z])[.):]?", key.value.upper())):
+    """The position of B, (B) or B. green. A text after the letter must be that option's."""
+    if len(key.value) == 1 and key.labels is None:
+        return _if_in_range(_LETTERS.get(key.value.upper(), -1), key)
+    if not (match := _MARKED.fullmatch(key.value)):
         return None
-    first, last = match.groups()
-    return _if_in_range(ord(last) - ord("A") + (26 * (ord(first) - ord("A") + 1) if first else 0), key)
+    mark, rest = (match["alone"] or match["mark"]).upper(), match["text"]
+    if key.labels and mark in key.labels:
+        position = key.labels.index(mark)
+    elif key.labels and key.labels[0].isalpha():
+        return None
+    else:
+        position = _LETTERS.get(mark, -1)
+    if _if_in_range(position, key) is None:
+        return None
+    if rest and key.options and _loosely(rest) not in (_loosely(key.options[position]), _unmarked(key, position)):
+        return None
+    return position
+
+
+def _unmarked(key: Key, position: int) -> str | None:
+    """An option's text without the letter that it brings, if that is the letter of its place."""
+    match = _MARKED.fullmatch(key.options[position]) if key.options else None
+    return _loosely(match["text"]) if match and (match["mark"] or "").upper() == letters(position) else None
 
 
 def _by_text(key: Key) -> int | None:
@@ -38,11 +68,13 @@ def _by_text(key: Key) -> int | None:
         return key.options.index(key.value)
     wanted = _loosely(key.value)
     matches = {typed for typed in key.options if _loosely(typed) == wanted}
+    if not matches and _unmarked(key, 0):
+        matches = {typed for at, typed in enumerate(key.options) if _unmarked(key, at) == wanted}
     return key.options.index(matches.pop()) if len(matches) == 1 else None
 
 
 def _by_number(key: Key, first: int) -> int | None:
-    match = re.fullmatch(r"([0-9]{1,9})(?:[.,]0+)?", key.value)
+    match = _WHOLE_NUMBER.fullmatch(key.value)
     return _if_in_range(int(match.group(1)) - first, key) if match else None
 
 
@@ -62,6 +94,8 @@ def key_values(cell: Any, options: Sequence[str] | None) -> list[str] | None:
     """
     if type(cell) is int:
         return [str(cell)]
+    if isinstance(cell, WrittenList) and text(cell.typed) in (options or ()):
+        return [text(cell.typed)]
     if isinstance(cell, str) and len(typed := text(cell)) > 1:
         if typed in (options or ()):
             return [typed]
@@ -78,32 +112,32 @@ def read_answers(rows: Sequence[Sequence[Key]], answer_format: str | None, pools
     Where every row has a 0 or a 1 for each option, as in [0, 1, 0, 0], those mark the right ones.
     """
     if answer_format is None and all(map(_are_flags, rows)) and any(len(keys) > 1 for keys in rows):
-        return [_flagged(keys, pools) for keys in rows]
+        answers = list(map(_flagged, rows))
+        unmarked = [keys[0].place for keys, right in zip(rows, answers, strict=True) if not (right or pools)]
+        refuse([Fault(place, f"the answer marks no option as right. {_POOLS}") for place in unmarked])
+        return answers
     if mixed := next((keys for keys in rows if len(keys) > 2 and _are_flags(keys)), None):
         raise InputError(
             f"{mixed[0].place}: the answer has a 0 or a 1 for each option. Write every row's answer so, without "
             f"{option('answer_format')}, or list only the right options."
         )
-    positions = iter(read_keys([key for keys in rows for key in keys], answer_format, pools))
-    return [_inside(islice(positions, len(keys))) for keys in rows]
+    positions = read_keys([key for keys in rows for key in keys], answer_format, pools)
+    if all(len(keys) == 1 for keys in rows):
+        return [() if position == OUTSIDE else (position,) for position in positions]
+    remaining = iter(positions)
+    return [_inside(islice(remaining, len(keys))) for keys in rows]
 
 
 def _inside(positions: Iterable[int]) -> tuple[int, ...]:
-    found = tuple(positions)
-    if len(found) == 1 and found[0] != OUTSIDE:
-        return found
-    return tuple(position for position in dict.fromkeys(found) if position != OUTSIDE)
+    return tuple(position for position in dict.fromkeys(positions) if position != OUTSIDE)
 
 
 def _are_flags(keys: Sequence[Key]) -> bool:
     return all(key.width == len(keys) and key.value.lower() in _FLAGS for key in keys)
 
 
-def _flagged(keys: Sequence[Key], pools: bool) -> tuple[int, ...]:
-    right = _inside(_first_equal(at, key) for at, key in enumerate(keys) if _FLAGS[key.value.lower()])
-    if not (right or pools):
-        raise InputError(f"{keys[0].place}: the answer marks no option as right. {_POOLS}")
-    return right
+def _flagged(keys: Sequence[Key]) -> tuple[int, ...]:
+    return _inside(_first_equal(at, key) for at, key in enumerate(keys) if _FLAGS[key.value.lower()])
 
 
 def read_keys(keys: Sequence[Key], answer_format: str | None = None, pools: bool = False) -> list[int]:
@@ -112,6 +146,8 @@ def read_keys(keys: Sequence[Key], answer_format: str | None = None, pools: bool
         raise InputError(f"answer_format must be one of {', '.join(_READINGS)}; got {answer_format!r}.")
     names = [answer_format] if answer_format else list(_READINGS)
     fitting = {name: found for name in names if (found := _read_all(name, keys, pools)) is not None}
+    if "letter" in fitting and any(key.labels for key in keys):
+        return fitting["letter"]
     if pools and len(fitting) > 1 and set(fitting.get("text", [0])) == {OUTSIDE}:
         del fitting["text"]  # any key at all reads as a text outside the pool
     if not fitting:
@@ -148,11 +184,16 @@ def _read_all(name: str, keys: Sequence[Key], pools: bool) -> list[int] | None:
 def _no_reading(keys: Sequence[Key], names: Sequence[str], pools: bool) -> InputError:
     misfits = {name: [key for key in keys if _read(name, key, pools) is None] for name in names}
     name = min(names, key=lambda name: len(misfits[name]))
-    key, fitted = misfits[name][0], len(keys) - len(misfits[name])
-    among = excerpt(list(key.options), 120) if key.options else f"{key.width} options"
+    fitted = len(keys) - len(misfits[name])
     reading = f" The answers are read as {_READINGS[name][0]}." if fitted or len(names) == 1 else ""
     remedy = "" if pools else f" {_POOLS}"
-    return InputError(f"{key.place}: the answer {excerpt(key.value)} is none of {among}.{reading}{remedy}")
+
+    def fault(key: Key, advice: str) -> Fault:
+        among = excerpt(list(key.options), 120) if key.options else f"{key.width} options"
+        return Fault(key.place, f"the answer {excerpt(key.value)} is none of {among}.{advice}")
+
+    first, *others = misfits[name]
+    return BadRowsError([fault(first, reading + remedy), *(fault(key, "") for key in others)])
 
 
 def _ambiguous(keys: Sequence[Key], readings: dict[str, list[int]]) -> InputError:

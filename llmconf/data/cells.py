@@ -1,23 +1,28 @@
 """Reading one cell of a table, whichever format it came in."""
 
-import ast
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from llmconf.data import limits
+from llmconf.data.bad_rows import BadRowsError, Fault
+from llmconf.data.literals import read_literal
 from llmconf.errors import InputError
 
 # Decimals keep a number as it was typed, so that an option 1.50 does not become 1.5.
 parse_json = json.JSONDecoder(parse_float=Decimal).decode
 _TOO_DEEP = f"it is nested more deeply than the {limits.NESTING} levels that llmconf takes."
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
-_STRINGS_WITHOUT_COMMAS = re.compile(r"""['"]\s+['"]""")
+LIST_FIELDS = ("answer", "context", "reference")  # those that take a text as well as a list of texts
+_NEVER_MISSING = frozenset({list, dict, int, bool, Decimal})
+_PANDAS_MISSING = ("NAType", "NaTType")
+_NUMPY_FLOATS = ("float16", "float32")
 _TRUTH_VALUES = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
@@ -38,16 +43,23 @@ class Shown(str):
         return float(self.value)
 
 
+class WrittenList(list[Any]):
+    """A list that a spreadsheet cell held as text, which is `typed`."""
+
+    typed: str
+
+
 def read_json(content: str, name: str, line: int = 1) -> Any:
     try:
         return _within_nesting(parse_json(content), content)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{name}, line {line + error.lineno - 1}: not valid JSON ({error.msg} at character {error.colno})."
-        ) from error
+        cause = f"not valid JSON ({error.msg} at character {error.colno})."
+        if error.msg == "Extra data":
+            cause += " Write one object on each line, or one list of them."
+        raise BadRowsError([Fault(f"{name}, line {line + error.lineno - 1}", cause)]) from error
     except (RecursionError, ValueError, ArithmeticError) as error:
         cause = _TOO_DEEP if isinstance(error, RecursionError) else f"cannot read this JSON ({error})."
-        raise InputError(f"{name}, line {line}: {cause}") from error
+        raise BadRowsError([Fault(f"{name}, line {line}", cause)]) from error
 
 
 def _within_nesting(value: Any, source: str) -> Any:
@@ -62,17 +74,21 @@ def _within_nesting(value: Any, source: str) -> Any:
 
 
 def at_path(row: Any, path: str) -> Any:
-    """None where there is nothing. A name applies to each item of a list.
+    """None where there is nothing. A name applies to each item of a list, and -1 is its last.
 
     >>> at_path({"a": [{"b": 1}, {"b": 2}]}, "a.b"), at_path({"a": [5, 6]}, "a.1")
     ([1, 2], 6)
     """
     name, _, rest = path.partition(".")
     row = structure(row)
-    if isinstance(row, list | tuple) and not name.isdecimal():
-        return [at_path(item, path) for item in row]
-    items = row.items() if isinstance(row, Mapping) else enumerate(row) if isinstance(row, list | tuple) else ()
-    found = next((value for key, value in items if column_name(key) == column_name(name)), None)
+    found = None
+    if isinstance(row, list | tuple):
+        if not name.removeprefix("-").isdecimal():
+            return [at_path(item, path) for item in row]
+        if -len(row) <= int(name) < len(row):
+            found = row[int(name)]
+    elif isinstance(row, Mapping):
+        found = next((value for key, value in row.items() if column_name(key) == column_name(name)), None)
     return at_path(found, rest) if rest else found
 
 
@@ -81,7 +97,10 @@ def is_missing(value: Any) -> bool:
         return True
     if isinstance(value, str):
         return not value.strip()
-    return isinstance(value, float) and value != value
+    if type(value) in _NEVER_MISSING:
+        return False
+    kind = type(value).__name__
+    return bool(value != value) if isinstance(value, float) or kind in _NUMPY_FLOATS else kind in _PANDAS_MISSING
 
 
 def text(value: Any) -> str:
@@ -94,7 +113,7 @@ def text(value: Any) -> str:
         return value.strip().replace("\r\n", "\n")
     if value is None or type(value) is int:
         return "" if value is None else str(value)
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, Mapping | list | tuple | set | bytes) or getattr(value, "shape", ()) != ():
         raise InputError(f"expected text, and found {excerpt(value)}.")
     return "" if is_missing(value) else str(value)
 
@@ -112,12 +131,10 @@ def structure(value: Any) -> Any:
     if not isinstance(value, str):
         return value.tolist() if hasattr(value, "tolist") else value
     try:
-        try:
-            return _within_nesting(parse_json(value.strip()), value)
-        except ValueError:
-            # Python would join the items of NumPy's ['a' 'b'] into one.
-            joins = _STRINGS_WITHOUT_COMMAS.search(value)
-            return value if joins else _within_nesting(ast.literal_eval(value.strip()), value)
+        if not value.startswith("['"):  # which JSON never does
+            with suppress(ValueError):
+                return _within_nesting(parse_json(value.strip()), value)
+        return _within_nesting(read_literal(value.strip()), value)
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except (ValueError, SyntaxError, TypeError, ArithmeticError, MemoryError):
@@ -130,6 +147,22 @@ def items(value: Any) -> list[Any] | None:
         return None
     found = structure(value)
     return list(found) if isinstance(found, list | tuple) else None
+
+
+def as_list_if_written(cell: str) -> str | WrittenList:
+    """A spreadsheet's cell that holds a list of texts, as that list. One such as [0, 1] may be an answer, and stays.
+
+    >>> as_list_if_written('["Lima", "Quito"]'), as_list_if_written("[0, 1]"), as_list_if_written("[1] See above")
+    (['Lima', 'Quito'], '[0, 1]', '[1] See above')
+    """
+    found = items(cell)
+    if found is None or any(isinstance(item, list | tuple | dict) for item in found):
+        return cell
+    if found and not any(isinstance(item, str) for item in found):
+        return cell
+    written = WrittenList(found)
+    written.typed = cell
+    return written
 
 
 def truth_value(value: Any, field: str) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from llmconf.data.bad_rows import Fault, refuse
+from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, is_missing, structure, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
 from llmconf.data.numerals import read_numbers
@@ -39,8 +41,12 @@ def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
         return (column := f"{field}_{tier.casefold()}") in row, row.get(column)
 
     def parse(row: Row, common: Row) -> Rated:
-        (given, _), (_, correct), confidence = cell(row, "confidence"), cell(row, "correct"), next(values)
-        value = (-math.inf if math.isnan(confidence) else confidence) if given else None  # empty: the call failed
+        given, _ = cell(row, "confidence")
+        _, correct = cell(row, "correct")
+        value: float | None = None
+        if given or not is_missing(row.get(FAILURE)):
+            confidence = values[common["position"] - table.start]
+            value = -math.inf if math.isnan(confidence) else confidence  # an empty cell is a call that failed
         if labelled and (value is None or (is_missing(correct) and value > -math.inf)):
             raise InputError(f"it needs confidence and correct{f' for {tier!r}' if tier else ''}.")
         verdict = truth_value(correct, "correct") if labelled and not is_missing(correct) else None
@@ -49,5 +55,8 @@ def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
     if table.rows and tier is None and not table.has("confidence"):
         raise table.missing_column("confidence", " (nor probs, nor a model)")
     own = replace(table, rows=[{"confidence": cell(row, "confidence")[1]} for row in table.rows])
-    values = iter(read_numbers(own, ["confidence"])[0].tolist())
-    return read_examples(table, FIELDS, (), parse)
+    faults: list[Fault] = []
+    values = read_numbers(own, ["confidence"], faults=faults)[0].tolist()
+    rated = read_examples(table, FIELDS, (), parse, faults)
+    refuse(faults)
+    return rated

@@ -1,14 +1,22 @@
-"""Chat `messages` in OpenAI's form, reduced to turns of text that any chat template takes."""
+"""Chat `messages` as APIs and libraries write them, reduced to turns of text that any chat template takes."""
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from llmconf.data.cells import excerpt, structure, text
+from llmconf.data.cells import excerpt, is_missing, structure, text
 from llmconf.errors import InputError
 from llmconf.storage.documents import to_json
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "user"}
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "gpt", "model"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+}
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_THINKING = ("thinking", "redacted_thinking", "reasoning")
+_CONTENT_FIELDS = ("content", "value", "parts")
 
 
 class Message(NamedTuple):
@@ -16,13 +24,27 @@ class Message(NamedTuple):
     content: str
 
 
+class Turn(NamedTuple):
+    """One message as it was given. `said` is its text with any tool results, and `calls` are its tool calls."""
+
+    role: str
+    said: str
+    calls: list[Any]
+
+    def as_message(self) -> Message:
+        lines = [self.said, *(f"Tool call: {to_json(call)}" for call in self.calls)]
+        return Message(self.role, "\n".join(filter(None, lines)))
+
+
 def read_messages(cell: Any) -> tuple[Message, ...]:
+    return merged(read_turn(item).as_message() for item in message_list(cell))
+
+
+def message_list(cell: Any) -> list[Any]:
     messages = structure(cell)
-    if isinstance(messages, list | tuple):  # the openai client's replies are objects
-        messages = [item.model_dump() if hasattr(item, "model_dump") else item for item in messages]
-    if not isinstance(messages, list | tuple) or not all(isinstance(item, Mapping) for item in messages):
+    if not isinstance(messages, list | tuple):
         raise InputError(f"messages must be a list of objects with role and content; found {excerpt(cell)}.")
-    return merged(map(_message, messages))
+    return list(messages)
 
 
 def merged(messages: Iterable[Message]) -> tuple[Message, ...]:
@@ -34,15 +56,106 @@ def merged(messages: Iterable[Message]) -> tuple[Message, ...]:
     )
 
 
-def _message(message: Mapping[str, Any]) -> Message:
-    role, content = text(message.get("role")).lower(), message.get("content")
-    if role not in _ROLES:
-        raise InputError(f"a message has the role {role!r}; expected one of {', '.join(_ROLES)}.")
-    if isinstance(content, list):
-        if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in content):
-            raise InputError("a message has a part that is not text.")
-        content = "\n".join(text(part.get("text")) for part in content)
-    lines = [f"Tool result: {text(content)}" if role == "tool" else text(content)]
-    for call in structure(message.get("tool_calls")) or ():
-        lines.append(f"Tool call: {to_json(call.get('function', call) if isinstance(call, Mapping) else call)}")
-    return Message(_ROLES[role], "\n".join(filter(None, lines)))
+def read_turn(item: Any) -> Turn:
+    """A message of OpenAI's two APIs, Anthropic's, LangChain or ShareGPT. A tool's result is the user's turn."""
+    message = _fields(item)
+    kind = text(message.get("type"))
+    named = text(message.get("role") or message.get("from")).lower()
+    if not named and kind not in _ROLES:  # the Responses API lists calls and results beside the messages
+        if not kind:
+            raise _no_message(item)
+        return _with_parts("user" if kind.endswith("_output") else "assistant", [message])
+    if (role := _ROLES.get(named or kind)) is None:
+        raise InputError(f"a message has the role {named!r}; expected system, user, assistant or tool.")
+    content = next((message[name] for name in _CONTENT_FIELDS if message.get(name) is not None), None)
+    if role == "tool":
+        return Turn("user", _result(content), [])
+    turn = _with_parts(role, _parts(content))
+    # LangChain lists a call of Anthropic's both among the parts and on the message.
+    calls = _own_calls(message) or turn.calls
+    said = turn.said or text(message.get("refusal"))
+    if not (said or calls) and (message.get("audio") or not any(name in message for name in _CONTENT_FIELDS)):
+        raise InputError(f"a message has no text under content; found {excerpt(item)}.")
+    return Turn(role, said, calls)
+
+
+def _fields(item: Any) -> Mapping[str, Any]:
+    if hasattr(item, "model_dump"):  # the clients' own objects
+        item = item.model_dump()
+    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str) and item[0] in _ROLES:
+        return {"role": item[0], "content": item[1]}
+    if not isinstance(item, Mapping):
+        raise _no_message(item)
+    # LangChain stores a message's fields one level down.
+    inner = item.get("kwargs") if "lc" in item else item.get("data")
+    if isinstance(inner, Mapping) and "content" not in item:
+        return {"type": item.get("type"), **inner}
+    return item
+
+
+def _no_message(item: Any) -> InputError:
+    return InputError(f"messages must be a list of objects with role and content; found {excerpt(item)} in it.")
+
+
+def _parts(content: Any) -> list[Any]:
+    content = content.tolist() if hasattr(content, "tolist") else content
+    if isinstance(content, list | tuple):
+        return [part.model_dump() if hasattr(part, "model_dump") else part for part in content]
+    return [content if isinstance(content, Mapping) else text(content)]
+
+
+def _with_parts(role: str, parts: Iterable[Any]) -> Turn:
+    lines, calls = [], []
+    for part in parts:
+        if isinstance(part, str):
+            lines.append(text(part))
+            continue
+        if not isinstance(part, Mapping) or not (part.get("type") or "text" in part):
+            raise InputError(f"a message has a part that is not text: {excerpt(part)}.")
+        kind = text(part.get("type")) or "text"
+        if kind in _TEXT_PARTS:
+            lines.append(text(part.get("text") or part.get("refusal")))
+        elif kind.endswith(("tool_result", "_call_output")):
+            lines.append(_result(part.get("content") if part.get("output") is None else part["output"]))
+        elif kind.endswith(("tool_use", "_call")):
+            calls.append(_call(part))
+        elif kind not in _THINKING:
+            raise InputError(f"a message has a part that is not text, of the type {kind!r}.")
+    return Turn(role, "\n".join(lines), calls)
+
+
+def _own_calls(message: Mapping[str, Any]) -> list[Any]:
+    given = None if is_missing(message.get("tool_calls")) else structure(message["tool_calls"])
+    if given is not None and not isinstance(given, list | tuple):
+        raise InputError(f"tool_calls must be a list; found {excerpt(given)}.")
+    calls = []
+    for call in _parts(given or []):
+        if isinstance(call, Mapping):
+            calls.append(_call(call) if "args" in call else call.get("function") or call)
+        else:
+            calls.append(call)
+    extra = message.get("additional_kwargs")
+    single = message.get("function_call") or (extra.get("function_call") if isinstance(extra, Mapping) else None)
+    return [*calls, single] if single else calls
+
+
+def _call(part: Mapping[str, Any]) -> dict[str, str]:
+    """A call in the form of OpenAI's chat API, so that it reads the same from every source."""
+    names = ("arguments", "input", "args", "action")
+    arguments: Any = next((part[name] for name in names if part.get(name) is not None), {})
+    return {
+        "name": text(part.get("name")) or text(part.get("type")).removesuffix("_call"),
+        "arguments": arguments if isinstance(arguments, str) else to_json(arguments),
+    }
+
+
+def _result(content: Any) -> str:
+    parts = _parts(content)
+    if all(isinstance(part, str) or (isinstance(part, Mapping) and _is_part(part)) for part in parts):
+        return f"Tool result: {_with_parts('user', parts).said}"
+    return f"Tool result: {to_json(content)}"
+
+
+def _is_part(part: Mapping[str, Any]) -> bool:
+    """Whether a tool gave a part of a message, and not data of its own."""
+    return part.get("type") in (*_TEXT_PARTS, "image", "image_url", "input_image")

@@ -1,5 +1,6 @@
 """A table of how many predictions were checked, and how many of them covered."""
 
+from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import text
 from llmconf.data.numerals import read_numbers
 from llmconf.data.tables import Table
@@ -19,14 +20,13 @@ def read_counts(table: Table) -> list[tuple[str, int, int]]:
         (name for name in ("label", *table.rows[0]) if table.has(name) and name not in ("total", "covered")), None
     )
     columns = read_numbers(table, ["covered", "total"], ["covered", "total"], whole=True)
-    counts = []
+    counts, faults = [], []
     for at, (covered, total) in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
         if not (0 <= covered <= total and total and covered.is_integer() and total.is_integer()):
-            raise InputError(
-                f"{table.places[at]}: covered must be a count from 0 to the total, which is above 0; got "
-                f"{covered:g} of {total:g}."
-            )
+            cause = f"covered must be a count from 0 to the total, which is above 0; got {covered:g} of {total:g}."
+            faults.append(Fault(table.places[at], cause))
         counts.append((text(table.rows[at].get(naming)) if naming else str(at + 1), int(covered), int(total)))
+    refuse(faults)
     *parts, (label, *last) = counts
     sums = [sum(part[1] for part in parts), sum(part[2] for part in parts)]
     return parts if last == sums and label.casefold().rstrip(":") in _SUMS else counts

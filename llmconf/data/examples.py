@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from llmconf.data.bad_rows import Fault, refuse
+from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, is_missing, text
 from llmconf.data.conversations import Message, read_messages
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 
-COMMON_FIELDS = frozenset({"id", "question", "context", "messages", "answer", "format_version", "fingerprint"})
+COMMON_FIELDS = frozenset({"id", "question", "context", "messages", "answer", "format_version", "fingerprint", FAILURE})
 
 Parsed = TypeVar("Parsed")
 
@@ -75,16 +77,28 @@ class Example:
 
 
 def read_examples(
-    table: Table, reserved: Collection[str], variables: Collection[str], parse: Callable[[Row, Row], Parsed]
+    table: Table,
+    reserved: Collection[str],
+    variables: Collection[str],
+    parse: Callable[[Row, Row], Parsed],
+    faults: list[Fault] | None = None,
 ) -> list[Parsed]:
-    """`parse` gets each row with the fields of its `Example`. Its errors are given the row's place."""
+    """What `parse` makes of each row and the fields of its `Example`. The rows that it refuses are reported together.
+
+    A caller that has more to check passes `faults`, gets the good rows only, and reports the list itself.
+    """
+    found = list(table.unreadable)
     shown = [name for name in sorted(variables) if name not in reserved and table.has(name)]
     parsed = []
     for position, (row, place) in enumerate(zip(table.rows, table.places, strict=True), table.start):
         try:
             parsed.append(parse(row, _common_fields(row, place, position, reserved, shown)))
         except InputError as error:
-            raise InputError(f"{place}: {error}") from error
+            found.append(Fault(place, str(error)))
+    if faults is None:
+        refuse(found)
+    else:
+        faults += found
     return parsed
 
 
@@ -99,8 +113,9 @@ def require_question(fields: Row, variables: Collection[str]) -> None:
 
 
 def _common_fields(row: Row, place: str, position: int, reserved: Collection[str], shown: Sequence[str]) -> Row:
-    asked, history = text(row.get("question")), tuple[Message, ...]()
-    if not is_missing(row.get("messages")):
+    asked = text(row.get("question"))
+    history: tuple[Message, ...] = ()
+    if "messages" in row and not is_missing(row["messages"]):
         history = read_messages(row["messages"])
         if not asked and history and history[-1].role == "user":
             asked, history = history[-1].content, history[:-1]
@@ -109,10 +124,10 @@ def _common_fields(row: Row, place: str, position: int, reserved: Collection[str
         "position": position,
         "id": None if is_missing(row.get("id")) else row["id"],
         "text": asked,
-        "context": "\n\n".join(passages(row.get("context"))),
+        "context": "\n\n".join(passages(row["context"])) if "context" in row else "",
         "history": history,
         "columns": {name: value for name, value in row.items() if name not in reserved},
-        "shown": {name: _shown(row.get(name)) for name in shown},
+        "shown": {name: _shown(row.get(name)) for name in shown} if shown else {},
     }
 
 
@@ -121,10 +136,21 @@ def passages(cell: Any) -> tuple[str, ...]:
     if cell is None:
         return ()
     texts = cell.tolist() if hasattr(cell, "tolist") else cell
-    return tuple(filter(None, map(text, texts if isinstance(texts, list | tuple) else [texts])))
+    texts = texts if isinstance(texts, list | tuple) else [texts]
+    return tuple(filter(None, (text(getattr(each, "page_content", each)) for each in texts)))  # LangChain's Document
 
 
 def _shown(value: Any) -> Any:
     """A template gets the same text from a CSV cell as from a JSON number."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = _plain(value)
     return value if isinstance(value, list | dict | bool) else text(value)
+
+
+def _plain(value: Any) -> Any:
+    """A nested value without NumPy's arrays or pandas' mark for no value, whose names a template would print."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return None if not isinstance(value, str) and is_missing(value) else value

@@ -26,7 +26,7 @@ class Forecast(Example):
 def read_forecasts(table: Table, columns: list[str], labelled: bool) -> list[Forecast]:
     wanted = [*columns, "y"] if labelled else columns
     if missing := next((column for column in wanted if table.rows and not table.has(column)), None):
-        raise table.missing_column(missing, " (nor lower and upper)" * (missing == "prediction"))
+        raise table.missing_column(missing, " (nor lower and upper)" if missing == "prediction" else "")
     arrays = read_numbers(table, wanted, wanted)
     if labelled:
         refuse_totals(table, arrays)

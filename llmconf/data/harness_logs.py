@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llmconf.data.cells import column_name, structure
+from llmconf.data.cells import at_path, column_name, structure, text, truth_value
 from llmconf.errors import InputError
 
 # What a task's own columns must not be taken for.
@@ -17,6 +17,7 @@ _RESERVED = frozenset(
         "answer_format",
         "aliases",
         "choices",
+        "choice_labels",
         "probs",
         "logits",
         "logprobs",
@@ -41,8 +42,8 @@ def from_harness(logged: Mapping[str, Any]) -> dict[str, Any]:
         given = logged["arguments"]
         requests = [list(each.values()) for each in given.values()] if isinstance(given, Mapping) else given
         prompt, target = requests[0][0], logged["target"]
-        row = {column_name(name): value for name, value in logged["doc"].items() if isinstance(value, str | int)}
-        row = {name: value for name, value in row.items() if name not in _RESERVED and len(name) > 1}
+        plain = {column_name(name): value for name, value in logged["doc"].items() if isinstance(value, str | int)}
+        row: dict[str, Any] = {name: value for name, value in plain.items() if name not in _RESERVED and len(name) > 1}
         row |= {"id": logged["doc_id"], "question": prompt}
         if not isinstance(requests[0][1], str):
             listed = structure(target) if str(target).startswith(("['", '["')) else target
@@ -59,8 +60,18 @@ def from_harness(logged: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError("this task's options are in its prompts, not its continuations, and the log has no right one.")
     options, likelihoods = [option.strip() for (_, option), _ in scored], [likelihood for _, likelihood in scored]
     per_character = [likelihood / max(len(option), 1) for option, likelihood in zip(options, likelihoods, strict=True)]
-    return row | {
-        "choices": options,
+    row |= {
+        "choices": [option or "(empty)" for option in options],
         "logits": {"likelihood": likelihoods, "per_character": per_character},
-        "answer": target,
     }
+    if (right := _marked_true(logged["doc"].get("mc2_targets"), options)) is not None:
+        return row | {"answer": right, "answer_format": "index0"}
+    return row | {"answer": target}
+
+
+def _marked_true(targets: Any, options: list[str]) -> list[int] | None:
+    """The true options of truthfulqa_mc2, whose `target` is 0 whatever they are. None if others were scored."""
+    choices, labels = at_path(targets, "choices"), at_path(targets, "labels")
+    if not (isinstance(choices, list) and isinstance(labels, list)) or list(map(text, choices)) != options:
+        return None
+    return [at for at, label in enumerate(labels) if truth_value(label, "labels")]

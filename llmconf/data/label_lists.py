@@ -9,7 +9,7 @@ from llmconf.data import limits, shipped
 from llmconf.data.cells import listed, read_json, text
 from llmconf.data.tables import is_file, read_parts, read_table
 from llmconf.errors import InputError
-from llmconf.storage.files import read_text
+from llmconf.storage.files import format_of, read_text
 
 NO_TOOL = "no_tool"
 
@@ -59,7 +59,7 @@ def read_tools(tools: Any, encoding: str | None = None) -> list[list[str]]:
 
 
 def _from_file(path: Path, encoding: str | None) -> Any:
-    suffix = path.suffix.lower()
+    suffix = format_of(path)
     if suffix == ".json":
         return read_json(read_text(path, encoding), str(path))
     if suffix not in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"):

@@ -3,12 +3,14 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import excerpt, is_missing
 from llmconf.data.tables import Table
 from llmconf.errors import InputError
@@ -21,32 +23,42 @@ _NUMBERS = {
     )
     for mark, other in ((".", ","), (",", "."))
 }
+_CURRENCY = re.compile(r"[A-Z]{0,2}\$|[\u00a3\u00a5\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|z\u0142")
+_WITH_DECIMAL_POINTS = ("$", "US$", "\u00a3", "\u00a5", "\u20b9")
 _THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}([.,]\d{3})+\s*")
 
 
 def read_numbers(
-    table: Table, columns: Sequence[str], required: Sequence[str] = (), whole: bool = False
+    table: Table,
+    columns: Sequence[str],
+    required: Sequence[str] = (),
+    whole: bool = False,
+    faults: list[Fault] | None = None,
 ) -> list[NDArray[np.float64]]:
-    """Finite numbers, with NaN for an empty cell in a column that is not `required`. 5% is 0.05.
+    """Finite numbers, with NaN for an empty cell in a column that is not `required`. 5% is 0.05, and $5 is 5.
 
-    Where the numbers are known to be `whole`, 1,200 and 1.200 are both twelve hundred.
+    Where the numbers are known to be `whole`, 1,200 and 1.200 are both twelve hundred. Bad cells are reported together,
+    or added to `faults` if that is given.
     """
     cells = [[row.get(column) for row in table.rows] for column in columns]
     if whole:
-        cells = [
-            [
-                re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(str(cell)) and type(cell) is str else cell
-                for cell in own
-            ]
-            for own in cells
-        ]
+        cells = [list(map(_without_thousands, own)) for own in cells]
     arrays = None if table.semicolons or "." not in table.decimal_marks else _plain(cells)
     arrays = _as_typed(table, columns, cells) if arrays is None else arrays
+    found = []
     for column, own, array in zip(columns, cells, arrays, strict=True):
         for at in np.flatnonzero(~np.isfinite(array)).tolist():
             if column in required or not (own[at] is None or (isinstance(own[at], str) and is_missing(own[at]))):
-                raise _not_a_number(table, column, at)
+                found.append(_not_a_number(table, column, at))
+    if faults is None:
+        refuse([*table.unreadable, *found])
+    else:
+        faults += found
     return arrays
+
+
+def _without_thousands(cell: Any) -> Any:
+    return re.sub("[.,]", "", cell) if type(cell) is str and _THOUSANDS.fullmatch(cell) else cell
 
 
 def refuse_totals(table: Table, columns: Sequence[NDArray[np.float64]]) -> None:
@@ -63,25 +75,51 @@ def _plain(cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]] | None:
 
 
 def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]]:
-    """By the decimal mark that fits every cell. Where both do, 1,234 between semicolons is a decimal."""
+    """By the decimal mark that fits the most cells, with NaN for the others.
+
+    Where both fit all, 1,234 between semicolons is a decimal, and $1,234 between commas is not.
+    """
     empty = np.array([list(map(is_missing, own)) for own in cells], dtype=np.bool_)
+    currency = _usual_currency(cells)
+    if currency:
+        cells = [[_without_currency(cell, currency) for cell in own] for own in cells]
     readings = {
         mark: np.array([[_number(cell, mark) for cell in own] for own in cells]) for mark in sorted(table.decimal_marks)
     }
-    misfits = {mark: np.argwhere(np.isnan(values) & ~empty).tolist() for mark, values in readings.items()}
+    misfits = {mark: np.count_nonzero(np.isnan(values) & ~empty) for mark, values in readings.items()}
     if all(misfits.values()):
-        column, row = min(misfits.values(), key=len)[0]
-        raise _not_a_number(table, columns[column], row)
-    table.decimal_marks.difference_update(mark for mark, found in misfits.items() if found)
-    first, *others = (readings[mark] for mark in sorted(table.decimal_marks))
-    for column, row in np.argwhere((first != others[0]) & ~empty).tolist() if others else ():
-        if not (table.semicolons and "," in cells[column][row]):
-            either = f"{first[column, row]:g} or {others[0][column, row]:g}"
+        return list(readings[min(misfits, key=misfits.__getitem__)])
+    table.decimal_marks.difference_update(mark for mark, count in misfits.items() if count)
+    if len(table.decimal_marks) == 1:
+        return list(readings[min(table.decimal_marks)])
+    decides = table.semicolons or currency in _WITH_DECIMAL_POINTS
+    for column, row in np.argwhere((readings[","] != readings["."]) & ~empty).tolist():
+        if not (decides and "," in cells[column][row]):
+            either = f"{readings[','][column, row]:g} or {readings['.'][column, row]:g}"
             raise InputError(
-                f"{table.places[row]}: {columns[column]} is {cells[column][row]!r}, which could be {either}. "
-                "Save the numbers without marks for thousands, with decimal points, and with commas between cells."
+                f"{table.places[row]}: {columns[column]} is {table.rows[row][columns[column]]!r}, which could be "
+                f"{either}. Save the numbers without marks for thousands, with decimal points, and with commas "
+                "between cells."
             )
-    return list(first)
+    return list(readings["." if currency in _WITH_DECIMAL_POINTS else ","])
+
+
+def _usual_currency(cells: Sequence[Sequence[Any]]) -> str | None:
+    """The commonest one. A cell in another currency is then no number."""
+    texts = (cell for own in cells for cell in own if type(cell) is str)
+    counts = Counter(match[0] for match in map(_CURRENCY.search, texts) if match)
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def _without_currency(cell: Any, currency: str) -> Any:
+    """The amount of -$5, $-5 or 5 €, and of ($5), which is how accounts write -5."""
+    if type(cell) is not str or currency not in cell:
+        return cell
+    before, _, after = map(str.strip, cell.partition(currency))
+    if before.strip("(-+\u2212") and after.strip(")"):
+        return cell
+    amount = before + after
+    return f"-{amount[1:-1].strip()}" if amount.startswith("(") and amount.endswith(")") else amount
 
 
 def _number(cell: Any, mark: str) -> float:
@@ -95,7 +133,7 @@ def _number(cell: Any, mark: str) -> float:
     return value / 100 if typed.endswith("%") else value
 
 
-def _not_a_number(table: Table, column: str, row: int) -> InputError:
+def _not_a_number(table: Table, column: str, row: int) -> Fault:
     cell = table.rows[row].get(column)
     found = "it is empty" if cell is None or cell == "" else f"found {excerpt(cell)}"
-    return InputError(f"{table.places[row]}: {column} must be a finite number, written like the others; {found}.")
+    return Fault(table.places[row], f"{column} must be a finite number, written like the others; {found}.")

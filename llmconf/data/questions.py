@@ -1,22 +1,28 @@
 """Multiple-choice rows, checked before any model sees them."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count, takewhile
 from typing import Any
 
 from llmconf.data import limits
 from llmconf.data.answer_keys import OUTSIDE, Key, key_values, read_answers
-from llmconf.data.cells import category, excerpt, is_missing, letters, structure, text
+from llmconf.data.bad_rows import BadRowsError, Fault, refuse
+from llmconf.data.batch_outputs import FAILURE
+from llmconf.data.cells import category, excerpt, is_missing, items, letters, structure, text
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
+from llmconf.data.fine_tuning import SpokenLabel
+from llmconf.data.label_lists import NO_TOOL
 from llmconf.data.recorded import Scores, has_scores, read_failures, read_scores
 from llmconf.data.tables import Row, Table, read_table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import digest
 
 SCORE_FIELDS = ("probs", "logits")
-FIELDS = COMMON_FIELDS | {"choices", "answer_format", "mass", "failures", *SCORE_FIELDS}
+FIELDS = COMMON_FIELDS | {"choices", "choice_labels", "answer_format", "mass", "failures", *SCORE_FIELDS}
+_LABEL = re.compile(r"\(?(?:[A-Za-z]|\d{1,4})[.):]?")
 _OPTION_PREFIXES = ("", "option_", "choice_")
 
 
@@ -34,6 +40,7 @@ class Question(Example):
     failures: dict[str, str]
     truth: int | None = None
     truths: tuple[int, ...] = ()
+    choice_labels: tuple[str, ...] | None = None  # the row's own names for its options, which its answer may use
 
     @property
     def members(self) -> Sequence[Any]:
@@ -74,10 +81,18 @@ class QuestionReader:
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
         self.check_columns(table, labelled)
         option_columns = [] if self.labels or all("choices" in row for row in table.rows) else _option_columns(table)
-        parse = partial(self._question, option_columns)
-        questions = read_examples(table, FIELDS.union(option_columns), self.variables, parse)
+        parse = partial(self._question, option_columns, cache(partial(_first_scores, table)))
+        faults: list[Fault] = []
+        questions = read_examples(table, FIELDS.union(option_columns), self.variables, parse, faults)
         if labelled:
-            self.add_answers(table, questions, answer_format, required=True)
+            try:
+                self.add_answers(table, questions, answer_format, required=True)
+            except BadRowsError as error:
+                faults += error.faults
+            except InputError:  # the bad rows may hold the answers that would settle how all are read
+                refuse(faults)
+                raise
+        refuse(faults)
         return questions
 
     def options_of(self, row: Row) -> list[Any]:
@@ -88,22 +103,43 @@ class QuestionReader:
         self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool
     ) -> None:
         """Rows that state their own `answer_format`, as score records do, are read by it."""
-        by_format: dict[str | None, list[tuple[Question, list[Key]]]] = {}
-        for row, question in zip(table.rows, questions, strict=True):
+        by_format: dict[str | None, tuple[list[Question], list[list[Key]]]] = {}
+        faults = []
+        for question in questions:
+            row = table.rows[question.position - table.start]
             try:
-                values = key_values(row.get("answer"), question.options)
+                values = key_values(self._answer(row), question.options)
+                stated = text(row["answer_format"]) if "answer_format" in row else None
             except InputError as error:
-                raise InputError(f"{question.place}, answer: {error}") from error
+                faults.append(Fault(question.place, f"answer: {error}"))
+                continue
             if values or (values is not None and self.pools):
-                keys = [Key(value, question.options, question.width, question.place) for value in values]
-                by_format.setdefault(text(row.get("answer_format")) or answer_format, []).append((question, keys))
+                asked, keys = by_format.setdefault(stated or answer_format, ([], []))
+                asked.append(question)
+                about = question.options, question.width, question.place, question.choice_labels
+                keys.append([Key(value, *about) for value in values])
             elif required:
-                raise InputError(f"{question.place}: the answer is empty. Every row needs one here.")
-        for name, pairs in by_format.items():
-            answers = read_answers([keys for _, keys in pairs], name, self.pools)
-            for (question, _), truths in zip(pairs, answers, strict=True):
+                faults.append(Fault(question.place, "the answer is empty. Every row needs one here."))
+        for name, (asked, keys) in by_format.items():
+            try:
+                answers = read_answers(keys, name, self.pools)
+            except BadRowsError as error:
+                faults += error.faults
+                continue
+            except InputError:
+                refuse(faults)
+                raise
+            for question, truths in zip(asked, answers, strict=True):
                 question.truths = truths
                 question.truth = truths[0] if truths else OUTSIDE
+        refuse(faults)
+
+    def _answer(self, row: Row) -> Any:
+        """In a fine-tuning row for tools, a reply in words is the choice to call none."""
+        answer = row.get("answer")
+        if type(answer) is SpokenLabel and answer and self.labels and NO_TOOL in self.labels:
+            return answer if answer in self.labels else NO_TOOL
+        return answer
 
     def check_columns(self, table: Table, labelled: bool) -> None:
         if labelled and not table.rows:
@@ -115,9 +151,16 @@ class QuestionReader:
         if labelled and not table.has("answer"):
             raise table.missing_column("answer")
 
-    def _question(self, option_columns: Sequence[str], row: Row, common: Row) -> Question:
+    def _question(
+        self, option_columns: Sequence[str], usual_scores: Callable[[], Scores], row: Row, common: Row
+    ) -> Question:
         scores = read_scores(row)
-        options = self._options(row, option_columns)
+        cell, labels = _labelled_choices(row) if "choices" in row else (None, None)
+        options = self._options(row, cell, option_columns)
+        if FAILURE in row and not (scores or is_missing(row[FAILURE])) and (usual := usual_scores()):
+            width = len(options or next(iter(usual.values())))
+            failures = dict.fromkeys(usual, text(row[FAILURE]))
+            return Question(**common, options=options, width=width, scores={}, failures=failures, choice_labels=labels)
         width = len(next(iter(scores.values()))) if scores else len(options or ())
         limits.check(width, limits.OPTIONS, "options")
         if options is not None and len(options) != width:
@@ -126,20 +169,23 @@ class QuestionReader:
             raise InputError(f"it has {width} option(s), and needs two or more unless you pass {option('pools')}.")
         if not scores:
             require_question(common, self.variables)
-        return Question(**common, options=options, width=width, scores=scores, failures=read_failures(row))
+        return Question(
+            **common, options=options, width=width, scores=scores, failures=read_failures(row), choice_labels=labels
+        )
 
-    def _options(self, row: Row, option_columns: Sequence[str]) -> tuple[str, ...] | None:
-        if not is_missing(row.get("choices")):
-            cell = structure(row["choices"])
+    def _options(self, row: Row, cell: Any, option_columns: Sequence[str]) -> tuple[str, ...] | None:
+        if cell is not None:
             if not isinstance(cell, list | tuple):
                 raise InputError(
                     f'choices must be a list, such as ["Lima", "Quito"], or columns A, B, ...; found {excerpt(cell)}.'
                 )
             options = list(map(text, cell))
+        elif not option_columns:
+            return self.labels or None
         else:
             options = [text(row.get(column)) for column in option_columns]
             if not any(options):
-                return self.labels or (() if option_columns and not has_scores(row, SCORE_FIELDS) else None)
+                return self.labels or (None if has_scores(row, SCORE_FIELDS) else ())
         while options and not options[-1]:
             options.pop()
         if "" in options:
@@ -152,8 +198,33 @@ class QuestionReader:
         return tuple(options)
 
 
+def _labelled_choices(row: Row) -> tuple[Any, tuple[str, ...] | None]:
+    """The value of `choices`, and the options' own labels, from any of these forms or from `choice_labels`.
+
+    {"A": "red"}    {"label": ["A"], "text": ["red"]}    [{"label": "A", "text": "red"}]
+    """
+    cell, labels = None if is_missing(row["choices"]) else structure(row["choices"]), row.get("choice_labels")
+    if type(cell) is list and labels is None and not (cell and isinstance(cell[0], dict)):
+        return cell, None
+    if isinstance(cell, Mapping) and all(_LABEL.fullmatch(str(name)) for name in cell):
+        labels = sorted(cell, key=lambda name: (len(str(name)), str(name).upper()))
+        cell = [cell[name] for name in labels]
+    elif isinstance(cell, Mapping) and "text" in cell:
+        cell, labels = structure(cell["text"]), cell.get("label")
+    elif isinstance(cell, list | tuple) and cell and all(isinstance(each, Mapping) and "text" in each for each in cell):
+        cell, labels = [each["text"] for each in cell], [each.get("label") for each in cell]
+    names = tuple(category(label).strip("().:").upper() for label in items(labels) or ())
+    usable = isinstance(cell, list | tuple) and len(set(names)) == len(cell) and all(map(_LABEL.fullmatch, names))
+    return cell, names if usable else None
+
+
+def _first_scores(table: Table) -> Scores:
+    """The read-outs that a row whose request failed is without."""
+    return next((read_scores(row) for row in table.rows if has_scores(row, SCORE_FIELDS)), {})
+
+
 def _option_columns(table: Table) -> list[str]:
-    present = {name for row in table.rows for name in row}
+    present = set[str]().union(*table.rows)
     for prefix in _OPTION_PREFIXES:
         names = list(takewhile(present.__contains__, (prefix + letters(at).lower() for at in count())))
         if len(names) > 1:

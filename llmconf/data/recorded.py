@@ -20,7 +20,7 @@ Scores = dict[str, list[float]]
 
 
 def has_scores(row: Row, fields: Sequence[str]) -> bool:
-    return not all(is_missing(row.get(field)) for field in fields)
+    return not all(map(is_missing, map(row.get, fields)))
 
 
 def is_record(row: Row) -> bool:
@@ -29,14 +29,15 @@ def is_record(row: Row) -> bool:
 
 def read_scores(row: Row) -> Scores:
     """A row's named lists of scores, as logarithms."""
-    fields = [field for field in ("logits", "probs") if not is_missing(row.get(field))]
+    fields = [field for field in ("logits", "probs") if field in row and not is_missing(row[field])]
     if not fields:
         return {}
     if len(fields) > 1:
         raise InputError("it has both probs and logits. Keep one.")
     cell = structure(row[fields[0]])
-    lists = cell if isinstance(cell, dict) else {UNNAMED: cell}
-    scores = {str(name): _logarithms(fields[0], values) for name, values in lists.items() if values is not None}
+    if not isinstance(cell, dict):
+        return {} if cell is None else {UNNAMED: _logarithms(fields[0], cell)}
+    scores = {str(name): _logarithms(fields[0], values) for name, values in cell.items() if values is not None}
     if len({len(values) for values in scores.values()}) > 1:
         raise InputError(f"the lists in {fields[0]} must all have one score for each option.")
     return scores

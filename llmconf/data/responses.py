@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmconf.data import limits
+from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, column_name, excerpt, is_missing, listed, number, structure, text, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, passages, read_examples
 from llmconf.data.recorded import UNNAMED, is_record
@@ -89,7 +90,7 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
             response=response if response or (claims is None and (typed == "" or with_responses)) else None,
             claims=None if claims is None else [_claim(at, claim, response) for at, claim in enumerate(claims, 1)],
             references=passages(row.get("reference")) or passages(row.get("answer")),
-            failure=text(row.get("failure")) or None if is_record(row) else None,
+            failure=text(row.get("failure" if is_record(row) else FAILURE)) or None,
             from_record=is_record(row),
         )
 
@@ -128,13 +129,16 @@ def _scores(cell: Any) -> dict[str, float | None]:
     if cell is None:
         return {}
     named = cell if isinstance(cell, dict | Mapping) else {UNNAMED: cell}
-    return {str(name): None if value is None else _score(name, value) for name, value in named.items()}
+    return {str(name): _score(name, value) for name, value in named.items()}
 
 
-def _score(name: str, value: Any) -> float:
+def _score(name: str, value: Any) -> float | None:
+    """None where the scorer failed, which a table writes as NaN."""
     try:
         return number(value, "")
     except InputError:
+        if is_missing(value) or str(value).strip().lower() == "nan":
+            return None
         raise InputError(f"the score {name!r} must be a finite number, or null; found {excerpt(value)}.") from None
 
 

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from llmconf.data import limits
-from llmconf.data.cells import category, excerpt, listed, structure, text, truth_value
+from llmconf.data.batch_outputs import FAILURE
+from llmconf.data.cells import category, excerpt, is_missing, items, listed, structure, text, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
 from llmconf.data.recorded import has_scores, is_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import InputError
+from llmconf.errors import InputError, option
 from llmconf.storage.documents import digest
 
 SCORE_FIELDS = ("samples",)
@@ -53,6 +55,8 @@ def _question(
     variables: Collection[str], most_draws: int | None, recorded_verdicts: bool, row: Row, common: Row
 ) -> OpenQuestion:
     question = OpenQuestion(**common, references=_references(row))
+    if FAILURE in row and not is_missing(row[FAILURE]):
+        return _failed(question, text(row[FAILURE]), most_draws or 1, recorded_verdicts)
     if not has_scores(row, SCORE_FIELDS):
         require_question(common, variables)
         return question
@@ -76,11 +80,28 @@ def _question(
     return question
 
 
+def _failed(question: OpenQuestion, reason: str, draws: int, recorded_verdicts: bool) -> OpenQuestion:
+    """A request that failed counts as a failure of every draw."""
+    question.samples = [""] * draws
+    question.logprobs = [None] * draws
+    question.failed_draws = [reason] * draws
+    if recorded_verdicts:
+        question.correct = [False] * draws
+    return question
+
+
 def _references(row: Row) -> tuple[str, ...]:
     answer = row.get("answer")
     answers = structure(answer) if hasattr(answer, "tolist") else answer
     aliases = row.get("aliases")
-    single = isinstance(aliases, str) and not set(aliases) & set("[|;,\n")
+    single = isinstance(aliases, str) and items(aliases) is None
+    if single and (marks := set(text(aliases)) & set("[|;,\n")):
+        example = next((mark for mark in "|;," if mark in marks), ";")
+        raise InputError(
+            f'aliases must be a list, written in a spreadsheet as ["a", "b"]; found {excerpt(aliases)}. Or name what '
+            f"separates them, such as {example!r}, with {option('alias_separator')}."
+        )
+    single = single or isinstance(aliases, int | float | Decimal)
     texts = [
         *(answers if isinstance(answers, list | tuple) else [answers]),
         *([aliases] if single else listed(row.get("aliases"), "aliases")),

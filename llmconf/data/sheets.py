@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from llmconf.data.cells import Shown
+from llmconf.data.escapes import OPENS_A_FORMULA
 from llmconf.errors import InputError
-from llmconf.storage.files import PathLike, replacing, replacing_bytes
+from llmconf.storage.files import PathLike, reading_bytes, replacing, replacing_bytes
 from llmconf.terminal import printable
 
-_OPENS_A_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _SIGN = r'(?:"[^"]*"|\\.|\[\$[^\]]*\]|[$\u00a3\u00a5\u20ac ])*'
 _NUMBER_FORMAT = re.compile(rf"({_SIGN})(#,##)?(0+)(?:\.(0+))?(%?)({_SIGN})")
-_LONGEST_CELL = 32_767
+LONGEST_CELL = 32_767
 _WIDEST_COLUMN = 60
 
 
@@ -32,7 +32,7 @@ def write_sheet(path: PathLike, header: Sequence[str], rows: Sequence[Sequence[s
     elif suffix == ".csv":
         with replacing(path) as file:
             file.write("\ufeff")  # by which Excel knows UTF-8
-            quoted = (["'" * bool(_OPENS_A_FORMULA.match(cell)) + cell for cell in line] for line in lines)
+            quoted = ([f"'{cell}" if OPENS_A_FORMULA.match(cell) else cell for cell in line] for line in lines)
             csv.writer(file, quoting=csv.QUOTE_ALL).writerows(quoted)
     else:
         raise InputError(f"A sheet is an .xlsx or a .csv file; got {path}.")
@@ -40,7 +40,7 @@ def write_sheet(path: PathLike, header: Sequence[str], rows: Sequence[Sequence[s
 
 def _fitted(cell: str) -> str:
     shown = _NOT_IN_XML.sub("\ufffd", printable(cell))
-    return shown if len(shown) < _LONGEST_CELL else shown[: _LONGEST_CELL - 30] + " [cut to fit a cell]"
+    return shown if len(shown) < LONGEST_CELL else shown[: LONGEST_CELL - 30] + " [cut to fit a cell]"
 
 
 def _write_workbook(path: PathLike, lines: Sequence[Sequence[str]]) -> None:
@@ -69,7 +69,7 @@ def workbook_sheets(path: Path, name: str) -> Iterator[dict[str, Iterator[tuple[
     from openpyxl import load_workbook
 
     try:
-        with path.open("rb") as first, path.open("rb") as second:
+        with reading_bytes(path, name) as first, reading_bytes(path, name) as second:
             with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which do not matter here
                 typed = load_workbook(first, read_only=True)
                 worked_out = load_workbook(second, read_only=True, data_only=True)
@@ -109,7 +109,8 @@ def _shown(cell: Any) -> str:
         return Shown.of(value, str(value))
     before, thousands, whole, decimals, percent, after = form.groups("")
     scaled = abs(round(value * 100, 12) if percent else value)
-    layout = f"0{len(whole) + bool(decimals) + len(decimals)}{',' * bool(thousands)}.{len(decimals)}f"
+    width = len(whole) + (1 + len(decimals) if decimals else 0)
+    layout = f"0{width}{',' if thousands else ''}.{len(decimals)}f"
     digits = format(scaled, layout) if round(scaled, len(decimals)) == scaled else scaled  # or it would lose digits
     before, after = (re.sub(r'["\\]|\[\$|-\w+\]|\]', "", sign) for sign in (before, after))
-    return Shown.of(value, f"{'-' * (value < 0)}{before}{digits}{percent}{after}")
+    return Shown.of(value, f"{'-' if value < 0 else ''}{before}{digits}{percent}{after}")

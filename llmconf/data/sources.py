@@ -1,130 +1,189 @@
 """Where rows come from. Each source gives them one at a time, as they are stored."""
 
+import json
+import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TextIO
 
 from llmconf.data import limits, public_sets, shipped
 from llmconf.data.cells import read_json
-from llmconf.data.delimited import delimiter_of, read_delimited, read_workbook
-from llmconf.errors import InputError, option
-from llmconf.storage.files import STDIN, reading
+from llmconf.data.delimited import Layout, delimiter_of, read_delimited, read_workbook
+from llmconf.data.json_files import json_lines, rows_within
+from llmconf.errors import InputError, option, warn
+from llmconf.storage.files import STDIN, format_of, reading, reading_bytes
 
-_JSON, _DELIMITED, _WORKBOOKS = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv"), (".xlsx", ".xlsm")
+JSON, DELIMITED, WORKBOOKS = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv"), (".xlsx", ".xlsm")
+UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".7z", ".rar", ".tar", ".tgz", ".lz4", ".arrow", ".feather")
+JSON_COLUMNS = b"llmconf.json_columns"  # in a Parquet file's metadata: the columns whose text is JSON
+_KINDS = (*JSON, *DELIMITED, *WORKBOOKS, ".parquet")
 _HEAD_LINES = 200
 _BLOCK_ROWS = 4096
 
 
 class Source(NamedTuple):
-    """`rows` are numbered, and `counted` says whether as lines or as rows."""
+    """The numbered rows of one file or object. `counted` says whether as lines or as rows.
+
+    A row that cannot be read comes as its error. In an `untyped` source, a list is text. `took` names the options of
+    the layout that had a meaning here.
+    """
 
     name: str
-    counted: str
+    counted: Literal["line", "row"]
     rows: Iterable[tuple[int, Any]]
     semicolons: bool = False
     named_set: bool = False
+    untyped: bool = False
+    took: Collection[str] = ()
 
 
-def open_sources(data: Any, name: str, known: Collection[str], encoding: str | None) -> Iterator[Source]:
+def open_sources(data: Any, name: str, layout: Layout) -> Iterator[Source]:
     """A folder is its data files, in the order of their names."""
-    if type(data) is list:
-        yield Source(name, "row", enumerate(data, 1))
-    elif not isinstance(data, str) and not hasattr(data, "__fspath__"):
-        yield Source(name, "row", enumerate(_in_memory(data), 1))
+    if not isinstance(data, str) and not hasattr(data, "__fspath__"):
+        yield _in_memory(data, name)
     elif data == STDIN:
-        yield from _text(STDIN, name, known, encoding)
+        yield from _text(STDIN, name, layout)
     elif (path := Path(name).expanduser()).exists() and not path.is_dir():
-        yield from _file(path, name, known, encoding)
+        yield from _file(path, name, layout)
     elif name in shipped.eval_sets():
-        for source in _file(shipped.eval_sets()[name], name, known, None):
+        for source in _file(shipped.eval_sets()[name], name, Layout(layout.known)):
             yield source._replace(named_set=True)
     elif (rows := public_sets.rows_named(name)) is not None:
         yield Source(name, "row", enumerate(rows, 1), named_set=name.partition(":")[0] in shipped.manifests())
     elif path.is_dir():
-        kinds = (*_JSON, *_DELIMITED, *_WORKBOOKS, ".parquet")
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in kinds and file.name[0] not in "._~")
-        if not files:
-            raise InputError(f"The folder {name} has no data files.")
-        for file in files:
-            yield from _file(file, str(Path(name) / file.name), known, encoding)
+        for file in _data_files(path, name):
+            yield from _file(file, str(Path(name) / file.name), layout)
     else:
         raise InputError(f"There is no file {name}, and no eval set of that name. `llmconf eval-sets` lists those.")
 
 
-def _in_memory(data: Any) -> Iterator[Any]:
+def _data_files(folder: Path, name: str) -> list[Path]:
+    """Those of a kind that llmconf cannot read are among them, so that they are refused and not passed over."""
+    entries = sorted(entry for entry in folder.iterdir() if entry.name[0] not in "._~")
+    files = [entry for entry in entries if not entry.is_dir() and format_of(entry) in (*_KINDS, *UNREAD)]
+    if not files:
+        raise InputError(f"The folder {name} has no data files.")
+    if others := [entry.name for entry in sorted(set(entries) - set(files)) if _may_hold_rows(entry)]:
+        warn(
+            f"Not read from the folder {name}: {', '.join(others[:5])}{', ...' if others[5:] else ''}. Only its own "
+            f"files that end in {', '.join(_KINDS)} are, compressed or not."
+        )
+    return files
+
+
+def _may_hold_rows(entry: Path) -> bool:
+    if entry.is_dir():
+        return any(format_of(file) in _KINDS for file in entry.rglob("*"))
+    is_numbered_shard = format_of(entry) in ("", ".txt") and re.search(r"\d", entry.name)
+    return bool(is_numbered_shard or set(entry.suffixes) & set(_KINDS))
+
+
+def _in_memory(data: Any, name: str) -> Source:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
-        if not data.columns.is_unique:
-            raise InputError(f"The data has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
-        named = [name for name in data.index.names if name is not None and name not in data.columns]
-        frame = data.reset_index(named) if named else data  # such as an index of ids, or of times
-        for start in range(0, len(frame), _BLOCK_ROWS):
-            block = frame.iloc[start : start + _BLOCK_ROWS]
-            yield from block.astype(object).where(block.notna(), None).to_dict("records")
-    elif hasattr(data, "features") and hasattr(data, "with_format"):
-        yield from public_sets.rows_of(data)
-    elif isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
+        return Source(name, "row", enumerate(_pandas_rows(data), 1), untyped=True)
+    if hasattr(data, "features") and hasattr(data, "with_format"):
+        return Source(name, "row", enumerate(public_sets.rows_of(data), 1))
+    if not isinstance(data, list | tuple | Iterator):
+        import narwhals
+
+        frame = narwhals.from_native(data, pass_through=True)
+        if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
+            return Source(name, "row", enumerate(frame.lazy().collect().iter_rows(named=True), 1), untyped=True)
+    if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
         raise InputError(
             "Data is a path, an eval set's name, a DataFrame, a Dataset (one split) or a list of dicts; "
             f"got {type(data).__name__}."
         )
-    else:
-        yield from data
+    return Source(name, "row", enumerate(_without_pandas_values(data, pandas) if pandas else data, 1))
 
 
-def _file(path: Path, name: str, known: Collection[str], encoding: str | None) -> Iterator[Source]:
-    suffix = path.suffix.lower()
-    if suffix == ".parquet":
+def _without_pandas_values(rows: Iterable[Any], pandas: Any) -> Iterator[Any]:
+    """Rows that were taken out of a DataFrame one by one may be tuples or series, and hold its marks for no value."""
+    marks = {type(pandas.NA), type(pandas.NaT)}
+    for row in rows:
+        if type(row) is not dict:
+            if isinstance(row, pandas.Series):
+                row = row.to_dict()
+            elif hasattr(row, "_asdict"):
+                row = row._asdict()
+        if isinstance(row, dict) and not marks.isdisjoint(map(type, row.values())):
+            row = {name: None if type(value) in marks else value for name, value in row.items()}
+        yield row
+
+
+def _pandas_rows(data: Any) -> Iterator[Any]:
+    if not data.columns.is_unique:
+        raise InputError(f"The data has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
+    named = [name for name in data.index.names if name is not None and name not in data.columns]
+    frame = data.reset_index(named) if named else data  # such as an index of ids, or of times
+    for start in range(0, len(frame), _BLOCK_ROWS):
+        block = frame.iloc[start : start + _BLOCK_ROWS]
+        yield from block.astype(object).where(block.notna(), None).to_dict("records")
+
+
+def _file(path: Path, name: str, layout: Layout) -> Iterator[Source]:
+    kind = format_of(path)
+    if kind == ".parquet":
         yield Source(name, "row", enumerate(_parquet(path, name), 1))
-    elif suffix in _WORKBOOKS:
-        yield Source(name, "row", read_workbook(path, name, known))
-    elif suffix in (".xls", ".ods", ".numbers", ".gz", ".zip"):
-        raise InputError(f"llmconf does not read {suffix} files. Save {name} as xlsx or CSV, or unpack it.")
+    elif kind in WORKBOOKS:
+        yield Source(name, "row", read_workbook(path, name, layout), untyped=True, took=("sheet", "header"))
+    elif kind in UNREAD:
+        raise InputError(f"llmconf does not read {kind} files. Save {name} as xlsx, CSV or Parquet, or unpack it.")
     else:
-        yield from _text(path, name, known, encoding)
+        yield from _text(path, name, layout)
 
 
-def _text(path: Path | str, name: str, known: Collection[str], encoding: str | None) -> Iterator[Source]:
-    suffix = Path(path).suffix.lower()
-    with reading(path, encoding, name) as file:
+def _text(path: Path | str, name: str, layout: Layout) -> Iterator[Source]:
+    kind = format_of(path)
+    with reading(path, layout.encoding, name, layout.errors) as file:
         head = [file.readline(limits.CHARACTERS + 1).removeprefix("\ufeff")]
         while head[-1] and not head[-1].strip():
             head.append(file.readline(limits.CHARACTERS + 1))
         if "\0" in head[-1]:
-            raise InputError(f"{name} is not UTF-8 text. Name its encoding with {option('encoding')}, such as utf-16.")
-        opening = head[-1].lstrip()[:1]
-        if opening == "[" and suffix not in _DELIMITED:
-            rows = read_json("".join(head) + file.read(), name)
-            yield Source(name, "row", enumerate(rows, 1))
-            return
-        lines = _bounded(chain(head, iter(lambda: file.readline(limits.CHARACTERS + 1), "")), name)
-        if suffix in _JSON or (opening == "{" and suffix not in _DELIMITED):
-            yield Source(name, "line", _json_lines(lines, name))
+            raise InputError(
+                f"{name} is not UTF-8 text. Name its encoding with {option('encoding')}, such as utf-16-le."
+            )
+        if kind in JSON or (kind not in DELIMITED and head[-1].lstrip().startswith(("[", "{"))):
+            yield _json(head, file, name, layout, kind)
         else:
+            lines = (line for _, line in _lines(head, file, name))
             first = [line for _, line in zip(range(_HEAD_LINES), lines, strict=False)]
-            delimiter, titles = delimiter_of(first, known)
-            yield Source(name, "line", read_delimited(chain(first, lines), delimiter, titles, name), delimiter == ";")
+            delimiter, titles = delimiter_of(first, layout)
+            rows = read_delimited(chain(first, lines), delimiter, titles, name, layout)
+            yield Source(name, "line", rows, delimiter == ";", untyped=True, took=("header",))
 
 
-def _bounded(lines: Iterable[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
+def _json(head: Sequence[str], file: TextIO, name: str, layout: Layout, kind: str) -> Source:
+    opening = head[-1].strip()
+    goes_on = opening.endswith(("{", "[")) or (kind == ".json" and not opening.endswith("}"))
+    if opening.startswith("[") or (opening.startswith("{") and goes_on):
+        document = read_json("".join(head) + file.read(), name)
+        if isinstance(document, list):
+            return Source(name, "row", enumerate(document, 1))
+        values: Iterator[tuple[int, Any]] = iter([(len(head), document)])
+    else:
+        values = json_lines(_lines(head, file, name), name)
+    seen = list(islice(values, 1))
+    # The next line is waited for only if the first may be the whole of the data.
+    if seen and (rows := rows_within(seen[0][1], name, layout.known, layout.sheet)) is not None:
+        seen += islice(values, 1)
+        if len(seen) == 1:
+            took = ("sheet",) if layout.sheet in seen[0][1] else ()
+            return Source(name, "row", enumerate(rows, 1), took=took)
+    return Source(name, "line", chain(seen, values))
+
+
+def _lines(head: Sequence[str], file: TextIO, name: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(chain(head, iter(partial(file.readline, limits.CHARACTERS + 1), "")), 1):
         if len(line) > limits.CHARACTERS:
             raise InputError(
                 f"{name}, line {number}: it is longer than the {limits.CHARACTERS:,} characters that llmconf takes."
             )
-        yield line
-
-
-def _json_lines(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(lines, 1):
-        if (content := line.strip().removeprefix("\ufeff")) == "{":
-            raise InputError(
-                f"{name}, line {number}: an object spans several lines. Write one on each line, or a list of them."
-            )
-        if content:
-            yield number, read_json(content, name, number)
+        yield number, line
 
 
 def _parquet(path: Path, name: str) -> Iterator[Any]:
@@ -132,7 +191,16 @@ def _parquet(path: Path, name: str) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        for batch in pyarrow.parquet.ParquetFile(path).iter_batches(_BLOCK_ROWS):
-            yield from batch.to_pylist(maps_as_pydicts="strict")
-    except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
+        with reading_bytes(path, name) as binary:
+            file = pyarrow.parquet.ParquetFile(binary)
+            encoded = json.loads((file.schema_arrow.metadata or {}).get(JSON_COLUMNS, b"[]"))
+            for batch in file.iter_batches(_BLOCK_ROWS):
+                rows = batch.to_pylist(maps_as_pydicts="strict")
+                for column in set(encoded).intersection(batch.schema.names):
+                    for row in rows:
+                        row[column] = row[column] and read_json(row[column], name)
+                yield from rows
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, ValueError, KeyError) as error:
         raise InputError(f"Cannot read {name} as Parquet: {error}") from error

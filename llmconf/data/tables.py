@@ -2,21 +2,24 @@
 
 import os
 import textwrap
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from llmconf.data import limits
-from llmconf.data.cells import at_path, column_name, excerpt
-from llmconf.data.harness_logs import from_harness, is_from_harness
+from llmconf.data.bad_rows import BadRowsError, Fault, refuse
+from llmconf.data.cells import LIST_FIELDS, as_list_if_written, is_missing
+from llmconf.data.delimited import NO_HEADER, Layout
+from llmconf.data.fine_tuning import take_label
+from llmconf.data.renaming import Renaming
 from llmconf.data.sources import open_sources
-from llmconf.errors import InputError
+from llmconf.errors import InputError, option, warn
 from llmconf.storage.files import STDIN
 
 Row = dict[str, Any]
 PART_ROWS = 4096
-_HEADERS_REMEMBERED = 256
+_MOST_FAULTS = 1000  # of rows that cannot be read at all, after which it is the wrong kind of file
+_NEEDS = {"sheet": "is no workbook", "header": "is no CSV file or workbook"}
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,14 @@ class Table:
     start: int = 0  # the position of the first row
     decimal_marks: set[str] = field(default_factory=lambda: {".", ","})  # those that fit the parts so far
     benchmark: bool = False  # from a named set or a harness log, whose equal rows are copies and not traffic
+    has_header: bool = False  # whether the first row of a file was taken for the names of its columns
+    unreadable: Sequence[Fault] = ()  # lines that gave no row, which `read_examples` reports with the other bad rows
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:
         return InputError(
             f"{self.name} has no column {column!r}{purpose}. Its columns are: {self.column_names()}. "
             f"To use another, pass --column {column}=NAME (columns= in Python)."
+            + (f" {NO_HEADER}" if self.has_header else "")
         )
 
     def column_names(self) -> str:
@@ -50,85 +56,127 @@ def is_file(data: Any) -> bool:
 
 
 def read_table(
-    data: Any, known: Collection[str] = (), columns: Mapping[str, str] | None = None, encoding: str | None = None
-) -> Table:
-    """`known` are the column names to expect. `columns` maps such a name to the one that the data uses, which may be
-    a path into a nested value, as in choices.text."""
-    return next(read_parts(data, known, columns, encoding, None))
-
-
-def read_rows(data: Any, columns: Mapping[str, str] | None = None, encoding: str | None = None) -> list[Row]:
-    """Any data as a list of dicts, to slice or change before a task takes it."""
-    return read_table(data, (), columns, encoding).rows
-
-
-def read_parts(
     data: Any,
     known: Collection[str] = (),
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    header: Sequence[str] | None = None,
+    errors: Literal["strict", "replace"] = "strict",
+) -> Table:
+    """All the rows as one table. `known` are the column names to expect, and the rest is as for `read_rows`."""
+    return next(read_parts(data, Layout(known, encoding, sheet, header, errors), columns, size=None))
+
+
+def read_rows(
+    data: Any,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    header: Sequence[str] | None = None,
+) -> list[Row]:
+    """Any data as a list of dicts, to slice or change before a task takes it.
+
+    `columns` maps llmconf's name for a column to the data's, which may be a path such as choices.text. `sheet` is the
+    one to read of a workbook, and `header` names the columns of a file whose first row is data.
+    """
+    return read_table(data, (), columns, encoding, sheet=sheet, header=header).rows
+
+
+def read_parts(
+    data: Any,
+    layout: Layout | None = None,
+    columns: Mapping[str, str] | None = None,
     size: int | None = PART_ROWS,
+    keep_unreadable: bool = False,
 ) -> Iterator[Table]:
-    """One table or more, of `size` rows. The last is at least half as long, unless it is the only one."""
-    name = "the data" if not is_file(data) else "standard input" if data == STDIN else os.fspath(data)
-    renaming, marks, semicolons, start = _Renaming(columns or {}), {".", ","}, False, 0
+    """One table or more, of `size` rows. The last is at least half as long, unless it is the only one.
+
+    Lines that cannot be read are an error. With `keep_unreadable` they are left on the table, for `read_examples`.
+    """
+    name, layout, renaming = _name_of(data), layout or Layout(), Renaming(columns or {})
+    if isinstance(layout.header, str):
+        layout = layout._replace(header=layout.header.split(","))
+    marks, start = {".", ","}, 0
+    semicolons = False
+    took: set[str] = set()
     rows: list[Row] = []
     places: list[str] = []
+    faults: list[Fault] = []
 
     def table_of(rows: list[Row], places: list[str]) -> Table:
-        return Table(name, rows, places, frozenset(renaming.found), semicolons, start, marks, renaming.benchmark)
+        if not (keep_unreadable and rows):
+            refuse(faults)
+        if "messages" in layout.known:
+            _take_labels(rows, places, "response" if "response" in layout.known else "answer")
+        return Table(
+            name,
+            rows,
+            places,
+            found=frozenset(renaming.found),
+            semicolons=semicolons,
+            start=start,
+            decimal_marks=marks,
+            benchmark=renaming.benchmark,
+            has_header="header" in took and not layout.header,
+            unreadable=tuple(faults),
+        )
 
     full = -1 if size is None else size + size // 2 + 1
-    for source in open_sources(data, name, {*known, *renaming.sources}, encoding):
-        prefix, semicolons = f"{source.name}, {source.counted} ", semicolons or source.semicolons
+    for source in open_sources(data, name, layout._replace(known={*layout.known, *renaming.sources})):
+        prefix, untyped = f"{source.name}, {source.counted} ", source.untyped
+        semicolons |= source.semicolons
         renaming.benchmark |= source.named_set
+        took.update(source.took)
         for number, given in source.rows:
-            places.append(f"{prefix}{number}")
             try:
-                rows.append(renaming.apply(given))
+                row = renaming.apply(given)
+                if row is None:
+                    continue
+                if untyped:
+                    _read_lists(row)
             except InputError as error:
-                raise InputError(f"{places[-1]}: {error}") from error
+                faults += given.faults if isinstance(given, BadRowsError) else [Fault(f"{prefix}{number}", str(error))]
+                if len(faults) >= _MOST_FAULTS:
+                    refuse(faults)
+                continue
+            rows.append(row)
+            places.append(f"{prefix}{number}")
             if len(rows) == full and size:
                 yield table_of(rows[:size], places[:size])
-                rows, places, start = rows[size:], places[size:], start + size
+                rows, places = rows[size:], places[size:]
+                start += size
+    for unused in (setting for setting in _NEEDS if getattr(layout, setting) is not None and setting not in took):
+        raise InputError(f"{option(unused)} has no meaning here: {name} {_NEEDS[unused]}.")
     yield table_of(rows, places)
 
 
-class _Renaming:
-    def __init__(self, columns: Mapping[str, str]) -> None:
-        self.sources = {column_name(source): column_name(target) for target, source in columns.items()}
-        self.found: set[str] = set()
-        self.benchmark = False
-        self._paths = [(source, column_name(target)) for target, source in columns.items() if "." in str(source)]
-        self._names: dict[tuple[Any, ...], list[str | None] | None] = {}
+def _name_of(data: Any) -> str:
+    if not is_file(data):
+        return "the data"
+    return "standard input" if data == STDIN else str(os.fspath(data))
 
-    def apply(self, given: Any) -> Row:
-        if not isinstance(given, dict | Mapping):
-            raise InputError(f"expected an object with named fields, and found {excerpt(given)}.")
-        if is_from_harness(given):
-            given = from_harness(given)
-            self.benchmark = True
-        if (header := tuple(given)) not in self._names:
-            if len(self._names) > _HEADERS_REMEMBERED:
-                self._names.clear()
-            self._names[header] = self._renamed(header)
-        if (names := self._names[header]) is None:
-            row = dict(given)
-        else:
-            row = {name: value for name, value in zip(names, given.values(), strict=True) if name is not None}
-        for path, target in self._paths:
-            if path not in given and (value := at_path(given, path)) is not None:
-                row[target] = value
-                self.found.add(column_name(path))
-        return row
 
-    def _renamed(self, header: tuple[Any, ...]) -> list[str | None] | None:
-        """What each column is called from now on: None if a renamed one takes its place. None in all for no change."""
-        limits.check(len(header), limits.COLUMNS, "columns")
-        names = list(map(column_name, header))
-        if len(set(names)) < len(names):
-            raise InputError(f"two fields are named {Counter(names).most_common(1)[0][0]!r}. Rename or remove one.")
-        self.found.update(name for name in names if name in self.sources)
-        replaced = {self.sources[name] for name in names if name in self.sources}
-        new = [self.sources.get(name, None if name in replaced else name) for name in names]
-        return None if tuple(new) == header else new
+def _read_lists(row: Row) -> None:
+    for name in LIST_FIELDS:
+        if type(cell := row.get(name)) is str and "[" in cell:
+            row[name] = as_list_if_written(cell)
+
+
+def _take_labels(rows: Sequence[Row], places: Sequence[str], field: str) -> None:
+    """Score records are left as they were scored. Messages that cannot be read are for the task to report."""
+    unrelated = None
+    for row, place in zip(rows, places, strict=True):
+        if "messages" in row and "format_version" not in row:
+            with suppress(InputError):
+                label, own = take_label(row, field), row.get(field)
+                differs = label and isinstance(own, str) and own.strip().lower() not in str(label).lower()
+                if differs and is_missing(row.get("question")):
+                    unrelated = unrelated or place
+    if unrelated:
+        warn(
+            f"{unrelated}: its messages end with the assistant's turn, which is taken for the label and kept out of "
+            f"the prompt, and its {field} says something else. To ask about that turn, give the rows a question."
+        )

@@ -1,38 +1,90 @@
 """Reading text and replacing files atomically."""
 
+import bz2
+import gzip
 import io
+import json
+import lzma
 import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, Literal, TextIO
 
 from llmconf.errors import InputError, option
 
 PathLike = str | os.PathLike[str]
 STDIN = "-"
+_WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
+
+
+def _zstandard(binary: BinaryIO, mode: str) -> Any:
+    import pyarrow
+
+    if mode != "rb":
+        raise InputError("llmconf reads .zst files, and writes none. Let the name end in .gz, .bz2 or .xz.")
+    return pyarrow.CompressedInputStream(binary, "zstd")
+
+
+_COMPRESSED: dict[str, Callable[[Any, str], Any]] = {
+    ".gz": lambda binary, mode: gzip.GzipFile("", mode, fileobj=binary, mtime=0),
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _zstandard,
+}
+
+
+def format_of(path: PathLike) -> str:
+    """The ending that says a file's format, in lower case.
+
+    >>> format_of("rows.CSV"), format_of("rows.jsonl.gz")
+    ('.csv', '.jsonl')
+    """
+    name = Path(os.fspath(path).lower())
+    return Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
 
 
 @contextmanager
-def reading(path: PathLike, encoding: str | None = None, name: object = None) -> Iterator[TextIO]:
-    """A file or standard input as text, with its line ends as they are. UTF-8 unless told otherwise."""
+def reading_bytes(path: PathLike, name: object = None) -> Iterator[BinaryIO]:
+    """A file or standard input, decompressed if its name says so."""
     try:
-        with nullcontext(sys.stdin.buffer) if path == STDIN else Path(path).open("rb") as binary:
-            file = io.TextIOWrapper(binary, encoding=encoding or "utf-8", newline="")
-            try:
-                yield file
-            finally:
-                file.detach()
-    except OSError as error:
-        raise InputError(f"Cannot read {name or path}: {error.strerror}.") from error
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"Cannot read {name or path} as {encoding or 'UTF-8'} text ({error}). Save it as UTF-8 or, for a data "
-            f"file, name its encoding with {option('encoding')}, such as cp1252 or utf-16."
-        ) from error
+        with ExitStack() as stack:
+            binary = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
+            if decompressing := _COMPRESSED.get(Path(path).suffix.lower()):
+                binary = stack.enter_context(decompressing(binary, "rb"))
+            yield binary
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"Cannot read {name or path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+@contextmanager
+def reading(
+    path: PathLike, encoding: str | None = None, name: object = None, errors: Literal["strict", "replace"] = "strict"
+) -> Iterator[TextIO]:
+    """A file or standard input as text, with its line ends as they are.
+
+    The encoding is that of its byte-order mark, or else the one given, or else UTF-8.
+    """
+    with reading_bytes(path, name) as binary, ExitStack() as stack:
+        source: Any = binary
+        if not hasattr(source, "peek"):
+            source = io.BufferedReader(source)
+            stack.callback(source.detach)
+        if (marked := json.detect_encoding(source.peek(4)[:4])) in _WITH_A_MARK:
+            encoding = marked
+        try:
+            file = io.TextIOWrapper(source, encoding=encoding or "utf-8", errors=errors, newline="")
+            stack.callback(file.detach)
+            yield file
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"Cannot read {name or path} as {encoding or 'UTF-8'} text ({error}). Save it as UTF-8 or, for a data "
+                f"file, name its encoding with {option('encoding')}, such as cp1252."
+            ) from error
 
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:
@@ -55,13 +107,13 @@ def check_output(path: PathLike, inputs: Iterable[object]) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[TextIO]:
-    """Open a file for writing. It takes the place of `path` only if the block ends without an error."""
-    with replacing_bytes(path) as binary:
+    """A text file to write, compressed if its name says so. It replaces `path` only if the block ends well."""
+    with replacing_bytes(path) as binary, ExitStack() as stack:
+        if compressing := _COMPRESSED.get(Path(path).suffix.lower()):
+            binary = stack.enter_context(compressing(binary, "wb"))
         file = io.TextIOWrapper(binary, encoding="utf-8", newline="\n")
-        try:
-            yield file
-        finally:
-            file.detach()
+        stack.callback(file.detach)
+        yield file
 
 
 @contextmanager

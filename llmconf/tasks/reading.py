@@ -1,21 +1,35 @@
 """How a call says to read its data."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
-from llmconf.data.cells import column_name
+from llmconf.data.cells import column_name, items
+from llmconf.data.delimited import Layout
 from llmconf.data.recorded import is_record, refuse_biased
 from llmconf.data.tables import Table, read_parts
-from llmconf.errors import InputError
+from llmconf.data.times import standard_times
+from llmconf.errors import InputError, option
 
 
 class Reading(TypedDict, total=False):
-    """`columns` maps llmconf's name for a column to the data's, as in {"question": "text"}.
-    `answer_format` is letter, text, index0 or index1, for multiple-choice answers that could be read in two ways."""
+    """The keywords that say how to read data.
+
+    columns          llmconf's name for a column, and the data's, as in {"question": "text"}
+    answer_format    letter, text, index0 or index1, for multiple-choice answers that could be read in two ways
+    encoding         that of a text file without a byte-order mark, if it is not UTF-8
+    sheet            the one to read of a workbook, or the list to read of a JSON object that has several
+    header           the names of the columns, for a file whose first row is data
+    alias_separator  what stands between the texts in `aliases`, or in `answer` where there is no such column
+    time_format      as for `strptime`, or excel, unix or unix_ms, for times that could be read in two ways
+    """
 
     columns: Mapping[str, str] | None
     answer_format: str | None
     encoding: str | None
+    sheet: str | None
+    header: Sequence[str] | None
+    alias_separator: str | None
+    time_format: str | None
 
 
 def table_of(
@@ -31,12 +45,38 @@ def parts_of(
     if unknown := set(reading) - set(Reading.__annotations__):
         raise InputError(f"There is no argument named {min(unknown)!r}.")
     columns = reading.get("columns")
-    for table in read_parts(data, fields, usual_columns if columns is None else columns, reading.get("encoding"), size):
+    layout = Layout(fields, reading.get("encoding"), reading.get("sheet"), reading.get("header"))
+    # The rows of a series and of a log do not all go through `read_examples`, which reports unreadable lines.
+    are_examples = "question" in fields and "time" not in fields
+    for table in read_parts(data, layout, usual_columns if columns is None else columns, size, are_examples):
         for name, source in (columns or {}).items():
             optional = name in ("answer", "y", "correct") and not table.has(name)  # rows to predict have none
             if column_name(source) not in table.found and not optional and not all(map(is_record, table.rows)):
                 raise InputError(f"{table.name} has no column {source!r}. Its columns are: {table.column_names()}.")
+        if (separator := reading.get("alias_separator")) is not None:
+            _split_aliases(table, separator)
+        if "time" in fields and table.has("time"):
+            _standardise_times(table, reading.get("time_format"))
+        elif reading.get("time_format") is not None and table.rows:
+            raise InputError(f"{option('time_format')} is for the column time of a series, and none is read here.")
         yield table
+
+
+def _split_aliases(table: Table, separator: str) -> None:
+    column = "aliases" if table.has("aliases") else "answer"
+    if not separator or (table.rows and not table.start and not table.has(column)):
+        raise InputError(f"{option('alias_separator')} needs a text, and a column aliases or answer in {table.name}.")
+    separator = separator.replace("\\n", "\n")  # a line break is hard to type in a shell
+    for row in table.rows:
+        if isinstance(cell := row.get(column), str) and cell.strip() and items(cell) is None:
+            row[column] = [part.strip() for part in cell.split(separator) if part.strip()]
+
+
+def _standardise_times(table: Table, time_format: str | None) -> None:
+    times = standard_times([row.get("time") for row in table.rows], table.places, time_format)
+    for row, time in zip(table.rows, times, strict=True):
+        if "time" in row:
+            row["time"] = time
 
 
 def labelled_table(data: Any, fields: Collection[str], reading: Reading) -> Table:

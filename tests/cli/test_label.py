@@ -84,3 +84,21 @@ def test_an_unreadable_judge_leaves_the_claim_open():
 def test_unlabelled_responses_point_to_the_command():
     with pytest.raises(InputError, match="llmconf label"):
         ClaimFilter(ScriptedBackend({})).calibrate(ROWS)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "utf-16"])
+def test_a_sheet_has_its_own_encoding(folder, encoding):
+    (folder / "rows.jsonl").write_text('{"response": "Le café est là."}', encoding="utf-8")
+    run("label rows.jsonl --export claims.csv")
+    filled = (folder / "claims.csv").read_text(encoding="utf-8-sig").replace('\n""', '\n"yes"')
+    (folder / "claims.csv").write_text(filled, encoding=encoding)
+    assert "needs none" in run("label rows.jsonl --import claims.csv --encoding cp1252 -o out.jsonl", 1).stderr
+    run("label rows.jsonl --import claims.csv -o out.jsonl")
+    assert labels() == [(True, "person")] and read_table("out.jsonl").rows[0]["response"] == "Le café est là."
+
+
+def test_all_bad_verdicts_are_named_at_once(folder):
+    keys = [item.key for item in Labelling(ROWS).open_items()]
+    (folder / "bad.csv").write_text(f"verdict,key\nperhaps,{keys[0]}\nyes,{keys[1]}\nnope,{keys[2]}")
+    with pytest.raises(InputError, match=r"(?s)2 rows.*line 2.*line 4"):
+        Labelling(ROWS).from_sheet("bad.csv")

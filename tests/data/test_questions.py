@@ -89,7 +89,7 @@ def test_columns_can_be_mapped(tmp_path):
         (CLEAN.replace("1.5,,1.50", "1.5,,"), "line 3: the answer is empty"),
         (CLEAN.replace("Café price?", ""), "line 3: the question is empty"),
         ("question,choices,answer\nWhy?,x|y,x\n", "choices must be a list"),
-        ("question,choices,answer\nWhy?,['x' 'y'],x\n", "choices must be a list"),
+        ("question,choices,answer\nWhy?,['x' ... 'y'],x\n", "choices must be a list"),
         ("question,A,B,answer\n", "no rows"),
     ],
 )

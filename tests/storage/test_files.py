@@ -33,7 +33,7 @@ def test_replacing_keeps_permissions_and_links(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"alpha": 0.01}, "changed after"), ({"format_version": 2}, "Upgrade"), ({"format_version": None}, "no valid")],
+    [({"alpha": 0.01}, "changed after"), ({"format_version": 99}, "Upgrade"), ({"format_version": None}, "no valid")],
 )
 def test_an_edited_or_newer_file_is_refused(saved, change, message):
     saved.write_text(json.dumps(json.loads(saved.read_text()) | change))

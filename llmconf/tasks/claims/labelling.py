@@ -10,13 +10,15 @@ from llmconf.adapters.letter_scoring import choose_way
 from llmconf.adapters.yes_or_no import chances_of_first
 from llmconf.backends import Failure, backend
 from llmconf.data import shipped
+from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import text
+from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.responses import FIELDS, Claim, Response, read_label, read_responses
 from llmconf.data.sheets import write_sheet
 from llmconf.data.tables import Row, read_table
-from llmconf.errors import InputError, warn
-from llmconf.storage.documents import digest, write_lines
-from llmconf.storage.files import PathLike, check_output
+from llmconf.errors import InputError, option, warn
+from llmconf.storage.documents import digest
+from llmconf.storage.files import PathLike
 from llmconf.tasks.claims.calibrated import JUDGE
 from llmconf.tasks.reading import Reading, table_of
 
@@ -42,9 +44,15 @@ class Labelling:
         self._data, self._table = data, table_of(data, FIELDS, reading)
         self._responses = read_responses(self._table)
         self._items: dict[str, list[Item]] = {}
+        self._encoding = reading.get("encoding")
+        unanswered = (row for row in self._responses if row.claims is None and row.response is None)
+        refuse(
+            [
+                Fault(row.place, "it has no response. `llmconf score claims` has a model write one.")
+                for row in unanswered
+            ]
+        )
         for row in self._responses:
-            if row.claims is None and row.response is None:
-                raise InputError(f"{row.place}: it has no response. `llmconf score claims` has a model write one.")
             row.claims = sentence_claims(row.response or "") if row.claims is None else row.claims
             answer = digest([row.identity().hex(), text(row.response)]).hex()
             for at, claim in enumerate(row.claims):
@@ -83,27 +91,44 @@ class Labelling:
         write_sheet(path, _SHEET_COLUMNS, list(lines))
 
     def from_sheet(self, path: PathLike, encoding: str | None = None) -> Self:
-        """Read verdicts back: true or false, yes or no, 1 or 0, or ? for unknown. An empty cell changes nothing."""
-        table, verdicts = read_table(path, _SHEET_COLUMNS, encoding=encoding), dict[str, bool | None]()
+        """Read verdicts back: true or false, yes or no, 1 or 0, or ? for unknown. An empty cell changes nothing.
+
+        Only the keys and the verdicts are read. They are ASCII, so the sheet may have been saved in any usual encoding.
+        """
+        table = read_table(path, _SHEET_COLUMNS, encoding=encoding, errors="replace")
         if missing := [name for name in ("key", "verdict") if not table.has(name)]:
             raise InputError(f"{path} has no column {missing[0]!r}. Fill in the sheet that --export writes.")
+        verdicts: dict[str, bool | None] = {}
+        faults = []
         for row, place in zip(table.rows, table.places, strict=True):
-            key, cell = text(row.get("key")).lower(), text(row.get("verdict"))
-            if cell and key not in self._items:
-                raise InputError(f"{place}: no claim of {self._table.name} has the key {key!r}. Is it the right sheet?")
-            if cell and verdicts.setdefault(key, label := read_label(cell, f"{place}: verdict")) != label:
-                raise InputError(f"{place}: this claim has another verdict further up.")
+            try:
+                key, cell = text(row.get("key")).lower(), text(row.get("verdict"))
+                if cell and key not in self._items:
+                    raise self._foreign_key(key)
+                if cell and verdicts.setdefault(key, label := read_label(cell, "verdict")) != label:
+                    raise InputError("this claim has another verdict further up.")
+            except InputError as error:
+                faults.append(Fault(place, str(error)))
+        refuse(faults)
         for key, label in verdicts.items():
             claim = self._items[key][0].claim
             if _state(claim) == "open" or claim.label != label:  # a verdict left as it was keeps its author
                 self.decide(key, label)
         return self
 
+    def _foreign_key(self, key: str) -> InputError:
+        advice = "Is it the right sheet?"
+        if self._encoding:
+            advice += (
+                f" {option('encoding')} is for the data, and must be as it was for the export. A sheet needs none."
+            )
+        return InputError(f"no claim of {self._table.name} has the key {key!r}. {advice}")
+
     def by_judge(self, model: Any, **backend_options: Any) -> Self:
         """Have a model decide each open claim against the row's `reference`. An unreadable reply leaves it open."""
         items = self.open_items()
-        if lacking := next((row for _, row, _ in items if not row.references), None):
-            raise InputError(f"{lacking.place}: it has no reference for the judge to go by.")
+        lacking = (row for _, row, _ in items if not row.references)
+        refuse([Fault(row.place, "it has no reference for the judge to go by.") for row in lacking])
         judge = backend(model, **backend_options)
         cases = [
             (row, {"question": row.text, "claim": claim.text, "passages": row.references}) for _, row, claim in items
@@ -129,9 +154,9 @@ class Labelling:
         return self
 
     def save(self, path: PathLike) -> None:
-        """Write the rows as JSON Lines."""
-        check_output(path, [self._data])
-        write_lines(path, self.rows)
+        """Write the rows, in the format that the name says."""
+        check_rows_output(path, [self._data])
+        write_rows(path, self.rows)
 
     def _distinct(self) -> Iterator[Item]:
         return (items[0] for items in self._items.values())

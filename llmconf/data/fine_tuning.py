@@ -1,0 +1,64 @@
+"""Rows whose `messages` end with the assistant's turn. That turn is the label, so no prompt may show it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llmconf.data.cells import is_missing, text
+from llmconf.data.conversations import Turn, message_list, read_turn
+
+_SURELY_QUOTED = 20  # a question of so many characters is in an earlier turn by no chance
+
+
+class SpokenLabel(str):
+    """A label that the assistant gave as text, and so without calling a tool."""
+
+
+def take_label(row: dict[str, Any], field: str) -> str | list[str] | None:
+    """Move the closing assistant turns out of `messages`, and into `field` if that is empty. Returns their label.
+
+    Messages that go before a `question` of the row's own are its history, and stay whole.
+    """
+    messages, asked = message_list(row["messages"]), text(row.get("question"))
+    end = len(messages)
+    while end and read_turn(messages[end - 1]).role == "assistant":
+        end -= 1
+    if end in (0, len(messages)):
+        return None
+    if asked and not _asks(read_turn(messages[end - 1]), asked):
+        return None
+    label = _label(list(map(read_turn, messages[end:])), field)
+    row["messages"] = messages[: end - 1] if asked else messages[:end]
+    if is_missing(row.get(field)):
+        row[field] = label
+    return label
+
+
+def drop_picked_turns(row: dict[str, Any], positions: Mapping[str, int]) -> None:
+    """Where `--column` picks the question or the label out of `messages`, the history ends before that turn."""
+    messages = message_list(row["messages"])
+    picked = {field: at % len(messages) for field, at in positions.items() if -len(messages) <= at < len(messages)}
+    labels = [at for field, at in picked.items() if field != "question" and _is_assistant(messages, at)]
+    if "question" in picked:
+        at = picked["question"]
+        # Its reply stays for `take_label`, unless another column says where the label is.
+        row["messages"] = messages[: at + 2] if not labels and _is_assistant(messages, at + 1) else messages[:at]
+    elif labels:
+        end, asked = min(labels), text(row.get("question"))
+        repeats_question = end and asked and _asks(read_turn(messages[end - 1]), asked)
+        row["messages"] = messages[: end - 1] if repeats_question else messages[:end]
+
+
+def _is_assistant(messages: Sequence[Any], position: int) -> bool:
+    return position < len(messages) and read_turn(messages[position]).role == "assistant"
+
+
+def _asks(turn: Turn, question: str) -> bool:
+    return turn.role == "user" and (question in turn.said if len(question) >= _SURELY_QUOTED else question == turn.said)
+
+
+def _label(turns: Sequence[Turn], field: str) -> str | list[str]:
+    """The names of the tools that were called, or else what was said last."""
+    calls = [call for turn in turns for call in turn.calls if isinstance(call, Mapping)]
+    if field == "answer" and (names := list(dict.fromkeys(text(call.get("name")) for call in calls))):
+        return names if len(names) > 1 else names[0]
+    return SpokenLabel(next((turn.said for turn in reversed(turns) if turn.said), ""))

@@ -1,0 +1,189 @@
+"""Writing rows in the format that a file's name says, so that they read back as the same rows."""
+
+import csv
+import json
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llmconf.data import escapes
+from llmconf.data.cells import LIST_FIELDS, column_name
+from llmconf.data.sheets import LONGEST_CELL
+from llmconf.data.sources import DELIMITED, JSON_COLUMNS, UNREAD
+from llmconf.errors import InputError
+from llmconf.storage.documents import as_stored, json_lines, strict, to_json
+from llmconf.storage.files import PathLike, check_output, format_of, replacing, replacing_bytes
+
+Rows = Iterable[Mapping[str, Any]]
+_BLOCK_ROWS = 4096
+_SHEET_ROWS = 2**20
+_EXACT_IN_A_SHEET = 10**15
+
+
+class _Spool(NamedTuple):
+    """Rows that wait in a temporary file until all columns are known. `kinds` are those of each column's values."""
+
+    kinds: dict[str, set[str]]
+    rows: Callable[[], Iterator[dict[str, Any]]]
+
+
+def check_rows_output(path: PathLike, inputs: Iterable[object]) -> None:
+    """Refuse, before the work, what `check_output` refuses and a format that cannot be written."""
+    check_output(path, inputs)
+    _check_format(path)
+
+
+def write_rows(path: PathLike, rows: Rows) -> None:
+    """Write CSV, TSV, xlsx, Parquet or a JSON list, by the name's ending, and JSON Lines for any other name.
+
+    Memory stays flat, and the file appears whole or not at all. In a cell, a list or a map is JSON.
+    """
+    _check_format(path)
+    kind = format_of(path)
+    if kind in (*DELIMITED, ".xlsx", ".parquet"):
+        with _spooled(rows) as spool:
+            if kind == ".parquet":
+                _write_parquet(path, spool)
+            elif kind == ".xlsx":
+                _write_workbook(path, spool)
+            else:
+                _write_delimited(path, spool, "\t" if kind == ".tsv" else ",")
+        return
+    with replacing(path) as file:
+        if kind == ".json":
+            file.write("[")
+            file.writelines(f"{',' if at else ''}\n{to_json(row)}" for at, row in enumerate(rows))
+            file.write("\n]\n")
+        else:
+            file.writelines(json_lines(rows))
+
+
+def _check_format(path: PathLike) -> None:
+    kind, ending = format_of(path), Path(path).suffix.lower()
+    if kind in (*UNREAD, ".xlsm") or ending == ".zst" or (kind in (".xlsx", ".parquet") and ending != kind):
+        raise InputError(
+            f"Cannot write {path}: name a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file. The first four may end in "
+            ".gz, .bz2 or .xz."
+        )
+
+
+@contextmanager
+def _spooled(rows: Rows) -> Iterator[_Spool]:
+    kinds: dict[str, set[str]] = {}
+    with tempfile.TemporaryFile("w+", encoding="ascii") as file:
+        for row in rows:
+            plain = {str(name): _plain(value) for name, value in row.items()}
+            for name, value in plain.items():
+                kinds.setdefault(name, set()).update(_kinds(value))
+            file.write(json.dumps(plain) + "\n")
+
+        def again() -> Iterator[dict[str, Any]]:
+            file.seek(0)
+            return map(json.loads, file)
+
+        yield _Spool(kinds, again)
+
+
+def _plain(value: Any) -> Any:
+    """The value as JSON has it, except that an infinite number stays a number."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else value
+    return value if value is None or isinstance(value, str | int) else as_stored(value)
+
+
+def _kinds(value: Any) -> set[str]:
+    if isinstance(value, list):
+        return {"list"} | {f"list of {_kind(item)}" for item in value}
+    return set() if value is None else {_kind(value)}
+
+
+def _kind(value: Any) -> str:
+    return "long int" if type(value) is int and abs(value) >= 2**63 else type(value).__name__
+
+
+def _sheet_lines(spool: _Spool, has_formulas: bool) -> Iterator[list[Any]]:
+    """The header and the rows, of text, numbers, truth values and None."""
+    names = list(spool.kinds)
+
+    def line(row: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
+        cells, changed = [], []
+        for name in names:
+            cell = value = row.get(name)
+            if isinstance(value, str):
+                if (cell := escapes.escaped(value, has_formulas, name in LIST_FIELDS)) != value:
+                    changed.append(column_name(name))
+            elif isinstance(value, list | dict):
+                cell = escapes.as_json(value)
+            cells.append(cell)
+        return cells, changed
+
+    any_escaped = any(line(row)[1] for row in spool.rows())
+    header = [escapes.escaped(name, has_formulas, False) for name in names]
+    if names:
+        yield [*header, escapes.COLUMN] if any_escaped else header
+    for cells, changed in map(line, spool.rows()):
+        yield [*cells, escapes.as_json(changed) if changed else None] if any_escaped else cells
+
+
+def _write_delimited(path: PathLike, spool: _Spool, delimiter: str) -> None:
+    with replacing(path) as file:
+        file.write("\ufeff")  # by which Excel knows UTF-8
+        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(map(strict, _sheet_lines(spool, has_formulas=True)))
+
+
+def _write_workbook(path: PathLike, spool: _Spool) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    for number, line in enumerate(_sheet_lines(spool, has_formulas=False), 1):
+        if number > _SHEET_ROWS or any(isinstance(cell, str) and len(cell) > LONGEST_CELL for cell in line):
+            raise InputError(
+                f"Cannot write {path}: its row {number:,} does not fit a workbook, which holds {_SHEET_ROWS:,} rows "
+                f"and {LONGEST_CELL:,} characters in a cell. Name a .jsonl, .csv or .parquet file."
+            )
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def typed(value: Any) -> Any:
+        if value is None or isinstance(value, bool):
+            return value
+        # A number goes in as its digits, since openpyxl would round it. The type keeps text from being a formula.
+        cell = WriteOnlyCell(sheet, str(value))
+        is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < _EXACT_IN_A_SHEET)
+        cell.data_type = "n" if is_number else "s"
+        return cell
+
+    with replacing_bytes(path) as file:
+        for line in _sheet_lines(spool, has_formulas=False):
+            sheet.append(list(map(typed, strict(line))))
+        book.save(file)
+
+
+def _write_parquet(path: PathLike, spool: _Spool) -> None:
+    """A column whose values share no simple type is stored as JSON text, and the file's metadata says so."""
+    import pyarrow
+    import pyarrow.parquet
+
+    simple = {"str": pyarrow.string(), "bool": pyarrow.bool_(), "int": pyarrow.int64(), "float": pyarrow.float64()}
+    types = {frozenset[str](): pyarrow.string(), frozenset({"int", "float"}): pyarrow.float64()}
+    types[frozenset({"list"})] = pyarrow.list_(pyarrow.string())
+    for kind, own in simple.items():
+        types |= {frozenset({kind}): own, frozenset({"list", f"list of {kind}"}): pyarrow.list_(own)}
+    columns = {name: types.get(frozenset(kinds)) for name, kinds in spool.kinds.items()}
+    encoded = [name for name, own in columns.items() if own is None]
+    schema = pyarrow.schema(
+        {name: pyarrow.string() if own is None else own for name, own in columns.items()},
+        {JSON_COLUMNS: json.dumps(encoded)},
+    )
+    rows = (row | {name: to_json(row[name]) for name in encoded if row.get(name) is not None} for row in spool.rows())
+    try:
+        with replacing_bytes(path) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            while block := list(islice(rows, _BLOCK_ROWS)):
+                writer.write_table(pyarrow.Table.from_pylist(block, schema))
+    except (pyarrow.ArrowException, UnicodeError) as error:
+        raise InputError(f"Cannot write {path} as Parquet ({error}). Name a .jsonl file.") from error
