@@ -9,11 +9,12 @@ from llmconf.adapters.scorer import Item, Scorer
 from llmconf.backends import Backend, backend
 from llmconf.backends.specs import check_backend_options
 from llmconf.core.randomness import check_seed
+from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.recorded import shared_fingerprint
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option, warn
-from llmconf.storage.documents import as_stored, write_lines
-from llmconf.storage.files import PathLike, check_output
+from llmconf.storage.documents import as_stored
+from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.tasks.reading import Reading, labelled_table, parts_of, table_of
 from llmconf.tasks.splits import Method
@@ -49,13 +50,13 @@ class ModelTask(Task[Item, Calibrated]):
     def score(
         self, data: Any, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
     ) -> list[Row]:
-        """Score records for every row, labelled or not, also written to `output` as JSON Lines if given."""
+        """Score records for every row, labelled or not, also written to `output` in the format of its name."""
         if output is not None:
-            check_output(output, [data])
+            check_rows_output(output, [data])
         table = table_of(data, self._scorer_type.fields, reading)
         records = self.live_scorer_for(table, seed, reading).records(table, reading.get("answer_format"))
         if output is not None:
-            write_lines(output, records)
+            write_rows(output, records)
         return records
 
     def parts(self, data: Any, reading: Reading, size: int) -> Iterator[Table]:
