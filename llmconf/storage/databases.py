@@ -4,11 +4,16 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from weakref import WeakSet
 
 from llmconf.errors import LlmconfError
 from llmconf.storage.documents import check_version
+
+_OPEN: "WeakSet[Database]" = WeakSet()
+_REGISTERING = threading.RLock()
+_HELD_FOR_A_FORK = ExitStack()
 
 
 class Database:
@@ -17,8 +22,20 @@ class Database:
     def __init__(self, path: Path, table: str, schema: str, version: int, name: str, remedy: str) -> None:
         self.path, self._table, self._schema, self._version = path, table, schema, version
         self._name, self._remedy = f"{name} {path}", remedy
-        self._lock = threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
+        self._lock = threading.RLock()
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
+        with _REGISTERING:
+            _OPEN.add(self)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_connections")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._start()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -29,10 +46,15 @@ class Database:
             raise LlmconfError(f"Cannot use the {self._name}: {error}. {self._remedy}") from error
 
     def remove(self) -> None:
-        """Also works when the file is damaged or the disk is full."""
-        self._connections.clear()
+        """Delete the file. That also works when it is damaged or the disk is full."""
+        self._disconnect()
         for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
             path.unlink(missing_ok=True)
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            while self._connections:
+                self._connections.popitem()[1].close()
 
     def _connection(self) -> sqlite3.Connection:
         """A connection must not cross a fork, nor outlive its file, which another process may have removed."""
@@ -57,3 +79,21 @@ class Database:
         # WAL would be faster, but switching to it ignores the timeout and it fails on network drives.
         database.execute("PRAGMA journal_mode = TRUNCATE")
         return database
+
+
+def _before_a_fork() -> None:
+    """Wait for every transaction, and close every connection. SQLite notes a process's file locks in its memory, so a
+    child that was forked during a transaction would find the file locked for ever, even on a new connection."""
+    _REGISTERING.acquire()
+    for database in list(_OPEN):
+        _HELD_FOR_A_FORK.enter_context(database._lock)
+        database._disconnect()
+
+
+def _after_a_fork() -> None:
+    _HELD_FOR_A_FORK.close()
+    _REGISTERING.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_a_fork, after_in_parent=_after_a_fork, after_in_child=_after_a_fork)

@@ -2,8 +2,10 @@ import sqlite3
 
 import pytest
 
+import llmconf
 from llmconf import BackendError, InputError, LlmconfError, MultipleChoice
 from llmconf.backends.cache import CallCache, default_path
+from tests.servers.fake import FakeServer, completion, said, token
 from tests.support import Adder, sums, write_lines
 
 
@@ -68,3 +70,39 @@ def test_nan_is_an_error_and_is_not_stored():
     for _ in range(2):
         with pytest.raises(BackendError, match="NaN"):
             MultipleChoice(Adder(mass=float("nan"))).score(sums(1))
+
+
+@pytest.mark.parametrize("setting", [{"temperature": 0.5}, {"max_tokens": 9}, {"stop": ["."]}, {"seed": 1}])
+def test_draws_under_other_settings_never_share_an_entry(setting):
+    with FakeServer() as server:
+        model = llmconf.backend("openai:adder", base_url=server.url, cache=True)
+        for settings in ({}, setting, {}, setting):
+            model.sample(["What is 1 plus 7?"], **settings)
+    assert len(server.questions) == 2
+
+
+def test_two_servers_with_one_model_name_never_share_an_entry():
+    def saying(word):
+        return FakeServer(lambda body: completion(said(word)))
+
+    with saying("one") as first, saying("two") as second:
+        models = [llmconf.backend("openai:adder", base_url=each.url, cache=True) for each in (first, second)]
+        assert [model.sample(["What is 1 plus 7?"])[0][0].text for model in models] == ["one", "two"]
+        assert models[0].fingerprint == models[1].fingerprint
+        assert len(first.bodies) == len(second.bodies)  # each was probed
+
+
+def test_a_judge_that_is_not_the_calibrated_one_is_refused(tmp_path):
+    def judging(revision):
+        verdict = said("A", [token("A", 0.9, [("A", 0.9), ("B", 0.1)])])
+        return FakeServer(lambda body: completion(verdict, model=revision))
+
+    def judge_at(server):
+        return llmconf.backend("openai:judge", base_url=server.url)
+
+    rows = [{"question": f"Question {at}?", "answer": "yes", "samples": ["yes", "yes"]} for at in range(30)]
+    with judging("january") as same, judging("february") as newer:
+        llmconf.Sampling(judge=judge_at(same)).calibrate(rows[:25], 0.3).save(tmp_path / "sets.json")
+        assert llmconf.load(tmp_path / "sets.json", judge=judge_at(same)).evaluate(rows[25:]).coverage == 1
+        with pytest.raises(llmconf.FingerprintError, match="'february', not 'january'"):
+            llmconf.load(tmp_path / "sets.json", judge=judge_at(newer)).evaluate(rows[25:])

@@ -16,6 +16,7 @@ from llmconf.backends.requests import Failure, Labels, Likelihoods, Request, Req
 from llmconf.backends.usage import DryRun, Usage
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.documents import as_stored, digest
+from llmconf.storage.forks import PerProcess, ProcessLock
 
 if TYPE_CHECKING:
     from llmconf.backends.openai.connection import Connection
@@ -66,7 +67,8 @@ class OpenAIBackend(Backend):
         if ours := _OURS_TO_SET.intersection(self._extra_body):
             raise InputError(f"extra_body cannot hold {min(ours)!r}, which llmconf sets for each request.")
         self._findings: dict[str, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = ProcessLock()
+        self._connection = PerProcess(self._new_connection)
         self._pinned, self._guessed = calibrated is not None, False
         self._kind = self._endpoint.kind
         if calibrated is not None:
@@ -187,15 +189,14 @@ class OpenAIBackend(Backend):
 
     def _connect(self) -> "Connection":
         with self._lock:
-            return self._connection
+            return self._connection.get()
 
-    @cached_property
-    def _connection(self) -> "Connection":
+    def _new_connection(self) -> "Connection":
         from llmconf.backends.openai.connection import Connection
 
         return Connection(self._endpoint, self._concurrency, self._timeout, self._retries, self.usage)
 
-    @cached_property
+    @property
     def _probe(self) -> "Probe":
         from llmconf.backends.openai.probe import Probe
 

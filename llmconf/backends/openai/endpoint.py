@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from llmconf.backends.openai.pools import with_own_connections
 from llmconf.errors import FingerprintError, InputError, option
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -60,7 +61,8 @@ class Endpoint:
     def client(self, timeout: float) -> Any:
         """With its own retries off: there is one layer of those, in `Connection`."""
         if self.given_client is not None:
-            return self.given_client.with_options(max_retries=0, timeout=timeout)
+            transport = with_own_connections(self.given_client._client)
+            return self.given_client.with_options(max_retries=0, timeout=timeout, http_client=transport)
         if self.is_openai and not self.key:
             raise InputError(f"There is no API key. Set OPENAI_API_KEY or, for another server, {option('base_url')}.")
         import openai
