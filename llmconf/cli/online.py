@@ -1,5 +1,6 @@
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -7,6 +8,9 @@ from llmconf.cli import options
 from llmconf.cli.options import RATE, Options, comma_separated, option
 from llmconf.cli.output import note, show, show_json
 from llmconf.terminal import text_table
+
+if TYPE_CHECKING:
+    from llmconf.monitoring.settings import Method
 
 _METHOD = click.Choice(["adaptive", "aci", "tracker"])
 _settings = Options(
@@ -37,7 +41,7 @@ def command() -> None:
 @click.option("--step", "steps", type=RATE, multiple=True, help="May be repeated. Default: two for each method.")
 @click.option("--warm-up", type=click.IntRange(0), help="Rows of each state not to score. Default: a fifth, up to 365.")
 @options.as_json
-def backtest(data: str, methods: list[str], steps: list[float], warm_up: int | None, **arguments: Any) -> None:
+def backtest(data: str, methods: list["Method"], steps: list[float], warm_up: int | None, **arguments: Any) -> None:
     """Compare methods and step sizes on a history."""
     import llmconf
 
@@ -53,7 +57,7 @@ def backtest(data: str, methods: list[str], steps: list[float], warm_up: int | N
 @click.argument("history", required=False)
 @click.option("--method", type=_METHOD, default="adaptive", show_default=True)
 @click.option("--step", type=RATE, help="Default: 0.005, or for the tracker 0.2.")
-def init(state: str, history: str | None, method: str, step: float | None, **arguments: Any) -> None:
+def init(state: str, history: str | None, method: "Method", step: float | None, **arguments: Any) -> None:
     """Make the file STATE, warmed up on HISTORY."""
     from llmconf import Online, OnlineFile
 
@@ -98,7 +102,7 @@ def update(state: str, outcomes: str, as_json: bool, **arguments: Any) -> None:
 
     counts = OnlineFile(state).update_many(outcomes, **options.reading.given(arguments))
     told = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
-    show_json(counts) if as_json else note(f"Outcomes: {told}.")
+    show_json(dict(counts)) if as_json else note(f"Outcomes: {told}.")
 
 
 @command.command("status")
@@ -108,10 +112,10 @@ def status(state: str, as_json: bool) -> None:
     """Show level, quantile, coverage, warm-up and age."""
     from llmconf import OnlineFile
 
-    (show_json if as_json else _show_status)(OnlineFile(state).status())
+    (show_json if as_json else _show_status)(dict(OnlineFile(state).status()))
 
 
-def _show_status(status: dict[str, Any]) -> None:
+def _show_status(status: Mapping[str, Any]) -> None:
     columns = {"working_level": ".4f", "raw_quantile": ".4g", "n": ",", "coverage": ".1%", "raw_width": ".4g"}
     if status["max_width"]:
         columns |= {"published_width": ".4g", "published_coverage": ".1%"}

@@ -4,11 +4,13 @@ import heapq
 import math
 from bisect import bisect_left, insort
 from dataclasses import dataclass, field
-from typing import Any
 
 from llmconf.core.ranks import labels_needed
 
 _SCORES_FOR_A_UNIT = 100
+# How many outcomes may be outstanding together at the full step. More would overshoot, and swing back the next day.
+ACI_FULL_STEPS = 20
+TRACKER_FULL_STEPS = 10
 
 
 @dataclass(slots=True)
@@ -17,11 +19,11 @@ class Window:
 
     size: int | None
     seconds: float | None
-    entries: list[Any] = field(default_factory=list)
+    entries: list[tuple[float, float]] = field(default_factory=list)
     ordered: list[float] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.entries = list(map(tuple, self.entries))
+        self.entries = [(when, score) for when, score in self.entries]
         self.ordered = sorted(score for _, score in self.entries)
 
     def add(self, when: float, score: float) -> None:
@@ -37,7 +39,9 @@ class Window:
     def threshold(self, level: float) -> float:
         """The conformal threshold for a miss rate: above every score it is infinite, and below all it keeps nothing."""
         k = math.ceil((len(self.ordered) + 1) * (1 - level) - 1e-9)
-        return math.inf if k > len(self.ordered) else -math.inf if k < 1 else self.ordered[k - 1]
+        if k > len(self.ordered):
+            return math.inf
+        return self.ordered[k - 1] if k >= 1 else -math.inf
 
     def _drop_oldest(self) -> None:
         del self.ordered[bisect_left(self.ordered, heapq.heappop(self.entries)[1])]
@@ -47,7 +51,7 @@ class Window:
 class Aci:
     """Adaptive conformal inference (Gibbs and Candes 2021, arXiv 2106.00170): level += step (alpha - miss).
 
-    A miss lowers the level, and so widens. The level is never clipped.
+    A miss lowers the level, and so widens. The level is never clipped. `share` is the part of `step` that is used.
 
     >>> aci = Aci(alpha=0.1, step=0.01, level=0.1)
     >>> aci.learn(True, Window(9, None)); round(aci.level, 3)
@@ -61,16 +65,20 @@ class Aci:
     def threshold(self, window: Window) -> float:
         return window.threshold(self.level)
 
-    def learn(self, missed: bool, window: Window) -> None:
-        self.level += self.step * (self.alpha - missed)
+    def issue(self, window: Window) -> float:
+        return window.threshold(self.level)
+
+    def learn(self, missed: bool, window: Window, share: float = 1.0) -> None:
+        self.level += self.step * share * (self.alpha - missed)
 
 
 @dataclass(slots=True)
 class Tracker:
     """The quantile tracker (Angelopoulos et al. 2023, arXiv 2307.16895): quantile += step unit (miss - alpha).
 
-    It starts from the window's threshold, once that is finite. After that no interval is infinite. `unit` is the
-    mean of the first hundred scores, so that a step means the same at any scale.
+    It starts from the window's threshold, once that is finite, and follows it while `provisional`, until it is first
+    issued. After that no interval is infinite. `unit` is the mean of the first hundred scores, so that a step means
+    the same at any scale.
     """
 
     alpha: float
@@ -78,24 +86,46 @@ class Tracker:
     quantile: float | None = None
     unit: float = 0.0
     seen: int = 0
+    provisional: bool = False
 
     def threshold(self, window: Window) -> float:
         return math.inf if self.quantile is None else self.quantile
 
-    def learn(self, missed: bool, window: Window) -> None:
+    def issue(self, window: Window) -> float:
+        self.provisional = False
+        return self.threshold(window)
+
+    def learn(self, missed: bool, window: Window, share: float = 1.0) -> None:
         self.seen += 1
         if window.ordered and (self.seen <= _SCORES_FOR_A_UNIT or self.quantile is None):
             self.unit = sum(window.ordered) / len(window.ordered) or self.unit
-        if self.quantile is not None:
-            self.quantile += self.step * self.unit * (missed - self.alpha)
+        if self.quantile is not None and not self.provisional:
+            self.quantile += self.step * share * self.unit * (missed - self.alpha)
         elif len(window.ordered) >= labels_needed(self.alpha) and self.unit:
             self.quantile = window.threshold(self.alpha)
+            self.provisional = True
 
 
-def aci_bound(steps: int, step: float, first_level: float, outstanding: int = 0) -> float:
-    """How far ACI's miss rate over so many steps can be from alpha, on any sequence, with labels `outstanding`.
+def aci_bound(outcomes: int, step: float, first_level: float, outstanding: int = 0, share: float = 1.0) -> float:
+    """How far ACI's miss rate over so many outcomes can be from alpha, on any sequence, with labels `outstanding`.
 
-    >>> round(aci_bound(10_000, 0.01, 0.1), 4)
-    0.0091
+    No forecast is missed that is issued at a level below 0, and all are above 1. So the level leaves [0, 1] by no
+    more than the steps of the m = outstanding + 1 forecasts that are then under way. The misses less alpha add up to
+    the level's moves, each divided by its step. If the step never grows, summing by parts bounds that by the level's
+    range over the last step, `step * share`.
+
+    The share is 20 / B where B outcomes have been outstanding together. The k-th of m to be judged has seen a B of at
+    least min(k, m / 2), so their shares add up to at most 20 (2 + ln(m / 20)).
+
+    >>> round(aci_bound(10_000, 0.01, 0.1), 4), round(aci_bound(365_000, 0.005, 0.1, 999, share=0.02), 4)
+    (0.0091, 0.0436)
     """
-    return (max(first_level, 1 - first_level) + step * (outstanding + 1)) / (step * steps) if steps else math.inf
+    if not outcomes:
+        return math.inf
+    reach = max(first_level, 1 - first_level)
+    overshoot = float(outstanding + 1)
+    if share < 1:
+        reach = max(reach, 1.0)
+        if overshoot > ACI_FULL_STEPS:
+            overshoot = min(overshoot, ACI_FULL_STEPS * (2 + math.log(overshoot / ACI_FULL_STEPS)))
+    return (reach + step * overshoot) / (step * share * outcomes)

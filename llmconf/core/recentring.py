@@ -61,14 +61,17 @@ class Recentring:
     def scale(self) -> float:
         return math.sqrt(self.recent) * math.sqrt(self.usual) or self.usual
 
-    def learn(self, features: list[float], residual: float, shift: float) -> None:
-        """`features` and `shift` are those of the time of issue."""
-        error, count = abs(residual - shift), self.moments.item(-1, -2) * _MEMORY + 1
+    def learn(self, features: list[float], residual: float, shift: float, share: float = 1.0) -> None:
+        """Take in one residual. `features` and `shift` are those of the time of issue. With a `share` below 1 it
+        forgets more slowly, so that the last few rows of a large batch do not decide the next one's scale."""
+        error = abs(residual - shift)
+        memory = 1 - (1 - _MEMORY) * share
+        count = self.moments.item(-1, -2) * memory + 1
         if count > SEASON and self.usual and error > (most := _CLIP * max(self.recent, self.usual)):
             residual = shift + math.copysign(most, residual - shift)  # one spike must not steer for months
         row = np.array([*features, residual])
-        self.moments *= _MEMORY
+        self.moments *= memory
         self.moments += row[:-1, None] * row
         self.residuals = [*self.residuals[1:], residual]
-        self.recent += (error - self.recent) * max(_SMOOTHING, 1 / count)
+        self.recent += (error - self.recent) * max(_SMOOTHING * share, 1 / count)
         self.usual += (error - self.usual) / count

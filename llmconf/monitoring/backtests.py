@@ -1,17 +1,17 @@
 """Online methods and step sizes, side by side on a history."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
+from typing import Unpack
 
-from llmconf.core import labels_needed, wilson_interval
+from llmconf.core import Isotonic, labels_needed, wilson_interval
 from llmconf.errors import InputError
-from llmconf.monitoring.online import Online
-from llmconf.monitoring.settings import DEFAULT_STEPS
-from llmconf.monitoring.steps import Options, Place
-from llmconf.monitoring.streams import Issued, IssuedSet
+from llmconf.monitoring.online import History, Online, Replayed
+from llmconf.monitoring.settings import DEFAULT_STEPS, Method
+from llmconf.monitoring.steps import Options
+from llmconf.monitoring.streams import IssuedSet
 from llmconf.tasks.reading import Reading
 from llmconf.terminal import Tabular
 
@@ -22,10 +22,12 @@ _LONGEST_WARM_UP = 365
 
 @dataclass(frozen=True)
 class Run:
-    """`mean_size` is a width, or a number of options. It and `interval_score`, which is the width plus 2 / alpha times
+    """How one method did at one step. `last_step` is the least that was used, after scaling to what was outstanding.
+
+    `mean_size` is a width, or a number of options. It and `interval_score`, which is the width plus 2 / alpha times
     the distance of a miss, leave out the `infinite` intervals. Under a cap, both are of what is published."""
 
-    method: str
+    method: Method
     step: float
     n: int
     coverage: float
@@ -35,6 +37,7 @@ class Run:
     interval_score: float | None
     infinite: int
     empty: int
+    last_step: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,94 +47,130 @@ class Backtest(Tabular):
     alpha: float
     runs: Sequence[Run]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return asdict(self.runs[0]) | {"alpha": self.alpha, "runs": list(map(asdict, self.runs))}
 
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
         capped = any(run.coverage != run.published_coverage for run in self.runs)
-        header = [f"target {1 - self.alpha:.1%}", "step", "n", "coverage", *["as capped"] * capped]
-        return [*header, "mean size", "interval score", "infinite", "empty"], [
-            [
-                *(
-                    run.method,
-                    f"{run.step:g}",
-                    f"{run.n:,}",
-                    f"{run.coverage:.1%}",
-                    *[f"{run.published_coverage:.1%}"] * capped,
-                ),
-                *("-" if value is None else f"{value:.4g}" for value in (run.mean_size, run.interval_score)),
-                *(f"{run.infinite:,}", f"{run.empty:,}"),
-            ]
-            for run in self.runs
-        ]
+        columns = {f"target {1 - self.alpha:.1%}": [str(run.method) for run in self.runs]}
+        columns["step"] = [f"{run.step:g}" for run in self.runs]
+        if any(run.last_step != run.step for run in self.runs):
+            columns["scaled to"] = [f"{run.last_step:.2g}" for run in self.runs]
+        columns["n"] = [f"{run.n:,}" for run in self.runs]
+        columns["coverage"] = [f"{run.coverage:.1%}" for run in self.runs]
+        if capped:
+            columns["as capped"] = [f"{run.published_coverage:.1%}" for run in self.runs]
+        columns["mean size"] = [_figure(run.mean_size) for run in self.runs]
+        columns["interval score"] = [_figure(run.interval_score) for run in self.runs]
+        columns["infinite"] = [f"{run.infinite:,}" for run in self.runs]
+        columns["empty"] = [f"{run.empty:,}" for run in self.runs]
+        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
 def backtest(
-    history: Any,
+    history: object,
     alpha: float = 0.1,
     *,
-    methods: Sequence[str] | None = None,
+    methods: Method | Sequence[Method] | None = None,
     steps: Sequence[float] | None = None,
     warm_up: int | None = None,
-    **settings: Any,
+    window: int | str = 365,
+    by: str | Sequence[str] | None = None,
+    bounds: Sequence[float | None] | None = None,
+    max_width: float | None = None,
+    isotonic: Isotonic | bool = False,
+    **reading: Unpack[Reading],
 ) -> Backtest:
     """Replay rows of `prediction` and `y`, or of `probs` and `answer`, in time order.
 
     methods, steps  by default every method, at its own step and at four times that
     warm_up         the first rows of each state, which are not scored: by default a fifth of them, at most 365
-    settings        those of `Online`, and how to read the history
+
+    The rows of a state that share a time are judged together. The other arguments are those of `Online`.
     """
-    reading: Any = {name: settings.pop(name) for name in Reading.__annotations__ if name in settings}
-    rows = Online(alpha, **settings).read_history(history, **reading)
-    names = [methods] if isinstance(methods, str) else methods or list(DEFAULT_STEPS)[isinstance(rows[1][0], Options) :]
-    lengths = Counter(place.stream for place in rows[0])
-    usual = {
-        name: max(labels_needed(alpha) + 1, min(round(_WARM_UP_SHARE * n), _LONGEST_WARM_UP))
-        for name, n in lengths.items()
-    }
+    new_state = partial(Online, alpha, window=window, by=by, bounds=bounds, max_width=max_width, isotonic=isotonic)
+    rows = new_state().read_history(history, **reading)
+    names: Sequence[Method]
+    if methods:
+        names = [methods] if isinstance(methods, str) else methods
+    elif isinstance(rows.forecasts[0], Options):
+        names = ["aci", "tracker"]  # for sets, adaptive is aci
+    else:
+        names = list(DEFAULT_STEPS)
+    warm_ups = _usual_warm_ups(rows, alpha)
+    if warm_up is not None:
+        warm_ups = dict.fromkeys(warm_ups, warm_up)
     runs = []
     for method in names:
         for step in steps or [DEFAULT_STEPS.get(method, 1) * factor for factor in _STEP_FACTORS]:
-            online = Online(alpha, method=method, step=step, **settings)
-            runs.append(
-                _scored(online, online.replay(*rows), usual if warm_up is None else dict.fromkeys(usual, warm_up))
-            )
+            online = new_state(method=method, step=step)
+            runs.append(_scored(online, online.replay(rows), warm_ups))
     return Backtest(alpha, runs)
 
 
-def _scored(online: Online, replayed: Iterable[tuple[Place, Issued, Any]], warm_ups: dict[str, int]) -> Run:
+def _usual_warm_ups(rows: History, alpha: float) -> dict[str, int]:
+    """For each state, a count of rows. It takes in all those of the first time, which are issued knowing nothing."""
+    times: dict[str, list[float | None]] = {}
+    for place in rows.places:
+        times.setdefault(place.stream, []).append(place.time)
+    counts = {}
+    for name, own in times.items():
+        first_step = 1 if own[0] is None else own.count(own[0])
+        share = min(round(_WARM_UP_SHARE * len(own)), _LONGEST_WARM_UP)
+        counts[name] = max(labels_needed(alpha) + 1, share, first_step)
+    return counts
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def _scored(online: Online, replayed: Iterable[Replayed], warm_ups: dict[str, int]) -> Run:
     n = covered = published = infinite = empty = 0
     sizes = penalties = 0.0
     for place, issued, outcome in replayed:
-        if online.streams[place.stream].issued <= warm_ups[place.stream]:
+        if issued.turn <= warm_ups[place.stream]:
             continue
+        beyond = 0.0
         if isinstance(issued, IssuedSet):
-            hit, size, beyond, nothing = (
-                issued.options[outcome] in issued.set,
-                float(len(issued.set)),
-                0.0,
-                not issued.set,
-            )
+            hit = issued.options[int(outcome)] in issued.set
+            size = float(len(issued.set))
+            nothing = not issued.set
             published += hit
         else:
-            hit, nothing = issued.raw_lower <= outcome <= issued.raw_upper, issued.lower > issued.upper
+            hit = issued.raw_lower <= outcome <= issued.raw_upper
             size = max(issued.upper - issued.lower, 0.0)
-            beyond = (
-                abs(outcome - issued.forecast - issued.shift)
-                if nothing
-                else max(issued.lower - outcome, outcome - issued.upper, 0.0)
-            )
+            nothing = issued.lower > issued.upper
+            if nothing:
+                beyond = abs(outcome - issued.forecast - issued.shift)
+            else:
+                beyond = max(issued.lower - outcome, outcome - issued.upper, 0.0)
             published += not (beyond or nothing)
-        n, covered, empty, infinite = n + 1, covered + hit, empty + nothing, infinite + (size == math.inf)
+        n += 1
+        covered += hit
+        empty += nothing
         if size < math.inf:
-            sizes, penalties = sizes + size, penalties + beyond
+            sizes += size
+            penalties += beyond
+        else:
+            infinite += 1
     if not n:
         raise InputError(
             f"The history is too short: the first {min(warm_ups.values())} rows of each state only warm up."
         )
-    settings, finite = online.settings, n - infinite
-    score = (sizes + 2 / settings.alpha * penalties) / finite if finite and not isinstance(issued, IssuedSet) else None
-    coverages = covered / n, wilson_interval(covered, n), published / n
+    settings = online.settings
+    finite = n - infinite
+    has_score = finite and not isinstance(issued, IssuedSet)
     return Run(
-        settings.method, settings.step, n, *coverages, sizes / finite if finite else None, score, infinite, empty
+        method=settings.method,
+        step=settings.step,
+        n=n,
+        coverage=covered / n,
+        coverage_interval=wilson_interval(covered, n),
+        published_coverage=published / n,
+        mean_size=sizes / finite if finite else None,
+        interval_score=(sizes + 2 / settings.alpha * penalties) / finite if has_score else None,
+        infinite=infinite,
+        empty=empty,
+        last_step=settings.step * min(stream.share for stream in online.streams.values()),
     )

@@ -1,7 +1,7 @@
 """Which forecasts are waiting for an outcome, and which have had theirs, so that none counts twice."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
 from llmconf.data.cells import category
@@ -24,7 +24,7 @@ class Ledger:
         self.serial = self.expired = 0
 
     @staticmethod
-    def key(stream: str, name: Any) -> Key:
+    def key(stream: str, name: Hashable) -> Key:
         return stream, name if type(name) is str and name.startswith(_AUTOMATIC) else category(name)
 
     def new_id(self) -> str:
@@ -55,7 +55,7 @@ class Ledger:
     def was_judged_as(self, key: Key, issued: Issued) -> bool:
         return self.judged.get(_hash(key)) == _content(issued)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         pending = [[*key, issued._asdict()] for key, issued in self.pending.items()]
         return {"serial": self.serial, "expired": self.expired, "pending": pending, "judged": list(self.judged.items())}
 
@@ -67,13 +67,18 @@ class Ledger:
             stored["expired"],
             OrderedDict(stored["judged"]),
         )
+        earlier = Counter[str]()
         for stream, name, own in stored["pending"]:
+            counts = stored["streams"][stream]
+            earlier[stream] += 1
+            # Version 1 has no turns, so its forecasts count as the latest that were issued.
+            own = {"turn": counts["issued"] - counts["outstanding"] + earlier[stream]} | own
             ends = {end: float(own[end]) for end in IssuedInterval._fields[1:5] if end in own}  # infinity is a text
             ledger.pending[stream, name] = IssuedInterval(**own | ends) if ends else IssuedSet(**own)
         return ledger
 
 
-def _hash(value: Any) -> str:
+def _hash(value: object) -> str:
     return digest(value)[:8].hex()
 
 

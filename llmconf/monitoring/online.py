@@ -1,12 +1,16 @@
 """`Online`: intervals or option sets that keep their long-run coverage while the data drifts."""
 
+import math
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
-from typing import Any, Self, Unpack
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple, Self, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from llmconf.core.probabilities import Isotonic, fit_isotonic
 from llmconf.core.statements import percent
@@ -14,14 +18,34 @@ from llmconf.data.answer_keys import Key, read_keys
 from llmconf.data.cells import category, is_missing, number, text
 from llmconf.data.numerals import read_numbers
 from llmconf.data.recorded import UNNAMED, read_scores
+from llmconf.data.tables import Table
 from llmconf.data.times import read_time
 from llmconf.errors import InputError, option, warn
 from llmconf.monitoring import steps
 from llmconf.monitoring.ledgers import REMEMBERED, Ledger
-from llmconf.monitoring.settings import Settings
+from llmconf.monitoring.settings import Method, Settings
+from llmconf.monitoring.statuses import Status, UpdateCounts
 from llmconf.monitoring.steps import Options, Place
 from llmconf.monitoring.streams import Issued, IssuedInterval, IssuedSet, Stream
 from llmconf.tasks.reading import Reading, table_of
+
+Time = str | float | date | np.datetime64
+Group = Hashable | Sequence[Hashable]
+Forecast = float | Options
+
+
+class History(NamedTuple):
+    """Past forecasts in time order. An outcome is a value or an option's position, or None where there is none."""
+
+    places: Sequence[Place]
+    forecasts: Sequence[Forecast]
+    outcomes: Sequence[float | None]
+
+
+class Replayed(NamedTuple):
+    place: Place
+    issued: Issued
+    outcome: float
 
 
 class Online:
@@ -29,7 +53,8 @@ class Online:
 
     method     "adaptive", the default: ACI on residuals that are recentred and rescaled by recent ones; "aci"; or
                "tracker". For option sets, adaptive is aci
-    step       how far one outcome moves the rule: 0.005, or 0.2 for the tracker
+    step       how far one outcome moves the rule: 0.005, or 0.2 for the tracker. Once B outcomes have been outstanding
+               together, each takes 20 / B of it if that is less; for the tracker 10 / B
     window     the outcomes that ACI takes its threshold from: a count, or a duration such as "90d"
     by         in tables, the columns whose every value gets a state of its own, as `horizon` always does
     bounds     the least and greatest possible outcome; None for an open end
@@ -41,7 +66,7 @@ class Online:
         self,
         alpha: float = 0.1,
         *,
-        method: str = "adaptive",
+        method: Method = "adaptive",
         step: float | None = None,
         window: int | str = 365,
         by: str | Sequence[str] | None = None,
@@ -58,59 +83,93 @@ class Online:
 
     @property
     def guarantee(self) -> str:
-        settings, kind = self.settings, "set" if self._kind == "sets" else "interval"
+        settings = self.settings
         data = "any sequence of bounded errors" if settings.method == "tracker" else "any sequence of outcomes"
-        told = (
-            f"On {data}, the share that their {'raw ' * bool(settings.max_width)}{kind}s miss tends to "
-            f"{percent(settings.alpha)}, for each state. That is an average over time, and says nothing of one "
-            "forecast."
+        issued = "sets" if self._kind == "sets" else "intervals"
+        caveat = ""
+        if settings.max_width:
+            issued = f"raw {issued}"
+            caveat = " The capped intervals that are published have no guarantee."
+        return (
+            f"On {data}, the share that their {issued} miss tends to {percent(settings.alpha)}, for each state. That "
+            f"is an average over time, and says nothing of one forecast.{caveat}"
         )
-        return told + " The capped intervals that are published have no guarantee." * bool(settings.max_width)
+
+    @overload
+    def predict(
+        self, prediction: float, *, id: Hashable = None, time: Time | None = None, group: Group = None
+    ) -> IssuedInterval: ...
+
+    @overload
+    def predict(
+        self,
+        *,
+        probs: ArrayLike,
+        choices: Sequence[object] | None = None,
+        id: Hashable = None,
+        time: Time | None = None,
+        group: Group = None,
+    ) -> IssuedSet: ...
 
     def predict(
         self,
         prediction: float | None = None,
         *,
-        probs: Sequence[float] | None = None,
-        choices: Sequence[Any] | None = None,
-        id: Any = None,
-        time: Any = None,
-        group: Any = None,
-    ) -> Any:
-        """An `IssuedInterval` for a prediction, or an `IssuedSet` for probs. Its outcome is found again by `group`
-        and `id`, which is by default the time or else a new one."""
+        probs: ArrayLike | None = None,
+        choices: Sequence[object] | None = None,
+        id: Hashable = None,
+        time: Time | None = None,
+        group: Group = None,
+    ) -> Issued:
+        """Issue an interval for a prediction, or a set for probs. Its outcome is found again by `group` and `id`,
+        which is by default the time or else a new one."""
+        return self._predict(prediction, probs, choices, id, time, group)
+
+    def _predict(
+        self,
+        prediction: float | None,
+        probs: ArrayLike | None,
+        choices: Sequence[object] | None,
+        id: Hashable,
+        time: Time | None,
+        group: Group,
+    ) -> Issued:
         seconds, label = read_time(time)
         place = Place("", label if id is None else id, seconds, _stream_name(group), 1)
         if probs is None:
+            if choices is not None:
+                raise InputError("choices go with probs, and a prediction has none.")
             return self._issue(place, number(prediction, "prediction"))
+        if prediction is not None:
+            raise InputError("Give a prediction or probs, not both.")
         chances = steps.as_probabilities(read_scores({"probs": probs})[UNNAMED])
         members = list(range(len(chances)) if choices is None else map(text, choices))
         if len(members) != len(chances):
             raise InputError(f"There are {len(members)} choices and {len(chances)} probs.")
         return self._issue(place, Options(chances, members))
 
-    def update(self, id: Any, outcome: Any, *, group: Any = None) -> bool | None:
+    def update(self, id: Hashable, outcome: float | str, *, group: Group = None) -> bool | None:
         """Judge a value, or an option's text or position, against what was issued. Whether it was covered, or None if
         it has been judged before."""
         key = Ledger.key(_stream_name(group), id)
         if (issued := self._ledger.pending.get(key)) is None:
             if self._ledger.was_judged(key):
                 return None
-            raise InputError(
-                f"Nothing is waiting for an outcome under the id {id!r}{f' in {key[0]!r}' * bool(key[0])}."
-            )
+            where = f" in {key[0]!r}" if key[0] else ""
+            raise InputError(f"Nothing is waiting for an outcome under the id {id!r}{where}.")
         if isinstance(issued, IssuedInterval):
             return self._learn(key, self._within_bounds(number(outcome, "The outcome")))
         return self._learn(
             key, read_keys([_key(issued, outcome, "The outcome")], "text" if isinstance(outcome, str) else "index0")[0]
         )
 
-    def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Any]:
+    def predict_many(self, data: object, **reading: Unpack[Reading]) -> list[Issued]:
         """For rows with `prediction` or `probs`, and an `id` or a `time`. Asked again, it gives what it gave before."""
         table = table_of(data, steps.FIELDS, reading)
         self._adopt_horizons(table)
         places, (forecasts, _) = self._identified(table), steps.read_forecasts(table, False, None)
-        issued, first = [], dict[tuple[str, str], Any]()
+        issued = []
+        first: dict[tuple[str, str], Forecast] = {}
         for place, forecast in zip(places, forecasts, strict=True):
             with _at(place):
                 if first.setdefault(Ledger.key(place.stream, place.id), forecast) != forecast:
@@ -118,7 +177,7 @@ class Online:
                 issued.append(self._issue(place, forecast))
         return issued
 
-    def update_many(self, data: Any, **reading: Unpack[Reading]) -> dict[str, int]:
+    def update_many(self, data: object, **reading: Unpack[Reading]) -> UpdateCounts:
         """For rows with `y` or `answer`, and the `id` or `time` of their forecast. All are checked before any is used.
 
         Counts those that were `judged`, `repeated`, `not_issued`, and `empty` for want of an outcome.
@@ -126,7 +185,8 @@ class Online:
         table, field = table_of(data, steps.FIELDS, reading), "answer" if self._kind == "sets" else "y"
         if table.rows and not table.has(field):
             raise table.missing_column(field)
-        places, counts = self._identified(table), Counter(judged=0, repeated=0, not_issued=0, empty=0)
+        places = self._identified(table)
+        counts = Counter[str]()
         cells: list[Any] = (
             read_numbers(table, ["y"])[0].tolist() if field == "y" else [row.get(field) for row in table.rows]
         )
@@ -149,11 +209,13 @@ class Online:
             self._learn(key, value)
         if counts["not_issued"]:
             warn(f"{counts['not_issued']:,} outcomes match nothing that is waiting for one, and were not used.")
-        return dict(counts) | {"judged": len(outcomes)}
+        return UpdateCounts(
+            judged=len(outcomes), repeated=counts["repeated"], not_issued=counts["not_issued"], empty=counts["empty"]
+        )
 
-    def warm_up(self, history: Any, **reading: Unpack[Reading]) -> Self:
+    def warm_up(self, history: object, **reading: Unpack[Reading]) -> Self:
         """Replay past forecasts with their outcomes. The coverage in `status` counts from after them."""
-        replayed = deque(self.replay(*self.read_history(history, **reading)), maxlen=REMEMBERED)
+        replayed = deque(self.replay(self.read_history(history, **reading)), maxlen=REMEMBERED)
         for place, issued, _ in replayed:
             if place.id is not None:
                 self._ledger.close(Ledger.key(place.stream, place.id), issued)
@@ -161,8 +223,8 @@ class Online:
             stream.start_counting()
         return self
 
-    def read_history(self, history: Any, **reading: Unpack[Reading]) -> tuple[list[Place], list[Any], list[Any]]:
-        """The arguments of `replay`, in the order of their `time` if all have one."""
+    def read_history(self, history: object, **reading: Unpack[Reading]) -> History:
+        """The rows for `replay`, in the order of their `time` if all have one."""
         table = table_of(history, steps.FIELDS, reading)
         if not table.rows:
             raise InputError(f"{table.name} has no rows.")
@@ -176,58 +238,68 @@ class Online:
         )
         if all(place.time is not None for place, _, _ in rows):
             rows.sort(key=lambda row: row[0].time or 0)
-        places, forecasts, outcomes = map(list, zip(*rows, strict=True))
-        return places, forecasts, outcomes
+        return History(*zip(*rows, strict=True))
 
-    def replay(
-        self, places: Sequence[Place], forecasts: Sequence[Any], outcomes: Sequence[Any]
-    ) -> Iterator[tuple[Place, Issued, Any]]:
-        """Issue each forecast, and learn its outcome as many steps later as its horizon says."""
-        if self._fits_isotonic and not isinstance(forecasts[0], Options):
-            known = [pair for pair in zip(forecasts, outcomes, strict=True) if pair[1] is not None]
+    def replay(self, history: History) -> Iterator[Replayed]:
+        """Issue each forecast, and learn its outcome as many steps later as its horizon says.
+
+        The rows of a state that share a time are one step: all are issued before any is judged.
+        """
+        if self._fits_isotonic and not isinstance(history.forecasts[0], Options):
+            known = [pair for pair in zip(history.forecasts, history.outcomes, strict=True) if pair[1] is not None]
             curve = fit_isotonic(*zip(*known[: len(known) // 2 + 1], strict=True)).curves[0]
-            self.settings, self._fits_isotonic = replace(self.settings, isotonic=curve), False
-        waiting: dict[str, deque[tuple[Place, Issued, Any]]] = {}
-        for place, forecast, outcome in zip(places, forecasts, outcomes, strict=True):
+            self.settings = replace(self.settings, isotonic=curve)
+            self._fits_isotonic = False
+        waiting: dict[str, deque[list[Replayed]]] = {}
+        for place, forecast, outcome in zip(history.places, history.forecasts, history.outcomes, strict=True):
             if outcome is None:
                 continue
+            queue = waiting.setdefault(place.stream, deque())
+            if not queue or place.time is None or place.time != queue[-1][0].place.time:
+                if len(queue) >= place.horizon:
+                    self._learn_step(queue.popleft())
+                queue.append([])
             try:
                 checked = outcome if isinstance(forecast, Options) else self._within_bounds(outcome)
-                step = place, self._from_stream(place, None, forecast), checked
+                row = Replayed(place, self._from_stream(place, None, forecast), checked)
             except InputError as error:
                 raise InputError(f"{place.where}: {error}") from error
-            yield step
-            queue = waiting.setdefault(place.stream, deque())
-            queue.append(step)
-            if len(queue) >= place.horizon:
-                self.streams[place.stream].learn(*queue.popleft()[1:])
-        for place, issued, outcome in (step for queue in waiting.values() for step in queue):
-            self.streams[place.stream].learn(issued, outcome)
+            queue[-1].append(row)
+            yield row
+        for queue in waiting.values():
+            for step in queue:
+                self._learn_step(step)
 
-    def status(self) -> dict[str, Any]:
-        """For a health check. With several states the figures are totals, and `states` has each one's own."""
+    def status(self) -> Status:
+        """The figures for a health check. With several states they are totals, and `states` has each one's own."""
         states = {name: stream.status() for name, stream in sorted(self.streams.items())}
-        whole: dict[str, Any] = (
-            dict(states[""]) if list(states) == [""] else {"working_level": None, "raw_quantile": None}
-        )
-        whole["n"] = n = sum(state["n"] for state in states.values())
-        for name in ("coverage", "published_coverage"):
-            whole[name] = sum(state[name] * state["n"] for state in states.values() if state["n"]) / n if n else None
-        age = self.updated and (datetime.now(UTC) - datetime.fromisoformat(self.updated)).total_seconds()
-        return whole | {
+        n = sum(state["n"] for state in states.values())
+        tallies = [stream.tally for stream in self.streams.values()]
+        age = datetime.now(UTC) - datetime.fromisoformat(self.updated) if self.updated else None
+        totals: Status = {
+            "working_level": None,
+            "raw_quantile": None,
+            "n": n,
+            "coverage": sum(tally.covered for tally in tallies) / n if n else None,
+            "published_coverage": sum(tally.covered_as_published for tally in tallies) / n if n else None,
             "warming_up": not states or any(state["warming_up"] for state in states.values()),
             "pending": len(self._ledger.pending),
             "expired": self._ledger.expired,
             "updated": self.updated,
-            "age_seconds": age,
+            "age_seconds": None if age is None else age.total_seconds(),
             "alpha": self.settings.alpha,
             "method": self.settings.method,
             "max_width": self.settings.max_width,
             "guarantee": self.guarantee,
             "states": states,
         }
+        return {**totals, **states[""]} if list(states) == [""] else totals
 
-    def _issue(self, place: Place, forecast: Any) -> Issued:
+    def _learn_step(self, step: Sequence[Replayed]) -> None:
+        for place, issued, outcome in step:
+            self.streams[place.stream].learn(issued, outcome)
+
+    def _issue(self, place: Place, forecast: Forecast) -> Issued:
         ledger = self._ledger
         name = ledger.new_id() if place.id is None else place.id
         key = ledger.key(place.stream, name)
@@ -248,21 +320,27 @@ class Online:
             self.streams[dropped[0]].outstanding -= 1
         return issued
 
-    def _from_stream(self, place: Place, name: Any, forecast: Any) -> Issued:
+    def _from_stream(self, place: Place, name: Hashable, forecast: Forecast) -> Issued:
         kind = "sets" if isinstance(forecast, Options) else "intervals"
-        if self._kind not in (None, kind) or self._fits_isotonic:
-            raise InputError(
-                "isotonic=True needs a history of predictions."
-                if self._fits_isotonic
-                else f"This state is for {self._kind}."
-            )
+        if self._fits_isotonic:
+            raise InputError("isotonic=True needs a history of predictions.")
+        if self._kind not in (None, kind):
+            raise InputError(f"This state is for {self._kind}.")
+        if self._kind is None and kind == "sets":
+            self._prepare_for_sets()
         if (stream := self.streams.get(place.stream)) is None:
-            plain = kind == "sets" and self.settings.method == "adaptive"
-            self.settings, self._kind = replace(self.settings, method="aci") if plain else self.settings, kind
+            self._kind = kind
             stream = self.streams[place.stream] = Stream(self.settings)
         return _issued_by(stream, place, name, forecast)
 
-    def _learn(self, key: tuple[str, str], outcome: Any) -> bool:
+    def _prepare_for_sets(self) -> None:
+        settings = self.settings
+        if settings.max_width or settings.isotonic or any(map(math.isfinite, settings.bounds)):
+            raise InputError("bounds, max_width and isotonic are for intervals, and these rows have probs.")
+        if settings.method == "adaptive":
+            self.settings = replace(settings, method="aci")
+
+    def _learn(self, key: tuple[str, str], outcome: float) -> bool:
         self._ledger.close(key, issued := self._ledger.pending[key])
         return self.streams[key[0]].learn(issued, outcome)
 
@@ -272,17 +350,17 @@ class Online:
             raise InputError(f"the outcome {outcome:g} is outside the bounds, {least:g} to {most:g}.")
         return outcome
 
-    def _adopt_horizons(self, table: Any) -> None:
+    def _adopt_horizons(self, table: Table) -> None:
         if not self.streams:
             self.settings = replace(self.settings, by=steps.stream_columns(table, self.settings.by))
 
-    def _identified(self, table: Any) -> list[Place]:
+    def _identified(self, table: Table) -> list[Place]:
         places = steps.read_places(table, self.settings.by)
         if nameless := next((place for place in places if place.id is None), None):
             raise InputError(f"{nameless.where}: it needs an id or a time, by which a forecast and its outcome meet.")
         return places
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {
             "updated": self.updated,
             "kind": self._kind,
@@ -300,25 +378,26 @@ class Online:
         return online
 
 
-def _issued_by(stream: Stream, place: Place, name: Any, forecast: Any) -> Issued:
+def _issued_by(stream: Stream, place: Place, name: Hashable, forecast: Forecast) -> Issued:
     if isinstance(forecast, Options):
         return stream.options(name, forecast.probs, forecast.members, place.time)
     return stream.interval(name, forecast, place.time)
 
 
-def _reused(name: Any) -> InputError:
+def _reused(name: Hashable) -> InputError:
     return InputError(
         f"The id {name!r} belongs to another forecast. Give each its own id or time, and name with {option('by')} the "
         "column that tells series apart."
     )
 
 
-def _stream_name(group: Any) -> str:
+def _stream_name(group: Group) -> str:
     return "" if group is None else "/".join(map(category, group if isinstance(group, tuple | list) else [group]))
 
 
-def _key(issued: IssuedSet, answer: Any, where: str) -> Key:
-    return Key(text(answer), issued.options if isinstance(issued.options[0], str) else None, len(issued.options), where)
+def _key(issued: IssuedSet, answer: object, where: str) -> Key:
+    texts = [option for option in issued.options if isinstance(option, str)]
+    return Key(text(answer), texts or None, len(issued.options), where)
 
 
 @contextmanager

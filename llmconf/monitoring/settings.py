@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from llmconf.core.arrays import check_rate, numbers
 from llmconf.core.ranks import labels_needed
@@ -10,7 +11,8 @@ from llmconf.data.cells import column_name
 from llmconf.data.times import read_window
 from llmconf.errors import InputError
 
-DEFAULT_STEPS = {"adaptive": 0.005, "aci": 0.005, "tracker": 0.2}
+Method = Literal["adaptive", "aci", "tracker"]
+DEFAULT_STEPS: dict[Method, float] = {"adaptive": 0.005, "aci": 0.005, "tracker": 0.2}
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Settings:
     """The arguments of `Online`, checked. `isotonic` is the inputs and outputs of a curve."""
 
     alpha: float
-    method: str
+    method: Method
     step: float
     window: int | str
     by: Sequence[str]
@@ -30,7 +32,7 @@ class Settings:
     def checked(
         cls,
         alpha: float,
-        method: str,
+        method: Method,
         step: float | None,
         window: int | str,
         by: str | Sequence[str] | None,

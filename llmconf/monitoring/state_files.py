@@ -1,19 +1,23 @@
 """An online state in one file, which jobs and servers share."""
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Self, Unpack, overload
+
+from numpy.typing import ArrayLike
 
 from llmconf.errors import InputError, LlmconfError
-from llmconf.monitoring.online import Online
+from llmconf.monitoring.online import Group, Online, Time
+from llmconf.monitoring.statuses import Status, UpdateCounts
+from llmconf.monitoring.streams import Issued, IssuedInterval, IssuedSet
 from llmconf.storage.documents import check_version, content_id, read_document, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
+from llmconf.storage.forks import PerProcess, ProcessLock
 from llmconf.tasks.reading import Reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TASK = "online"
 _LOCK_SECONDS = 60
 
@@ -23,9 +27,11 @@ class OnlineFile:
     it atomically, so it happens wholly or not at all. `PATH.backup` is a second copy."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path, self._backup = Path(path), Path(f"{path}.backup")
-        self._threads = threading.Lock()
-        self._known: tuple[bytes, Online] | None = None
+        self.path = Path(path)
+        self._backup = Path(f"{path}.backup")
+        self._threads = ProcessLock()
+        # The file's last content and its state. A forked child could find the parent's half changed.
+        self._known = PerProcess(dict[bytes, Online])
 
     @classmethod
     def create(cls, path: PathLike, online: Online) -> Self:
@@ -40,30 +46,56 @@ class OnlineFile:
 
     @property
     def guarantee(self) -> str:
-        return str(self.status()["guarantee"])
+        return self.status()["guarantee"]
 
-    def predict(self, *arguments: Any, **fields: Any) -> Any:
+    @overload
+    def predict(
+        self, prediction: float, *, id: Hashable = None, time: Time | None = None, group: Group = None
+    ) -> IssuedInterval: ...
+
+    @overload
+    def predict(
+        self,
+        *,
+        probs: ArrayLike,
+        choices: Sequence[object] | None = None,
+        id: Hashable = None,
+        time: Time | None = None,
+        group: Group = None,
+    ) -> IssuedSet: ...
+
+    def predict(
+        self,
+        prediction: float | None = None,
+        *,
+        probs: ArrayLike | None = None,
+        choices: Sequence[object] | None = None,
+        id: Hashable = None,
+        time: Time | None = None,
+        group: Group = None,
+    ) -> Issued:
+        """Issue an interval or a set, as `Online.predict` does, and store it."""
         with self._changing() as online:
-            return online.predict(*arguments, **fields)
+            return online._predict(prediction, probs, choices, id, time, group)
 
-    def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Any]:
+    def predict_many(self, data: object, **reading: Unpack[Reading]) -> list[Issued]:
         with self._changing() as online:
             return online.predict_many(data, **reading)
 
-    def update(self, id: Any, outcome: Any, *, group: Any = None) -> bool | None:
+    def update(self, id: Hashable, outcome: float | str, *, group: Group = None) -> bool | None:
         with self._changing() as online:
             covered = online.update(id, outcome, group=group)
             online.updated = online.updated if covered is None else _now()
             return covered
 
-    def update_many(self, data: Any, **reading: Unpack[Reading]) -> dict[str, int]:
+    def update_many(self, data: object, **reading: Unpack[Reading]) -> UpdateCounts:
         with self._changing() as online:
             counts = online.update_many(data, **reading)
             online.updated = _now() if counts["judged"] else online.updated
             return counts
 
-    def status(self) -> dict[str, Any]:
-        """Needs no lock, and no right to write."""
+    def status(self) -> Status:
+        """The figures of `Online.status`. Reading them needs no file lock, and no right to write."""
         with self._threads:
             return self._read().status()
 
@@ -89,15 +121,15 @@ class OnlineFile:
                 yield online
                 self._write(online)
             except BaseException:
-                self._known = None
+                self._known.get().clear()
                 raise
 
     def _read(self) -> Online:
         try:
             content = self.path.read_bytes()
-            if self._known is None or self._known[0] != content:
-                self._known = content, _opened(self.path)
-            return self._known[1]
+            if content not in self._known.get():
+                self._remember(content, _opened(self.path))
+            return self._known.get()[content]
         except (InputError, OSError) as error:
             cause = f"Cannot read {self.path}: {error.strerror}." if isinstance(error, OSError) else error
             remedy = (
@@ -110,11 +142,15 @@ class OnlineFile:
     def _write(self, online: Online) -> None:
         document = {"format_version": FORMAT_VERSION, "task": TASK, **online.to_dict()}
         content = to_json({"checksum": content_id(document), **document}) + "\n"
-        if self._known is None or self._known[0] != content.encode():
+        if content.encode() not in self._known.get():
             for path in (self.path, self._backup):
                 with replacing(path) as file:
                     file.write(content)
-        self._known = content.encode(), online
+        self._remember(content.encode(), online)
+
+    def _remember(self, content: bytes, online: Online) -> None:
+        self._known.get().clear()
+        self._known.get()[content] = online
 
 
 def _opened(path: Path) -> Online:

@@ -2,27 +2,28 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from llmconf.core.online import Aci, Tracker, Window, aci_bound
+from llmconf.core.online import ACI_FULL_STEPS, TRACKER_FULL_STEPS, Aci, Tracker, Window, aci_bound
 from llmconf.core.ranks import labels_needed
 from llmconf.core.recentring import Recentring
 from llmconf.data.times import DAY, read_window
 from llmconf.errors import InputError
 from llmconf.monitoring.settings import Settings
+from llmconf.monitoring.statuses import StateStatus
 
 _RECENT = 100
 
 
 class IssuedInterval(NamedTuple):
-    """`lower` and `upper` are as published, and differ from the raw ones only under a cap. An empty interval has
-    `lower` above `upper`. The other fields are what its outcome is learnt with."""
+    """An interval for one forecast. `lower` and `upper` are as published, and differ from the raw ones only under a
+    cap. An empty interval has `lower` above `upper`. The other fields are for learning from its outcome."""
 
-    id: Any
+    id: Hashable
     lower: float
     upper: float
     raw_lower: float
@@ -33,22 +34,24 @@ class IssuedInterval(NamedTuple):
     shift: float
     scale: float
     features: list[float]
+    turn: int
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dict(zip(self._fields[:6], self, strict=False))
 
 
 class IssuedSet(NamedTuple):
-    """`set` has option texts, or positions from 0 without them."""
+    """A set of options for one question. `set` has option texts, or positions from 0 without them."""
 
-    id: Any
-    set: list[Any]
+    id: Hashable
+    set: list[str | int]
     escalate: bool
-    options: list[Any]
+    options: list[str | int]
     probs: list[float]
     time: float | None
+    turn: int
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dict(zip(self._fields[:3], self, strict=False))
 
 
@@ -69,6 +72,11 @@ class Tally:
 
 
 class Stream:
+    """One state. `crowd` is the most outcomes that have been outstanding together, and scales the step.
+
+    It never falls, since a step that grew again would let an adversary hide misses where it is small.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.settings, self.window = settings, Window(*read_window(settings.window))
         alpha, step = settings.alpha, settings.step
@@ -76,8 +84,15 @@ class Stream:
         self.recentring = Recentring() if settings.method == "adaptive" else None
         self.tally, self.recent = Tally(alpha), deque[int](maxlen=_RECENT)
         self.issued = self.learnt = self.outstanding = 0
+        self.crowd = 1
+        self._full_steps = TRACKER_FULL_STEPS if settings.method == "tracker" else ACI_FULL_STEPS
 
-    def interval(self, name: Any, prediction: float, time: float | None) -> IssuedInterval:
+    @property
+    def share(self) -> float:
+        """The part of the full step that one outcome takes."""
+        return self._full_steps / self.crowd if self.crowd > self._full_steps else 1.0
+
+    def interval(self, name: Hashable, prediction: float, time: float | None) -> IssuedInterval:
         settings, threshold = self.settings, self._issue(time)
         forecast = (
             prediction
@@ -95,46 +110,60 @@ class Stream:
             lower = min(max(centre - settings.max_width / 2, lower), upper - settings.max_width)
             upper = lower + settings.max_width
         self.tally.last_size, self.tally.last_raw_size = max(upper - lower, 0.0), max(raw[1] - raw[0], 0.0)
-        return IssuedInterval(name, lower, upper, *raw, prediction, time, forecast, shift, scale, features)
+        return IssuedInterval(name, lower, upper, *raw, prediction, time, forecast, shift, scale, features, self.issued)
 
-    def options(self, name: Any, probs: list[float], options: Sequence[Any], time: float | None) -> IssuedSet:
+    def options(
+        self, name: Hashable, probs: list[float], options: Sequence[str | int], time: float | None
+    ) -> IssuedSet:
         threshold = self._issue(time)
         kept = list(dict.fromkeys(option for option, p in zip(options, probs, strict=True) if 1 - p <= threshold))
         self.tally.last_size = self.tally.last_raw_size = len(kept)
-        return IssuedSet(name, kept, len(kept) != 1, list(options), probs, time)
+        return IssuedSet(name, kept, len(kept) != 1, list(options), probs, time, self.issued)
 
-    def learn(self, issued: Issued, outcome: Any) -> bool:
-        """Judge a value, or an option's position, against what was issued. Whether it was covered."""
+    def learn(self, issued: Issued, outcome: float) -> bool:
+        """Judge a value, or an option's position, against what was issued, and say whether it was covered."""
+        if self.outstanding > self.crowd:  # older forecasts that are still waiting may never be judged
+            self.crowd = max(self.crowd, min(self.outstanding, self.issued - issued.turn + 1))
+        share = self.share
         if isinstance(issued, IssuedSet):
-            covered = published = issued.options[outcome] in issued.set
-            score: float | None = 1 - issued.probs[outcome]
+            covered = published = issued.options[int(outcome)] in issued.set
+            score: float | None = 1 - issued.probs[int(outcome)]
         else:
-            covered, published = (
-                issued.raw_lower <= outcome <= issued.raw_upper,
-                issued.lower <= outcome <= issued.upper,
-            )
-            error = abs(outcome - issued.forecast - issued.shift)
-            score = error / issued.scale if issued.scale else None if error else 0.0  # before the first error, no scale
+            covered = issued.raw_lower <= outcome <= issued.raw_upper
+            published = issued.lower <= outcome <= issued.upper
+            score = self._score(abs(outcome - issued.forecast - issued.shift), issued.scale)
             if self.recentring:
-                self.recentring.learn(issued.features, outcome - issued.forecast, issued.shift)
-        self.learnt, self.outstanding = self.learnt + 1, self.outstanding - 1
+                self.recentring.learn(issued.features, outcome - issued.forecast, issued.shift, share)
+        self.learnt += 1
+        self.outstanding -= 1
         if score is not None:
             self.window.add(self.learnt if self.window.seconds is None else issued.time or 0.0, score)
-        self.rule.learn(not covered, self.window)
+        self.rule.learn(not covered, self.window, share)
         tally = self.tally
-        tally.outcomes, tally.covered = tally.outcomes + 1, tally.covered + covered
+        tally.outcomes += 1
+        tally.covered += covered
         tally.covered_as_published += published
         self.recent.append(int(covered))
         return covered
 
+    def _score(self, error: float, scale: float) -> float | None:
+        """A forecast that was issued before the first error has no scale, and takes today's if there is one."""
+        if not scale and self.recentring:
+            scale = self.recentring.scale
+        if scale:
+            return error / scale
+        return None if error else 0.0
+
     def start_counting(self) -> None:
         self.tally = Tally(self.rule.level if isinstance(self.rule, Aci) else self.settings.alpha)
+        self.tally.most_outstanding = max(self.outstanding - 1, 0)
         self.recent.clear()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> StateStatus:
         tally, rule, n = self.tally, self.rule, self.tally.outcomes
         threshold, aci = rule.threshold(self.window), isinstance(rule, Aci)
         scale = self.recentring.scale if self.recentring and math.isfinite(threshold) else 1.0
+        bound = aci_bound(n, rule.step, tally.first_level, tally.most_outstanding, self.share)
         return {
             "working_level": rule.level if isinstance(rule, Aci) else None,
             "raw_quantile": threshold * scale,
@@ -144,7 +173,8 @@ class Stream:
             "n": n,
             "coverage": tally.covered / n if n else None,
             "recent_coverage": sum(self.recent) / len(self.recent) if n else None,
-            "bound": aci_bound(n, rule.step, tally.first_level, tally.most_outstanding) if aci and n else None,
+            "step": rule.step * self.share,
+            "bound": bound if aci and n else None,
             "raw_width": tally.last_raw_size,
             "published_width": tally.last_size,
             "published_coverage": tally.covered_as_published / n if n else None,
@@ -156,12 +186,13 @@ class Stream:
                 raise InputError(f"The window is {self.settings.window}, so every forecast needs a time.")
             self.window.move_to(time)
         self.tally.most_outstanding = max(self.tally.most_outstanding, self.outstanding)
-        self.issued, self.outstanding = self.issued + 1, self.outstanding + 1
-        return self.rule.threshold(self.window)
+        self.issued += 1
+        self.outstanding += 1
+        return self.rule.issue(self.window)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         recentring = self.recentring and asdict(self.recentring) | {"moments": self.recentring.moments.tolist()}
-        counts = {"issued": self.issued, "learnt": self.learnt, "outstanding": self.outstanding}
+        counts = {"issued": self.issued, "learnt": self.learnt, "outstanding": self.outstanding, "crowd": self.crowd}
         parts = {"rule": asdict(self.rule), "tally": asdict(self.tally), "recentring": recentring}
         return counts | parts | {"recent": list(self.recent), "window": self.window.entries}
 
@@ -171,7 +202,9 @@ class Stream:
         stream.issued, stream.learnt, stream.outstanding = (
             stored[name] for name in ("issued", "learnt", "outstanding")
         )
-        stream.rule, stream.tally = type(stream.rule)(**stored["rule"]), Tally(**stored["tally"])
+        stream.crowd = stored.get("crowd", 1)  # version 1 has none
+        stream.rule = type(stream.rule)(**stored["rule"])
+        stream.tally = Tally(**stored["tally"])
         stream.recentring = stored["recentring"] and Recentring(**stored["recentring"])
         stream.window = Window(stream.window.size, stream.window.seconds, stored["window"])
         stream.recent.extend(stored["recent"])

@@ -197,3 +197,74 @@ def test_french_prices_around_a_naive_forecast(public_data):
         rows, methods=["adaptive", "aci"], steps=[0.005], warm_up=365, columns=columns
     ).runs
     assert default.interval_score < 0.8 * plain.interval_score and not default.infinite
+
+
+def days_of(online, outcomes_of, days, size, order=1):
+    """Issue a day's forecasts, then judge them together. Gives each day's intervals, and whether each one missed."""
+    for day in range(days):
+        issued = [online.predict(0.0) for _ in range(size(day))]
+        pairs = list(zip(issued, outcomes_of(day, issued), strict=True))
+        for each, y in pairs[::order]:
+            online.update(each.id, y)
+        yield issued, [not each.lower <= y <= each.upper for each, y in pairs]
+
+
+@pytest.mark.parametrize("method", ["adaptive", "aci", "tracker"])
+def test_a_thousand_outcomes_judged_together_do_not_swing_the_rule(method):
+    rng = RNG(0)
+    _, *days = days_of(Online(method=method), lambda *_: rng.normal(size=1000).tolist(), 12, lambda _: 1000)
+    assert all(2.6 < issued[0].upper - issued[0].lower < 4.2 for issued, _ in days)
+    assert np.mean([misses for _, misses in days]) == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("sizes", [[60], [1] * 30 + [60], [5] * 60 + [60] * 95], ids=["even", "bursts", "growing"])
+@pytest.mark.parametrize("adversary", ["always", "in bursts", "never"])
+def test_the_bound_holds_for_the_step_that_is_used(adversary, sizes, order):
+    def outcomes(day, issued):
+        escapes = adversary == "always" or (adversary == "in bursts" and len(issued) > 1)
+        return [each.upper + 1 if escapes and 0 <= each.upper < math.inf else 0.0 for each in issued]
+
+    online = Online(method="aci", step=0.05, window=50)
+    days = round(6000 / np.mean(sizes))
+    played = days_of(online, outcomes, days, lambda day: sizes[day % len(sizes)], order)
+    misses = [missed for _, day in played for missed in day]
+    status = online.status()
+    assert abs(np.mean(misses) - 0.1) <= status["bound"] < 0.05
+    assert 0.05 * 20 / 60 <= status["step"] <= 0.05 * 20 / 30
+
+
+def test_forecasts_that_are_never_judged_or_one_late_outcome_leave_the_step_whole():
+    sparse, straggling = Online(), Online()
+    late = straggling.predict(0)
+    for at, y in enumerate(RNG(0).normal(size=500)):
+        issued = sparse.predict(0)
+        if at % 10 == 0:
+            sparse.update(issued.id, y)
+        straggling.update(straggling.predict(0).id, y)
+    straggling.update(late.id, 0)
+    assert sparse.status()["step"] == straggling.status()["step"] == 0.005
+
+
+@pytest.mark.parametrize("method", ["adaptive", "aci", "tracker"])
+def test_a_backtest_judges_the_rows_of_one_time_together_as_the_daily_job_does(method):
+    y = RNG(0).normal(size=(6, 200))
+    days = [[{"id": f"{d}-{at}", "time": d, "prediction": 0, "y": y[d, at]} for at in range(200)] for d in range(6)]
+    online, issued = Online(method=method), []
+    for rows in days:
+        issued += online.predict_many(rows)
+        online.update_many(rows)
+    found = llmconf.backtest([row for rows in days for row in rows], methods=method, warm_up=200).runs[0]
+    assert found.mean_size == pytest.approx(np.mean([each.upper - each.lower for each in issued[200:]]))
+    assert (found.infinite, found.last_step) == (0, online.status()["step"])
+
+
+def test_an_argument_that_would_be_ignored_is_refused():
+    for call in (
+        lambda: Online().predict(1.0, probs=[0.5, 0.5]),
+        lambda: Online().predict(1.0, choices=["a", "b"]),
+        lambda: Online(max_width=2).predict(probs=[0.5, 0.5]),
+        lambda: llmconf.backtest(series(50), widow=30),
+    ):
+        with pytest.raises(InputError, match=r"not both|go with probs|for intervals|widow"):
+            call()
