@@ -31,12 +31,12 @@ if TYPE_CHECKING:
         Router,
         Ticket,
     )
+    from llmconf.estimators import ConformalClassifier, ConformalRegressor
     from llmconf.evaluation import Evaluation
     from llmconf.monitoring import Online, OnlineFile, backtest, monitor
     from llmconf.report import Report
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction, Labelling
-    from llmconf.tasks.estimators import ConformalClassifier, ConformalRegressor
     from llmconf.tasks.regression import CalibratedRegression, Regression, RegressionPrediction
     from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
 
@@ -97,7 +97,7 @@ _HOMES = (
     "tasks.sampling",
     "tasks.claims",
     "tasks.regression",
-    "tasks.estimators",
+    "estimators",
     "data.splitting",
     "data.tables",
     "escalation",

@@ -6,13 +6,13 @@ from typing import Any
 from llmconf import core
 from llmconf.errors import InputError
 from llmconf.escalation import CalibratedEscalation
+from llmconf.estimators.calibrated import around
 from llmconf.storage.calibrations import read_calibration
 from llmconf.storage.documents import as_stored
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks.choice import CalibratedChoice
 from llmconf.tasks.claims import CalibratedClaims
-from llmconf.tasks.estimators import CalibratedEstimator, CalibratedEstimatorSets
 from llmconf.tasks.regression import CalibratedRegression
 from llmconf.tasks.sampling import CalibratedSampling
 
@@ -53,11 +53,4 @@ def from_document(
     rule = ON_ARRAYS[document["task"]].from_dict(document)
     if model is None and not options:
         return rule
-    around: Any = CalibratedEstimatorSets if isinstance(rule, _SETS) else CalibratedEstimator
-    if (
-        isinstance(model, str | None)
-        or not isinstance(rule, _SETS + _INTERVALS)
-        or set(options) - set(around.__annotations__)
-    ):
-        raise InputError(f"{path} was calibrated on arrays, and takes no model but a fitted estimator.")
-    return around(rule, model, **options)
+    return around(rule, model, path, **options)

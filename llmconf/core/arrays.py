@@ -49,7 +49,7 @@ def finite(name: str, values: ArrayLike, dimensions: int | tuple[int, ...], rows
     """A single column will do for one dimension."""
     array = numbers(name, values, (1, 2) if dimensions == 1 else dimensions).astype(np.float64, copy=False)
     if dimensions == 1:
-        array = array[:, 0] if array.shape[1:] == (1,) else numbers(name, array, 1).astype(np.float64, copy=False)
+        array = numbers(name, without_single_column(array), 1).astype(np.float64, copy=False)
     if rows is not None:
         one_per_row(name, array, rows)
     require(name, array, np.isfinite(array), "a finite number")
@@ -63,7 +63,7 @@ def require(name: str, values: NDArray[Any], acceptable: Bools, expected: str) -
 
 
 def check_scores(values: ArrayLike) -> Floats:
-    scores = numbers("scores", values, 1).astype(np.float64)
+    scores = numbers("scores", without_single_column(numbers("scores", values, (1, 2))), 1).astype(np.float64)
     if np.isnan(scores).any():
         raise InputError(
             f"scores[{np.isnan(scores).argmax()}] is NaN. Give a failed row the score inf: "
@@ -72,8 +72,14 @@ def check_scores(values: ArrayLike) -> Floats:
     return scores
 
 
-def one_per_row(name: str, values: ArrayLike, rows: int) -> NDArray[Any]:
+def without_single_column(values: ArrayLike) -> NDArray[Any]:
+    """A table of one column, such as `frame[["y"]]`, as that column. Other arrays stay as they are."""
     array = np.asarray(values)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def one_per_row(name: str, values: ArrayLike, rows: int) -> NDArray[Any]:
+    array = without_single_column(values)
     if array.shape != (rows,):
         raise InputError(f"{name} must have one entry for each of the {rows} rows; got shape {array.shape}.")
     return array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, Ints, finite
+from llmconf.core.arrays import Floats, Ints, finite, without_single_column
 from llmconf.core.interval_scores import Forecasts, IntervalScore
 from llmconf.core.randomness import check_seed
 from llmconf.errors import InputError
@@ -38,7 +38,7 @@ def scores_of(candidates: Candidates) -> dict[str, IntervalScore]:
     if any(each.score == "signed" for each in given.values()):
         raise InputError("A candidate has one threshold, so its score cannot be signed.")
     return {
-        name: IntervalScore.named(c.score, c.power, np.ndim(c.pred) == 2, c.scale is not None)
+        name: IntervalScore.named(c.score, c.power, without_single_column(c.pred).ndim == 2, c.scale is not None)
         for name, c in given.items()
     }
 

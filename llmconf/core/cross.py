@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,9 +21,10 @@ from llmconf.core.arrays import (
     probability_blocks,
     require,
 )
+from llmconf.core.class_labels import among_known_classes, naming_unknown_classes
 from llmconf.core.classification import columns_of
 from llmconf.core.interval_scores import Forecasts, Intervals, IntervalScore
-from llmconf.core.ranks import rank
+from llmconf.core.ranks import labels_needed, rank, unreachable
 from llmconf.core.regression import HOLDS, UNBOUNDED
 from llmconf.core.statements import percent
 from llmconf.core.thresholds import NOTHING_RULED_OUT, warn_of_too_few
@@ -37,6 +38,8 @@ _BLOCK_CELLS = 2**16
 class _Cross(Calibration):
     """`scores` are those of each row under the model that did not see it, and `folds` says which that is."""
 
+    _with_too_few_rows: ClassVar[str]
+
     scores: Floats
     folds: Ints
     alpha: float
@@ -45,17 +48,17 @@ class _Cross(Calibration):
         return replace(self, alpha=check_rate("alpha", alpha)).checked()
 
     def checked(self) -> Self:
-        consequence = UNBOUNDED if isinstance(self, CrossRegressor) else NOTHING_RULED_OUT
-        warn_of_too_few({"": len(self.scores)}, self.alpha, None, consequence)
+        warn_of_too_few({"": len(self.scores)}, self.alpha, None, self._with_too_few_rows)
         return self
 
     def _sentence(self, event: str) -> str:
         n, folds = len(self.scores), len(self._by_fold)
         slack = min(2 * (1 - 1 / folds) / (n / folds + 1), (1 - folds / n) / (folds + 1))
         least = math.floor(1000 * max(1 - 2 * self.alpha - slack, 0) + 1e-9) / 1000
+        for_folds = " less a term for the folds" if folds < n else ""
         return (
             f"For a new row, {event} with probability at least {percent(least)}, which is 1 - 2 alpha"
-            f"{' less a term for the folds' * (folds < n)}, on average over training sets, provided that it is "
+            f"{for_folds}, on average over training sets, provided that it is "
             f"exchangeable with the {n:,} used here and that the folds are random and of one size. About "
             f"{percent(1 - self.alpha)} is usual, but not guaranteed."
         )
@@ -82,6 +85,7 @@ class CrossRegressor(_Cross):
     """`calibrate_cv_plus` makes one."""
 
     task = "cv_plus"
+    _with_too_few_rows = UNBOUNDED
 
     @property
     def guarantee(self) -> str:
@@ -135,12 +139,21 @@ class CrossClassifier(_Cross):
     """`calibrate_cross_classifier` makes one."""
 
     task = "cross_classification"
+    _with_too_few_rows = NOTHING_RULED_OUT
 
     classes: Sequence[Any]
 
     @property
     def guarantee(self) -> str:
-        return self._sentence("the set holds the true class")
+        return among_known_classes(self._sentence("the set holds the true class"), len(self.classes), self.scores)
+
+    def checked(self) -> Self:
+        n = len(self.scores)
+        unknown = int(np.isinf(self.scores).sum())
+        if n >= labels_needed(self.alpha) and n - unknown < rank(n, self.alpha):
+            with naming_unknown_classes():
+                raise unreachable(self.alpha, None, unknown, n)
+        return super().checked()
 
     def p_values(self, fold_probs: ArrayLike) -> Floats:
         """Rows by classes, from folds by rows by classes. They are no probabilities, and do not add up to 1."""
@@ -186,13 +199,19 @@ def calibrate_cross_classifier(
     *,
     folds: ArrayLike | None = None,
     classes: Sequence[Any] | None = None,
+    known: ArrayLike | None = None,
 ) -> CrossClassifier:
-    """As `calibrate_cv_plus`, for held-out class probabilities, with the score 1 - p."""
+    """Calibrate label sets on held-out class probabilities, as `calibrate_cv_plus` does intervals. The score is 1 - p.
+
+    `known` says for each row whether the model that did not see it has its class. If not, no set could cover the row.
+    """
     array = numbers("probs", probs, 2)
     names, truths = columns_of(y, classes, array.shape)
     scores = np.empty(len(array))
     for rows, block in probability_blocks(array):
         scores[rows] = 1 - block[np.arange(len(block)), truths[rows]]
+    if known is not None:
+        scores[~one_per_row("known", known, len(array)).astype(np.bool_)] = math.inf
     return CrossClassifier(scores, _folds(folds, len(array)), check_rate("alpha", alpha), names).checked()
 
 

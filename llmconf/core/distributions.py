@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from llmconf.core.arrays import Floats, check_rate, finite
 from llmconf.core.interval_scores import Forecasts, Intervals, IntervalScore
 from llmconf.core.partitions import Partition, codes_of
-from llmconf.core.randomness import check_seed, hashes_of_ids, hashes_of_rows, uniforms
+from llmconf.core.randomness import check_seed, hashes_of_rows, uniforms
 from llmconf.core.ranks import rank
 from llmconf.core.regression import Regressor
 from llmconf.core.thresholds import Thresholds
+from llmconf.core.tie_draws import tie_draws
 from llmconf.storage.calibrations import Calibration
 
 
@@ -32,10 +33,12 @@ class PredictiveSystem(Calibration):
 
     @property
     def guarantee(self) -> str:
+        scope = ", within each group of n rows" if self.groups else ""
+        steps = "(n + 1)" if self.groups else f"{len(self.residuals) + 1:,}"
         return (
-            "For a new row, the predicted CDF at the true value is uniform, and the value is at most its quantile at "
-            f"any level with at least that probability{', within each group' * bool(self.groups)}, on average over "
-            f"calibration sets, provided that it is exchangeable with the {len(self.residuals):,} used here."
+            f"For a new row, the predicted CDF at the true value is uniform to within 1 / {steps}, and the value is at "
+            f"most its quantile at any level with at least that probability{scope}, on average over calibration sets, "
+            f"provided that it is exchangeable with the {len(self.residuals):,} used here."
         )
 
     def cdf(
@@ -47,25 +50,29 @@ class PredictiveSystem(Calibration):
         scale: ArrayLike | None = None,
         ids: ArrayLike | None = None,
     ) -> Floats:
-        """(residuals below that of y + u (1 + those equal to it)) / (n + 1), for one y or one for each row.
+        """The predicted chance of a value up to y, for one y or one for each row: (rank + u) / (n + 1).
 
-        u is drawn from the row's forecast and id, so the CDF never falls as y rises. Where both forecasts and residuals
-        repeat, it is uniform only if `ids` tell the rows apart.
+        The rank counts the calibration residuals below that of y. Where some equal it, its place among those is drawn
+        anew for each row, or from `ids` if each row has one of its own. u is a uniform draw that the forecast fixes,
+        so the CDF never falls as y rises.
         """
         forecasts = self._score.forecasts(pred, scale)
         rows = len(forecasts.low)
         values = finite("y", np.full(rows, y) if np.ndim(y) == 0 else y, 1, rows) - forecasts.low
         values = values if forecasts.scale is None else values / forecasts.scale
-        result = uniforms(
-            hashes_of_rows(np.ascontiguousarray(forecasts.low)[:, None]) ^ hashes_of_ids(ids, rows), self.seed
-        )
+        result = uniforms(hashes_of_rows(np.ascontiguousarray(forecasts.low)[:, None]), self.seed)
+        draws = tie_draws(rows, ids, self.seed)
         for members, known in self._by_group(groups, rows):
+            if not len(known):
+                result[members] = draws[members]
+                continue
             order = members.take(np.argsort(values.take(members)))  # searching in order is several times as fast
             own = values.take(order)
-            below, spread = np.searchsorted(known, own), np.ones(len(own))
-            tied = np.flatnonzero(np.append(known, math.inf).take(below) == own)
-            spread[tied] += np.searchsorted(known, own[tied], side="right") - below[tied]
-            result[order] = (below + result.take(order) * spread) / (len(known) + 1)
+            ranks = np.searchsorted(known, own)
+            tied = np.flatnonzero(known.take(ranks, mode="clip") == own)
+            equals = np.searchsorted(known, own[tied], side="right") - ranks[tied]
+            ranks[tied] += (draws[order[tied]] * (equals + 1)).astype(np.int64)
+            result[order] = (ranks + result.take(order)) / (len(known) + 1)
         return result
 
     def quantiles(

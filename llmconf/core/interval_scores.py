@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Bools, Floats, finite, require
+from llmconf.core.arrays import Bools, Floats, finite, numbers, require, without_single_column
 from llmconf.errors import InputError
 
 TWEEDIE = ("pearson", "deviance", "anscombe")
-SCORES = ("absolute", "signed", "normalised", "cqr", *TWEEDIE)
+IntervalScoreName = Literal["absolute", "signed", "normalised", "cqr", "pearson", "deviance", "anscombe"]
+SCORES = get_args(IntervalScoreName)
 _BISECTIONS = 64
 _BLOCK_ROWS = 2**14  # stays in the processor's cache
 
@@ -28,7 +29,13 @@ class Intervals(NamedTuple):
         return np.maximum(self.upper - self.lower, 0.0)
 
     def covers(self, y: ArrayLike) -> Bools:
-        values = np.asarray(y)
+        """Whether each interval holds its own row's y, or else the one number that is given."""
+        values = numbers("y", y, (0, 1, 2))
+        if values.ndim:
+            if without_single_column(values).shape != without_single_column(self.lower).shape:
+                raise InputError(f"y must have the shape of the intervals, {self.lower.shape}; got {values.shape}.")
+            values = values.reshape(self.lower.shape)
+        require("y", np.atleast_1d(values), np.atleast_1d(~np.isnan(values)), "a number")
         return np.asarray((self.lower <= values) & (values <= self.upper))
 
 
@@ -66,11 +73,11 @@ class IntervalScore:
     @classmethod
     def named(cls, name: str | None, power: float | None, quantiles: bool, scaled: bool) -> Self:
         """Without a name, the score is the one that the inputs call for."""
-        name = (
-            str(name or ("cqr" if quantiles else "normalised" if scaled else "absolute"))
-            .lower()
-            .replace("ized", "ised")
-        )
+        if not name and quantiles:
+            name = "cqr"
+        elif not name:
+            name = "normalised" if scaled else "absolute"
+        name = str(name).lower().replace("ized", "ised")
         if name not in SCORES:
             raise InputError(f"score must be one of {', '.join(SCORES)}; got {name!r}.")
         if (name in TWEEDIE) != (power is not None) or not (power is None or 0 <= power < 3):

@@ -15,7 +15,7 @@ from llmconf.core.arrays import Bools, Floats, Ints, check_rate, finite
 from llmconf.core.candidates import Candidates, as_features, forecasts_of, score_table, scores_of, split_for_choosing
 from llmconf.core.coverage import CoverageTable
 from llmconf.core.interval_scores import Forecasts, Intervals, IntervalScore, raised_until
-from llmconf.core.localisers import Localiser
+from llmconf.core.localisers import Localiser, LocaliserName
 from llmconf.core.ranks import labels_needed
 from llmconf.core.regression import HOLDS, UNBOUNDED
 from llmconf.core.thresholds import Thresholds
@@ -139,7 +139,7 @@ def calibrate_local(
     alpha: float = 0.1,
     *,
     delta: float | None = None,
-    localiser: str = "knn",
+    localiser: LocaliserName = "knn",
     bandwidth: float | None = None,
     seed: int = 0,
 ) -> LocalSelection:

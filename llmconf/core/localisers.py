@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -16,7 +16,8 @@ _KERNELS: dict[str, tuple[Callable[[Floats], Any], float]] = {
     "exponential": (lambda distances: np.exp(-np.minimum(distances, 32.0)), 1 / 3),
     "uniform": (lambda distances: (distances <= 1) + 1e-14, 1.0),
 }
-LOCALISERS = ("knn", *_KERNELS)
+LocaliserName = Literal["knn", "gaussian", "exponential", "uniform"]
+LOCALISERS = get_args(LocaliserName)
 _NEIGHBOURS = 40
 _BLOCK_CELLS = 2**17
 

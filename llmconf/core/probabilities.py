@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, Ints, finite, numbers, probability_blocks
+from llmconf.core.arrays import Floats, Ints, finite, numbers, probability_blocks, without_single_column
 from llmconf.core.classification import columns_of
 from llmconf.core.combiner import log_softmax
 from llmconf.errors import InputError
@@ -81,7 +81,7 @@ def fit_isotonic(values: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | No
     >>> fit_isotonic([1, 2, 3, 4], [0, 1, 0, 1]).predict([0, 2.5, 9])
     array([0. , 0.5, 1. ])
     """
-    if np.ndim(values) == 1:
+    if _one_number_a_row(values):
         array = finite("values", values, 1)
         return Isotonic([_curve(array, finite("y", y, 1, len(array)))])
     probs, truths = _labelled(values, y, classes)
@@ -96,7 +96,7 @@ def brier_score(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | None
     """
     array, truths = _labelled(probs, y, classes)
     errors = (array**2).sum(axis=1) - 2 * array[np.arange(len(array)), truths] + 1
-    return float(errors.mean()) / (2 if np.ndim(probs) == 1 else 1)
+    return float(errors.mean()) / (2 if _one_number_a_row(probs) else 1)
 
 
 def calibration_error(probs: ArrayLike, y: ArrayLike, bins: int = 10, *, classes: Sequence[Any] | None = None) -> float:
@@ -105,15 +105,20 @@ def calibration_error(probs: ArrayLike, y: ArrayLike, bins: int = 10, *, classes
     array, truths = _labelled(probs, y, classes)
     if not isinstance(bins, int) or bins < 1:
         raise InputError(f"bins must be a whole number, 1 or more; got {bins!r}.")
-    said, right = (
-        (array[:, 1], truths == 1) if np.ndim(probs) == 1 else (array.max(axis=1), array.argmax(axis=1) == truths)
-    )
+    if _one_number_a_row(probs):
+        said, right = array[:, 1], truths == 1
+    else:
+        said, right = array.max(axis=1), array.argmax(axis=1) == truths
     gaps = np.bincount(np.minimum((said * bins).astype(int), bins - 1), said - right)
     return float(np.abs(gaps).sum() / len(said))
 
 
+def _one_number_a_row(values: ArrayLike) -> bool:
+    return without_single_column(values).ndim == 1
+
+
 def _checked(probs: ArrayLike) -> Floats:
-    array = numbers("probs", probs, (1, 2))
+    array = without_single_column(numbers("probs", probs, (1, 2)))
     array = np.column_stack([1 - array, array]) if array.ndim == 1 else array
     return np.concatenate([np.empty((0, array.shape[1])), *(block for _, block in probability_blocks(array))])
 

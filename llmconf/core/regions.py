@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,8 @@ from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
 
-KINDS = ("max", "bonferroni", "each")
+RegionKind = Literal["max", "bonferroni", "each"]
+KINDS = get_args(RegionKind)
 _SCALING_SHARE = 0.2
 _SCORE = IntervalScore("normalised", scaled=True)
 
@@ -87,7 +88,7 @@ def calibrate_region(
     alpha: float = 0.1,
     *,
     delta: float | None = None,
-    kind: str = "max",
+    kind: RegionKind = "max",
     scales: ArrayLike | None = None,
     seed: int = 0,
 ) -> Region:

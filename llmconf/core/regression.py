@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, check_rate, finite
+from llmconf.core.arrays import Floats, check_rate, finite, without_single_column
 from llmconf.core.coverage import CoverageLaw
 from llmconf.core.interval_scores import Intervals, IntervalScore
 from llmconf.core.partitions import Partition
@@ -142,8 +142,8 @@ def calibrate_regressor(
     >>> rule.predict([10.0])
     Intervals(lower=array([8.7]), upper=array([11.3]))
     """
-    paired, array = isinstance(alpha, tuple | list), finite("pred", pred, (1, 2))
-    array = array[:, 0] if array.shape[1:] == (1,) else array
+    paired = isinstance(alpha, tuple | list)
+    array = without_single_column(finite("pred", pred, (1, 2)))
     chosen = IntervalScore.named("signed" if paired and not score else score, power, array.ndim == 2, scale is not None)
     tails = _tails(alpha, chosen)
     forecasts = chosen.forecasts(array, scale)

@@ -16,7 +16,7 @@ from llmconf.core.partitions import Partition
 from llmconf.core.ranks import labels_needed
 from llmconf.core.statements import percent
 from llmconf.core.thresholds import NOTHING_RULED_OUT, Thresholds
-from llmconf.errors import InputError, warn
+from llmconf.errors import InputError, UnreachableLevelError, warn
 
 _ROUNDING = 1e-12
 
@@ -43,9 +43,25 @@ class WeightedThresholds(Thresholds):
     def checked(self, consequence: str = NOTHING_RULED_OUT) -> Self:
         if min(map(len, self._members)) < labels_needed(self.alpha):
             return super().checked(consequence)
+        self._refuse_unreachable()
         if self.by_age and math.inf in self.table:
             warn(f"The weights must add up to more than {1 / self.alpha - 1:.4g}, so {consequence}. Raise decay.")
         return self
+
+    def _refuse_unreachable(self) -> None:
+        """Refuse a level at which the rows that no set can cover weigh too much, for a new row of the usual weight."""
+        usual = 1.0 if self.by_age else self.weights.mean()
+        for rows, threshold in zip(self._members, self.table.ravel(), strict=True):
+            weights, hopeless = self.weights[rows], self.scores[rows] == math.inf
+            if threshold == math.inf and hopeless.any() and usual < self.alpha * (weights.sum() + usual):
+                share = float((weights[hopeless].sum() + usual) / (weights.sum() + usual))
+                best = (math.floor(1000 * share) + 1) / 1000
+                reach = f"The best level in reach is alpha {best:g}." if best < 1 else "No level is in reach."
+                raise UnreachableLevelError(
+                    f"alpha {self.alpha:g} is out of reach with these weights: in {hopeless.sum()} of {len(rows)} "
+                    f"calibration rows no candidate is right. {reach}",
+                    best if best < 1 else None,
+                )
 
     def for_rows(self, groups: ArrayLike | None, rows: int, weights: ArrayLike | None = None) -> Floats:
         if self.by_age:

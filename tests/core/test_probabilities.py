@@ -15,6 +15,15 @@ def test_the_set_is_the_classes_whose_p_value_is_above_alpha(options):
     assert np.array_equal(rule.p_values(new) > 0.1, rule.predict(new))
 
 
+@pytest.mark.parametrize("score", ["lac", "aps"])
+def test_equal_rows_get_smoothed_p_values_of_their_own_also_one_at_a_time(score):
+    rule = core.calibrate_classifier([[0.9, 0.1]] * 50, [0] * 50, score=score)
+    together = rule.p_values([[0.9, 0.1]] * 400, smoothed=True)[:, 0]
+    apart = [rule.p_values([[0.9, 0.1]], smoothed=True)[0, 0] for _ in range(400)]
+    for p_values in (together, apart):
+        assert np.quantile(p_values, [0.25, 0.75]) == pytest.approx([0.25, 0.75], abs=0.15)
+
+
 def test_smoothed_p_values_are_uniform_on_ties():
     rng = RNG(0)
     rule, (new, truths) = core.calibrate_classifier(*voted(rng, 20_000)), voted(rng, 4000)

@@ -116,6 +116,19 @@ def test_cv_plus_is_its_definition(folds):
     assert np.array_equal(result.lower, np.sort(new[:, parts] - residuals)[:, 69])
 
 
+def test_rows_with_one_forecast_and_one_value_get_draws_of_their_own():
+    from scipy.stats import kstest
+
+    rng = RNG(0)
+    old, new = rng.exponential(size=(2, 5000)) * (rng.random((2, 5000)) < 0.1)  # most policies have no claim
+    system, pred = core.calibrate_predictive_system(np.ones(5000), old), np.ones(5000)
+    assert kstest(system.cdf(pred, new), "uniform").statistic < 0.06
+    assert kstest([system.cdf([1], y)[0] for y in new[:500]], "uniform").statistic < 0.15
+    assert np.array_equal(system.cdf(pred, new, ids=range(5000)), system.cdf(pred, new, ids=range(5000)))
+    below, tied, above = (system.cdf(pred, y) for y in (-1e-9, 0, 1e-9))
+    assert (below <= tied).all() and (tied <= above).all()
+
+
 def test_a_predictive_cdf_is_uniform_also_with_ties():
     from scipy.stats import kstest
 
@@ -123,7 +136,7 @@ def test_a_predictive_cdf_is_uniform_also_with_ties():
     for seed in range(1500):
         pred = rng.normal(size=8).round()
         y = pred + rng.integers(3, size=8)
-        values.append(core.calibrate_predictive_system(pred[1:], y[1:], seed=seed).cdf(pred[:1], y[:1])[0])
+        values.append(core.calibrate_predictive_system(pred[1:], y[1:], seed=seed).cdf(pred[:1], y[:1], ids=[0])[0])
     assert kstest(values, "uniform").pvalue > 0.01
 
 

@@ -1,14 +1,25 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import llmconf
-from llmconf import ConformalClassifier, ConformalRegressor, InputError, Regression, Router
+from llmconf import (
+    ConformalClassifier,
+    ConformalRegressor,
+    InputError,
+    LlmconfWarning,
+    Regression,
+    Router,
+    UnreachableLevelError,
+)
 from tests.support import houses, run, strict_json
 
 
@@ -82,12 +93,158 @@ def test_named_classes(options):
     assert np.array_equal(calibrated.p_values(NEW_X) > 0.1, calibrated.predict(NEW_X))
 
 
-def test_a_class_that_the_estimator_never_saw_still_counts():
+class Counting:
+    """A classifier that knows the classes it was trained on, and takes the one feature as a noisy sign of the class."""
+
+    def fit(self, x, y):
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, x):
+        weights = 1 / (1 + (x - self.classes_) ** 2)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+
+def long_tailed(rng, n):
+    y = rng.zipf(1.8, n)
+    return y[:, None] + rng.normal(0, 0.6, (n, 1)), y
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "cross", "folds": 4}, {"score": "aps"}, {"decay": 0.999}])
+def test_the_sentence_holds_among_the_calibrations_that_are_returned(options):
+    rng, overall, among_known = np.random.default_rng(0), [], []
+    for seed in range(150):
+        try:
+            model = ConformalClassifier(Counting()).fit(*long_tailed(rng, 80), 0.15, seed=seed, **options)
+        except UnreachableLevelError as error:
+            assert "class that the model lacks" in str(error) and "Train on more rows" in str(error)
+            continue
+        assert model.guarantee.startswith(f"Among rows whose class is one of the {len(model.classes)} that")
+        x, y = long_tailed(rng, 300)
+        hits = (model.predict(x) & (y[:, None] == model.classes_)).any(axis=1)
+        overall.append(hits.mean())
+        among_known.append(hits[np.isin(y, model.classes_)].mean())
+    assert 20 < len(overall) < 145 and np.mean(among_known) >= 0.85
+    assert np.mean(overall) < np.mean(among_known) - 0.04
+
+
+def test_a_class_that_the_estimator_lacks_is_a_miss_unless_it_is_named(tmp_path):
     x, labels = X[["size"]], np.where(Y > 300, "b", np.where(np.arange(2000) % 3, "a", "new"))
-    calibrated = ConformalClassifier(LogisticRegression().fit(x[labels != "new"], labels[labels != "new"])).calibrate(
-        x, labels
-    )
-    assert calibrated.classes == ["a", "b", "new"] and calibrated.predict(x).all()
+    model = ConformalClassifier(LogisticRegression().fit(x[labels != "new"], labels[labels != "new"]))
+    with pytest.raises(UnreachableLevelError, match="280 of 2000") as refusal:
+        model.calibrate(x, labels)
+    calibrated = model.calibrate(x, labels, refusal.value.best_alpha)
+    assert calibrated.classes == ["a", "b"] and "as 280 of those rows had" in calibrated.guarantee
+    calibrated.save(tmp_path / "sets.json")
+    with pytest.raises(UnreachableLevelError, match="class that the model lacks"):
+        llmconf.load(tmp_path / "sets.json").at(0.1)
+    assert model.calibrate(x, labels, classes=["a", "b", "new"]).predict(x).all()
+    with pytest.warns(LlmconfWarning, match="280 labelled rows have a class"):
+        sets = model.calibrate(x, labels, per_class=True, groups=X["town"]).predict(x, X["town"])
+    assert sets[labels == "a", 0].mean() == pytest.approx(0.9, abs=0.01)
+
+
+def test_a_class_that_is_in_no_other_fold_cannot_be_covered(tmp_path):
+    y = np.array([0, 1] * 18 + [2, 3, 4, 5])
+    model = ConformalClassifier(Counting(), method="cross")
+    with pytest.raises(UnreachableLevelError, match="4 of 40"):
+        model.fit(y[:, None], y)
+    model.fit(y[:, None], y, 0.2).save(tmp_path / "cross.json")
+    assert np.isinf(llmconf.load(tmp_path / "cross.json").scores).tolist() == (y > 1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (["0", "1", "2"], r"y\[0\] is '0' \(str\), and the model's class is 0 \(int\)"),
+        ([0, None, 2], r"y\[1\] is missing"),
+        ([0, np.nan, 2], r"y\[1\] is missing"),
+    ],
+)
+def test_labels_of_another_type_or_missing_are_named(labels, cause):
+    x = np.arange(30.0)[:, None] % 3
+    with pytest.raises(InputError, match=cause):
+        ConformalClassifier(Counting().fit(x, [0, 1, 2])).calibrate(x, labels * 10)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, pd.NA, ""])
+@pytest.mark.parametrize("form", [list, pd.Series, pd.DataFrame])
+def test_a_missing_text_label_is_named_before_any_training(gap, form):
+    with pytest.raises(InputError, match=r"y\[2\] is missing"):
+        ConformalClassifier(LogisticRegression()).fit(np.zeros((30, 1)), form(["a", "b", gap] * 10))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ConformalRegressor(LinearRegression(), scale=LinearRegression(), alpha=0.3),
+        ConformalRegressor(LinearRegression(), alpha=0.3, method="cv+"),
+        ConformalRegressor({"line": LinearRegression(), "flat": DecisionTreeRegressor(max_depth=1)}, alpha=0.3),
+        ConformalClassifier(LogisticRegression(), alpha=0.3),
+    ],
+    ids=["scaled", "cv+", "local", "classifier"],
+)
+def test_fit_then_predict_with_clone_a_pipeline_and_pickle(model):
+    x, y = X[["size"]], Y > 300 if isinstance(model, ConformalClassifier) else Y
+    with pytest.raises(InputError, match="not fitted"):
+        model.predict(x)
+    own = clone(model)
+    assert own.fit(x, y) is own and "70%" in own.guarantee and "80%" in own.at(0.2).guarantee
+    assert np.array_equal(pickle.loads(pickle.dumps(own)).predict(x), own.predict(x))
+    assert repr(clone(own)) == repr(model) and not hasattr(clone(own), "calibrated_")
+    piped = make_pipeline(StandardScaler(), clone(own))
+    piped.set_params(**{f"{piped.steps[-1][0]}__alpha": 0.5}).fit(x, y)
+    assert "50%" in piped[-1].guarantee
+    assert np.array_equal(piped.predict(x), piped[-1].predict(piped[0].transform(x)))
+
+
+def test_a_nested_parameter_reaches_the_next_fit():
+    x = X[["size"]]
+    model = ConformalRegressor(LinearRegression()).fit(x, Y)
+    assert model.estimator.intercept_ != 0
+    assert model.set_params(estimator__fit_intercept=False).fit(x, Y).estimator.intercept_ == 0
+
+
+def test_an_argument_that_would_be_ignored_is_refused():
+    x, y, groups = X[["size"]][:200], Y[:200], X["town"][:200]
+    line, sets = ConformalRegressor(LinearRegression()), ConformalClassifier(LogisticRegression())
+    several = ConformalRegressor({"line": LinearRegression()})
+    for name, call in [
+        ("groups", lambda: line.fit(x, y, method="cv+").predict(x, groups)),
+        ("groups", lambda: line.fit(x, y, method="cv+", groups=groups)),
+        ("groups", lambda: line.fit(x, np.column_stack([y, y])).predict(x, groups)),
+        ("groups", lambda: several.fit(x, y).predict(x, groups)),
+        ("groups", lambda: sets.fit(x, y > 300, method="cross").predict_sets(x, groups)),
+        ("alpha", lambda: line.fit(x, y).predict(x, alpha=0.5)),
+        ("delta", lambda: line.fit(x, y, method="cv+").at(0.2, 0.1)),
+        ("delta", lambda: line.fit(x, y, method="distribution", delta=0.1)),
+        ("folds", lambda: line.fit(x, y, folds=5)),
+        ("folds", lambda: line.fit(x, y, method="jackknife+", folds=5)),
+        ("folds", lambda: sets.fit(x, y > 300, folds=5)),
+        ("calibration_share", lambda: line.fit(x, y, method="cv+", calibration_share=0.5)),
+        ("kind", lambda: line.fit(x, y, kind="each")),
+        ("near", lambda: line.fit(x, y, near=x)),
+        ("localiser", lambda: several.fit(x, y, method="best", localiser="knn")),
+    ]:
+        with pytest.raises(InputError, match=f"takes no {name}"):
+            call()
+
+
+def test_a_frame_of_one_column_is_that_column():
+    x, column = X[["size"]], Y.to_frame()
+    intervals = ConformalRegressor(LinearRegression()).fit(x, column, groups=X[["town"]]).predict(x, X[["town"]])
+    assert np.array_equal(intervals.covers(column), intervals.covers(Y)) and intervals.covers(column).shape == (2000,)
+    for wrong in (Y[:1], np.column_stack([Y, Y]), Y.to_numpy()[None], Y.where(Y > 300)):
+        with pytest.raises(InputError, match=r"shape of the intervals|is NaN"):
+            intervals.covers(wrong)
+    region = llmconf.core.calibrate_region(np.zeros((20, 2)), np.ones((20, 2))).predict(np.zeros((2, 2)))
+    with pytest.raises(InputError, match="shape of the intervals"):
+        region.covers([0, 5])
+    chances, truths = pd.DataFrame({"p": [0.8, 0.4, 0.1]}), pd.DataFrame({"y": [1, 0, 0]})
+    for measure in (llmconf.core.brier_score, llmconf.core.calibration_error):
+        assert measure(chances, truths) == measure(chances["p"], truths["y"])
+    assert llmconf.core.fit_isotonic(chances, truths).predict(chances).tolist() == [1, 0, 0]
+    assert llmconf.core.calibrate_local(x, {"only": column}, column).thresholds.table == 0
 
 
 def test_splits_keep_units_duplicates_and_times_together():

@@ -1,0 +1,214 @@
+"""Label sets around a classifier."""
+
+from collections.abc import Hashable, Sequence
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf import core
+from llmconf.core.arrays import Bools, Floats, one_per_row
+from llmconf.core.class_labels import check_labels
+from llmconf.errors import InputError
+from llmconf.estimators import training
+from llmconf.estimators.arguments import call, given, refuse
+from llmconf.estimators.base import ConformalEstimator
+from llmconf.estimators.calibrated import (
+    CalibratedClassifier,
+    CalibratedCrossClassifier,
+    CalibratedSets,
+    classes_of,
+    probabilities,
+)
+from llmconf.estimators.protocols import Column, Features, ProbabilityEstimator
+from llmconf.estimators.training import Labelled
+
+Method = Literal["split", "cross"]
+Score = Literal["lac", "aps", "raps", "saps"]
+_CROSS = "The method cross"
+
+
+class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSets]):
+    """Label sets around anything with `predict_proba` and `classes_`. Features go to it as they are.
+
+    No set holds a class that the estimator lacks, unless `classes` names it. `alpha` and `method` are the defaults of
+    `fit` and `calibrate`.
+    """
+
+    def __init__(self, estimator: ProbabilityEstimator, *, alpha: float = 0.1, method: Method = "split") -> None:
+        self._estimator = estimator
+        self.alpha = alpha
+        self.method = method
+
+    def calibrate(
+        self,
+        features: Features,
+        y: ArrayLike,
+        alpha: float | None = None,
+        *,
+        delta: float | None = None,
+        score: Score | None = None,
+        penalty: float | None = None,
+        free_ranks: int | None = None,
+        classes: Sequence[Hashable] | None = None,
+        per_class: bool = False,
+        groups: Column | None = None,
+        units: Column | None = None,
+        ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        decay: float | None = None,
+        ages: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> CalibratedClassifier:
+        """Calibrate an estimator that is fitted on other rows, and return a new object.
+
+        classes  every class that can occur. One that the estimator lacks then has probability 0, and can be in a set
+        units    marks correlated rows, of which one counts; an array or, like `groups`, the name of a column
+
+        The other arguments are those of `core.calibrate_classifier`.
+        """
+        if self.method != "split":
+            raise InputError(f"calibrate has only the method split. For {self.method!r}, call fit.")
+        estimator = training.require_fitted(self._estimator, "predict_proba")
+        options = given(delta=delta, score=score, penalty=penalty, free_ranks=free_ranks, per_class=per_class or None)
+        options |= given(groups=groups, units=units, ids=ids, weights=weights, decay=decay, ages=ages)
+        data = _labelled(features, y, options, classes_of(estimator) if classes is None else classes)
+        return _split(estimator, data, self.alpha if alpha is None else alpha, classes, seed)
+
+    def fit(
+        self,
+        features: Features,
+        y: ArrayLike,
+        alpha: float | None = None,
+        *,
+        method: Method | None = None,
+        calibration_share: float | None = None,
+        folds: int | None = None,
+        delta: float | None = None,
+        score: Score | None = None,
+        penalty: float | None = None,
+        free_ranks: int | None = None,
+        classes: Sequence[Hashable] | None = None,
+        per_class: bool = False,
+        groups: Column | None = None,
+        units: Column | None = None,
+        ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        decay: float | None = None,
+        ages: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Train a copy of the estimator, and calibrate it on a `calibration_share` of the rows (0.3).
+
+        With the method "cross" every row does both, at the price of `folds` fits (10) and a bound of 1 - 2 alpha. The
+        other arguments are those of `calibrate`.
+        """
+        alpha = self.alpha if alpha is None else alpha
+        method = method or self.method
+        options = given(delta=delta, score=score, penalty=penalty, free_ranks=free_ranks, per_class=per_class or None)
+        options |= given(groups=groups, units=units, ids=ids, weights=weights, decay=decay, ages=ages)
+        data = _labelled(features, y, options, () if classes is None else classes)
+        if method == "split":
+            refuse("The method split", given(folds=folds))
+            first, second = data.split(calibration_share, seed)
+            estimator = training.trained(self._estimator, first.features, first.y)
+            self.calibrated_ = _split(estimator, second, alpha, classes, seed)
+        elif method == "cross":
+            refuse(_CROSS, options | given(calibration_share=calibration_share))
+            self.calibrated_ = _cross(self._estimator, data, alpha, classes, folds, seed)
+        else:
+            raise InputError(f"method must be split or cross; got {method!r}.")
+        return self
+
+    @property
+    def classes(self) -> list[Hashable]:
+        """The classes, in the order of the columns of every result."""
+        return self._fitted.classes
+
+    @property
+    def classes_(self) -> ArrayLike:
+        return np.array(self.classes)
+
+    def predict(
+        self,
+        features: Features,
+        groups: Column | None = None,
+        *,
+        ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Bools:
+        """The sets as a boolean array of rows by classes."""
+        return call(self._fitted.predict, _CROSS, features, groups=groups, ids=ids, weights=weights)
+
+    def predict_sets(
+        self,
+        features: Features,
+        groups: Column | None = None,
+        *,
+        ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> list[list[Hashable]]:
+        """The sets as lists of classes."""
+        return call(self._fitted.predict_sets, _CROSS, features, groups=groups, ids=ids, weights=weights)
+
+    def p_values(
+        self,
+        features: Features,
+        groups: Column | None = None,
+        *,
+        ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        smoothed: bool = False,
+    ) -> Floats:
+        """How usual each class would be as the truth. Those above alpha make the set."""
+        options = given(groups=groups, ids=ids, weights=weights, smoothed=smoothed or None)
+        return call(self._fitted.p_values, _CROSS, features, **options)
+
+
+def _labelled(features: Features, y: ArrayLike, options: dict[str, object], classes: Sequence[Hashable]) -> Labelled:
+    data = Labelled.checked(features, y, options)
+    one_per_row("y", data.y, len(data.y))
+    check_labels(y, classes)
+    return data
+
+
+def _split(
+    estimator: ProbabilityEstimator, data: Labelled, alpha: float, classes: Sequence[Hashable] | None, seed: int
+) -> CalibratedClassifier:
+    data = data.one_per_unit(seed)
+    names = classes_of(estimator) if classes is None else list(classes)
+    rule = call(
+        core.calibrate_classifier,
+        "The method split",
+        probabilities(estimator, data.features, names),
+        data.y,
+        alpha,
+        classes=names,
+        other_classes="miss" if classes is None else "error",
+        seed=seed,
+        **data.options_for_the_core,
+    )
+    return CalibratedClassifier(rule, estimator, data.group_column)
+
+
+def _cross(
+    estimator: ProbabilityEstimator,
+    data: Labelled,
+    alpha: float,
+    classes: Sequence[Hashable] | None,
+    folds: int | None,
+    seed: int,
+) -> CalibratedCrossClassifier:
+    parts = training.random_folds(len(data.y), folds, seed)
+    names = np.unique(data.y).tolist() if classes is None else list(classes)
+    models = []
+    probs = np.empty((len(data.y), len(names)))
+    known = np.ones(len(data.y), dtype=np.bool_)
+    for model, rows in training.cross_trained(estimator, data, parts):
+        models.append(model)
+        probs[rows] = probabilities(model, training.rows_of(data.features, rows), names)
+        if classes is None:
+            own = set(classes_of(model))
+            known[rows] = [label in own for label in data.y[rows].tolist()]
+    rule = core.calibrate_cross_classifier(probs, data.y, alpha, folds=parts, classes=names, known=known)
+    return CalibratedCrossClassifier(rule, models)
