@@ -121,7 +121,7 @@ def _with_parts(role: str, parts: Iterable[Any]) -> Turn:
             calls.append(_call(part))
         elif kind not in _THINKING:
             raise InputError(f"a message has a part that is not text, of the type {kind!r}.")
-    return Turn(role, "\n".join(lines), calls)
+    return Turn(role, "\n".join(lines).strip(), calls)
 
 
 def _own_calls(message: Mapping[str, Any]) -> list[Any]:

@@ -12,12 +12,14 @@ _PLAIN_FIELDS = frozenset({"question", "response", "y", "total"})
 _ROW_FIELDS = _PLAIN_FIELDS.union(
     ("messages", "context", "answer", "choices", "probs", "logits", "samples", "claims", "prediction", "confidence")
 )
+_FENCES = ("```", "```json", "```jsonl")  # around what was pasted from a chat
 
 
 def json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[int, Any]]:
     """Each line's value, or the error that it gave, so that the other lines are checked too."""
     for number, line in lines:
-        if content := line.strip().removeprefix("\ufeff"):
+        content = line.strip().removeprefix("\ufeff")
+        if content and content not in _FENCES:
             try:
                 yield number, read_json(content, name, number)
             except BadRowsError as error:

@@ -1,4 +1,4 @@
-"""Lists and maps as Python and NumPy print them, which is how pandas writes them to a cell. No code is run."""
+"""Lists and maps in a cell, as Python, NumPy and pandas print them or as people type them. No code is run."""
 
 import ast
 import math
@@ -8,6 +8,12 @@ import re
 _STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?|(?<=[}\])])(\s+(?=[{\[]))""")
 _GAP = re.compile(r"""['"}\])]\s+['"{\[]""")
 _SPACED_NUMBERS = re.compile(r"\[\s*+(?:(?:[-+]?(?:\d[\d.]*+(?:e[-+]?\d+)?|inf)|nan|True|False)(?:\s++|(?=\])))++\]")
+# Texts as people and word processors leave them: with curly quotes, semicolons, line breaks or other spaces.
+_QUOTED = (
+    r"""(?:["\u201c\u201d\u201e][^"\u201c\u201d\u201e\\]*+["\u201c\u201d]|'[^'\\]*+'"""
+    r"|[\u2018\u2019][^\u2018\u2019\\]*+\u2019)"
+)
+_TYPED_TEXTS = re.compile(rf"\[\s*+{_QUOTED}(?:\s*+[,;]\s*+{_QUOTED})*+\s*+,?\s*+\]")
 _WRAPPERS = re.compile(r"(?:np\.|numpy\.)?(?:float\d+|u?int\d+|str_|bool_?|array)|tensor|Decimal")
 _NAMES = {"nan": math.nan, "inf": math.inf, "np.True_": True, "np.False_": False}
 
@@ -18,6 +24,8 @@ def read_literal(source: str) -> object:
     >>> read_literal("[np.float64(0.03), -inf]"), read_literal("['a' 'b']"), read_literal("[0.25 0.75]")
     ([0.03, -inf], ['a', 'b'], [0.25, 0.75])
     """
+    if _TYPED_TEXTS.fullmatch(source):
+        return [item[1:-1] for item in re.findall(_QUOTED, source)]
     if _SPACED_NUMBERS.fullmatch(source):
         source = f"[{', '.join(source[1:-1].split())}]"
     elif _GAP.search(source):

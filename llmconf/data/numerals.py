@@ -25,6 +25,7 @@ _NUMBERS = {
 }
 _CURRENCY = re.compile(r"[A-Z]{0,2}\$|[\u00a3\u00a5\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|z\u0142")
 _WITH_DECIMAL_POINTS = ("$", "US$", "\u00a3", "\u00a5", "\u20b9")
+_AS_IN_ACCOUNTS = re.compile(r"\((.+)\)|(.+)-")  # (5) and 5- are both -5
 _THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}([.,]\d{3})+\s*")
 
 
@@ -112,20 +113,21 @@ def _usual_currency(cells: Sequence[Sequence[Any]]) -> str | None:
 
 
 def _without_currency(cell: Any, currency: str) -> Any:
-    """The amount of -$5, $-5 or 5 €, and of ($5), which is how accounts write -5."""
+    """The amount of -$5, $-5, ($5) or 5 €."""
     if type(cell) is not str or currency not in cell:
         return cell
     before, _, after = map(str.strip, cell.partition(currency))
     if before.strip("(-+\u2212") and after.strip(")"):
         return cell
-    amount = before + after
-    return f"-{amount[1:-1].strip()}" if amount.startswith("(") and amount.endswith(")") else amount
+    return before + after
 
 
 def _number(cell: Any, mark: str) -> float:
     if type(cell) is not str:
         return math.nan if (plain := _plain([[cell]])) is None else float(plain[0][0])
     typed = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
+    if negative := _AS_IN_ACCOUNTS.fullmatch(typed):
+        typed = f"-{negative[1] or negative[2]}"
     digits = typed.removesuffix("%").rstrip()
     if not _NUMBERS[mark].fullmatch(digits):
         return math.nan

@@ -159,7 +159,9 @@ def _text(path: Path | str, name: str, layout: Layout) -> Iterator[Source]:
 
 def _json(head: Sequence[str], file: TextIO, name: str, layout: Layout, kind: str) -> Source:
     opening = head[-1].strip()
-    goes_on = opening.endswith(("{", "[")) or (kind == ".json" and not opening.endswith("}"))
+    goes_on = opening.endswith(("{", "[")) or (
+        kind == ".json" and (len(head[-1]) > limits.CHARACTERS or not opening.endswith("}"))
+    )
     if opening.startswith("[") or (opening.startswith("{") and goes_on):
         document = read_json("".join(head) + file.read(), name)
         if isinstance(document, list):

@@ -38,11 +38,15 @@ class Table:
     unreadable: Sequence[Fault] = ()  # lines that gave no row, which `read_examples` reports with the other bad rows
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:
-        return InputError(
+        message = (
             f"{self.name} has no column {column!r}{purpose}. Its columns are: {self.column_names()}. "
             f"To use another, pass --column {column}=NAME (columns= in Python)."
-            + (f" {NO_HEADER}" if self.has_header else "")
         )
+        if self.has_header:
+            message += f" {NO_HEADER}"
+        if self.unreadable:  # which may be why
+            message += f"\n{BadRowsError(self.unreadable)}"
+        return InputError(message)
 
     def column_names(self) -> str:
         return textwrap.shorten(", ".join(dict.fromkeys(name for row in self.rows[:100] for name in row)), 400)

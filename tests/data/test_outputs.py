@@ -14,7 +14,10 @@ from llmconf import InputError, read_rows
 from llmconf.backends import ScriptedBackend
 from llmconf.data.cells import structure
 from llmconf.data.outputs import write_rows
+from llmconf.data.questions import QuestionReader
+from llmconf.data.tables import read_table
 from llmconf.storage.documents import as_stored
+from tests.data.test_saved_forms import SAMPLES
 from tests.support import run, write_lines
 
 NAMES = ["out.csv", "out.tsv", "out.XLSX", "out.parquet", "out.json", "out.jsonl.gz", "out.csv.xz"]
@@ -78,6 +81,28 @@ def test_score_records_give_the_same_calibration(name):
     for task in (llmconf.MultipleChoice, llmconf.Sampling):
         records = task(model).score(rows, name)
         assert task().calibrate(name, 0.5).calibration_id == task().calibrate(records, 0.5).calibration_id
+
+
+@pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")
+@pytest.mark.parametrize("task", ["sampling", "claims", "escalation", "regression"])
+def test_the_monitor_reads_every_tasks_predictions_from_a_table(folder, task):
+    write_lines(folder / "rows.jsonl", [row | {"id": at} for at, row in enumerate(SAMPLES[task])])
+    run(f"calibrate {task} rows.jsonl --alpha 0.4 -o c.json")
+    calibrated, found = llmconf.load("c.json"), []
+    for name in ("out.jsonl", *NAMES[:4]):
+        run(f"predict c.json rows.jsonl -o {name}")
+        found.append(as_stored(vars(llmconf.monitor(calibrated, name, "rows.jsonl"))))
+    assert found == found[:1] * 5
+
+
+def test_a_queue_exports_a_workbook_to_calibrate_on():
+    rows = [{"question": f"={at}", "choices": ["-x", "y"], "probs": [0.5, 0.5], "answer": "A"} for at in range(20)]
+    queue = llmconf.ReviewQueue("queue.db", audit=1)
+    router = llmconf.Router(llmconf.MultipleChoice().calibrate(rows), queue)
+    router.route("=1+1", choices=["-x", "y"], probs=[0.5, 0.5])
+    run("review queue.db --resolve 1 A --export open.xlsx")
+    (question,) = QuestionReader().read(read_table("open.xlsx"), labelled=True)
+    assert (question.text, question.options, question.truth) == ("=1+1", ("-x", "y"), 0)
 
 
 @pytest.mark.parametrize("name", NAMES[:4])

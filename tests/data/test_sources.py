@@ -162,6 +162,21 @@ def test_a_list_in_a_cell_is_a_list(written):
         assert read_responses(read_table(data))[0].references == tuple(texts)
 
 
+@pytest.mark.parametrize(
+    "typed", ["[\u201ca\u201d, \u201cb\u201d]", "[\u2018a\u2019, \u2018b\u2019]", '["a",\u00a0"b"]', '["a"; "b\n"]']
+)
+def test_a_list_as_people_type_it(typed):
+    assert open_questions(pd.DataFrame({"answer": [typed]}))[0].references == ("a", "b")
+
+
+def test_a_fence_around_json_is_ignored_and_a_comment_is_named(folder):
+    (folder / "rows.json").write_text(f"```json\n{json.dumps({'data': ROWS})}\n```\n")
+    assert_same_rows("rows.json")
+    (folder / "rows.json").write_text(f"// my rows\n{json.dumps({'data': ROWS})}")
+    with pytest.raises(InputError, match="line 1: not valid JSON"):
+        choices("rows.json")
+
+
 def test_text_that_only_looks_like_a_list_stays_text():
     typed = ["[0, 1]", "[1] See the note", '[{"a": "b"}]', "[x]"]
     pd.DataFrame({"answer": typed, "context": typed}).to_csv("rows.csv", index=False)
@@ -216,6 +231,7 @@ def test_each_row_has_its_own_labels_and_a_key_must_agree_with_its_text():
         (["$1,234.50", "-$40", "($2.00)", "3"], [1234.5, -40, -2, 3]),
         (["$1,234", "$12"], [1234, 12]),
         (["1.234,50 €", "-3,00\u00a0€"], [1234.5, -3]),
+        (["(3.5)", "3.5-"], [-3.5, -3.5]),
         (["USD 1,234.5"], [1234.5]),
         (["$5", "$6", "€7"], "row 3: y must"),
         (["1$2"], "row 1: y must"),
