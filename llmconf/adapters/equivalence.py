@@ -85,14 +85,14 @@ class Equivalence:
         """Assign draws as far as their text decides, and tell whether that was all of them."""
         assigned = zip(question.samples, question.same_as, strict=False)
         known = {self.key(text): first for text, first in assigned if text}
+        seen = {"": -1}
         for at in range(len(question.same_as), len(question.samples)):
-            if not (text := question.samples[at]):
-                question.same_as.append(-1)
-                continue
-            key = self.key(text)
-            if by_meaning and key not in known:
-                return False
-            question.same_as.append(known.setdefault(key, at))
+            if (text := question.samples[at]) not in seen:
+                key = self.key(text)
+                if by_meaning and key not in known:
+                    return False
+                seen[text] = known.setdefault(key, at)
+            question.same_as.append(seen[text])
         return True
 
     def _same(self, pairs: Sequence[_Pair], batch_work: bool) -> list[bool]:

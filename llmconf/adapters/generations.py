@@ -27,7 +27,7 @@ from llmconf.data.sampled import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_q
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option, warn
 from llmconf.storage.fingerprints import Fingerprint, has_current_rules
-from llmconf.text.thinking import without_thinking
+from llmconf.text.thinking import may_hold_thinking, without_thinking
 
 
 def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
@@ -97,7 +97,9 @@ class Drawer(Scorer[OpenQuestion]):
 
     def _bring_up_to_date(self, question: OpenQuestion, other_rules: bool) -> None:
         """Drop the thinking from recorded draws, and forget what other text rules made of them."""
-        answers = list(map(self._answer_in, question.samples))
+        answers = question.samples
+        if may_hold_thinking("".join(answers)):
+            answers = list(map(self._answer_in, answers))
         if answers != question.samples or (other_rules and not plugins.is_callable(self.equivalence.name)):
             question.same_as = []
         if self.admission.rule and (other_rules or answers != question.samples):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from llmconf.data.cells import excerpt
 from llmconf.text.answers import Answer, Reading, agree, read, read_reference, read_reply
@@ -23,8 +24,7 @@ class MatchRule:
         return read(final_answer(draw).text) if self.final_only else read_reply(draw)
 
     def accepts(self, draw: str, references: Sequence[str]) -> bool:
-        reading = self.view(draw)
-        return any(agree(reading, read_reference(reference)) for reference in references)
+        return agree(self.view(draw), _all_readings(tuple(references)))
 
     def fault_in(self, references: Sequence[str]) -> str | None:
         if any(map(read_reference, references)):
@@ -92,6 +92,11 @@ def text_rule(name: str, final_only: bool) -> TextRule | None:
     if kind == "number":
         return NumberRule(final_only)
     return MatchRule(final_only) if kind == "match" else None
+
+
+@lru_cache(maxsize=2**10)
+def _all_readings(references: tuple[str, ...]) -> Reading:
+    return tuple(answer for reference in references for answer in read_reference(reference))
 
 
 def _unless_words(reading: Reading) -> Reading:

@@ -37,12 +37,12 @@ def evaluate(latex: str) -> Fraction | Expression | None:
 
 
 @lru_cache(maxsize=2**16)
-def proved_equal(first: Fraction | Expression, second: Fraction | Expression) -> bool:
+def proved_equal(first: int | Fraction | Expression, second: int | Fraction | Expression) -> bool:
     """Tell whether the difference of two normal forms simplifies to zero."""
     return _WORKER.ask([_latex(first), _latex(second)]) is True
 
 
-def _latex(value: Fraction | Expression) -> str:
+def _latex(value: int | Fraction | Expression) -> str:
     if isinstance(value, Expression):
         return value.latex
     too_long = max(abs(value.numerator), value.denominator).bit_length() > 4000

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from llmconf.text.algebra import Expression, proved_equal
-from llmconf.text.final_answers import final_answer
+from llmconf.text.final_answers import final_answer, is_bare
 from llmconf.text.formulas import formula
 from llmconf.text.json_values import json_value
 from llmconf.text.notation import plain_characters, plain_latex, unwrapped
@@ -19,6 +19,9 @@ from llmconf.text.prose import folded
 from llmconf.text.quantities import quantity
 from llmconf.text.units import Unit, unit_at
 
+# Most answers are one of these two, and need none of the steps below.
+_ONLY_WORDS = re.compile(r"(?!pi\b)[A-Za-z][A-Za-z ,'&]*[A-Za-z]{2}[.?]?")
+_WHOLE_NUMBER = re.compile(r"[1-9][0-9]{0,18}")
 _MAY_BE_MATHEMATICS = re.compile(r"[\d\\^<>=+*/(π√∞]| - |\b[xyzn]-|\Api\Z")
 _NAMED = re.compile(r"([a-zA-Z](?:_\w|_\{\w+\})?|\\[a-z]+) ?= ?([^=<>,]*(?:\d,\d[^=<>,]*)*|[(\[][^=<>]*)")
 _BEFORE_A_UNIT = re.compile(r"(?:(?<=[\d}])|(?<=\\pi)|(?<=π))(?=[°%]| +[a-zA-Z]{2})")
@@ -38,14 +41,16 @@ class Answer(NamedTuple):
 
     def agrees_with(self, other: "Answer") -> bool:
         """Tell whether the values are equal, and the units and names too where both sides have one."""
+        if self.kind == "words":
+            return self == other
         if not self.unit.agrees_with(other.unit) or (self.name and other.name and self.name != other.name):
             return False
         if self.value == other.value:
-            return (self.kind == "words") == (other.kind == "words")
+            return True
         first, second = self.value, other.value
         if not (isinstance(first, Expression) or isinstance(second, Expression)):
             return False
-        scalar = Fraction | Expression
+        scalar = int | Fraction | Expression
         return isinstance(first, scalar) and isinstance(second, scalar) and proved_equal(first, second)
 
 
@@ -59,9 +64,15 @@ def read(text: str) -> Reading:
     >>> read("**0.50**") == read(r"\\frac12"), read("$50") == read("€50"), read("The Who") == read("who.")
     (True, False, True)
     """
-    if text.isascii() and text.replace(" ", "").isalpha() and text != "pi":
-        return (Answer("words", folded(text)),)
-    if value := json_value(unwrapped(text)):
+    return _read(text)
+
+
+def _read(text: str) -> Reading:
+    if _ONLY_WORDS.fullmatch(text):
+        return (Answer("words", folded(text.rstrip(".?"))),)
+    if _WHOLE_NUMBER.fullmatch(text):
+        return (Answer("mathematics", int(text)),)
+    if ("{" in text or "[" in text) and (value := json_value(unwrapped(text))):
         return (Answer("json", value),)
     plain = _plain(text)
     if not plain:
@@ -76,6 +87,8 @@ def read(text: str) -> Reading:
 @lru_cache(maxsize=2**16)
 def read_reply(reply: str) -> Reading:
     """Read a reply as a whole, and also its final answer."""
+    if is_bare(reply):
+        return _read(reply)
     final = final_answer(reply).text
     if final == reply:
         return read(reply)
@@ -109,11 +122,13 @@ def agree(reading: Reading, reference: Reading) -> bool:
 
 
 def _plain(text: str) -> str:
-    return unwrapped(plain_latex(unwrapped(plain_characters(text))))
+    bare = unwrapped(plain_characters(text))
+    plain = plain_latex(bare)
+    return bare if plain == bare else unwrapped(plain)
 
 
 def _as_words(plain: str) -> Answer:
-    if re.search(r"\\[a-z]{2}|\^", plain):  # a formula that cannot be evaluated equals only itself
+    if "^" in plain or "\\" in plain:  # a formula that cannot be evaluated equals only itself
         return Answer("words", re.sub(r"(?<!\w) | (?!\w)", "", " ".join(plain.split())))
     return Answer("words", folded(plain))
 
@@ -122,7 +137,7 @@ def _mathematics(plain: str) -> Reading:
     if not (named := _NAMED.fullmatch(plain)):
         return _measured(plain)
     values = tuple(each._replace(name=named[1]) for each in _measured(named[2]))
-    if values and (values[0].unit.name or isinstance(values[0].value, Fraction)):
+    if values and (values[0].unit.name or isinstance(values[0].value, int | Fraction)):
         return values
     equation = formula(plain)
     return values if equation is None else (*values, Answer("mathematics", equation))

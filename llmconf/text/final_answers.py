@@ -10,7 +10,7 @@ from llmconf.text.overlap import sentences
 from llmconf.text.statements import REJECTS, Statement, statements, takes_back
 from llmconf.text.units import CURRENCY_SIGNS, unit_at
 
-_MAY_HOLD_MORE = re.compile(r"[\n:=\\#<]|[^\0-\x7f]|answer|antw|resp|risp|cevap|jawaban", re.IGNORECASE)
+_MAY_HOLD_MORE = re.compile(r"[\n:=\\<\u0131\u0400-\uffff]|####|nsw|ntw|spu|spo|épo|evap|awab|owied")
 _BETWEEN_BOXES = re.compile(r"(?:[\s$,;]|\\[()\[\], ]|\\q?quad|\\text\{|\}|\b(?:and|or|to)\b|\b\w(?:_\w)? ?=)*")
 _BEFORE_A_BOX = re.compile(rf"(?:(?<![\w)}}])-)?(?:\\\$|(?!\$)[{CURRENCY_SIGNS}])?\Z")
 _AFTER_A_BOX = re.compile(
@@ -36,6 +36,11 @@ class FinalAnswer(NamedTuple):
 _UNCLEAR = FinalAnswer("", marked=True)
 
 
+def is_bare(reply: str) -> bool:
+    """Tell at a glance that a reply is one line with no marked answer in it."""
+    return not _MAY_HOLD_MORE.search(reply.lower())
+
+
 @lru_cache(maxsize=2**14)
 def final_answer(reply: str) -> FinalAnswer:
     r"""Find the last answer that a reply states, by words, ####, a tag or a box; or else take its last line.
@@ -46,7 +51,7 @@ def final_answer(reply: str) -> FinalAnswer:
     ('\\boxed{2} or \\boxed{3}', '')
     """
     reply = reply.strip()
-    if not _MAY_HOLD_MORE.search(reply) or json_value(unwrapped(reply)):
+    if is_bare(reply) or json_value(unwrapped(reply)):
         return FinalAnswer(reply)
     if not (stated := statements(reply)):
         return _UNCLEAR if opens_a_box(reply) else FinalAnswer(_last_line(reply))
@@ -56,12 +61,19 @@ def final_answer(reply: str) -> FinalAnswer:
     rest = reply[end:]
     if opens_a_box(rest) and asserted[-1] is stated[-1]:  # cut off in a later box
         return _UNCLEAR
-    if takes_back(reply[end - 1 :]):
-        return _UNCLEAR
     text = reply[start:end].strip()
+    is_a_piece = (text.endswith(",") and rest.strip()) or (
+        opens_a_box(text) and _is_inside_a_formula(reply, start, end)
+    )
+    if is_a_piece or takes_back(reply[end - 1 :]):
+        return _UNCLEAR
     if text.count("**") == 1 and text.rstrip(".").endswith("**"):  # **Answer: Lima**
         text = text.rpartition("**")[0]
     return FinalAnswer(_result(text), True, rest)
+
+
+def _is_inside_a_formula(reply: str, start: int, end: int) -> bool:
+    return bool(re.match(r"[\d/^]", reply[start - 1 : start]) or re.match(r"/|\^(?!\{?\\circ)", reply[end : end + 8]))
 
 
 def _extent(reply: str, stated: list[Statement]) -> tuple[int, int]:

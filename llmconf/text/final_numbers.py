@@ -10,32 +10,42 @@ from llmconf.text.final_answers import final_answer
 from llmconf.text.notation import plain_characters, plain_latex
 from llmconf.text.quantities import Quantity, quantities
 from llmconf.text.statements import takes_back
+from llmconf.text.units import Unit
 
 _INLINE_FORMULA = re.compile(
     r"(?<![\\\w])\$\$?(?=\S)((?:[^$\n\\]|\\.){1,400}?)(?<=\S)\$\$?(?!\d)|\\[(\[](.{1,400}?)\\[)\]]", re.DOTALL
 )
-_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+_ASIDE = re.compile(
+    r"<<[^<>]*>>|(?<=\w )\[\d+\]|\b(?:step|page|figure|equation|question) \(?\d+\b(?![.,]\d)|^[ *-]{0,8}confidence\b.*",
+    re.IGNORECASE | re.MULTILINE,
+)
 _EMPHASIS = re.compile(r"(?<![\w*)])\*\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])")
 # A number is not the answer where it is a piece of a formula, a range, a list, a bound or a name.
 _PIECE_BEFORE = re.compile(
-    r"(?:[a-zA-Z_.](?! )|[\d)}%] ?(?:[-+*/\u00d7÷·,&]|\*\*)|\d:|\b[a-z] ?[-+*/]|[a-zA-Z]-|\d x"
-    r"|[\^<>±√{]|[<>!]=|\\(?!approx)[a-z]+ ?[(\[]?"
-    r"|\^ ?\(|(?:sqrt|log|ln|sin|cos|tan|exp) ?\(?|\d) ?\Z"
+    r"(?:[a-zA-Z_.](?! )|[\d)}%π] ?(?:[-+*/\u00d7÷·,&]|\*\*)|\d:|\b[a-z] ?[-+*/]|[a-zA-Z]-"
+    r"|\d x|[\^<>±√{]|[<>!]=|\\(?!approx)[a-z]+ ?[(\[]?"
+    r""
+    r"|\^ ?\(|(?:sqrt|log|ln|sin|cos|tan|exp) ?\(?|\d|\+/-?|\A-|\d ?~|[十百千万亿]) ?\Z|\u2014\Z"
 )
 _HEDGE_BEFORE = re.compile(
-    r"(?:\b(?:not|never|than|under|over|below|above|at most|up to|root of|half of|twice|minus|plus)|n't(?: be)?"
-    r"|\d\S*(?: [a-z]+)? (?:or(?: maybe| perhaps)?|to|times|divided by|out of)|between \S+(?: \w+)? and|\A\S*\d,? and"
-    r"|不是|\d[或到至~]) ?\Z",
+    r"(?:\b(?:not|never|than|under|over|below|above|at most|at least|up to|root of|half of|twice|minus|plus)"
+    r"|n't(?: be)?|\d\S*(?: [a-z]+)? (?:or(?: maybe| perhaps)?|to|times|divided by|out of)"
+    r"|between \S+(?: \w+)? and|\d,? and|\d in|unknown.*|不是|\d[或到至~]) ?\Z",
     re.IGNORECASE,
 )
 _PIECE_AFTER = re.compile(
     r"(?!(?:st|nd|rd|th)\b)[a-zA-Z_(]|[:,]\d|\.\.\.|\.?\\|\+|!(?!\s*\Z)"
-    r"| ?(?:[\^π√}±<>]|\*\*|[-+*/\u00d7÷] ?[\d(\\]|[+*] ?[a-z]\b|- [a-z]\b|\\[a-z])"
+    r"| ?(?:[\^π√±<>]|\*\*|[-+*/\u00d7÷] ?[\d(\\]|[+*] ?[a-z]\b|- [a-z]\b|\\[a-z])"
     r"| (?:pi|sqrt|squared|cubed|factorial|[KMBxyi](?![&'])"
     r"|or (?:more|less|fewer|so)|and a half|halves|thirds?|[a-z]+ths"
-    r"|(?:hundred|thousand|million|billion|dozen)s|is (?:not|wrong|incorrect))\b"
+    r"|(?:hundred|thousand|billion)s|[Mm]il(?:[lhyj]?i?[oõa]r?[dne]\w*|le)?|млн|млрд|тыс\w*|tausend"
+    r"|is (?:not|wrong|incorrect))\b"
 )
 _EXPLAINS = re.compile(r",? (?:for|because|since|as|after|in|on|at|which|when|with|not|\(|- [a-z])")
+_UNKNOWN_UNIT = re.compile(
+    r" (?!(?:left|total|each|more|now|altogether|remain\w*|overall|exactly|today|too)\b)([^\W\d_]+)(?=[.,]?(?:\n|\Z))"
+)
+_PAIR = re.compile(r"[-\d.]+,(?!\d{3}\b)")
 _NEARBY = 40
 
 
@@ -48,11 +58,11 @@ def final_number(reply: str) -> Answer | None:
     >>> final_number("It is 3 or 4."), final_number("x > 3")
     (None, None)
     """
-    if reply.isascii() and reply.isdigit() and len(reply) < 20:
-        return Answer("mathematics", int(reply))
     final = final_answer(reply)
     if number := _only_a_number(final.text):
         return number
+    if any(answer.kind == "mathematics" for answer in read(final.text)) and (final.marked or final.text == reply):
+        return None  # a pair, an interval or an equation
     if not final.marked:
         return _last_number(reply)
     result = _plain(final.text)
@@ -76,7 +86,7 @@ def reference_number(reference: str) -> Answer | None:
 
 
 def _plain(text: str) -> str:
-    text = _CALCULATOR_NOTE.sub("", plain_characters(text))
+    text = _ASIDE.sub("", plain_characters(text))
     text = _EMPHASIS.sub(r"\1", _INLINE_FORMULA.sub(r"\1\2", text))
     return re.sub(r"[ \t]+", " ", plain_latex(text))
 
@@ -84,7 +94,7 @@ def _plain(text: str) -> str:
 def _only_a_number(text: str) -> Answer | None:
     for answer in read(text):
         value = answer.value
-        if isinstance(value, Fraction) or (isinstance(value, Expression) and value.constant):
+        if isinstance(value, int | Fraction) or (isinstance(value, Expression) and value.constant):
             return _as_a_number(answer)
     return None
 
@@ -112,9 +122,13 @@ def _are_one_measure(text: str, first: Quantity, second: Quantity) -> bool:
 def _standing_alone(text: str, found: Quantity) -> Answer | None:
     before = text[max(0, found.start - _NEARBY) : found.start]
     is_a_piece = _PIECE_BEFORE.search(before) or _PIECE_AFTER.match(text, found.end)
-    if found.value is None or is_a_piece or _HEDGE_BEFORE.search(before):
+    is_a_pair = before.endswith(("(", "[")) and _PAIR.match(text, found.start)
+    if found.value is None or is_a_pair or is_a_piece or _HEDGE_BEFORE.search(before):
         return None
-    return _as_a_number(Answer("mathematics", found.value, found.unit))
+    unit = found.unit
+    if not unit.name and (word := _UNKNOWN_UNIT.match(text, found.end)):
+        unit = Unit(word[1])
+    return _as_a_number(Answer("mathematics", found.value, unit))
 
 
 def _as_a_number(answer: Answer) -> Answer:

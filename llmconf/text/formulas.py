@@ -23,20 +23,22 @@ _AS_LATEX = [
         ("π", r"\\pi "),
         ("∞", r"\\infty "),
         ("\u222a", r"\\cup "),
+        (r"(\\log_\w) (\d+)", r"\1(\2)"),
         (r"\*\*", "^"),
-        (r"[*\u00d7·⋅]", r"\\cdot "),
+        (r"(?<![A-Z])\*(?= ?[-\w(\\])|[\u00d7·⋅]", r"\\cdot "),
         (r"\^ ?(?:\(([^()]*)\)|(-?\d+(?:\.\d+)?))", r"^{\1\2}"),
     ]
 ]
 # 3-1, 1/2/2020, 4x4 and B-52 are no formulas.
 _LOOKS_LIKE_ONE = re.compile(
-    r"[\\^<>=]|[(\[{].*,|^(?=.*[a-z])[^A-Z]*(?:[+(]|\d[a-z]|\b[xyzn] ?[-/]|[-/] ?[xyzn]\b| - )"
+    r"[\\^<>=]|[(\[{].*,|^(?=.*[a-z])(?!.*[A-Z]).*(?:[+(]|\d[abcinxyz]\b|\b[xyzn] ?[-/]|[-/] ?[xyzn]\b| - )"
 )
 _ALPHABET = re.compile(r"[-+/^_!|(){}\[\]a-zA-Z0-9.# ]+")  # a command is a #
 _DOUBTFUL = re.compile(
     r"[a-zA-Z] ?\d|\d \d|(?<![\d.])0\d|\.(?!\d)|\.\d+\.|!!|[-+] ?[-+]"  # H2O, 2 3, 007, 1.2.3, 5!!, --x
-    r"|\^ ?(?:\w|\{[^{}]*\}) ?\^|/ ?(?:\d++|[a-zA-Z]) ?[a-zA-Z(]"  # 2^3^2 and 1/2x have two readings
-    r"|(?<![a-zA-Z#])_|\d[A-Z]+_|[a-zA-Z]\([\w ]*\)"  # a base, as in 101_2, and a function, as in p(2)
+    r"|[A-Z][a-z]|[a-z]{2} [a-z]"  # "So x" and "at x" are words
+    r"|\^ ?(?:\w|\{[^{}]*\}) ?\^|/ ?(?:\d++|[a-zA-Z]) ?[a-zA-Z(#]"  # 2^3^2 and 1/2x have two readings
+    r"|(?<![a-zA-Z#])_|\d[A-Z]+_|[a-zA-Z]\([\w ]*\)|[fghFGP]\("  # a base, as in 101_2, and a function, as in p(2)
 )
 _DECIMAL = re.compile(r"(\d*)\.(\d+)")
 _RELATION = r"<=|>=|!=|[<>=]"
@@ -114,7 +116,13 @@ def _is_safe(latex: str) -> bool:
         or re.search(r"(?<![\w^}])\d+ ?\\frac\{\d+\}\{\d", latex)
     ):
         return False
-    return all(len(run) <= 3 and list(run) == sorted(set(run)) for run in re.findall("[a-zA-Z]+", bare))
+    return all(map(_is_a_product, re.findall("[a-zA-Z]{2,}", bare)))
+
+
+def _is_a_product(letters: str) -> bool:
+    """Tell whether letters in a row are variables. Products are written in alphabetical order, and words are not."""
+    is_in_order = list(letters) == sorted(set(letters)) and letters not in ("km", "cm", "ft", "hr", "in")
+    return len(letters) <= 3 and (is_in_order or set(letters) <= set("xyz") or set(letters) <= set("abc"))
 
 
 def _split(latex: str, separator: str) -> list[str]:

@@ -25,7 +25,7 @@ _LATEX = [
         (r"\\[,;: ]|\\q?quad\b|~(?=[\\a-zA-Z])", " "),
         (r"\\[dtc](frac|binom)", r"\\\1"),
         (r"\\frac\s*(\d|[a-z](?![a-z]{2}))", r"\\frac{\1}"),
-        (r"(\\frac\s*\{[^{}]*\}|\\sqrt)\s*(\w)", r"\1{\2}"),
+        (r"(\\frac\s*\{(?:[^{}]|\{[^{}]*\})*\}|\\sqrt)\s*(\w)", r"\1{\2}"),
         (r"\s*(?:\^\s*(?:\\circ|\{\s*\\circ\s*\})|\\degree)", "°"),
         (rf"{_FONT}\{{([^{{}}]*)\}}", r" \1"),
         (r"\\([%$])", r"\1"),
@@ -40,7 +40,7 @@ _CLOSING = re.compile(
 )
 _WRAPPED = re.compile(
     r"```[\w+-]*\n(.*?)\s*```|\*{1,3}([^*]+)\*{1,3}|`([^`]+)`|\"([^\"]+)\"|'([^']+)'"
-    r"|\${1,2}((?:[^$\\]|\\.)+)\${1,2}|\\\(((?:(?!\\\)).)+)\\\)|\\\[((?:(?!\\\]).)+)\\\]|\(([^\W\d]+)\)",
+    r"|\${1,2}((?:[^$\\]|\\.)+)\${1,2}|\\\(((?:(?!\\\)).)+)\\\)|\\\[((?:(?!\\\]).)+)\\\]|\(([^\W\d]+)\)|([A-Z])\)",
     re.DOTALL,
 )
 _INITIALS = re.compile(r"(?<!\w)[a-zA-Z]\.[a-zA-Z]\.\Z")
@@ -69,6 +69,7 @@ def plain_latex(text: str) -> str:
     """
     if "\\" not in text and "{,}" not in text:
         return text
+    text = re.sub(r"\\boxed\{(\\boxed\{[^{}]*\})\}", r"\1", text)
     for start, inner, end in reversed(boxes(text)):
         before, after = text[:start], text[end:]
         if "$" not in before and "\\(" not in before:  # the delimiter that closes a formula, before its unit

@@ -5,12 +5,15 @@ import unicodedata
 
 from llmconf.text.notation import plain_characters, unwrapped
 
-_ARTICLE = re.compile(r"(?:the|an?) (?!(?:and|or|to|vs|plus|minus|times)\b)(?=[^\W\d_]{2})")
+_ARTICLE = re.compile(
+    r"(?!a (?:major|minor|flat|sharp|positive|negative)\Z)"  # a key or a blood group
+    r"(?:the|an?) (?!(?:and|or|to|vs|plus|minus|times)\b)(?=[^\W\d_]{2})"
+)
 _ACCENT = re.compile(r"(?<=[a-z])[\u0300-\u036f]+|[\u064b-\u0652\u0670\u0640]")  # and Arabic vowel marks
 _STROKED = str.maketrans("\u0131øłđħ", "ioldh")
 _INITIALS = re.compile(r"(?<![\w./@-])[a-z](?:(?:\. ?[a-z])+\.(?!\w)|(?:\.[a-z]){2,}(?= |\Z))")
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]{2})-(?=[^\W\d_]{2})|(?<=[^\W\d_])\. ")
-_SPACED_SIGN = re.compile(r" ?([+=<>&]) ?|(?<!\d)(,) | ([-/]) ")
+_BETWEEN_WORDS = re.compile(r"[-,.](?:(?<=[^\W\d_]{2}.)(?:(?<=-)|(?<=,) )(?=[^\W\d_]{2})|(?<=[^\W\d_]\.) )")
+_SPACED_SIGN = re.compile(r" (?:[+=<>&] ?|[-/] )|[+=<>&] |, (?!\d{3})")
 _CASE_MATTERS = re.compile(r"[\d\\{^=]")
 
 
@@ -24,8 +27,9 @@ def folded(text: str) -> str:
     if not text.isascii():
         text = without_accents(text)
     if not text.replace(" ", "").isalnum():
-        text = _INITIALS.sub(lambda initials: re.sub("[. ]", "", initials[0]), text)
-        text = _SPACED_SIGN.sub(r"\1\2\3", _BETWEEN_WORDS.sub(" ", text))
+        if "." in text:
+            text = _INITIALS.sub(lambda initials: re.sub("[. ]", "", initials[0]), text)
+        text = _SPACED_SIGN.sub(lambda sign: sign[0].strip(), _BETWEEN_WORDS.sub(" ", text))
     return _without_article(text)
 
 
@@ -45,5 +49,5 @@ def spelling(text: str) -> str:
 
 
 def _without_article(text: str) -> str:
-    article = _ARTICLE.match(text)
+    article = text.startswith(("the ", "a ", "an ")) and _ARTICLE.match(text)
     return text[article.end() :] if article else text

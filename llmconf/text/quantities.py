@@ -13,10 +13,12 @@ _SCALES = {
     "billion": 10**9, "bn": 10**9, "trillion": 10**12, "百": 10**2, "千": 10**3, "万": 10**4, "萬": 10**4,
     "亿": 10**8, "億": 10**8,
 }  # fmt: skip
+_SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9}  # after a sum of money: 5m alone may be metres
 _SCALE = "|".join(rf"{name}\b" if name.isascii() else f"{name}(?![米克])" for name in _SCALES)
 _DIGITS = r"(?:[1-9]\d{0,2}(?: \d{3}(?![\d/]))+(?:[.,]\d+)?|\d+(?:[.,']\d+)*|(?<![\w.])\.\d+)"
 _NUMBER = re.compile(
-    rf"(?P<sign>(?<![a-zA-Z\d)}}%-])[-+]|\A- |(?<== )- |(?i:\bnegative |\Aminus |(?<=is )minus )|[负負])?"
+    rf"(?P<sign>(?<![a-zA-Z\d)}}%-])[-+]|\A- (?=\\)|(?<== )- "
+    r"|(?i:\bnegative |\Aminus |(?<=is )minus )|[负負]|マイナス)?"
     rf"(?:(?P<currency>{CURRENCY}) ?(?P<inner_sign>-)?)?"
     r"(?:(?:(?P<whole>\d+) ?)?\\frac\s*\{\s*(?P<top>-?\d+)\s*\}\s*\{\s*(?P<bottom>-?\d+)\s*\}"
     r"|(?:(?P<plain_whole>\d+) (?:and )?(?=\d+/))?(?P<plain_top>\d+) ?/ ?(?P<plain_bottom>\d+)(?![.,]?\d)"
@@ -24,6 +26,7 @@ _NUMBER = re.compile(
     r"(?:(?:[eE]| ?(?:[x*\u00d7·]|\\times|\\cdot) ?10 ?(?:\^|\*\*) ?)"
     r"(?P<exponent>[-+]?\d{1,3}(?!\d)|\{[-+]?\d{1,3}\}|\([-+]?\d{1,3}\)))?)"
     rf"(?P<scales>(?: ?(?i:{_SCALE})){{0,3}})"
+    r"(?(currency)(?P<short_scale>[kKmMbB]\b)?)"
 )
 _POINT_DECIMAL = re.compile(r"(?:\d*|(?!0)\d{1,3}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3}))(?:\.\d+)?")
 _COMMA_DECIMAL = re.compile(r"(?:\d+|\d{1,3}(?:[. ']\d{3})+),\d\d?|0,\d+")
@@ -60,10 +63,11 @@ def quantity(text: str) -> Quantity | None:
 
 def _quantity(match: re.Match[str]) -> Quantity:
     unit, end = unit_at(match.string, match.end(), match["currency"] or "")
-    value = _magnitude(match) if len(match[0]) <= _LONGEST else None
+    value = _magnitude(match) if len(match[0]) <= _LONGEST and not (match["sign"] and match["inner_sign"]) else None
     if value is not None:
         for scale in re.findall(_SCALE, match["scales"].lower()):
             value *= _SCALES[scale]
+        value *= _SHORT_SCALES.get((match["short_scale"] or "").lower(), 1)
         if match["inner_sign"] or match["sign"] not in (None, "+"):
             value = -value
     return Quantity(value, unit, match.start(), end)

@@ -14,7 +14,8 @@ _ANSWER = (
 _RIGHT = r"correcta|correta|correcte|corretta|finale?|here|to (?:the|this|your) (?:question|problem)"
 _IS = r"is|would be|must be|should be|will be|es|est|é|è|ist|lautet|adalah|هي|هو"
 _MARKER = re.compile(
-    rf"\b(?:{_ANSWER})(?: (?:{_RIGHT}))?[*_]{{0,3}}(?: (?:{_IS})\b[*_]{{0,3}} ?[:\uff1a]?| ?[:\uff1a])"
+    rf"\b(?:{_ANSWER})(?: (?:{_RIGHT}))?[*_]{{0,3}}"
+    rf"(?: (?:{_IS})\b[*_]{{0,3}} ?[:\uff1a]?| ?[:\uff1a]| [-=\u2014] (?=[^\W\d]))"
     r"|(?:答案|正解|答え|回答|정답|答(?=[:\uff1a]))(?:(?:应该|应)?[是为為は은] ?[:\uff1a]?| ?[:\uff1a])"
     r"|^[#* ]{0,8}(?:final )?answer[* ]{0,4}$"
     r"|(?P<hashes>####)(?= *[-+$\\\d.\u2212]+(?![\d.]* [A-Z])| *[^\n#]+\s*\Z)"
@@ -23,16 +24,23 @@ _MARKER = re.compile(
 )
 _CLAUSE_ENDS = re.compile(r"[.!?;]\s|[\n。]|\b(?:but|so|therefore|thus|hence|however)\b|所以|因此", re.IGNORECASE)
 REJECTS = re.compile(
-    r"\b(?:not?|never|cannot|neither|nor|wrong\w*|incorrect\w*|false|invalid|traps?|tempting|distractors?|mistake\w*"
+    r"\b(?:not?|never|cannot|neither|nor|wrong\w*|bad|poor|weak\w*|incorrect\w*|false|invalid|traps?|tempting|distractors?|mistake\w*"
     r"|misleading|unlikely|worst|least|eliminat\w+|exclud\w+|rul(?:e[ds]?|ing) out|reject\w*|fails?|except|nope"
     r"|falsche?|nicht|fausse|mauvaise|pas|errada|sbagliata|yanl\u0131ş|değil\w*|salah|bukan|не\w*)\b"
     r"|n't\b|[不错誤误❌✗]|ではな|ではあり|間違|아니|아닙",
     re.IGNORECASE,
 )
 _SUPPOSES = re.compile(
-    r"\b(?:if|whether|unless|suppos\w+|assum\w+|might|may|could|maybe|perhaps|doubt|thought|some|many|others|people"
-    r"|common|popular|naive|obvious|intuitive|another|alternative|possible|second|next|closest|previous|earlier"
-    r"|first|initial\w*|original\w*|your|their|his|her|students?|example|format)\b|如果",
+    r"\b(?:if|whether|unless|suppos\w+|assum\w+|might|may|could|doubt|thought|says|said|claim\w*"
+    r"|(?:some|many|others|people|students|you|they) (?:\w+ )?(?:think|believe|say|guess|expect))\b"
+    r"|\b(?:second|next|another|at first|initially)\b[ ,-]*(?:\w+ ){0,2}\Z|如果",
+    re.IGNORECASE,
+)
+# Before "answer", any other word may make it someone else's or a poor one.
+_ENDORSES = re.compile(
+    r"(?:\A|[^a-z ]|\b(?:the|my|our|its|this|that|final|correct(?:ed)?|right|best|good|true|exact|only|short|simplified"
+    r"|numeric(?:al)?|desired|required|likely|probable|appropriate|accurate|suitable|overall|actual|total|revised|and"
+    r"|approximate|then|now|is)) *\Z",
     re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\b(?:if|unless|suppos\w+)\b.*\b(?:were|was|had)\b|\b(?:example|format)\b", re.IGNORECASE)
@@ -85,8 +93,10 @@ def _in_words(text: str) -> Iterator[Statement]:
         if marker["tagged"] is not None:
             yield Statement(marker.start(), *marker.span("tagged"), not _is_denied(text, marker.start()))
         elif not (marker.start() > len("The final ") and _APPROVES.match(text, marker.end()) and "is" in marker[0]):
-            asserted = bool(marker["hashes"]) or is_asserted(text, marker.start())
-            yield Statement(marker.start(), marker.end(), None, asserted)
+            start = marker.start()
+            is_endorsed = not marker[0].startswith("answer") or _ENDORSES.search(clause_before(text, start))
+            asserted = marker["hashes"] or (is_endorsed and is_asserted(text, start))
+            yield Statement(start, marker.end(), None, bool(asserted))
 
 
 def _is_denied(text: str, position: int) -> bool:

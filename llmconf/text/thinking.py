@@ -19,13 +19,17 @@ _FRAME = re.compile(
 )
 
 
+def may_hold_thinking(text: str) -> bool:
+    return "<" in text or "[" in text or "◁" in text or "analysis" in text or "assistantfinal" in text
+
+
 def without_thinking(text: str) -> str:
     """Return what follows the model's thoughts: nothing, if it was cut off in them.
 
     >>> without_thinking("[THINK]Quito?[/THINK]Lima"), without_thinking("<think>The answer is Lima")
     ('Lima', '')
     """
-    if not ("<" in text or "[" in text or "◁" in text or "analysis" in text or "assistantfinal" in text):
+    if not may_hold_thinking(text):
         return text
     after = _CLOSES.split(text)[-1]
     if unfinished := _OPENS.search(after):

@@ -28,7 +28,7 @@ _COMPOUND_NAMES = {"mi/h": "mph", "km/h": "kph"}
 # These change what the number is, so 5% is not 5.
 _ESSENTIAL = frozenset({"%", "‰", "pp", "bp", "ppm", "ppb", "am", "pm", "BC", "dozen"})
 _NO_NOUNS = re.compile(
-    r".*(?:ss|us|is|ths|ions)|thirds|halves|quarters|tens|dozens|hundreds|thousands|does|equals|means|gives|makes"
+    r".*(?:ss|us|is|ths|ions)|mil.*|bil[hl].*|thirds|halves|quarters|tens|dozens|hundreds|thousands|does|equals|means|gives|makes"
     r"|times|perhaps|always|towards|sometimes|remains|seems|works|fits"
 )
 CURRENCY = rf"(?:US|HK|NZ|[ACRS])\$|[{CURRENCY_SIGNS}]|(?:USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|Rs\.?)(?= ?-?\d)"
@@ -66,7 +66,8 @@ def unit_at(text: str, start: int, currency: str = "") -> tuple[Unit, int]:
     while part := _PART.match(text, start):
         written = part["name"]
         name = _known(written)
-        if written == "in" and text[part.end() :].strip(" ."):
+        is_a_decade = part[0] == "s" and text[start - 1 : start] == "0"
+        if is_a_decade or (written == "in" and text[part.end() : part.end() + 3].strip(" .")):
             break
         if name is None and (part["per"] or (not names and _is_a_plural(written))):
             name = written.lower().removesuffix("s")

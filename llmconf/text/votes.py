@@ -14,14 +14,16 @@ VOTE_FIELD = "answer"
 _NOUN = r"(?i:option|choice|label|letter|opción|选项)"
 _MARKUP = re.compile(r"[*`$]|\\[()\[\]]|(?<!\w)_+|_+(?!\w)")
 _LABEL = re.compile(
-    rf"(?:[\s:\"'(\[{{#>]|{_NOUN}|therefore|clearly|definitely)*"
-    r"([A-Za-z]{1,3})(?![A-Za-z\d+#]|['.-]\w)[)\]}\"']*"
+    rf"(?:[\s:\"'(\[{{#<>]|{_NOUN}|therefore|clearly|definitely|I think|la )*"
+    r"([A-Za-z]{1,3})(?![A-Za-z\d+#]|['.-]\w)[)\]}>\"']*"
 )
 _MENTION = re.compile(r"(?<![A-Za-z\d'-])(?![AI] (?!is |and |or |would |could )[a-z])[A-Z]{1,3}(?![A-Za-z\d'-])")
 _CHOOSES = re.compile(
     r"\b(?:(?:correct|right|best|good|final|my|the) (?:option|choice|letter|label|one)(?: (?:is|would be|must be)\b|:)"
     r"|^(?:option|choice|letter|label):|it(?:'s| is| (?:must|has to|should) be)\b"
     r"|I(?:'ll|'d| will| would)? (?:choose|pick|select|say|go with|vote for)\b)|(?<!不)(?:选择|选)(?![项择])"
+    r"|\b(?:so|therefore|thus|hence|definitely|^answer|answer's|final:|cevap),?(?= \(?[A-Z]\W*\Z)|^\{['\"]answer['\"]:"
+    r"|\A(?=[A-Z](?:です|是正确))"
     r"|\b(?=(?-i:[A-Z]{1,3})\)? is (?:correct|right|the (?:(?:correct|right|best) \w+|answer))\b)",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -30,19 +32,24 @@ _BEFORE_A_TEXT = re.compile(r"[\s:\"']*")
 _CLOSES = re.compile(r"[\"')}]*(?:[.!。]?(?:\n|\Z|</)|[.。] )")
 _TEXT_GOES_ON = re.compile(r"[\w%]|[.,/]\d")
 _WORD_GOES_ON = re.compile(r" (?!(?:is|since|because|as|for|given|here|or|and)\b)[^\W\d]")
-_EXPLANATION = re.compile(r"[.:,)]| - | \(| (?:because|since)\b")
+_EXPLANATION = re.compile(r"\)?(?:\. |,? \(?(?:because|since)\b| is (?:correct|right|the (?:correct|right|best))\b)")
 _JOINED = re.compile(
     rf"(?:[,/&+;、 ()]|[或和与と]者?"
     rf"|\b(?:or|and|o|y|ou|et|oder|und|veya|ve|to|maybe|possibly|perhaps|also)\b|{_NOUN}){{1,12}}"
     r"([A-Z]{1,3}|[b-h])(?![A-Za-z\d'])"
 )
 # A reason may deny other things, as in "B, since it is not red".
-_REASON = re.compile(r"\b(?:because|since|as)\b|[,(] ?(?:not\b|而?不是)|因为", re.IGNORECASE)
+_REASON = re.compile(
+    r"\b(?:because|since|as(?! well)|whereas)\b|(?:[,(] ?|\A)(?:not (?-i:[A-Z])\b|而?不是)|[,(] ?not\b|因为",
+    re.IGNORECASE,
+)
 _DOUBT = re.compile(r"\)?,? ?(?:\?|(?:only )?if\b|unless\b)")
 _DENIED = re.compile(r"\b([A-Z]{1,3})\)? (?:is(?: not|n't| wrong| incorrect)|can(?:not|'t))|\bnot \(?([A-Z]{1,3})\b")
 _PREFERS = re.compile(
-    r"\b(?:better|instead|also|too|as well|equally|rather|change\w*|switch\w*)\b|\A\W*[A-Z]{1,3}\W*\Z"
+    r"\b(?i:better|instead|also|too|as well|equally|rather|change\w*|switch\w*)\b|\A\W*[A-Z]{1,3}\W*\Z"
 )
+_EXPLANATION_BELOW = re.compile(r"\W*\n\W*(?:explanation|reason\w*|why):", re.IGNORECASE)
+_VERDICT = re.compile(r"\b[A-Z]\W*\Z")
 _NEARBY = 200
 _PREAMBLE = re.compile(
     r"""[\s*_`"'(\[{$]*(?:(?i:the )?(?i:correct |best )?"""
@@ -81,7 +88,11 @@ class _Reply:
             agreed = len({named.option for named in chosen}) == 1
             return self._if_it_stands(chosen[-1]) if agreed and self._is_alone(chosen[-1]) else None
         named = self._set_apart(finished)
-        return self._if_it_stands(named) if named and self._is_alone(named) else None
+        return self._if_it_stands(named) if named and (self._is_alone(named) or self._is_a_verdict(named)) else None
+
+    def _is_a_verdict(self, named: _Named) -> bool:
+        """Tell whether a letter is followed by its explanation, which may speak of the other letters."""
+        return bool(_EXPLANATION_BELOW.match(self.text, named.end)) and not _VERDICT.search(self.text, named.end)
 
     def _chosen_after(self, position: int) -> list[_Named]:
         """List the options that are named in words such as "I choose B" and "B is correct"."""
@@ -92,8 +103,7 @@ class _Reply:
         """Find a letter that opens the reply, or is its last line."""
         if named := self._named_at(0, by_text=False):
             line = self.text[named.end :].partition("\n")[0]
-            is_explained = _EXPLANATION.match(line) or self.text[named.end - 1] == ")"
-            if not line.strip(" .!。") or (is_explained and finished):
+            if not line.strip(" .!。)") or (finished and _EXPLANATION.match(line)):
                 return named
         earlier = self.text.rpartition("\n")[0].rstrip()
         heading = earlier.rpartition("\n")[2]
@@ -150,7 +160,7 @@ class _Reply:
         joined = _JOINED.match(self.text, named.end)
         if joined and self._option_of(joined[1]) not in (None, named.option):
             after = clause_after(self.text, joined.end())
-            if not (after.startswith((" is", " does", " would", " can")) and REJECTS.search(after)):
+            if not (after.startswith((" is", " does", " would", " can", " and", ",")) and REJECTS.search(after)):
                 return _Named(None, named.end)
         return named
 
@@ -170,9 +180,12 @@ class _Reply:
             return None
         if any(self._option_of(found[1] or found[2]) == named.option for found in _DENIED.finditer(rest)):
             return None
+        others = [option.lower() for option in self.options if option.lower() != own]
+        if unwrapped(rest.strip().partition("\n")[0]).lower() in others and rest.strip():
+            return None
         if any(other.option not in (None, named.option) for other in self._chosen_after(named.end)):
             return None
-        sentence_end = named.end + len(clause_after(rest, 0))
+        sentence_end = named.end + len(_REASON.split(clause_after(rest, 0))[0])
         for rival in self._rivals(named):
             clause = clause_before(self.text, rival.start()) + clause_after(self.text, rival.start())
             if rival.start() >= named.end and (rival.start() < sentence_end or _PREFERS.search(clause)):

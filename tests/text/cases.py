@@ -13,6 +13,10 @@ MATCHING = pairs(r"""
 "Lima" | Lima
 Lima! | Lima
 an apple | Apple
+Paris, France | Paris France
+Using the first equation the answer is 5. | 5
+$5m | $5,000,000
+\log_2 8 | 3
 Łódź | Lodz
 Saint-Étienne | saint etienne
 St. Louis | St Louis
@@ -104,6 +108,14 @@ analysisIt may be Quito.assistantfinalLima | Lima
 NOT_MATCHING = pairs(r"""
 Vitamin A | Vitamin
 A or B | B
+A minor | minor
+£5m | 5
+1990s | 1990
+f(x+1) | f x + f
+\boxed{5}^2 | 5
+\boxed{1}/\boxed{2} | 2
+Answer: Lima,⏎Quito | Lima
+The weakest answer is Lima | Lima
 A+ | A-
 A C | C
 C# | C
@@ -298,6 +310,20 @@ It is 5 m. | 5 km
 It is €5. | $5
 It is 5 apples. | 5 oranges
 \boxed{x+2} | 2
+\boxed{x + y = 2} | 2
+\boxed{(2,3)} | 2.3
+It is at (2,3). | 2.3
+\boxed{[3,\infty)} | 3
+$5m | 5
+1990s | 1990
+5 Millionen | 5
+5 ± 1 | 1
+It is π/2 | 2
+It is 14 [1] | 1
+It is 14.⏎Confidence: 90% | 90
+5 кг | 5 км
+5 THB | 5 USD
+- 14 | 14
 \boxed{\frac{1}{2} | 2
 \boxed{2, 3} | 3
 \boxed{1+2i} | 1

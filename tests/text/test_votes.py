@@ -69,6 +69,10 @@ B) green, because grass is
 B. Grass has that colour.
 B, since it is not red
 B is correct.
+So B.
+Answer - B
+The answer is B because A is a warm colour.
+B⏎⏎Explanation: A is red, and C is blue.
 B is the right answer because A is wrong.
 Green.
 The answer is green.
@@ -154,6 +158,12 @@ It can't be A.
 Not **A**
 **A** is wrong.
 A: no
+A: 10%
+A - too warm
+A. red: too warm
+A bad answer is A
+My friend says the answer is A
+Answer: A. Also C.
 A) Incorrect
 A. red is wrong
 A. red - this is not it.
