@@ -40,7 +40,7 @@ def key_for(equivalence: str, admit: str, rule: TextRule | None) -> Callable[[st
     if isinstance(rule, MatchRule):
         return lambda draw: read_reply(draw) or draw
     if rule:
-        return lambda draw: (rule.view(draw), read_reply(draw))
+        return lambda draw: (rule.view(draw), read_reply(draw) or draw)
     # The user's function may tell apart what differs in case or punctuation alone.
     return str if plugins.is_callable(admit) else spelling
 

@@ -23,6 +23,7 @@ from llmconf.text.units import Unit, unit_at
 _ONLY_WORDS = re.compile(r"(?!pi\b)[A-Za-z][A-Za-z ,'&]*[A-Za-z]{2}[.?]?")
 _WHOLE_NUMBER = re.compile(r"[1-9][0-9]{0,18}")
 _MAY_BE_MATHEMATICS = re.compile(r"[\d\\^<>=+*/(π√∞]| - |\b[xyzn]-|\Api\Z")
+_OPENS_WITH_A_WORD = re.compile(r"(?!Negative|Minus|Rs)[A-Z][a-z]")
 _NAMED = re.compile(r"([a-zA-Z](?:_\w|_\{\w+\})?|\\[a-z]+) ?= ?([^=<>,]*(?:\d,\d[^=<>,]*)*|[(\[][^=<>]*)")
 _BEFORE_A_UNIT = re.compile(r"(?:(?<=[\d}])|(?<=\\pi)|(?<=π))(?=[°%]| +[a-zA-Z]{2})")
 _CODE = re.compile(r"0\d|\+\d{7}")  # a postcode or a telephone number
@@ -77,7 +78,7 @@ def _read(text: str) -> Reading:
     plain = _plain(text)
     if not plain:
         return ()
-    if _MAY_BE_MATHEMATICS.search(plain) and (found := _mathematics(plain)):
+    if not _OPENS_WITH_A_WORD.match(plain) and _MAY_BE_MATHEMATICS.search(plain) and (found := _mathematics(plain)):
         if _UNIT_OUTSIDE_A_BOX.fullmatch(text):
             return tuple(each._replace(unit=each.unit._replace(essential=False)) for each in found)
         return found
@@ -87,7 +88,7 @@ def _read(text: str) -> Reading:
 @lru_cache(maxsize=2**16)
 def read_reply(reply: str) -> Reading:
     """Read a reply as a whole, and also its final answer."""
-    if is_bare(reply):
+    if reply.isdigit() or is_bare(reply):
         return _read(reply)
     final = final_answer(reply).text
     if final == reply:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from llmconf.text.json_values import json_value
 from llmconf.text.notation import opens_a_box, unwrapped
 from llmconf.text.overlap import sentences
-from llmconf.text.statements import REJECTS, Statement, statements, takes_back
+from llmconf.text.statements import REJECTS, Statement, may_state_an_answer, statements, takes_back
 from llmconf.text.units import CURRENCY_SIGNS, unit_at
 
-_MAY_HOLD_MORE = re.compile(r"[\n:=\\<\u0131\u0400-\uffff]|####|nsw|ntw|spu|spo|épo|evap|awab|owied")
 _BETWEEN_BOXES = re.compile(r"(?:[\s$,;]|\\[()\[\], ]|\\q?quad|\\text\{|\}|\b(?:and|or|to)\b|\b\w(?:_\w)? ?=)*")
 _BEFORE_A_BOX = re.compile(rf"(?:(?<![\w)}}])-)?(?:\\\$|(?!\$)[{CURRENCY_SIGNS}])?\Z")
 _AFTER_A_BOX = re.compile(
@@ -38,7 +37,7 @@ _UNCLEAR = FinalAnswer("", marked=True)
 
 def is_bare(reply: str) -> bool:
     """Tell at a glance that a reply is one line with no marked answer in it."""
-    return not _MAY_HOLD_MORE.search(reply.lower())
+    return not ("\n" in reply or "=" in reply or may_state_an_answer(reply))
 
 
 @lru_cache(maxsize=2**14)

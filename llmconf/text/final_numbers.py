@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from llmconf.text.algebra import Expression
-from llmconf.text.answers import Answer, read
+from llmconf.text.answers import Answer, read, read_reply
 from llmconf.text.final_answers import final_answer
 from llmconf.text.notation import plain_characters, plain_latex
 from llmconf.text.quantities import Quantity, quantities
@@ -58,6 +58,8 @@ def final_number(reply: str) -> Answer | None:
     >>> final_number("It is 3 or 4."), final_number("x > 3")
     (None, None)
     """
+    if reply.isdigit() and (found_alone := read_reply(reply))[0].kind == "mathematics":
+        return found_alone[0]
     final = final_answer(reply)
     if number := _only_a_number(final.text):
         return number
@@ -77,9 +79,10 @@ def final_number(reply: str) -> Answer | None:
     return None
 
 
+@lru_cache(maxsize=2**16)
 def reference_number(reference: str) -> Answer | None:
     """Find the number of a reference. Among several, it must be marked or be the result of a calculation."""
-    several = len(list(quantities(_plain(reference)))) > 1
+    several = not reference.isdigit() and len(list(quantities(_plain(reference)))) > 1
     if several and not (final_answer(reference).marked or "=" in reference or _only_a_number(reference)):
         return None
     return final_number(reference)

@@ -15,6 +15,7 @@ _COMMAND = re.compile(
     rf"\\(?:frac|sqrt|binom|cdot|times|div|[lr](?:floor|ceil)|{_FUNCTIONS}"
     r"|pi|alpha|beta|theta|lambda|mu|sigma|omega|phi|rho|tau|delta|epsilon)(?![a-zA-Z])"
 )
+_WORD = re.compile(rf"(?<![\\a-zA-Z])(?!{_FUNCTIONS}|sqrt|[pb]matrix)[a-zA-Z]{{4}}")
 _AS_LATEX = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -48,7 +49,7 @@ _BRACKETED = re.compile(r"(\\?\{|[(\[])(.*?)(\\?\}|[)\]])", re.DOTALL)
 
 def formula(text: str) -> Hashable | None:
     """Read a text as a formula. What comes back is equal only for equal formulas, and None for anything else."""
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or _WORD.search(text):
         return None
     latex = " ".join(text.split())
     for pattern, replacement in _AS_LATEX:

@@ -14,11 +14,12 @@ from llmconf.text.notation import plain_characters
 from llmconf.text.prose import without_accents
 from llmconf.text.units import CURRENCY_SIGNS
 
+_ARTICLES = frozenset({"a", "an", "the"})
 _ARTICLE = re.compile(r"(?<!\S)(?:the|an?) (?=[\"'(]?\w\w)")
-_INSIDE_A_WORD = re.compile(r"(?<=[a-z])'|(?<=\b[a-z])\.(?=[a-z]\b)|(?<=\d),(?=\d{3}(?!\d))")
+_INSIDE_A_WORD = re.compile(r"['.,](?:(?<=[a-z]')|(?<=\b[a-z]\.)(?=[a-z]\b)|(?<=\d,)(?=\d{3}(?!\d)))")
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces to split at
 _WORD = re.compile(
-    rf"[{_UNSPACED}]"
+    rf"[a-z]+(?= )|[{_UNSPACED}]"
     rf"|(?:(?<![a-z\d.])-)?(?:[{CURRENCY_SIGNS}]-?)?(?:\d+|(?<!\w)(?=\.\d))(?:[.,]\d+)*%?(?![^\W{_UNSPACED}])"
     rf"|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff\u0e00-\u0e7f])+(?:[+#]+(?!\w)|-(?![\w -]))?"
     rf"|[<>!]=|[<>=+^%±\u00d7÷{CURRENCY_SIGNS}]|(?<=\d)[-*/](?=\d)|(?<=\w )[-*/](?= \w)"
@@ -33,7 +34,12 @@ def words(text: str) -> tuple[str, ...]:
     (('usa', 'in', 'bogota', '-$1000.5'), ('x', '>', '3'), ('a',), ('?!',))
     """
     plain = text.lower() if text.isascii() else without_accents(plain_characters(text).casefold())
-    return tuple(_WORD.findall(_ARTICLE.sub("", _INSIDE_A_WORD.sub("", plain))) or plain.split())
+    parts = plain.split()
+    if not _ARTICLES.isdisjoint(parts):
+        parts = _ARTICLE.sub("", plain).split()
+    if plain.isascii() and "".join(parts).isalnum():
+        return tuple(parts)
+    return tuple(_WORD.findall(_INSIDE_A_WORD.sub("", " ".join(parts))) or parts)
 
 
 def figures(text: str) -> list[str]:

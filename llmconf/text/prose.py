@@ -14,6 +14,7 @@ _STROKED = str.maketrans("\u0131øłđħ", "ioldh")
 _INITIALS = re.compile(r"(?<![\w./@-])[a-z](?:(?:\. ?[a-z])+\.(?!\w)|(?:\.[a-z]){2,}(?= |\Z))")
 _BETWEEN_WORDS = re.compile(r"[-,.](?:(?<=[^\W\d_]{2}.)(?:(?<=-)|(?<=,) )(?=[^\W\d_]{2})|(?<=[^\W\d_]\.) )")
 _SPACED_SIGN = re.compile(r" (?:[+=<>&] ?|[-/] )|[+=<>&] |, (?!\d{3})")
+_SIGN = re.compile(r"[-.,+=<>&/]")
 _CASE_MATTERS = re.compile(r"[\d\\{^=]")
 
 
@@ -26,7 +27,7 @@ def folded(text: str) -> str:
     text = " ".join(text.casefold().split())
     if not text.isascii():
         text = without_accents(text)
-    if not text.replace(" ", "").isalnum():
+    if _SIGN.search(text):
         if "." in text:
             text = _INITIALS.sub(lambda initials: re.sub("[. ]", "", initials[0]), text)
         text = _SPACED_SIGN.sub(lambda sign: sign[0].strip(), _BETWEEN_WORDS.sub(" ", text))

@@ -22,6 +22,7 @@ _MARKER = re.compile(
     r"|<answer>(?P<tagged>[^<]*(?:<(?!/?answer>)[^<]*)*)</answer>",
     re.IGNORECASE | re.MULTILINE,
 )
+_HINT = re.compile(rf"{_ANSWER}|答|正解|정답|####|box")
 _CLAUSE_ENDS = re.compile(r"[.!?;]\s|[\n。]|\b(?:but|so|therefore|thus|hence|however)\b|所以|因此", re.IGNORECASE)
 REJECTS = re.compile(
     r"\b(?:not?|never|cannot|neither|nor|wrong\w*|bad|poor|weak\w*|incorrect\w*|false|invalid|traps?|tempting|distractors?|mistake\w*"
@@ -74,6 +75,11 @@ class Statement(NamedTuple):
     start: int
     end: int | None
     asserted: bool
+
+
+def may_state_an_answer(text: str) -> bool:
+    """Tell quickly whether `statements` could find any."""
+    return bool(_HINT.search(text.lower()))
 
 
 def statements(text: str) -> list[Statement]:
