@@ -15,8 +15,9 @@ from llmconf.text.units import Unit
 _INLINE_FORMULA = re.compile(
     r"(?<![\\\w])\$\$?(?=\S)((?:[^$\n\\]|\\.){1,400}?)(?<=\S)\$\$?(?!\d)|\\[(\[](.{1,400}?)\\[)\]]", re.DOTALL
 )
+# A calculator note, a citation, a step's number and a stated confidence are no answers.
 _ASIDE = re.compile(
-    r"<<[^<>]*>>|(?<=\w )\[\d+\]|\b(?:step|page|figure|equation|question) \(?\d+\b(?![.,]\d)|^[ *-]{0,8}confidence\b.*",
+    r"<<[^<>]*>>|(?<=\w )\[\d+\]|\bstep \d+(?=[:,)](?!\d))|^[ *-]{0,8}confidence\b.*",
     re.IGNORECASE | re.MULTILINE,
 )
 _EMPHASIS = re.compile(r"(?<![\w*)])\*\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])")
@@ -24,7 +25,6 @@ _EMPHASIS = re.compile(r"(?<![\w*)])\*\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])"
 _PIECE_BEFORE = re.compile(
     r"(?:[a-zA-Z_.](?! )|[\d)}%π] ?(?:[-+*/\u00d7÷·,&]|\*\*)|\d:|\b[a-z] ?[-+*/]|[a-zA-Z]-"
     r"|\d x|[\^<>±√{]|[<>!]=|\\(?!approx)[a-z]+ ?[(\[]?"
-    r""
     r"|\^ ?\(|(?:sqrt|log|ln|sin|cos|tan|exp) ?\(?|\d|\+/-?|\A-|\d ?~|[十百千万亿]) ?\Z|\u2014\Z"
 )
 _HEDGE_BEFORE = re.compile(
@@ -45,6 +45,7 @@ _EXPLAINS = re.compile(r",? (?:for|because|since|as|after|in|on|at|which|when|wi
 _UNKNOWN_UNIT = re.compile(
     r" (?!(?:left|total|each|more|now|altogether|remain\w*|overall|exactly|today|too)\b)([^\W\d_]+)(?=[.,]?(?:\n|\Z))"
 )
+_MORE_THAN_ONE_CLAUSE = re.compile(r"\b(?:or|and|not|if)\b|, |\(")
 _PAIR = re.compile(r"[-\d.]+,(?!\d{3}\b)")
 _NEARBY = 40
 
@@ -68,7 +69,8 @@ def final_number(reply: str) -> Answer | None:
     if not final.marked:
         return _last_number(reply)
     result = _plain(final.text)
-    result = re.split(r"(?<![<>!])=", result)[-1].strip() if not re.search(r"\b(?:or|and)\b|, |\(", result) else result
+    if not _MORE_THAN_ONE_CLAUSE.search(result):
+        result = re.split(r"(?<![<>!])=", result)[-1].strip()
     if number := _only_a_number(result):
         return number
     found = list(quantities(result))

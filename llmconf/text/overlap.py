@@ -15,8 +15,9 @@ from llmconf.text.prose import without_accents
 from llmconf.text.units import CURRENCY_SIGNS
 
 _ARTICLES = frozenset({"a", "an", "the"})
-_ARTICLE = re.compile(r"(?<!\S)(?:the|an?) (?=[\"'(]?\w\w)")
+_ARTICLE = re.compile(r"(?<!\S)(?:the|an?) (?=[\"'(]?\w[\w.])")
 _INSIDE_A_WORD = re.compile(r"['.,](?:(?<=[a-z]')|(?<=\b[a-z]\.)(?=[a-z]\b)|(?<=\d,)(?=\d{3}(?!\d)))")
+_ONLY_WORDS = re.compile(r"[a-z0-9]++(?:,? [a-z0-9]++)*+[.?]?")
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces to split at
 _WORD = re.compile(
     rf"[a-z]+(?= )|[{_UNSPACED}]"
@@ -37,9 +38,10 @@ def words(text: str) -> tuple[str, ...]:
     parts = plain.split()
     if not _ARTICLES.isdisjoint(parts):
         parts = _ARTICLE.sub("", plain).split()
-    if plain.isascii() and "".join(parts).isalnum():
-        return tuple(parts)
-    return tuple(_WORD.findall(_INSIDE_A_WORD.sub("", " ".join(parts))) or parts)
+    plain = " ".join(parts)
+    if _ONLY_WORDS.fullmatch(plain):
+        return tuple(plain.rstrip(".?").replace(", ", " ").split())
+    return tuple(_WORD.findall(_INSIDE_A_WORD.sub("", plain)) or parts)
 
 
 def figures(text: str) -> list[str]:
@@ -54,8 +56,9 @@ def token_f1(first: str, second: str) -> float:
 
 def rouge_l(firsts: Sequence[str], seconds: Sequence[str]) -> NDArray[np.float64]:
     """Compute the ROUGE-L F1 of every pair: twice the longest common subsequence of words, over the two lengths."""
-    lists = [list(map(words, texts)) for texts in (firsts, seconds)]
-    return np.asarray(cdist(lists[0], lists[1], scorer=Indel.normalized_similarity, dtype=np.float64))
+    lists = list(map(words, firsts))
+    others = lists if seconds is firsts else list(map(words, seconds))  # one list halves the work
+    return np.asarray(cdist(lists, others, scorer=Indel.normalized_similarity, dtype=np.float64))
 
 
 def sentences(text: str) -> list[str]:

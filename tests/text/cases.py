@@ -240,6 +240,8 @@ She has **14** pens. | 14
 So it is $14$. | 14
 It costs $14. | 14
 It is 25%. | 25
+After 3 days she is on page 14. | 14
+It is 14 (see step 2). | 14
 It fell to -5 degrees. | -5
 It is negative 5. | -5
 The answer is 3 + 4 = 7. | 7
