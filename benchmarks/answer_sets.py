@@ -9,12 +9,12 @@ import numpy as np
 from common import public_rows, report
 
 from llmconf import Sampling, UnreachableLevelError
-from llmconf.adapters.generations import Drawer
-from llmconf.core.answer_sets import NestedRule, TestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.stopping import SET_SCORES, Abstaining, FewDraws, Frequency, Rejecting
-from llmconf.data.sampled import FIELDS
+from llmconf.core.sets.answer_sets import NestedRule, TestedRule, abstaining_grid, rejecting_grid
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, FewDraws, Frequency, Rejecting
 from llmconf.data.tables import read_table
+from llmconf.tasks.sampling.adapter import Drawer
 from llmconf.tasks.sampling.batch import draws_of, verdicts_of
+from llmconf.tasks.sampling.rows import FIELDS
 
 MOST = 20
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import llmconf
 from llmconf import core
-from llmconf.core.alarms import miss_alarm
+from llmconf.core.online.alarms import miss_alarm
 from llmconf.monitoring.bounds import CALIBRATION_SHARE
 
 WARM_UP = 365

@@ -10,8 +10,8 @@ from common import MODEL, public_rows, report, timed
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import llmconf
-from llmconf.core.answer_sets import TestedRule
-from llmconf.core.stopping import SET_SCORES, Draws, Rejecting
+from llmconf.core.sets.answer_sets import TestedRule
+from llmconf.core.sets.stopping import SET_SCORES, Draws, Rejecting
 
 DRAWS, MAX_TOKENS = 20, 16
 

@@ -21,22 +21,16 @@ if TYPE_CHECKING:
         OutOfReachWarning,
         UnreachableLevelError,
     )
-    from llmconf.escalation import (
-        BatchSelection,
-        CalibratedEscalation,
-        Decision,
-        Escalation,
-        EscalationPrediction,
-        ReviewQueue,
-        Router,
-        Ticket,
-    )
     from llmconf.estimators import ConformalClassifier, ConformalRegressor
-    from llmconf.evaluation import Evaluation
-    from llmconf.monitoring import Online, OnlineFile, backtest, monitor
+    from llmconf.labelling import Labelling
+    from llmconf.monitoring import monitor
+    from llmconf.online import Online, OnlineFile, backtest
     from llmconf.report import Report
+    from llmconf.routing import Decision, ReviewQueue, Router, Ticket
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
-    from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction, Labelling
+    from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction
+    from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, Escalation, EscalationPrediction
+    from llmconf.tasks.evaluation import Evaluation
     from llmconf.tasks.regression import CalibratedRegression, Regression, RegressionPrediction
     from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
 
@@ -92,7 +86,7 @@ __all__ = [
 _HOMES = (
     "errors",
     "backends",
-    "evaluation",
+    "tasks.evaluation",
     "tasks.choice",
     "tasks.sampling",
     "tasks.claims",
@@ -100,7 +94,10 @@ _HOMES = (
     "estimators",
     "data.splitting",
     "data.tables",
-    "escalation",
+    "tasks.escalation",
+    "routing",
+    "labelling",
+    "online",
     "monitoring",
     "report",
     "api",

@@ -5,7 +5,6 @@ from typing import Any
 
 from llmconf import core
 from llmconf.errors import InputError
-from llmconf.escalation import CalibratedEscalation
 from llmconf.estimators.calibrated import around
 from llmconf.storage.calibrations import read_calibration
 from llmconf.storage.documents import as_stored
@@ -13,6 +12,7 @@ from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks.choice import CalibratedChoice
 from llmconf.tasks.claims import CalibratedClaims
+from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.regression import CalibratedRegression
 from llmconf.tasks.sampling import CalibratedSampling
 

@@ -19,7 +19,7 @@ from llmconf import (
     Sampling,
 )
 from llmconf.backends import ScriptedBackend
-from llmconf.core.gates import Gate
+from llmconf.core.risk.gates import Gate
 from tests.servers.fake import FakeServer
 from tests.support import (
     claimed,

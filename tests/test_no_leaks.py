@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from llmconf import ClaimFilter, Escalation, MultipleChoice, Regression, Sampling, core
-from llmconf.core.cascades import Cascade, Trials
-from llmconf.core.claims import Promise
-from llmconf.core.risk import ParetoTest, binomial_p, hoeffding_bentkus_p
+from llmconf.core.risk.cascades import Cascade, Trials
+from llmconf.core.risk.claims import Promise
+from llmconf.core.risk.control import ParetoTest, binomial_p, hoeffding_bentkus_p
 from llmconf.data.examples import Example
 from tests.support import claimed, classified, rated, recorded_rows, sampled
 

@@ -1,14 +1,19 @@
 """Talking to models."""
 
+from llmconf.backends.options import BackendOptions, Model
 from llmconf.backends.protocol import Backend
 from llmconf.backends.requests import Chat, Failure, Generation, Labels, Likelihoods, Request, RequestError, Sample
+from llmconf.backends.runs import JOB, SERVING, Run
 from llmconf.backends.scripted import ScriptedBackend
 from llmconf.backends.specs import backend
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.data.conversations import Message
 
 __all__ = [
+    "JOB",
+    "SERVING",
     "Backend",
+    "BackendOptions",
     "CallLimitError",
     "Chat",
     "DryRun",
@@ -17,8 +22,10 @@ __all__ = [
     "Labels",
     "Likelihoods",
     "Message",
+    "Model",
     "Request",
     "RequestError",
+    "Run",
     "Sample",
     "ScriptedBackend",
     "Usage",

@@ -22,6 +22,7 @@ from llmconf.backends.requests import (
     Sample,
     text_of,
 )
+from llmconf.backends.runs import SERVING, Run
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.errors import BackendError, InputError
 from llmconf.storage.documents import digest
@@ -137,19 +138,16 @@ class Backend(ABC):
         settings = sampling_settings(max_tokens, 1.0, (), seed)
         return list(map(parse, self.generate([Sample(prompt, 0, schema=schema, **settings) for prompt in asked])))
 
-    def generate(self, requests: Sequence[Sample], batch_job: str | None = None) -> list[Generation]:
-        return list(map(as_generation, self.answer(requests, batch_job)))
+    def generate(self, requests: Sequence[Sample], run: Run = SERVING) -> list[Generation]:
+        return list(map(as_generation, self.answer(requests, run)))
 
-    def answer(self, requests: Sequence[Request], batch_job: str | None = None) -> list[Result]:
-        """Results in the order asked. Equal requests are computed once, and cached ones not at all.
-
-        `batch_job` names the work for a progress bar, and says that it is not serving.
-        """
-        cache = self._cache if batch_job or self._always_cached else None
+    def answer(self, requests: Sequence[Request], run: Run = SERVING) -> list[Result]:
+        """Results in the order asked. Equal requests are computed once, and cached ones not at all."""
+        cache = self._cache if run.cache or self._always_cached else None
         requests = self._as_computed(requests)
         results, missing = self._prepare(requests, cache)
         self.usage.add(Usage(cached=len(results)))
-        with progress_bar(batch_job or None, len(missing)) as advance:
+        with progress_bar(run.progress, len(missing)) as advance:
             while missing:
                 # No request takes more than one call.
                 allowed = len(missing) if self.max_calls is None else self.calls_left(cached=cache is not None)

@@ -1,12 +1,12 @@
 """What a run cost, or would cost."""
 
-import threading
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from llmconf.errors import BackendError, LlmconfError
+from llmconf.storage.forks import ProcessLock
 
-_COUNTING = threading.Lock()
+_COUNTING = ProcessLock()
 
 
 @dataclass

@@ -10,7 +10,7 @@ from llmconf.cli.output import note, show, show_json
 from llmconf.terminal import text_table
 
 if TYPE_CHECKING:
-    from llmconf.monitoring.settings import Method
+    from llmconf.online.settings import Method
 
 _METHOD = click.Choice(["adaptive", "aci", "tracker"])
 _settings = Options(

@@ -8,7 +8,7 @@ from llmconf.errors import InputError
 from llmconf.terminal import text_table
 
 if TYPE_CHECKING:
-    from llmconf.escalation.queue import Item, ReviewQueue
+    from llmconf.routing.queue import Item, ReviewQueue
 
 _LEAVE, _SKIP = ":q", ":s"
 
@@ -69,7 +69,7 @@ def _review(queue: "ReviewQueue", reviewer: str) -> None:
 
 def _decide(queue: "ReviewQueue", item: "Item", reviewer: str) -> bool:
     """Whether to go on."""
-    from llmconf.escalation.verdicts import PROMPTS
+    from llmconf.routing.verdicts import PROMPTS
 
     while (reply := ask(f"{PROMPTS[item.truth_field]} ({_SKIP} skips, {_LEAVE} stops)")) not in (None, _LEAVE, _SKIP):
         try:

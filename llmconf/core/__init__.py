@@ -1,15 +1,19 @@
 """Arrays in, rules out. Nothing here knows of a model."""
 
-from llmconf.core.candidates import Candidate
-from llmconf.core.classification import Classifier, calibrate_classifier
 from llmconf.core.coverage import CoverageLaw, CoverageTable, Plan, plan, wilson_interval
-from llmconf.core.cross import CrossClassifier, CrossRegressor, calibrate_cross_classifier, calibrate_cv_plus
-from llmconf.core.distributions import PredictiveSystem, calibrate_predictive_system
-from llmconf.core.gates import confidence_threshold, select_batch
-from llmconf.core.global_selection import Selection, conditional_validity, select_regressor
-from llmconf.core.interval_scores import Intervals
-from llmconf.core.local_selection import LocalSelection, calibrate_local
-from llmconf.core.probabilities import (
+from llmconf.core.intervals.candidates import Candidate
+from llmconf.core.intervals.cross import CrossClassifier, CrossRegressor, calibrate_cross_classifier, calibrate_cv_plus
+from llmconf.core.intervals.distributions import PredictiveSystem, calibrate_predictive_system
+from llmconf.core.intervals.global_selection import Selection, conditional_validity, select_regressor
+from llmconf.core.intervals.interval_scores import Intervals
+from llmconf.core.intervals.local_selection import LocalSelection, calibrate_local
+from llmconf.core.intervals.regions import Region, calibrate_region
+from llmconf.core.intervals.regression import Regressor, calibrate_regressor
+from llmconf.core.ranks import labels_needed, rank, threshold
+from llmconf.core.risk.control import RiskControl, conformal_risk_control, learn_then_test
+from llmconf.core.risk.gates import confidence_threshold, select_batch
+from llmconf.core.sets.classification import Classifier, calibrate_classifier
+from llmconf.core.sets.probabilities import (
     Isotonic,
     Temperature,
     brier_score,
@@ -17,10 +21,6 @@ from llmconf.core.probabilities import (
     fit_isotonic,
     fit_temperature,
 )
-from llmconf.core.ranks import labels_needed, rank, threshold
-from llmconf.core.regions import Region, calibrate_region
-from llmconf.core.regression import Regressor, calibrate_regressor
-from llmconf.core.risk import RiskControl, conformal_risk_control, learn_then_test
 from llmconf.core.weighting import DensityRatio, estimate_density_ratio
 
 __all__ = [

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from llmconf import core
 from llmconf.core.arrays import Bools, Floats, without_single_column
-from llmconf.core.local_selection import LocalIntervals
+from llmconf.core.intervals.local_selection import LocalIntervals
 from llmconf.errors import InputError
 from llmconf.estimators.arguments import call
 from llmconf.estimators.protocols import Column, Features, Forecaster, PointEstimator, ProbabilityEstimator

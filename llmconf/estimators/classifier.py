@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from llmconf import core
 from llmconf.core.arrays import Bools, Floats, one_per_row
-from llmconf.core.class_labels import check_labels
+from llmconf.core.sets.class_labels import check_labels
 from llmconf.errors import InputError
 from llmconf.estimators import training
 from llmconf.estimators.arguments import call, given, refuse

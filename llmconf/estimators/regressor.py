@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from llmconf import core
 from llmconf.core.arrays import Floats, Ints, finite
-from llmconf.core.interval_scores import IntervalScoreName
-from llmconf.core.local_selection import LocalIntervals
-from llmconf.core.localisers import LocaliserName
-from llmconf.core.regions import RegionKind
+from llmconf.core.intervals.interval_scores import IntervalScoreName
+from llmconf.core.intervals.local_selection import LocalIntervals
+from llmconf.core.intervals.localisers import LocaliserName
+from llmconf.core.intervals.regions import RegionKind
 from llmconf.errors import InputError
 from llmconf.estimators import training
 from llmconf.estimators.arguments import call, given, refuse

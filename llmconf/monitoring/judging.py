@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from llmconf.adapters.admission import RECORDED
-from llmconf.adapters.generations import Drawer
-from llmconf.adapters.options import OptionScorer
-from llmconf.data.answer_keys import key_values
 from llmconf.data.cells import category, excerpt, is_missing, listed, structure, text, truth_value
 from llmconf.data.numerals import read_numbers
-from llmconf.data.questions import Question, QuestionReader
-from llmconf.data.responses import read_responses
-from llmconf.data.sampled import read_open_questions
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.monitoring.logs import Entry
+from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.choice.answer_keys import key_values
+from llmconf.tasks.choice.rows import Question, QuestionReader
+from llmconf.tasks.claims.rows import read_responses
+from llmconf.tasks.sampling.adapter import Drawer
+from llmconf.tasks.sampling.admission import RECORDED
+from llmconf.tasks.sampling.rows import read_open_questions
 
 SIGNS = {
     "choice": "top probability",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from llmconf.core import wilson_interval
-from llmconf.core.alarms import miss_alarm, shift_alarm
+from llmconf.core.online.alarms import miss_alarm, shift_alarm
 from llmconf.core.partitions import few
 from llmconf.errors import InputError, warn
 from llmconf.monitoring import judging, logs

@@ -8,8 +8,8 @@ import numpy as np
 
 from llmconf.core.arrays import Floats
 from llmconf.core.strata import Stratum, least_share
-from llmconf.evaluation import Evaluation, Outcome
 from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.evaluation import Evaluation, Outcome
 from llmconf.tasks.judged_strata import JudgedStrata
 
 ERROR = 0.05  # the share of reports on sound calibrations that flag anything, and the error of a bound on coverage

@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from llmconf.evaluation import ClaimFigures, EscalationFigures, Evaluation, IntervalFigures, Sweep
 from llmconf.report.checks import Band
+from llmconf.tasks.evaluation import ClaimFigures, EscalationFigures, Evaluation, IntervalFigures, Sweep
 from llmconf.terminal import printable
 
 INK, MUTED, RULE, BLUE, BAND, RED = "#1d2433", "#5b6478", "#dfe3ea", "#2757c9", "#dbe6fb", "#c2372e"

@@ -15,12 +15,12 @@ from jinja2 import Environment, StrictUndefined
 from llmconf import __version__
 from llmconf.data.tables import is_file
 from llmconf.errors import InputError, LlmconfWarning
-from llmconf.evaluation import Sweep
 from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
 from llmconf.report.verdicts import floor_for, verdict_on
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
 from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.evaluation import Sweep
 from llmconf.tasks.reading import Reading
 from llmconf.terminal import printable
 

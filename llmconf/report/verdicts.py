@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from llmconf.core.partitions import few
-from llmconf.evaluation import Evaluation
 from llmconf.report.checks import Check, Checks
+from llmconf.tasks.evaluation import Evaluation
 
 _LARGEST_SHORTFALL = 0.05
 _TOO_FEW = "Too few rows to tell"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
 
-from llmconf.adapters.scorer import Item, Scorer
+from llmconf.backends import JOB, SERVING, Run
 from llmconf.core.partitions import few
 from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
@@ -17,9 +17,10 @@ from llmconf.data.cells import column_name
 from llmconf.data.recorded import refuse_biased
 from llmconf.data.tables import PART_ROWS, Row, Table, is_file
 from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
-from llmconf.evaluation import Evaluation, Figures, Outcome, Sweep
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.fingerprints import Fingerprint
+from llmconf.tasks.adapter import Item, Scorer
+from llmconf.tasks.evaluation import Evaluation, Figures, Outcome, Sweep
 from llmconf.tasks.overlap import count_overlap, data_hash
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading, parts_of, table_of
@@ -119,7 +120,7 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         """The row that the arguments of `predict` stand for."""
 
     @abstractmethod
-    def _predict(self, rows: Sequence[Item], batch_work: bool) -> list[Prediction]: ...
+    def _predict(self, rows: Sequence[Item], run: Run) -> list[Prediction]: ...
 
     @abstractmethod
     def _outcomes(self, rows: Sequence[Item]) -> list[Outcome]: ...
@@ -207,19 +208,19 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
 
     def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Prediction]:
         """In input order. A row without an id gets its position, from 0. A file goes through the cache."""
-        return self._predict(self.read(data, reading, labelled=False), batch_work=is_file(data))
+        return self._predict(self.read(data, reading, labelled=False), run=JOB if is_file(data) else SERVING)
 
     def predict_stream(self, data: Any, **reading: Unpack[Reading]) -> Iterator[Prediction]:
         """`predict_many` in flat memory, a few thousand rows at a time. A bad row is found only when it is reached."""
         for table in self.parts(data, reading):
-            yield from self.predict_part(table, is_file(data))
+            yield from self.predict_part(table, JOB if is_file(data) else SERVING)
 
     def parts(self, data: Any, reading: Reading, size: int = PART_ROWS) -> Iterator[Table]:
         return parts_of(data, self.scorer.fields, reading, self.provenance.columns, size)
 
-    def predict_part(self, table: Table, batch_work: bool = True) -> list[Prediction]:
+    def predict_part(self, table: Table, run: Run = JOB) -> list[Prediction]:
         self.scorer.check_source(table)
-        return self._predict(self.scorer.read(table, labelled=False), batch_work)
+        return self._predict(self.scorer.read(table, labelled=False), run)
 
     def evaluate(self, data: Any, by: str | None = None, **reading: Unpack[Reading]) -> Evaluation:
         """Figures on labelled rows, also for each value of the column `by`, by default the group's."""

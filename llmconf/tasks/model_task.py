@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Unpack
 
-from llmconf.adapters.scorer import Item, Scorer
 from llmconf.backends import Backend, backend
 from llmconf.backends.specs import check_backend_options
 from llmconf.core.randomness import check_seed
@@ -16,6 +15,7 @@ from llmconf.errors import InputError, option, warn
 from llmconf.storage.documents import as_stored
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.tasks.adapter import Item, Scorer
 from llmconf.tasks.reading import Reading, labelled_table, parts_of, table_of
 from llmconf.tasks.splits import Method
 from llmconf.tasks.task import Calibrated, Task

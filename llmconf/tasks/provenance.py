@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from llmconf.adapters.scorer import Item
 from llmconf.core.statements import Subject
 from llmconf.data.examples import Example
 from llmconf.storage.calibrations import FORMAT_VERSION
+from llmconf.tasks.adapter import Item
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import Method, Split
 

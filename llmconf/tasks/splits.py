@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Self
 
-from llmconf.adapters.scorer import Item
 from llmconf.core import labels_needed
 from llmconf.core.arrays import check_rate
 from llmconf.core.randomness import check_seed
@@ -14,6 +13,7 @@ from llmconf.data.examples import Example
 from llmconf.data.splitting import shuffled_units
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option, warn
+from llmconf.tasks.adapter import Item
 from llmconf.tasks.episodes import EPISODE, is_step, require_whole_episodes
 from llmconf.tasks.overlap import data_hash
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from llmconf.adapters.scorer import Item
 from llmconf.core.arrays import check_rate
 from llmconf.errors import InputError
-from llmconf.evaluation import Sweep
+from llmconf.tasks.adapter import Item
 from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.evaluation import Sweep
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import Method
 

@@ -1,10 +1,10 @@
 import pytest
 
 from llmconf import BackendError, Escalation, InputError, LlmconfError, LlmconfWarning, Sampling
-from llmconf.adapters.equivalence import Equivalence
 from llmconf.backends import Failure, ScriptedBackend
-from llmconf.data.sampled import read_open_questions
 from llmconf.data.tables import read_table
+from llmconf.tasks.sampling.equivalence import Equivalence
+from llmconf.tasks.sampling.rows import read_open_questions
 
 
 def record(text, answer="Lima", **settings):

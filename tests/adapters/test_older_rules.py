@@ -7,10 +7,10 @@ import pytest
 
 import llmconf
 from llmconf import FingerprintError, MultipleChoice, Sampling
-from llmconf.adapters.generations import Drawer
-from llmconf.adapters.options import OptionScorer
 from llmconf.backends import ScriptedBackend
 from llmconf.data.tables import read_table
+from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.sampling.adapter import Drawer
 
 FORMATS = Path(__file__).parents[1] / "formats"
 MODEL = ScriptedBackend({"Which": {"$40": 0.5, "-$40": 0.5}})

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import InputError, LlmconfWarning, MultipleChoice
-from llmconf.adapters.option_order import shuffled
 from llmconf.backends import ScriptedBackend
+from llmconf.tasks.choice.option_order import shuffled
 from tests.servers.fake import FakeServer, completion, said
 from tests.support import Adder, sums
 

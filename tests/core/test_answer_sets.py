@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconf.core import answer_sets
-from llmconf.core.answer_sets import NestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
+from llmconf.core.sets import answer_sets
+from llmconf.core.sets.answer_sets import NestedRule, abstaining_grid, rejecting_grid
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
 
 MOST = 10
 seeds = st.integers(0, 10_000)

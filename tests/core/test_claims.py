@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconf.core.claims import ClaimRule, Claims, Promise
+from llmconf.core.risk.claims import ClaimRule, Claims, Promise
 
 RESPONSES = st.lists(
     st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3), st.booleans()), max_size=5), min_size=2, max_size=14

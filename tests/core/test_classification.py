@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import InputError, LlmconfWarning, core
-from llmconf.core.label_scores import SCORES, LabelScore
+from llmconf.core.sets.label_scores import SCORES, LabelScore
 from tests.support import classified, softmax, voted
 
 every_score = pytest.mark.parametrize("score", SCORES)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from llmconf.core.combiner import Combiner
+from llmconf.core.sets.combiner import Combiner
 
 ROWS, OPTIONS = 3000, 4
 EVERY = np.ones((ROWS, OPTIONS), dtype=bool)

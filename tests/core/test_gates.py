@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import LlmconfWarning, core
-from llmconf.core.cascades import Cascade, Trials
-from llmconf.core.gates import Gate
+from llmconf.core.risk.cascades import Cascade, Trials
+from llmconf.core.risk.gates import Gate
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing could be certified")
 U = (np.arange(4000) + 0.5) / 4000

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import llmconf
 from llmconf import InputError, LlmconfWarning, core
-from llmconf.core.interval_scores import Forecasts, IntervalScore
+from llmconf.core.intervals.interval_scores import Forecasts, IntervalScore
 from tests.support import houses
 
 RESIDUALS = [0.4, 1.1, 0.7, 0.2, 1.6, 0.9, 0.5, 1.3, 0.3]

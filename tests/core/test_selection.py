@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from llmconf import core
-from llmconf.core.localisers import LOCALISERS
+from llmconf.core.intervals.localisers import LOCALISERS
 
 
 def regional(rng, n, noise=0.3):

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import InputError
-from llmconf.data.answer_keys import OUTSIDE, Key, read_keys
 from llmconf.data.cells import letters
+from llmconf.tasks.choice.answer_keys import OUTSIDE, Key, read_keys
 
 CITIES = ("Lima", "Quito", "Bogotá")
 

@@ -6,9 +6,11 @@ from langchain_core import messages as langchain
 from langchain_core.load import dumpd
 
 from llmconf import InputError, LlmconfWarning
-from llmconf.data import questions, responses, sampled
 from llmconf.data.conversations import read_messages
+from llmconf.tasks.choice import rows as questions
+from llmconf.tasks.claims import rows as responses
 from llmconf.tasks.reading import table_of
+from llmconf.tasks.sampling import rows as sampled
 
 
 def turn(role, content, **fields):

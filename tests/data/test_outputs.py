@@ -14,9 +14,9 @@ from llmconf import InputError, read_rows
 from llmconf.backends import ScriptedBackend
 from llmconf.data.cells import structure
 from llmconf.data.outputs import write_rows
-from llmconf.data.questions import QuestionReader
 from llmconf.data.tables import read_table
 from llmconf.storage.documents import as_stored
+from llmconf.tasks.choice.rows import QuestionReader
 from tests.data.test_saved_forms import SAMPLES
 from tests.support import run, write_lines
 

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import llmconf
-from llmconf.adapters.decomposition import sentence_claims
 from llmconf.data.cells import text
 from llmconf.data.sheets import write_sheet
 from llmconf.data.tables import read_table
+from llmconf.tasks.claims.decomposition import sentence_claims
 from llmconf.text.final_answers import final_answer
 from llmconf.text.final_numbers import final_number
 from llmconf.text.json_values import json_in

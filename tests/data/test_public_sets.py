@@ -11,10 +11,10 @@ from datasets import ClassLabel, Dataset, DatasetDict
 import llmconf
 from llmconf import InputError, MultipleChoice
 from llmconf.data import shipped
-from llmconf.data.label_lists import read_labels
-from llmconf.data.questions import QuestionReader
-from llmconf.data.sampled import read_open_questions
 from llmconf.data.tables import read_table
+from llmconf.tasks.choice.label_lists import read_labels
+from llmconf.tasks.choice.rows import QuestionReader
+from llmconf.tasks.sampling.rows import read_open_questions
 from tests.support import GPT2, run, strict_json, write_lines
 
 ARC = {"id": "q", "question": "Q?", "choices": {"text": ["2", "1", "x"], "label": ["1", "2", "3"]}, "answerKey": "2"}

@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from llmconf import InputError
-from llmconf.data.label_lists import read_labels
-from llmconf.data.questions import FIELDS, QuestionReader
 from llmconf.data.tables import read_table
+from llmconf.tasks.choice.label_lists import read_labels
+from llmconf.tasks.choice.rows import FIELDS, QuestionReader
 
 CLEAN = 'question,A,B,C,answer\n"Which, of these?",None,NA,007,NA\nCafé price?,1.50,1.5,,1.50\n'
 EXPECTED = [("Which, of these?", ("None", "NA", "007"), 1), ("Café price?", ("1.50", "1.5"), 0)]

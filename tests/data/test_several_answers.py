@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from llmconf import InputError
-from llmconf.data.answer_keys import OUTSIDE
-from llmconf.data.questions import QuestionReader
 from llmconf.data.tables import read_table
+from llmconf.tasks.choice.answer_keys import OUTSIDE
+from llmconf.tasks.choice.rows import QuestionReader
 
 COLOURS = ["red", "green", "blue"]
 

@@ -14,12 +14,13 @@ import pytest
 
 import llmconf
 from llmconf import InputError, LlmconfWarning, MultipleChoice, Regression, Sampling, read_rows
-from llmconf.data import questions, sampled
 from llmconf.data.cells import structure
 from llmconf.data.numerals import read_numbers
-from llmconf.data.responses import read_responses
 from llmconf.data.tables import read_table
+from llmconf.tasks.choice import rows as questions
+from llmconf.tasks.claims.rows import read_responses
 from llmconf.tasks.reading import table_of
+from llmconf.tasks.sampling import rows as sampled
 from tests.support import run, write_lines
 
 ROWS = [{"question": f"Café {at}?", "probs": [0.25, 0.75], "answer": "AB"[at % 2]} for at in range(3)]

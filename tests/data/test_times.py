@@ -3,7 +3,7 @@ import pytest
 import llmconf
 from llmconf import InputError
 from llmconf.data.times import read_time
-from llmconf.monitoring.steps import FIELDS
+from llmconf.online.steps import FIELDS
 from llmconf.tasks.reading import table_of
 
 

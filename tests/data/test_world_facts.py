@@ -2,8 +2,8 @@ import runpy
 from collections import Counter
 from pathlib import Path
 
-from llmconf.data.label_lists import read_tools
 from llmconf.data.tables import read_table
+from llmconf.tasks.choice.label_lists import read_tools
 
 ROWS = read_table("world_facts").rows
 

@@ -122,7 +122,7 @@ def test_another_file_is_not_taken_for_a_queue(folder):
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1e9, time=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-3)
-    monkeypatch.setattr("llmconf.escalation.queue.time", clock)
+    monkeypatch.setattr("llmconf.routing.queue.time", clock)
     return clock
 
 

@@ -4,7 +4,7 @@ from scipy.stats import beta
 
 import llmconf
 from llmconf import InputError, LlmconfWarning, MultipleChoice, ReviewQueue, Router, core
-from llmconf.core.alarms import evidence, miss_alarm, shift_alarm
+from llmconf.core.online.alarms import evidence, miss_alarm, shift_alarm
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD
 from tests.support import claimed, classified, rated, recorded_rows, run, sampled, softmax, strict_json, write_lines
 

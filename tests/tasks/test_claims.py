@@ -5,11 +5,11 @@ import pytest
 
 import llmconf
 from llmconf import ClaimFilter, FingerprintError, InputError, Labelling, LlmconfWarning
-from llmconf.adapters.decomposition import sentence_claims
 from llmconf.backends import Failure, Likelihoods, ScriptedBackend
 from llmconf.backends.requests import text_of
 from llmconf.backends.specs import NLI_MODEL, entailment_model
 from llmconf.data.tables import read_table
+from llmconf.tasks.claims.decomposition import sentence_claims
 from tests.support import SMOL, claimed, run, strict_json, write_lines
 
 TEXT = "Cats purr. Cats bark.\n\nCats nap."
@@ -150,7 +150,7 @@ def test_the_scale_of_a_scorer_does_not_matter():
 
 @pytest.mark.parametrize(
     ("claim", "message"),
-    [({"scores": {"a": float("nan")}}, "row 1: claim 1: the score 'a'"), ({"score": 1, "label": "maybe"}, "'maybe'")],
+    [({"scores": {"a": float("inf")}}, "row 1: claim 1: the score 'a'"), ({"score": 1, "label": "maybe"}, "'maybe'")],
 )
 def test_a_bad_claim_is_named(claim, message):
     with pytest.raises(InputError, match=message):

@@ -8,8 +8,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from llmconf import InputError, Sampling
-from llmconf.adapters.equivalence import key_for
-from llmconf.adapters.text_rules import text_rule
+from llmconf.tasks.sampling.equivalence import key_for
+from llmconf.tasks.sampling.text_rules import text_rule
 from llmconf.text.thinking import without_thinking
 from tests.text import cases
 

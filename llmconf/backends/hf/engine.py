@@ -1,7 +1,6 @@
 """Sends each request down the fastest path that is exact for it, one thread at a time."""
 
 import math
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,6 +15,7 @@ from llmconf.backends.protocol import Answers
 from llmconf.backends.requests import Labels, Request, Result, Sample
 from llmconf.backends.usage import Usage
 from llmconf.errors import BackendError, option
+from llmconf.storage.forks import ProcessLock
 
 if TYPE_CHECKING:
     from llmconf.backends.hf.tree import TreeRunner
@@ -29,7 +29,7 @@ class Engine:
     ) -> None:
         self._source, self._dtype, self._device = source, dtype, device
         self._chat, self._max_length, self._usage = chat, max_length, usage
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     @cached_property
     def limit(self) -> float:

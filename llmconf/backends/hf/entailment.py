@@ -1,6 +1,5 @@
 """A cross-encoder for natural language inference, as a backend, so that its calls are batched and cached."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from llmconf.backends.hf.sources import Stored
 from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.requests import Failure, Likelihoods, Request, Result, text_of
 from llmconf.errors import InputError
+from llmconf.storage.forks import ProcessLock
 
 _CHUNK_REQUESTS = 512
 
@@ -42,7 +42,7 @@ class EntailmentBackend(Backend):
     ) -> None:
         super().__init__(**shared)
         self._source, self._device = Stored(name, revision), choose_device(device)
-        self._window, self._lock = window, threading.Lock()
+        self._window, self._lock = window, ProcessLock()
 
     @property
     def fingerprint(self) -> dict[str, Any]:

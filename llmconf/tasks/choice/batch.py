@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from llmconf.core.arrays import Bools, Floats, Ints
-from llmconf.core.combiner import Combiner, Features, log_softmax
-from llmconf.core.label_scores import LabelScore
-from llmconf.data.questions import Question
+from llmconf.core.sets.combiner import Combiner, Features, log_softmax
+from llmconf.core.sets.label_scores import LabelScore
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
+from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.row_draws import RowDraws
 
 _LEAST_LOG = -30.0  # stands for a probability of zero

@@ -8,21 +8,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from llmconf.adapters.options import OptionScorer, count_failures
+from llmconf.backends import JOB, Run
 from llmconf.core.arrays import Floats
-from llmconf.core.classification import rule_from_dict, rule_to_dict
-from llmconf.core.combiner import Combiner
-from llmconf.core.label_scores import LabelScore, SharedTies
+from llmconf.core.sets.classification import rule_from_dict, rule_to_dict
+from llmconf.core.sets.combiner import Combiner
+from llmconf.core.sets.label_scores import LabelScore, SharedTies
 from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
 from llmconf.core.thresholds import Thresholds, available_share
-from llmconf.data.questions import Question
 from llmconf.data.tables import Row
-from llmconf.evaluation import Miss, Outcome, SetFigures
 from llmconf.tasks.calibrated import CalibratedTask, SetPrediction, reason_for
+from llmconf.tasks.choice.adapter import OptionScorer, count_failures
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.layout import PositionThresholds, fitted_to, only_as_laid_out
+from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.episodes import EPISODE, require_whole_episodes
+from llmconf.tasks.evaluation import Miss, Outcome, SetFigures
 from llmconf.tasks.provenance import Provenance
 
 _ROWS_PER_BATCH = 4096
@@ -129,7 +130,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
         if self.episodes:
             require_whole_episodes((row.place, row.columns) for row in rows)
         outcomes = []
-        for question, prediction in zip(rows, self._predict(rows, batch_work=True), strict=True):
+        for question, prediction in zip(rows, self._predict(rows, run=JOB), strict=True):
             right = [question.members[truth] for truth in question.truths]
             covered = any(member in prediction.set for member in right)
             miss = None
@@ -151,11 +152,11 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
             )
         return outcomes
 
-    def _predict(self, questions: Sequence[Question], batch_work: bool) -> list[ChoicePrediction]:
+    def _predict(self, questions: Sequence[Question], run: Run) -> list[ChoicePrediction]:
         groups = self._groups(questions)
         thresholds = self.thresholds.for_rows(groups, len(questions))
-        self.scorer.complete(questions, self.readouts, batch_work)
-        count_failures(questions, self.readouts, tell=batch_work)
+        self.scorer.complete(questions, self.readouts, run)
+        count_failures(questions, self.readouts, tell=run.cache)
         predictions: list[ChoicePrediction] = []
         for start in range(0, len(questions), _ROWS_PER_BATCH):
             rows = slice(start, start + _ROWS_PER_BATCH)

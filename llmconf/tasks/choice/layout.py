@@ -11,12 +11,12 @@ from typing import Self
 
 import numpy as np
 
-from llmconf.adapters.options import OptionScorer
 from llmconf.core.arrays import Floats, Ints
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.cells import letters
-from llmconf.data.questions import Question
 from llmconf.errors import option, warn
+from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.choice.rows import Question
 
 _USUAL_POSITIONS = 4
 # Without texts, only their number tells a question's options from the classes of a classifier.

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Unpack
 
-from llmconf.adapters.letter_scoring import choose_way
-from llmconf.adapters.option_prompts import READOUTS, TEMPLATE_OF, question_reader, template_sources
-from llmconf.adapters.options import OptionScorer
-from llmconf.adapters.scorer import Scorer
-from llmconf.data.label_lists import read_labels, read_tools
-from llmconf.data.questions import FIELDS, Question
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import CURRENT_RULES, Fingerprint
+from llmconf.tasks.adapter import Scorer
+from llmconf.tasks.choice.adapter import OptionScorer
 from llmconf.tasks.choice.calibrated import CalibratedChoice
-from llmconf.tasks.choice.fitting import ChoiceMethod, fit
+from llmconf.tasks.choice.fit import ChoiceMethod, fit
+from llmconf.tasks.choice.label_lists import read_labels, read_tools
+from llmconf.tasks.choice.prompts import READOUTS, TEMPLATE_OF, question_reader, template_sources
+from llmconf.tasks.choice.rows import FIELDS, Question
+from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from llmconf.adapters.options import OptionScorer
-from llmconf.core.combiner import Combiner
-from llmconf.core.label_scores import LabelScore
-from llmconf.data.answer_keys import OUTSIDE
-from llmconf.data.questions import Question
+from llmconf.core.sets.combiner import Combiner
+from llmconf.core.sets.label_scores import LabelScore
+from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.choice.answer_keys import OUTSIDE
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.layout import AnswerPositions
+from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import FEWEST_TUNING_ROWS
 

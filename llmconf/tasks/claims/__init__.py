@@ -1,7 +1,6 @@
 """Claim filtering: a long answer less its doubtful claims."""
 
 from llmconf.tasks.claims.calibrated import CalibratedClaims, ClaimsPrediction
-from llmconf.tasks.claims.labelling import Labelling
 from llmconf.tasks.claims.task import ClaimFilter
 
-__all__ = ["CalibratedClaims", "ClaimFilter", "ClaimsPrediction", "Labelling"]
+__all__ = ["CalibratedClaims", "ClaimFilter", "ClaimsPrediction"]

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llmconf.adapters.claims import why_unscored
 from llmconf.core.arrays import Bools
-from llmconf.core.claims import Claims
-from llmconf.data.responses import Claim, Response
+from llmconf.core.risk.claims import Claims
+from llmconf.tasks.claims.adapter import why_unscored
+from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.tasks.row_draws import RowDraws
 
 

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from llmconf.adapters.claims import ClaimScorer, count_unscored, why_unscored
-from llmconf.adapters.decomposition import assemble
-from llmconf.core.claims import ClaimRule
+from llmconf.backends import JOB, Run
+from llmconf.core.risk.claims import ClaimRule
 from llmconf.core.statements import Subject
-from llmconf.data.responses import Response
 from llmconf.data.tables import Row
-from llmconf.evaluation import ClaimFigures, Miss, Outcome
 from llmconf.tasks.calibrated import Fields, RuleTask
+from llmconf.tasks.claims.adapter import ClaimScorer, count_unscored, why_unscored
 from llmconf.tasks.claims.batch import claims_of
+from llmconf.tasks.claims.decomposition import assemble
+from llmconf.tasks.claims.rows import Response
+from llmconf.tasks.evaluation import ClaimFigures, Miss, Outcome
 from llmconf.tasks.provenance import Provenance
 
 JUDGE = "judge:"
@@ -103,17 +104,17 @@ class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
         """The same filter, whose predictions also have an `unguaranteed_rewrite`."""
         return replace(self, rewrites=True)
 
-    def _predict(self, rows: Sequence[Response], batch_work: bool) -> list[ClaimsPrediction]:
-        predictions = self._filter(rows, batch_work)
+    def _predict(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:
+        predictions = self._filter(rows, run)
         if not self.rewrites:
             return predictions
-        texts = self.scorer.rewrite(rows, [prediction.kept for prediction in predictions], batch_work)
+        texts = self.scorer.rewrite(rows, [prediction.kept for prediction in predictions], run)
         return [replace(each, unguaranteed_rewrite=text) for each, text in zip(predictions, texts, strict=True)]
 
-    def _filter(self, rows: Sequence[Response], batch_work: bool) -> list[ClaimsPrediction]:
+    def _filter(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:
         strata = self.rule.strata_of(self._groups(rows), len(rows))
-        self.scorer.complete(rows, self.scorers, batch_work)
-        if batch_work:
+        self.scorer.complete(rows, self.scorers, run)
+        if run.cache:
             count_unscored(rows, self.scorers)
         confidences, kept = self.rule.filter(claims_of(rows, self.scorers, self._draws)[0], strata)
         decided, predictions = zip(confidences.tolist(), kept.tolist(), strict=True), []
@@ -146,7 +147,7 @@ class CalibratedClaims(RuleTask[Response, ClaimsPrediction]):
 
     def _outcomes(self, rows: Sequence[Response]) -> list[Outcome]:
         outcomes = []
-        for row, prediction in zip(rows, self._filter(rows, batch_work=True), strict=True):
+        for row, prediction in zip(rows, self._filter(rows, run=JOB), strict=True):
             pairs = enumerate(zip(row.claims or (), prediction.claims, strict=True))
             false = [claim.text or at for at, (claim, verdict) in pairs if verdict.kept and not claim.label]
             share = len(false) / (len(prediction.kept) or 1)

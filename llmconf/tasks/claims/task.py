@@ -4,24 +4,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Unpack
 
-from llmconf.adapters import plugins
-from llmconf.adapters.claim_scores import OF_A_MODEL, SCORERS
-from llmconf.adapters.claims import SUPPLIED, ClaimScorer, as_list, is_split_by_sentence
-from llmconf.adapters.letter_scoring import choose_way
-from llmconf.adapters.templates import template_source
 from llmconf.backends import Backend
 from llmconf.backends.protocol import check_count, sampling_settings
 from llmconf.backends.specs import NLI_MODEL, entailment_model, has_local_extra, shared
 from llmconf.data import shipped
-from llmconf.data.responses import Response, read_responses
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint
+from llmconf.tasks import plugins
+from llmconf.tasks.claims.adapter import SUPPLIED, ClaimScorer, as_list, is_split_by_sentence
 from llmconf.tasks.claims.calibrated import CalibratedClaims
-from llmconf.tasks.claims.fitting import ClaimsMethod, fit
+from llmconf.tasks.claims.fit import ClaimsMethod, fit
+from llmconf.tasks.claims.rows import Response, read_responses
+from llmconf.tasks.claims.scorers import OF_A_MODEL, SCORERS
+from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading
+from llmconf.text.templates import template_source
 
 EVIDENCE_WINDOW = 128
 

@@ -8,16 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from llmconf.adapters.forecasts import ForecastReader
+from llmconf.backends import JOB, Run
 from llmconf.core import Regressor
 from llmconf.core.arrays import BadEntryError, Floats
 from llmconf.core.statements import Subject
-from llmconf.data.forecasts import Forecast
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
-from llmconf.evaluation import IntervalFigures, Miss, Outcome
 from llmconf.tasks.calibrated import Fields, RuleTask
+from llmconf.tasks.evaluation import IntervalFigures, Miss, Outcome
 from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.regression.adapter import ForecastReader
+from llmconf.tasks.regression.rows import Forecast
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +72,7 @@ class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
     def as_row(self, prediction: float | None = None, **fields: Any) -> Row:
         return self._row(prediction=prediction, **fields)
 
-    def _predict(self, rows: Sequence[Forecast], batch_work: bool) -> list[RegressionPrediction]:
+    def _predict(self, rows: Sequence[Forecast], run: Run) -> list[RegressionPrediction]:
         pred, scale = arrays_of(rows, self.scorer.fingerprint["inputs"])
         with naming_rows(rows):
             intervals = self.rule.predict(pred, self._groups(rows), scale=scale)
@@ -84,7 +85,7 @@ class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
 
     def _outcomes(self, rows: Sequence[Forecast]) -> list[Outcome]:
         outcomes = []
-        for row, given in zip(rows, self._predict(rows, batch_work=True), strict=True):
+        for row, given in zip(rows, self._predict(rows, run=JOB), strict=True):
             assert row.y is not None
             beyond = max(given.lower - row.y, row.y - given.upper)
             miss = (

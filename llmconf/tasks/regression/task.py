@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from llmconf.adapters.forecasts import ForecastReader
 from llmconf.core import calibrate_regressor
-from llmconf.data.forecasts import Forecast
 from llmconf.errors import InputError
 from llmconf.storage.documents import as_stored
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading, labelled_table
+from llmconf.tasks.regression.adapter import ForecastReader
 from llmconf.tasks.regression.calibrated import CalibratedRegression, arrays_of, naming_rows
+from llmconf.tasks.regression.rows import Forecast
 from llmconf.tasks.splits import Method, split
 from llmconf.tasks.task import Task
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from llmconf.core.arrays import Bools
-from llmconf.core.stopping import NO_ANSWER, Draws
-from llmconf.data.sampled import OpenQuestion
+from llmconf.core.sets.stopping import NO_ANSWER, Draws
 from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.text.overlap import rouge_l
 
 

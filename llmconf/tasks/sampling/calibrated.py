@@ -6,22 +6,23 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from llmconf.adapters import plugins
-from llmconf.adapters.admission import RECORDED
-from llmconf.adapters.generations import Drawer, count_failed_draws
-from llmconf.core.answer_sets import AnswerRule
+from llmconf.backends import JOB, Run
 from llmconf.core.arrays import Floats
+from llmconf.core.sets.answer_sets import AnswerRule
+from llmconf.core.sets.stopping import Abstaining, FewDraws, Frequency
 from llmconf.core.statements import Subject
-from llmconf.core.stopping import Abstaining, FewDraws, Frequency
 from llmconf.core.strata import Stratum
 from llmconf.core.thresholds import available_share
-from llmconf.data.sampled import OpenQuestion
 from llmconf.data.tables import Row
-from llmconf.evaluation import Miss, Outcome, SetFigures
+from llmconf.tasks import plugins
 from llmconf.tasks.calibrated import CalibratedTask, SetPrediction, reason_for
+from llmconf.tasks.evaluation import Miss, Outcome, SetFigures
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.sampling.adapter import Drawer, count_failed_draws
+from llmconf.tasks.sampling.admission import RECORDED
 from llmconf.tasks.sampling.batch import draws_of
+from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
 
 _CELLS_PER_BATCH = 2**22
@@ -113,13 +114,13 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 
-    def _predict(self, rows: Sequence[OpenQuestion], batch_work: bool) -> list[SamplingPrediction]:
-        return [decided.prediction for decided in self._decide(rows, batch_work)]
+    def _predict(self, rows: Sequence[OpenQuestion], run: Run) -> list[SamplingPrediction]:
+        return [decided.prediction for decided in self._decide(rows, run)]
 
     def _outcomes(self, rows: Sequence[OpenQuestion]) -> list[Outcome]:
         if self.sentence_rule:
             self.sentence_rule.scorer.admission.require_labels(rows)
-        pairs = list(zip(rows, self._decide(rows, batch_work=True), strict=True))
+        pairs = list(zip(rows, self._decide(rows, run=JOB), strict=True))
         # Only what is in a set is judged.
         unjudged = [(row, row.samples[at]) for row, (_, kept) in pairs for at in kept if at >= len(row.correct)]
         verdicts = iter(self.scorer.admission.verdicts(unjudged))
@@ -150,35 +151,35 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
         most = self.scorer.most_draws
         missed = [row for row, outcome in zip(rows, outcomes, strict=True) if not outcome.covered]
         missed = [row for row in missed if self.scorer.live or len(row.samples) >= most]
-        self.scorer.draw(missed, [most] * len(missed), batch_work=True)
+        self.scorer.draw(missed, [most] * len(missed), run=JOB)
         self.scorer.label(missed)
         hopeless = {row.place for row in missed if not any(row.correct[first] for first in row.same_as if first >= 0)}
         return [each._replace(available=row.place not in hopeless) for row, each in zip(rows, outcomes, strict=True)]
 
-    def _decide(self, rows: Sequence[OpenQuestion], batch_work: bool) -> list[_Decided]:
+    def _decide(self, rows: Sequence[OpenQuestion], run: Run) -> list[_Decided]:
         settings = self.rule.settings_for(self._groups(rows), len(rows))
-        if batch_work:
+        if run.cache:
             self.scorer.check(rows)
         decided: list[_Decided] = []
         step = max(1, _CELLS_PER_BATCH // self.scorer.most_draws**2)
         for start in range(0, len(rows), step):
-            decided += self._decide_batch(rows[start : start + step], settings[start : start + step], batch_work)
-        if batch_work:
+            decided += self._decide_batch(rows[start : start + step], settings[start : start + step], run)
+        if run.cache:
             count_failed_draws(rows)
         return decided
 
-    def _draw_in_rounds(self, rows: Sequence[OpenQuestion], settings: Floats, batch_work: bool) -> None:
+    def _draw_in_rounds(self, rows: Sequence[OpenQuestion], settings: Floats, run: Run) -> None:
         """Each round draws only what the rule is sure to need, for all the unfinished prompts together."""
         most, wanted = self.scorer.most_draws, dict.fromkeys(range(len(rows)), 0)
         while wanted:
-            self.scorer.draw([rows[at] for at in wanted], list(wanted.values()), batch_work)
+            self.scorer.draw([rows[at] for at in wanted], list(wanted.values()), run)
             unfinished = [at for at in wanted if len(rows[at].samples) < most]
             draws = draws_of([rows[at] for at in unfinished], most, self._draws)
             needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
             wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
 
-    def _decide_batch(self, rows: Sequence[OpenQuestion], settings: Floats, batch_work: bool) -> Iterator[_Decided]:
-        self._draw_in_rounds(rows, settings, batch_work)
+    def _decide_batch(self, rows: Sequence[OpenQuestion], settings: Floats, run: Run) -> Iterator[_Decided]:
+        self._draw_in_rounds(rows, settings, run)
         draws = draws_of(rows, self.scorer.most_draws, self._draws)
         sets = self.rule.sets(draws, settings)
         votes = np.take_along_axis(draws.votes(sets.draws), np.maximum(draws.answers, 0), axis=1)

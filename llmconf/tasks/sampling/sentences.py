@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from llmconf.adapters import plugins
-from llmconf.adapters.admission import Admission
 from llmconf.core.arrays import Floats
 from llmconf.core.statements import Subject
 from llmconf.core.thresholds import Thresholds
-from llmconf.data.sampled import OpenQuestion
 from llmconf.storage.documents import digest
+from llmconf.tasks import plugins
 from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.sampling.admission import Admission
+from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.text.overlap import rouge_l, sentences
 
 AGREEMENT = "agreement"

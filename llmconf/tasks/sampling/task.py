@@ -5,25 +5,25 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Unpack
 
-from llmconf.adapters.admission import RECORDED, check_admission
-from llmconf.adapters.equivalence import check_equivalence
-from llmconf.adapters.generations import Drawer, template_variables
-from llmconf.adapters.letter_scoring import choose_way, with_schema
-from llmconf.adapters.templates import template_source
 from llmconf.backends import Backend, backend
 from llmconf.backends.protocol import check_count, sampling_settings
 from llmconf.backends.specs import entailment_model, shared
 from llmconf.data import limits, shipped
 from llmconf.data.cells import is_missing
-from llmconf.data.sampled import FIELDS, OpenQuestion, read_open_questions
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import CURRENT_RULES, Fingerprint
+from llmconf.tasks.letter_scoring import choose_way, with_schema
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
+from llmconf.tasks.sampling.adapter import Drawer, template_variables
+from llmconf.tasks.sampling.admission import RECORDED, check_admission
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
-from llmconf.tasks.sampling.fitting import SamplingMethod, fit
+from llmconf.tasks.sampling.equivalence import check_equivalence
+from llmconf.tasks.sampling.fit import SamplingMethod, fit
+from llmconf.tasks.sampling.rows import FIELDS, OpenQuestion, read_open_questions
+from llmconf.text.templates import template_source
 
 _SHORT_ANSWERS: Fingerprint = {"max_tokens": 32, "stop": ["\n"]}
 

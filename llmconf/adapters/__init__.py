@@ -1,1 +1,0 @@
-"""An example and a backend give a score record. Nothing here sees alpha."""

@@ -1,0 +1,1 @@
+"""Intervals, regions and distributions around forecasts."""

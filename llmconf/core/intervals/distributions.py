@@ -1,0 +1,149 @@
+"""Conformal predictive systems: a whole distribution for each row, from signed residuals."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Floats, check_rate, finite
+from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore
+from llmconf.core.intervals.regression import Regressor
+from llmconf.core.partitions import Partition, codes_of
+from llmconf.core.randomness import check_seed, hashes_of_rows, uniforms
+from llmconf.core.ranks import rank
+from llmconf.core.thresholds import Thresholds
+from llmconf.core.tie_draws import tie_draws
+from llmconf.storage.calibrations import Calibration
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictiveSystem(Calibration):
+    """`calibrate_predictive_system` makes one. Each method takes `groups` and `scale` if the calibration had them."""
+
+    task = "predictive_system"
+
+    residuals: Floats
+    scaled: bool
+    groups: Partition | None
+    seed: int
+
+    @property
+    def guarantee(self) -> str:
+        scope = ", within each group of n rows" if self.groups else ""
+        steps = "(n + 1)" if self.groups else f"{len(self.residuals) + 1:,}"
+        return (
+            f"For a new row, the predicted CDF at the true value is uniform to within 1 / {steps}, and the value is at "
+            f"most its quantile at any level with at least that probability{scope}, on average over calibration sets, "
+            f"provided that it is exchangeable with the {len(self.residuals):,} used here."
+        )
+
+    def cdf(
+        self,
+        pred: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        scale: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> Floats:
+        """The predicted chance of a value up to y, for one y or one for each row: (rank + u) / (n + 1).
+
+        The rank counts the calibration residuals below that of y. Where some equal it, its place among those is drawn
+        anew for each row, or from `ids` if each row has one of its own. u is a uniform draw that the forecast fixes,
+        so the CDF never falls as y rises.
+        """
+        forecasts = self._score.forecasts(pred, scale)
+        rows = len(forecasts.low)
+        values = finite("y", np.full(rows, y) if np.ndim(y) == 0 else y, 1, rows) - forecasts.low
+        values = values if forecasts.scale is None else values / forecasts.scale
+        result = uniforms(hashes_of_rows(np.ascontiguousarray(forecasts.low)[:, None]), self.seed)
+        draws = tie_draws(rows, ids, self.seed)
+        for members, known in self._by_group(groups, rows):
+            if not len(known):
+                result[members] = draws[members]
+                continue
+            order = members.take(np.argsort(values.take(members)))  # searching in order is several times as fast
+            own = values.take(order)
+            ranks = np.searchsorted(known, own)
+            tied = np.flatnonzero(known.take(ranks, mode="clip") == own)
+            equals = np.searchsorted(known, own[tied], side="right") - ranks[tied]
+            ranks[tied] += (draws[order[tied]] * (equals + 1)).astype(np.int64)
+            result[order] = (ranks + result.take(order)) / (len(known) + 1)
+        return result
+
+    def quantiles(
+        self,
+        pred: ArrayLike,
+        levels: Sequence[float],
+        groups: ArrayLike | None = None,
+        *,
+        scale: ArrayLike | None = None,
+    ) -> Floats:
+        """Rows by levels. A level beyond n / (n + 1) is infinite."""
+        forecasts = self._score.forecasts(pred, scale)
+        misses = [1 - check_rate("levels", level) for level in finite("levels", levels, 1).tolist()]
+        table = [[np.append(known, math.inf)[rank(len(known), miss) - 1] for miss in misses] for known in self._sorted]
+        offsets = np.array([*table, [math.inf] * len(misses)]).T
+        offsets = (
+            offsets[:, :1]
+            if groups is None and not self.groups
+            else offsets.take(self._codes(groups, len(forecasts.low)), axis=1)
+        )
+        return np.asarray(forecasts.low + (offsets if forecasts.scale is None else offsets * forecasts.scale)).T
+
+    def predict(
+        self, pred: ArrayLike, groups: ArrayLike | None = None, *, alpha: float = 0.1, scale: ArrayLike | None = None
+    ) -> Intervals:
+        """The central interval, which misses at most alpha / 2 on each side."""
+        half = check_rate("alpha", alpha) / 2
+        # A little outward, so that rounding cannot put a tied value outside.
+        sides = [
+            Thresholds(own + 2.0**-50 * np.abs(own), half, None, self.groups)
+            for own in (-self.residuals, self.residuals)
+        ]
+        return Regressor(self._score, sides, alpha, None).checked().predict(pred, groups, scale=scale)
+
+    @property
+    def _score(self) -> IntervalScore:
+        return IntervalScore("signed", scaled=self.scaled)
+
+    @cached_property
+    def _sorted(self) -> list[Floats]:
+        parts = [self.residuals.take(rows) for rows in self.groups.members()] if self.groups else [self.residuals]
+        return [np.sort(part) for part in parts]
+
+    def _codes(self, groups: ArrayLike | None, rows: int) -> Any:
+        return codes_of(self.groups, groups, rows, 1, "nothing is known")
+
+    def _by_group(self, groups: ArrayLike | None, rows: int) -> Iterator[tuple[Any, Floats]]:
+        known = [np.empty(0), *self._sorted]
+        return zip(Partition(("",) * len(known), self._codes(groups, rows) + 1).members(), known, strict=True)
+
+    def _content(self) -> dict[str, Any]:
+        about = {"n": len(self.residuals), "seed": self.seed, "rule": {"scaled": self.scaled}}
+        return about | {"scores": self.residuals.tolist(), "groups": self.groups and self.groups.to_dict()}
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+        residuals = np.array(document["scores"], dtype=np.float64)
+        return cls(residuals, document["rule"]["scaled"], Partition.from_dict(document["groups"]), document["seed"])
+
+
+def calibrate_predictive_system(
+    pred: ArrayLike, y: ArrayLike, *, scale: ArrayLike | None = None, groups: ArrayLike | None = None, seed: int = 0
+) -> PredictiveSystem:
+    """On forecasts from a model that was not trained on these rows.
+
+    >>> calibrate_predictive_system(np.zeros(9), range(9)).quantiles([100], [0.1, 0.5, 0.95])
+    array([[100., 104.,  inf]])
+    """
+    score = IntervalScore("signed", scaled=scale is not None)
+    forecasts: Forecasts = score.forecasts(pred, scale)
+    residuals = score.truths(y, len(forecasts.low)) - forecasts.low
+    partition = None if groups is None else Partition.of(groups, len(residuals))
+    scaled = residuals if forecasts.scale is None else residuals / forecasts.scale
+    return PredictiveSystem(scaled, score.scaled, partition, check_seed(seed))

@@ -1,0 +1,190 @@
+"""For each row, the interval of the candidate that is narrowest near it.
+
+One part of the labelled rows fixes which candidate is chosen where. That makes a single score, which the other part
+calibrates. Choosing by leave-one-out coverage on the calibration rows themselves would not be valid.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from llmconf.core.arrays import Bools, Floats, Ints, check_rate, finite
+from llmconf.core.coverage import CoverageTable
+from llmconf.core.intervals.candidates import (
+    Candidates,
+    as_features,
+    forecasts_of,
+    score_table,
+    scores_of,
+    split_for_choosing,
+)
+from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore, raised_until
+from llmconf.core.intervals.localisers import Localiser, LocaliserName
+from llmconf.core.intervals.regression import HOLDS, UNBOUNDED
+from llmconf.core.ranks import labels_needed
+from llmconf.core.thresholds import Thresholds
+from llmconf.errors import InputError
+from llmconf.storage.calibrations import Calibration
+
+
+class LocalIntervals(NamedTuple):
+    """`chosen` names each row's candidate, and `forecast` is that candidate's."""
+
+    lower: Floats
+    upper: Floats
+    chosen: NDArray[np.str_]
+    forecast: Floats
+
+    @property
+    def width(self) -> Floats:
+        return Intervals(self.lower, self.upper).width
+
+    def covers(self, y: ArrayLike) -> Bools:
+        return Intervals(self.lower, self.upper).covers(y)
+
+
+@dataclass(frozen=True, eq=False)
+class Chooser:
+    """What the first part of the rows fixes. `scores` is points by candidates. A common threshold t is
+    offset + t * unit for each candidate, which puts different kinds of score on one scale."""
+
+    candidates: Mapping[str, IntervalScore]
+    localiser: Localiser
+    scores: Floats
+    level: float
+    offsets: Sequence[float]
+    units: Sequence[float]
+
+    def choose(self, features: Floats, forecasts: Sequence[Forecasts]) -> Ints:
+        near = self.localiser.quantiles(features, self.scores, self.level)
+        parts = zip(self.candidates.values(), forecasts, near, strict=True)
+        return np.asarray(np.argmin([score.interval(own, quantile).width for score, own, quantile in parts], axis=0))
+
+    def intervals(self, forecasts: Sequence[Forecasts], chosen: Ints, thresholds: Floats) -> Intervals:
+        lower, upper = np.empty(len(chosen)), np.empty(len(chosen))
+        for at, score in enumerate(self.candidates.values()):
+            rows = chosen == at
+            lower[rows], upper[rows] = score.interval(
+                forecasts[at].part(rows), self.offsets[at] + thresholds[rows] * self.units[at]
+            )
+        return Intervals(lower, upper)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalSelection(Calibration):
+    """`calibrate_local` makes one. The guarantee is over all rows, not for each candidate or place."""
+
+    task = "local_selection"
+
+    chooser: Chooser
+    thresholds: Thresholds
+
+    @property
+    def guarantee(self) -> str:
+        return self.thresholds.guarantee(HOLDS)
+
+    def predict(self, features: ArrayLike, candidates: Candidates) -> LocalIntervals:
+        places, chooser = as_features(features), self.chooser
+        if places.shape[1] != len(chooser.localiser.spreads):
+            raise InputError(
+                f"features has {places.shape[1]} columns; the calibration has {len(chooser.localiser.spreads)}."
+            )
+        forecasts = forecasts_of(candidates, chooser.candidates, len(places))
+        chosen = chooser.choose(places, forecasts)
+        intervals = chooser.intervals(forecasts, chosen, np.full(len(places), self.thresholds.table[0, 0]))
+        middles = np.array([(own.low + own.high) / 2 for own in forecasts])[chosen, np.arange(len(places))]
+        return LocalIntervals(*intervals, np.array(list(chooser.candidates))[chosen], middles)
+
+    def evaluate(self, features: ArrayLike, candidates: Candidates, y: ArrayLike) -> dict[str, CoverageTable]:
+        """Coverage `by_candidate` and `by_decile` of the forecast."""
+        result = self.predict(features, candidates)
+        covered, target = result.covers(finite("y", y, 1, len(result.lower))), 1 - self.thresholds.alpha
+        deciles = 1 + np.searchsorted(np.quantile(result.forecast, np.arange(1, 10) / 10), result.forecast)
+        slices: dict[str, Any] = {"by_candidate": result.chosen, "by_decile": deciles}
+        return {name: CoverageTable.by_slice(covered, own, target) for name, own in slices.items()}
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        """Another level, with the candidates chosen as before."""
+        return replace(self, thresholds=self.thresholds.at(alpha, delta))
+
+    def _content(self) -> dict[str, Any]:
+        chooser, thresholds = self.chooser, self.thresholds
+        rule = {
+            "candidates": [[name, asdict(score)] for name, score in chooser.candidates.items()],
+            "localiser": chooser.localiser.to_dict(),
+            "scores": chooser.scores.tolist(),
+            **{name: getattr(chooser, name) for name in ("level", "offsets", "units")},
+            "threshold": float(thresholds.table[0, 0]),
+        }
+        return {
+            "alpha": thresholds.alpha,
+            "delta": thresholds.delta,
+            "n": len(thresholds.scores),
+            "rule": rule,
+            **thresholds.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+        rule = document["rule"]
+        chooser = Chooser(
+            {name: IntervalScore(**score) for name, score in rule["candidates"]},
+            Localiser.from_dict(rule["localiser"]),
+            np.array(rule["scores"], dtype=np.float64),
+            *(rule[name] for name in ("level", "offsets", "units")),
+        )
+        return cls(chooser, Thresholds.from_dict(document, document["alpha"], document["delta"]))
+
+
+def calibrate_local(
+    features: ArrayLike,
+    candidates: Candidates,
+    y: ArrayLike,
+    alpha: float = 0.1,
+    *,
+    delta: float | None = None,
+    localiser: LocaliserName = "knn",
+    bandwidth: float | None = None,
+    seed: int = 0,
+) -> LocalSelection:
+    """Calibrate on rows that no candidate was trained on. Half of them, at most 5,000, decide the choice, and their
+    features are saved with the calibration.
+
+    features    numbers that say which rows are near each other; each column is scaled to unit spread
+    candidates  a map from a name to forecasts, or to a `Candidate` with a score of its own
+    localiser   knn, gaussian, exponential or uniform
+    bandwidth   for knn the number of neighbours, 40 by default; else a distance, by default one that reaches as many
+    """
+    places, scores, level = as_features(features), scores_of(candidates), 1 - check_rate("alpha", alpha)
+    forecasts = forecasts_of(candidates, scores, len(places))
+    table, truths = score_table(scores, forecasts, y), finite("y", y, 1)
+    first, second = split_for_choosing(len(places), labels_needed(alpha, delta), seed)
+    offsets, units = _common_scale(list(scores.values()), [own.part(first) for own in forecasts], table[first], level)
+    chooser = Chooser(
+        scores, Localiser.around(places[first], localiser, bandwidth), table[first], level, offsets, units
+    )
+
+    rest = [own.part(second) for own in forecasts]
+    chosen = chooser.choose(places[second], rest)
+
+    def holds(rows: Any, thresholds: Floats) -> Bools:
+        return chooser.intervals([own.part(rows) for own in rest], chosen[rows], thresholds).covers(
+            truths[second][rows]
+        )
+
+    common = raised_until(holds, (table[second, chosen] - np.take(offsets, chosen)) / np.take(units, chosen))
+    return LocalSelection(chooser, Thresholds(common, alpha, delta).checked(UNBOUNDED))
+
+
+def _common_scale(
+    scores: Sequence[IntervalScore], forecasts: Sequence[Forecasts], table: Floats, level: float
+) -> tuple[list[float], list[float]]:
+    """Unless all are in the units of y: 0 is each score's own quantile, and 1 doubles its interval."""
+    if len(set(scores)) == 1 and not scores[0].scaled:
+        return [0.0] * len(scores), [1.0] * len(scores)
+    offsets = np.quantile(table, level, axis=0)
+    halves = [np.mean((own.high - own.low) / (2 if own.scale is None else 2 * own.scale)) for own in forecasts]
+    return offsets.tolist(), np.where(offsets + halves > 0, offsets + halves, 1.0).tolist()

@@ -1,0 +1,121 @@
+"""Intervals for several outputs, or for the steps of a forecast."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Floats, check_rate, finite, require
+from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore
+from llmconf.core.intervals.regression import UNBOUNDED
+from llmconf.core.levels import Levelled
+from llmconf.core.randomness import check_seed
+from llmconf.core.ranks import labels_needed
+from llmconf.core.statements import sentence
+from llmconf.core.thresholds import Thresholds
+from llmconf.errors import InputError
+from llmconf.storage.calibrations import Calibration
+
+RegionKind = Literal["max", "bonferroni", "each"]
+KINDS = get_args(RegionKind)
+_SCALING_SHARE = 0.2
+_SCORE = IntervalScore("normalised", scaled=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Region(Levelled, Calibration):
+    """`calibrate_region` makes one. `scores` has a column for each output, or one in all for the kind max."""
+
+    task = "region"
+
+    kind: str
+    scores: Floats
+    scales: Sequence[float]
+    alpha: float
+    delta: float | None
+
+    @property
+    def guarantee(self) -> str:
+        event = (
+            "any one output's interval holds its true value"
+            if self.kind == "each"
+            else "all the intervals hold their true values"
+        )
+        return sentence(event, "row", self.alpha, self.delta, len(self.scores))
+
+    def predict(self, pred: ArrayLike) -> Intervals:
+        """`lower` and `upper` are rows by outputs."""
+        array = finite("pred", pred, 2)
+        if array.shape[1] != len(self.scales):
+            raise InputError(f"pred has {array.shape[1]} columns; the calibration has {len(self.scales)}.")
+        return _SCORE.interval(Forecasts(array, array, np.array(self.scales)), self._thresholds)
+
+    def checked(self) -> Self:
+        self._column(0).checked(UNBOUNDED)
+        return self
+
+    @cached_property
+    def _thresholds(self) -> Floats:
+        return np.array([self._column(at).table[0, 0] for at in range(self.scores.shape[1])])
+
+    def _column(self, at: int) -> Thresholds:
+        shares = len(self.scales) if self.kind == "bonferroni" else 1
+        delta = None if self.delta is None else check_rate("delta", self.delta) / shares
+        return Thresholds(self.scores[:, at], check_rate("alpha", self.alpha) / shares, delta)
+
+    def _content(self) -> dict[str, Any]:
+        rule = {"kind": self.kind, "scales": list(self.scales), "thresholds": self._thresholds.tolist()}
+        return {
+            "alpha": self.alpha,
+            "delta": self.delta,
+            "n": len(self.scores),
+            "rule": rule,
+            "scores": self.scores.T.tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+        scores, rule = np.array(document["scores"], dtype=np.float64).T, document["rule"]
+        return cls(rule["kind"], scores, rule["scales"], document["alpha"], document["delta"])
+
+
+def calibrate_region(
+    pred: ArrayLike,
+    y: ArrayLike,
+    alpha: float = 0.1,
+    *,
+    delta: float | None = None,
+    kind: RegionKind = "max",
+    scales: ArrayLike | None = None,
+    seed: int = 0,
+) -> Region:
+    """Calibrate on rows by outputs.
+
+    kind    "max": one threshold on the largest scaled error, so that all outputs are covered together
+            "bonferroni": the same promise from alpha / outputs for each, which is wider where they are correlated
+            "each": every output, or every horizon of a forecast, at alpha by itself
+    scales  for max, each output's usual error; by default from a fifth of the rows, which then set no threshold
+
+    >>> calibrate_region(np.zeros((9, 2)), np.arange(18).reshape(9, 2), kind="each").predict([[0, 0]]).upper
+    array([[16., 17.]])
+    """
+    array, truths = finite("pred", pred, 2), finite("y", y, 2)
+    if array.shape != truths.shape or not array.shape[1]:
+        raise InputError(f"y must have the shape of pred, {array.shape}, with one column or more; got {truths.shape}.")
+    if kind not in KINDS:
+        raise InputError(f"kind must be one of {', '.join(KINDS)}; got {kind!r}.")
+    usual = np.ones(array.shape[1]) if scales is None else finite("scales", scales, 1, array.shape[1])
+    require("scales", usual, usual > 0, "above 0")
+    spare = min(round(_SCALING_SHARE * len(array)), len(array) - labels_needed(alpha, delta))
+    if kind == "max" and scales is None and spare > 0:
+        part, rest = np.split(np.random.default_rng(check_seed(seed)).permutation(len(array)), [spare])
+        errors = np.abs(truths[part] - array[part]).mean(axis=0)
+        usual, array, truths = np.where(errors > 0, errors, 1.0), array[rest], truths[rest]
+    flat = Forecasts(array.ravel(), array.ravel(), np.tile(usual, len(array)))
+    scores = _SCORE.of_truth(flat, truths.ravel()).reshape(array.shape)
+    return Region(
+        kind, scores.max(axis=1, keepdims=True) if kind == "max" else scores, usual.tolist(), alpha, delta
+    ).checked()

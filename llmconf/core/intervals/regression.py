@@ -1,0 +1,170 @@
+"""Intervals from point or quantile forecasts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Floats, check_rate, finite, without_single_column
+from llmconf.core.coverage import CoverageLaw
+from llmconf.core.intervals.interval_scores import Intervals, IntervalScore
+from llmconf.core.partitions import Partition
+from llmconf.core.statements import percent
+from llmconf.core.strata import MissBound, Stratum
+from llmconf.core.thresholds import Thresholds
+from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
+from llmconf.errors import InputError
+from llmconf.storage.calibrations import Calibration
+
+HOLDS = "the interval holds the true value"
+UNBOUNDED = "the interval is unbounded"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regressor(Calibration):
+    """A calibrated rule for intervals. `calibrate_regressor` makes one; `guarantee` says what it bounds.
+
+    `sides` has one set of thresholds or, for the signed score, one for each end, which share alpha and delta. An end
+    that gets no share is open, and is None.
+    """
+
+    task = "regressor"
+
+    score: IntervalScore
+    sides: Sequence[Thresholds | None]
+    alpha: float
+    delta: float | None
+
+    @property
+    def guarantee(self) -> str:
+        return self.sentence("row")
+
+    def sentence(self, row: str) -> str:
+        whole = replace(self._used[0], alpha=self.alpha, delta=self.delta).guarantee(HOLDS, row)
+        if len(self.sides) == 1:
+            return whole
+        below, above = (percent(side.alpha if side else 0) for side in self.sides)
+        return f"{whole} Of the misses, at most {below} are below it and {above} above, as shares of all rows."
+
+    @property
+    def threshold(self) -> Any:
+        """A number, or an array by group. For the signed score, a pair of them."""
+        tables = [math.inf if s is None else s.table[:, 0] if s.divided else float(s.table[0, 0]) for s in self.sides]
+        return tables[0] if len(tables) == 1 else tuple(tables)
+
+    def predict(
+        self,
+        pred: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        scale: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Intervals:
+        """`groups`, `scale` and `weights` are needed if the calibration had them."""
+        forecasts = self.score.forecasts(pred, scale)
+        rows = len(forecasts.low)
+        thresholds = (side.for_rows(groups, rows, weights)[:, 0] if side else math.inf for side in self.sides)
+        return self.score.interval(forecasts, *thresholds)
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        """Another level from the stored scores. Two tails keep their shares of it."""
+        alpha, delta = (
+            self.alpha if alpha is None else check_rate("alpha", alpha),
+            self.delta if delta is None else delta,
+        )
+        each = None if delta is None else check_rate("delta", delta) / len(self._used)
+        sides = [side and replace(side, alpha=alpha * (side.alpha / self.alpha), delta=each) for side in self.sides]
+        return replace(self, sides=sides, alpha=alpha, delta=delta).checked()
+
+    @property
+    def strata(self) -> list[Stratum]:
+        if len(self._used) == 1:
+            return self._used[0].strata
+
+        def of_both_tails(lower: Stratum, upper: Stratum) -> Stratum:
+            def miss_bound(error: float) -> MissBound:
+                return MissBound(lower.miss_bound(error / 2).rate + upper.miss_bound(error / 2).rate, error)
+
+            assert lower.law and upper.law
+            # The shares beyond the two ends add up to the share beyond one end that is as far in as both together.
+            law = CoverageLaw(lower.size, lower.law.rank + upper.law.rank - (lower.size + 1))
+            return lower._replace(law=law, miss_bound=miss_bound)
+
+        return list(map(of_both_tails, self._used[0].strata, self._used[1].strata))
+
+    def checked(self) -> Self:
+        min(self._used, key=lambda side: side.alpha).checked(UNBOUNDED)
+        return self
+
+    @property
+    def _used(self) -> list[Thresholds]:
+        return [side for side in self.sides if side]
+
+    def _content(self) -> dict[str, Any]:
+        sides = [side and {"alpha": side.alpha, "delta": side.delta, **side.to_dict()} for side in self.sides]
+        rule = {"score": asdict(self.score), "thresholds": [side and side.table[:, 0].tolist() for side in self.sides]}
+        return {"alpha": self.alpha, "delta": self.delta, "n": len(self._used[0].scores), "rule": rule, "sides": sides}
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+        sides = [side and stored_thresholds(side, side["alpha"], side["delta"]) for side in document["sides"]]
+        return cls(IntervalScore(**document["rule"]["score"]), sides, document["alpha"], document["delta"])
+
+
+def calibrate_regressor(
+    pred: ArrayLike,
+    y: ArrayLike,
+    alpha: float | tuple[float, float] = 0.1,
+    *,
+    delta: float | None = None,
+    score: str | None = None,
+    scale: ArrayLike | None = None,
+    power: float | None = None,
+    groups: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    decay: float | None = None,
+    ages: ArrayLike | None = None,
+) -> Regressor:
+    """Calibrate intervals on forecasts from a model that was not trained on these rows.
+
+    pred     a forecast for each row, or two columns with a lower and an upper quantile
+    alpha    the miss rate, or a pair: that below the interval and that above it, one of which may be 0
+    score    one of `IntervalScore`; by default the one that pred, scale and alpha call for
+    scale    an estimate of each row's error, which makes the width follow it
+    groups   a threshold and a guarantee for each value, such as a region or a forecast horizon
+    weights  each row's density ratio, new over old, under covariate shift
+    decay    in their place, the weight of a row of age 1, such as 0.99; `ages` default to n, ..., 1
+
+    >>> rule = calibrate_regressor(np.zeros(9), [0.4, 1.1, 0.7, 0.2, 1.6, 0.9, 0.5, 1.3, 0.3], alpha=0.2)
+    >>> rule.predict([10.0])
+    Intervals(lower=array([8.7]), upper=array([11.3]))
+    """
+    paired = isinstance(alpha, tuple | list)
+    array = without_single_column(finite("pred", pred, (1, 2)))
+    chosen = IntervalScore.named("signed" if paired and not score else score, power, array.ndim == 2, scale is not None)
+    tails = _tails(alpha, chosen)
+    forecasts = chosen.forecasts(array, scale)
+    rows = len(array)
+    truths, weighted = chosen.truths(y, rows), weighting(rows, weights, decay, ages)
+    partition = None if groups is None else Partition.of(groups, rows)
+    each = None if delta is None else check_rate("delta", delta) / sum(map(bool, tails.values()))
+    sides = [
+        thresholds_of(chosen.of_truth(forecasts, truths, tail), level, each, partition, **weighted) if level else None
+        for tail, level in tails.items()
+    ]
+    return Regressor(chosen, sides, round(sum(tails.values()), 15), delta).checked()
+
+
+def _tails(alpha: Any, score: IntervalScore) -> dict[int, float]:
+    """The level of each side."""
+    if not isinstance(alpha, tuple | list):
+        level = check_rate("alpha", alpha)
+        return {-1: level / 2, 1: level / 2} if score.name == "signed" else {0: level}
+    pair: Floats = finite("alpha", alpha, 1, 2)
+    if score.name not in ("signed", "cqr") or pair.min() < 0:
+        raise InputError(f"alpha as a pair is a level for each tail, for the scores signed and cqr; got {alpha!r}.")
+    check_rate("alpha, both tails together,", float(np.sum(pair)))
+    return {-1: float(pair[0]), 1: float(pair[1])}

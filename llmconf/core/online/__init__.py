@@ -1,0 +1,1 @@
+"""Rules for outcomes that keep arriving: levels that adapt, and alarms."""

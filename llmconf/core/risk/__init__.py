@@ -1,0 +1,1 @@
+"""Rules that bound a loss: gates, cascades, claim filters and risk control."""

@@ -1,0 +1,258 @@
+"""Claim filtering (Mohri and Hashimoto 2024, arXiv 2402.10978), as conformal risk control.
+
+Lowering a threshold admits claims one at a time, and raises each response's loss. The threshold is the confidence
+of the claim at which the total loss of the calibration responses would first exceed a budget, and only claims
+strictly above it are kept. With a loss of 0 or 1 that is the split conformal threshold.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.coverage import CoverageLaw
+from llmconf.core.levels import Levelled
+from llmconf.core.logistic import fit_logistic
+from llmconf.core.partitions import Partition, codes_of
+from llmconf.core.randomness import Cut, above
+from llmconf.core.ranks import labels_needed, rank
+from llmconf.core.risk.control import hoeffding_bentkus_p
+from llmconf.core.statements import Subject, most_likely, on_average, percent, sentence
+from llmconf.core.strata import MissBound, Stratum, stratum_name
+from llmconf.core.thresholds import miss_bound_by, warn_of_too_few
+from llmconf.errors import InputError, option
+
+PROMISES = ("none_false", "few_false", "false_share")
+_NOTHING_KEPT = "no claim is kept"
+_FEWEST_OF_EACH_LABEL = 10
+_KEEP_NONE, _KEEP_ALL = Cut(math.inf, 0.0), Cut(-math.inf, 0.0)
+
+
+@dataclass(frozen=True)
+class Promise:
+    """`max_false` is the number of false claims that a response may keep, unless their share is bounded."""
+
+    name: str = "none_false"
+    max_false: int = 0
+
+    @classmethod
+    def named(cls, name: str | None, max_false: int | None) -> Self:
+        if max_false is not None and (type(max_false) is not int or max_false < 0):
+            raise InputError(f"max_false must be a whole number, 0 or more; got {max_false!r}.")
+        name = str(name or ("few_false" if max_false else "none_false")).replace("-", "_")
+        if name not in PROMISES:
+            raise InputError(f"promise must be one of {', '.join(PROMISES)}; got {name!r}.")
+        if max_false and name != "few_false":
+            raise InputError(f"{option('max_false')} is for the promise few_false, not for {name}.")
+        return cls(name, 1 if max_false is None and name == "few_false" else max_false or 0)
+
+    @property
+    def on_share(self) -> bool:
+        return self.name == "false_share"
+
+    def budget(self, n: int, alpha: float, delta: float | None) -> float:
+        """The most total loss that n responses may have. It is negative where they are too few."""
+        if not self.on_share:
+            return n - rank(n, alpha, delta)
+        if delta is None:
+            return alpha * (n + 1) - 1
+        hundredths = range(100 * n + 1)
+        return (
+            bisect_left(hundredths, True, key=lambda k: bool(hoeffding_bentkus_p(k / 100, n, alpha) > delta)) - 1
+        ) / 100
+
+    def rises(self, confidences: Floats, owners: Ints, false: Bools) -> Floats:
+        """What admitting each claim adds to the greatest loss that its response has had so far."""
+        order = np.lexsort((false, -confidences, owners))
+        owner, wrong = owners[order], false[order].cumsum()
+        first = np.searchsorted(owner, owner)
+        wrong -= (wrong - false[order])[first]
+        position = np.arange(len(order)) - first
+        loss = wrong / (position + 1) if self.on_share else wrong > self.max_false
+        # Each response is lifted above the one before, so that one running maximum serves all.
+        greatest = np.maximum.accumulate(loss + 2.0 * owner)
+        rises = np.empty(len(order))
+        rises[order] = np.where(position == 0, loss, np.diff(greatest, prepend=0.0))
+        return rises
+
+    def guarantee(self, row: str | Subject, alpha: float, delta: float | None, n: int, scope: str) -> str:
+        if not self.on_share:
+            most = self.max_false
+            event = f"at most {most} of the kept claims {'is' if most == 1 else 'are'} false"
+            return sentence(event if most else "no kept claim is false", row, alpha, delta, n, scope)
+        share = f"share of false claims among those kept is at most {percent(alpha)}"
+        if delta is None:
+            return on_average(f"For {Subject.of(row).one}, the expected {share}{scope}", n)
+        return most_likely(f"the mean {share} for {Subject.of(row).many}", delta, n, scope and f"{scope} taken alone")
+
+
+@dataclass(frozen=True, eq=False)
+class Claims:
+    """The scored claims of some responses. `scores` is claims by scorers, and `owners`, which never falls, has each
+    claim's response. `u` has a uniform draw for each response, which breaks ties between responses."""
+
+    scores: Floats
+    owners: Ints
+    u: Floats
+
+    def features(self) -> Floats:
+        """Each score, then each score's mean over the response: false claims come in company."""
+        counts = np.bincount(self.owners)[self.owners]
+        means = [np.bincount(self.owners, column)[self.owners] / counts for column in self.scores.T]
+        return np.column_stack([self.scores, *means])
+
+    def confidences(self, weights: Sequence[float]) -> Floats:
+        """Summed in one order, so that a claim has the same last bits in any batch."""
+        columns = (self.scores if len(weights) == self.scores.shape[1] else self.features()).T
+        return sum(
+            (weight * column for weight, column in zip(weights, columns, strict=True)), np.zeros(len(self.owners))
+        )
+
+
+def equal_weights(scores: Floats) -> list[float]:
+    """Those of the mean z-score, which needs no labels. A scorer that never varies gets none."""
+    spreads = scores.std(axis=0) * (np.ptp(scores, axis=0) > 0) if len(scores) else np.ones(scores.shape[1])
+    return [1 / (spread * len(spreads)) if spread else 0.0 for spread in spreads.tolist()]
+
+
+def learn_weights(claims: Claims, false: Bools) -> list[float]:
+    """Logistic regression on `Claims.features`, or equal weights where a label is too rare to learn from."""
+    if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
+        return equal_weights(claims.scores)
+    return list(fit_logistic(claims.features(), ~false)[0].tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class ClaimRule(Levelled):
+    """Bounds the expected loss of a new response by alpha, assuming that it and the calibration responses of its
+    group are exchangeable. With `delta` and independent responses, the bound holds with probability 1 - delta.
+
+    `weights` must come from other responses than `claims`. Without them, scores are put on one scale by the
+    calibration claims *together with* those of the new response, which treats all alike and so is exactly
+    valid, though only on average.
+    """
+
+    claims: Claims
+    false: Bools
+    weights: Sequence[float] | None
+    promise: Promise
+    alpha: float
+    delta: float | None = None
+    groups: Partition | None = None
+
+    def checked(self) -> Self:
+        if self.weights is None and self.delta is not None:
+            raise InputError(
+                "This calibration kept no responses apart to scale its scores. For a delta, calibrate again."
+            )
+        names = [f"group {name!r}" for name in self.groups.names] if self.groups else [""]
+        warn_of_too_few(dict(zip(names, self._sizes, strict=True)), self.alpha, self.delta, _NOTHING_KEPT)
+        return self
+
+    def guarantee(self, row: str | Subject) -> str:
+        scope = ", within each group" if self.groups else ""
+        return self.promise.guarantee(row, self.alpha, self.delta, len(self.claims.u), scope)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        strata = []
+        for at, group in enumerate(self.groups.names if self.groups else [None]):
+            size = self._sizes[at]
+            law = None if self.promise.on_share else CoverageLaw.of(size, self.alpha, self.delta)
+            bound = partial(miss_bound_by, law, self.alpha) if law else partial(self._share_bound, at)
+            strata.append(Stratum(stratum_name(group), group, None, size, law, bound))
+        return strata
+
+    def _share_bound(self, stratum: int, error: float) -> MissBound:
+        """The least mean share that the stratum's budget would have certified at this error."""
+        budget, size = self._budgets[stratum], self._sizes[stratum]
+        levels = np.linspace(self.alpha, 1 - 1e-9, 1000).tolist()
+
+        def holds(level: float) -> bool:
+            return budget < 0 or bool(hoeffding_bentkus_p(budget, size, level) <= error)
+
+        return MissBound(levels[min(bisect_left(levels, True, key=holds), len(levels) - 1)], error)
+
+    def strata_of(self, groups: ArrayLike | None, responses: int) -> Ints:
+        """Each response's group, or -1 where that has too few labels or none."""
+        needed = labels_needed(self.alpha, self.delta)
+        codes = codes_of(self.groups, groups, responses, needed, _NOTHING_KEPT)
+        return np.where(np.array([*self._sizes, 0])[codes] >= needed, codes, -1)
+
+    def filter(self, new: Claims, strata: Ints) -> tuple[Floats, Bools]:
+        """Each claim's confidence, and whether it is kept."""
+        if self.weights is not None:
+            confidences = new.confidences(self.weights)
+            cuts = np.array([*self._cuts, _KEEP_NONE])[strata]
+        else:
+            confidences, cuts = np.empty(len(new.owners)), np.tile(_KEEP_NONE, (len(strata), 1))
+            starts = np.searchsorted(new.owners, np.arange(len(strata) + 1)).tolist()
+            for response, stratum in enumerate(strata.tolist()):
+                own = slice(starts[response], starts[response + 1])
+                weights = equal_weights(np.asfortranarray(np.concatenate([self.claims.scores, new.scores[own]])))
+                confidences[own] = Claims(new.scores[own], new.owners[own], new.u).confidences(weights)
+                if stratum >= 0:
+                    cuts[response] = self._cut(self.claims.confidences(weights), stratum)
+        return confidences, above(confidences, new.u[new.owners], cuts[new.owners].T)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return list(map(len, self.groups.members())) if self.groups else [len(self.claims.u)]
+
+    @cached_property
+    def _budgets(self) -> list[float]:
+        return [self.promise.budget(size, self.alpha, self.delta) + 1e-9 for size in self._sizes]
+
+    @cached_property
+    def _claims_of(self) -> list[Ints]:
+        """For each stratum, the claims that can raise a loss."""
+        strata = self.groups.codes[self.claims.owners] if self.groups else np.zeros(len(self.false), int)
+        return [np.flatnonzero((strata == at) & (self.false | self.promise.on_share)) for at in range(len(self._sizes))]
+
+    @cached_property
+    def _cuts(self) -> list[Cut]:
+        confidences = self.claims.confidences(self.weights or equal_weights(self.claims.scores))
+        return [self._cut(confidences, stratum) for stratum in range(len(self._sizes))]
+
+    def _cut(self, confidences: Floats, stratum: int) -> Cut:
+        if self._budgets[stratum] < 0:
+            return _KEEP_NONE
+        own = self._claims_of[stratum]
+        values, owners = confidences[own], self.claims.owners[own]
+        rises = self.promise.rises(values, owners, self.false[own])
+        values, u, rises = values[rises > 0], self.claims.u[owners[rises > 0]], rises[rises > 0]
+        order = np.lexsort((-u, -values))
+        within = int(np.searchsorted(rises[order].cumsum(), self._budgets[stratum], side="right"))
+        return Cut(float(values[order[within]]), float(u[order[within]])) if within < len(order) else _KEEP_ALL
+
+    def to_dict(self) -> dict[str, Any]:
+        thresholds = None if self.weights is None else [list(cut) for cut in self._cuts]
+        return {
+            "alpha": self.alpha,
+            "delta": self.delta,
+            "rule": {"promise": asdict(self.promise), "weights": self.weights, "thresholds": thresholds},
+            "scores": self.claims.scores.T.tolist(),
+            "false": self.false.astype(int).tolist(),
+            "responses": self.claims.owners.tolist(),
+            "tie_breaks": self.claims.u.tolist(),
+            "groups": self.groups and self.groups.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        owners, u = np.array(stored["responses"], dtype=np.int64), np.array(stored["tie_breaks"], dtype=np.float64)
+        return cls(
+            Claims(np.array(stored["scores"], dtype=np.float64).T, owners, u),
+            np.array(stored["false"], dtype=np.bool_),
+            stored["rule"]["weights"],
+            Promise(**stored["rule"]["promise"]),
+            stored["alpha"],
+            stored["delta"],
+            Partition.from_dict(stored["groups"]),
+        )

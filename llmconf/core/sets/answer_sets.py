@@ -1,0 +1,264 @@
+"""Calibrated rules for sets of sampled answers. The loss is always that of the set that a user would get."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.partitions import Partition
+from llmconf.core.ranks import describe_level, labels_needed, unreachable
+from llmconf.core.risk.control import ParetoTest, pareto_order
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets
+from llmconf.core.statements import Subject, sentence_with_delta
+from llmconf.core.strata import MissBound, Stratum, certified_stratum, least_share
+from llmconf.core.thresholds import Thresholds, warn_of_unavailable
+from llmconf.errors import warn
+
+_EVENT = "the set holds an acceptable answer"
+_GRID = np.linspace(0, 1, 13)
+_SIMILARITIES = (0.1, 0.3, 0.5, 0.7, 1.0)
+_KEEP_THRESHOLDS = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)
+
+
+class AnswerRule(ABC):
+    family: Frequency | FewDraws | Rejecting | Abstaining
+
+    @property
+    @abstractmethod
+    def level(self) -> tuple[float, float | None]:
+        """alpha and delta."""
+
+    @abstractmethod
+    def settings_for(self, groups: ArrayLike | None, rows: int) -> Floats:
+        """Each row's threshold or setting. It is all infinite where nothing could be calibrated."""
+
+    @abstractmethod
+    def sets(self, draws: Draws, settings: Floats) -> Sets: ...
+
+    @abstractmethod
+    def at(self, alpha: float | None, delta: float | None) -> Self: ...
+
+    @abstractmethod
+    def guarantee(self, subject: Subject) -> str: ...
+
+    @property
+    @abstractmethod
+    def availability(self) -> tuple[int, int] | None:
+        """The rows with an acceptable answer in reach, and all rows, if the promise is about the former."""
+
+    @property
+    @abstractmethod
+    def strata(self) -> list[Stratum]: ...
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
+
+    def draws_needed(self, draws: Draws, settings: Floats) -> Ints:
+        """The fewest draws with which each prompt could be done. It is done if it has that many."""
+        return self.sets(self.family.soonest(draws), settings).draws
+
+    @staticmethod
+    def from_dict(document: Mapping[str, Any]) -> "AnswerRule":
+        rule, alpha, delta = document["rule"], document["alpha"], document["delta"]
+        if rule["family"] in ("Frequency", "FewDraws"):
+            nested = (Frequency if rule["family"] == "Frequency" else FewDraws)(**rule["constants"])
+            return NestedRule(nested, replace(Thresholds.from_dict(document, alpha, delta), among_available=True))
+        family = (
+            Rejecting() if rule["family"] == "Rejecting" else Abstaining(Frequency(**rule["constants"]["frequency"]))
+        )
+        return TestedRule(
+            family, np.array(rule["settings"], dtype=np.float64), ParetoTest.from_dict(rule, alpha, delta)
+        )
+
+    def _described(self) -> dict[str, Any]:
+        return {"family": type(self.family).__name__, "constants": asdict(self.family)}
+
+
+@dataclass(frozen=True, eq=False)
+class NestedRule(AnswerRule):
+    """For sets that grow with one threshold. A row's score is the least threshold that covers it, so the
+    guarantee is that of `Thresholds`, and no row is spent on tuning."""
+
+    family: Frequency | FewDraws
+    thresholds: Thresholds
+
+    @classmethod
+    def calibrate(
+        cls,
+        family: Frequency | FewDraws,
+        draws: Draws,
+        correct: Bools,
+        alpha: float,
+        delta: float | None = None,
+        groups: Partition | None = None,
+    ) -> Self:
+        scores = family.least_thresholds(draws, correct)
+        return cls(family, Thresholds(scores, alpha, delta, groups, among_available=True).checked())
+
+    @property
+    def level(self) -> tuple[float, float | None]:
+        return self.thresholds.alpha, self.thresholds.delta
+
+    def settings_for(self, groups: ArrayLike | None, rows: int) -> Floats:
+        return np.broadcast_to(self.thresholds.for_rows(groups, rows), (rows, 1))
+
+    def sets(self, draws: Draws, settings: Floats) -> Sets:
+        return self.family.sets(draws, settings[:, 0])
+
+    def at(self, alpha: float | None, delta: float | None) -> Self:
+        return replace(self, thresholds=self.thresholds.at(alpha, delta))
+
+    def guarantee(self, subject: Subject) -> str:
+        return self.thresholds.statement(_EVENT, subject)
+
+    @property
+    def availability(self) -> tuple[int, int]:
+        return self.thresholds.available, len(self.thresholds.scores)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        return self.thresholds.strata
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "rule": {**self._described(), "thresholds": self.thresholds.table.tolist()},
+            **self.thresholds.to_dict(),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class TestedRule(AnswerRule):
+    """For rules with several thresholds, by Pareto testing: candidates are found and ordered on tuning rows, and
+    tested in that order on the others. With probability 1 - delta, the chosen one misses at most alpha of the
+    rows that it does not abstain on, if rows are independent draws from one distribution.
+
+    A rule that cannot abstain is about the rows with an acceptable answer in reach, which a bound over all rows
+    implies. Where no candidate passes it keeps every answer, and so misses none of those.
+    """
+
+    __test__ = False  # not for pytest
+
+    family: Rejecting | Abstaining
+    settings: Floats
+    test: ParetoTest
+
+    @classmethod
+    def calibrate(
+        cls,
+        family: Rejecting | Abstaining,
+        settings: Floats,
+        tuning: tuple[Draws, Bools],
+        testing: tuple[Draws, Bools],
+        alpha: float,
+        delta: float,
+    ) -> Self:
+        """`settings` are the candidates, which must not depend on `testing`."""
+        rejecting = isinstance(family, Rejecting)
+        if rejecting:
+            settings = np.vstack([Rejecting.KEEP_ALL, settings])
+        counts, costs = family.figures(*tuning, settings) if len(tuning[1]) else _untuned(len(settings))
+        if rejecting:  # the front is the same at every level, so the rest need not be tested or kept
+            front = np.union1d([0], pareto_order(counts[:, 0].astype(np.float64), costs))
+            settings, counts, costs = settings[front], counts[front], costs[front]
+        test = ParetoTest(counts, costs, family.figures(*testing, settings)[0], alpha, delta, 0 if rejecting else None)
+        return cls(family, settings, test)._checked()
+
+    @property
+    def level(self) -> tuple[float, float | None]:
+        return self.test.alpha, self.test.delta
+
+    def settings_for(self, groups: ArrayLike | None, rows: int) -> Floats:
+        chosen = np.full(1, np.inf) if self._chosen is None else self.settings[self._chosen]
+        return np.broadcast_to(chosen, (rows, len(chosen)))
+
+    def sets(self, draws: Draws, settings: Floats) -> Sets:
+        if self.test.chosen is not None:
+            return self.family.sets(draws, self.settings[self.test.chosen])
+        if isinstance(self.family, Abstaining):
+            return self.family.sets(draws, np.array([-np.inf, 1.0]))
+        return self.family.sets(draws, np.array(Rejecting.KEEP_ALL))
+
+    def at(self, alpha: float | None, delta: float | None) -> Self:
+        level = {name: value for name, value in (("alpha", alpha), ("delta", delta)) if value is not None}
+        return replace(self, test=replace(self.test, **level))._checked()  # type: ignore[arg-type]
+
+    def guarantee(self, subject: Subject) -> str:
+        if self._chosen is None:
+            return f"Nothing could be certified at {describe_level(*self.level)}, so every question is escalated."
+        rows = f"{subject.many} that it does not abstain on" if self._abstains else subject.many
+        n = self.availability[0] if self.availability else int(self.test.testing[:, 1].max())
+        return sentence_with_delta(_EVENT, rows, self.test.alpha, self.test.delta, n)
+
+    @property
+    def availability(self) -> tuple[int, int] | None:
+        misses, n = self.test.testing[0].tolist()  # those of keeping every answer
+        return None if self._abstains else (n - misses, n)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        certified = certified_stratum(None, int(self.test.testing[:, 1].max()), self.test.alpha, self.test.delta)
+        if self.test.chosen is not None or (availability := self.availability) is None:
+            return [certified]
+        return [certified._replace(miss_bound=lambda error: MissBound(1 - least_share(*availability, error), error))]
+
+    @property
+    def _abstains(self) -> bool:
+        return isinstance(self.family, Abstaining)
+
+    @property
+    def _chosen(self) -> int | None:
+        """The candidate in use, or None where every row is escalated."""
+        if self.test.chosen is None and self.availability and self.availability[1] >= labels_needed(*self.level):
+            return 0
+        return self.test.chosen
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"rule": {**self._described(), "settings": self.settings.tolist(), **self.test.to_dict()}}
+
+    def _checked(self) -> Self:
+        if self.test.chosen is not None:
+            return self
+        if self._chosen is not None and self.availability:
+            available, n = self.availability
+            shortfall = unreachable(self.test.alpha, self.test.delta, n - available, n)
+            if not available:
+                raise shortfall
+            warn_of_unavailable(shortfall)
+            return self
+        needed = labels_needed(*self.level)
+        warn(
+            f"Nothing could be certified at {describe_level(*self.level)}, so every question will be escalated. It "
+            f"takes {needed} answered rows without a miss, or more with some, beyond those used for tuning."
+        )
+        return self
+
+
+def rejecting_grid(tuning: Draws, set_scores: Sequence[str]) -> Floats:
+    """Candidate settings, spread over what the tuning rows show. Without likelihoods, only counting is left."""
+    qualities = tuning.quality[tuning.quality > 0]
+    least_qualities = np.union1d([0], np.quantile(qualities, _GRID[1:-3])) if len(qualities) else [0.0]
+    stops: list[tuple[int, float]] = []
+    for name in set_scores:
+        kind = SET_SCORES.index(name)
+        if name == "count":
+            stops += [(kind, count + 1) for count in tuning.positions]
+        elif len(qualities):
+            scores = Rejecting().set_scores(tuning, tuning.first, kind)
+            stops += [(kind, enough) for enough in np.unique(np.quantile(scores, np.linspace(0, 1, 25)))]
+    grid = [(*rejection, *stop) for *rejection, stop in product(_SIMILARITIES, least_qualities, stops)]
+    return np.array(grid, dtype=np.float64).reshape(-1, 4)
+
+
+def abstaining_grid(family: Abstaining, tuning: Draws) -> Floats:
+    best = family.frequency.scores(tuning)[1].min(axis=1)
+    limits = np.quantile(best[best < np.inf], np.linspace(0.1, 1, 19)) if (best < np.inf).any() else [1.0]
+    return np.unique([(limit, max(limit, keep)) for limit in limits for keep in _KEEP_THRESHOLDS], axis=0)
+
+
+def _untuned(candidates: int) -> tuple[Ints, Floats]:
+    return np.zeros((candidates, 2), dtype=np.int64), np.zeros(candidates)

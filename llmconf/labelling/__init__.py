@@ -1,0 +1,5 @@
+"""Getting labels."""
+
+from llmconf.labelling.claims import Labelling
+
+__all__ = ["Labelling"]

@@ -1,0 +1,176 @@
+"""Online methods and step sizes, side by side on a history."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Unpack
+
+from llmconf.core import Isotonic, labels_needed, wilson_interval
+from llmconf.errors import InputError
+from llmconf.online.online import History, Online, Replayed
+from llmconf.online.settings import DEFAULT_STEPS, Method
+from llmconf.online.steps import Options
+from llmconf.online.streams import IssuedSet
+from llmconf.tasks.reading import Reading
+from llmconf.terminal import Tabular
+
+_STEP_FACTORS = (1, 4)
+_WARM_UP_SHARE = 0.2
+_LONGEST_WARM_UP = 365
+
+
+@dataclass(frozen=True)
+class Run:
+    """How one method did at one step. `last_step` is the least that was used, after scaling to what was outstanding.
+
+    `mean_size` is a width, or a number of options. It and `interval_score`, which is the width plus 2 / alpha times
+    the distance of a miss, leave out the `infinite` intervals. Under a cap, both are of what is published."""
+
+    method: Method
+    step: float
+    n: int
+    coverage: float
+    coverage_interval: tuple[float, float]
+    published_coverage: float
+    mean_size: float | None
+    interval_score: float | None
+    infinite: int
+    empty: int
+    last_step: float
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest(Tabular):
+    """The first run has the default settings, or the first that were named."""
+
+    alpha: float
+    runs: Sequence[Run]
+
+    def to_dict(self) -> dict[str, object]:
+        return asdict(self.runs[0]) | {"alpha": self.alpha, "runs": list(map(asdict, self.runs))}
+
+    def table(self) -> tuple[Sequence[str], list[list[str]]]:
+        capped = any(run.coverage != run.published_coverage for run in self.runs)
+        columns = {f"target {1 - self.alpha:.1%}": [str(run.method) for run in self.runs]}
+        columns["step"] = [f"{run.step:g}" for run in self.runs]
+        if any(run.last_step != run.step for run in self.runs):
+            columns["scaled to"] = [f"{run.last_step:.2g}" for run in self.runs]
+        columns["n"] = [f"{run.n:,}" for run in self.runs]
+        columns["coverage"] = [f"{run.coverage:.1%}" for run in self.runs]
+        if capped:
+            columns["as capped"] = [f"{run.published_coverage:.1%}" for run in self.runs]
+        columns["mean size"] = [_figure(run.mean_size) for run in self.runs]
+        columns["interval score"] = [_figure(run.interval_score) for run in self.runs]
+        columns["infinite"] = [f"{run.infinite:,}" for run in self.runs]
+        columns["empty"] = [f"{run.empty:,}" for run in self.runs]
+        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def backtest(
+    history: object,
+    alpha: float = 0.1,
+    *,
+    methods: Method | Sequence[Method] | None = None,
+    steps: Sequence[float] | None = None,
+    warm_up: int | None = None,
+    window: int | str = 365,
+    by: str | Sequence[str] | None = None,
+    bounds: Sequence[float | None] | None = None,
+    max_width: float | None = None,
+    isotonic: Isotonic | bool = False,
+    **reading: Unpack[Reading],
+) -> Backtest:
+    """Replay rows of `prediction` and `y`, or of `probs` and `answer`, in time order.
+
+    methods, steps  by default every method, at its own step and at four times that
+    warm_up         the first rows of each state, which are not scored: by default a fifth of them, at most 365
+
+    The rows of a state that share a time are judged together. The other arguments are those of `Online`.
+    """
+    new_state = partial(Online, alpha, window=window, by=by, bounds=bounds, max_width=max_width, isotonic=isotonic)
+    rows = new_state().read_history(history, **reading)
+    names: Sequence[Method]
+    if methods:
+        names = [methods] if isinstance(methods, str) else methods
+    elif isinstance(rows.forecasts[0], Options):
+        names = ["aci", "tracker"]  # for sets, adaptive is aci
+    else:
+        names = list(DEFAULT_STEPS)
+    warm_ups = _usual_warm_ups(rows, alpha)
+    if warm_up is not None:
+        warm_ups = dict.fromkeys(warm_ups, warm_up)
+    runs = []
+    for method in names:
+        for step in steps or [DEFAULT_STEPS.get(method, 1) * factor for factor in _STEP_FACTORS]:
+            online = new_state(method=method, step=step)
+            runs.append(_scored(online, online.replay(rows), warm_ups))
+    return Backtest(alpha, runs)
+
+
+def _usual_warm_ups(rows: History, alpha: float) -> dict[str, int]:
+    """For each state, a count of rows. It takes in all those of the first time, which are issued knowing nothing."""
+    times: dict[str, list[float | None]] = {}
+    for place in rows.places:
+        times.setdefault(place.stream, []).append(place.time)
+    counts = {}
+    for name, own in times.items():
+        first_step = 1 if own[0] is None else own.count(own[0])
+        share = min(round(_WARM_UP_SHARE * len(own)), _LONGEST_WARM_UP)
+        counts[name] = max(labels_needed(alpha) + 1, share, first_step)
+    return counts
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def _scored(online: Online, replayed: Iterable[Replayed], warm_ups: dict[str, int]) -> Run:
+    n = covered = published = infinite = empty = 0
+    sizes = penalties = 0.0
+    for place, issued, outcome in replayed:
+        if issued.turn <= warm_ups[place.stream]:
+            continue
+        beyond = 0.0
+        if isinstance(issued, IssuedSet):
+            hit = issued.options[int(outcome)] in issued.set
+            size = float(len(issued.set))
+            nothing = not issued.set
+            published += hit
+        else:
+            hit = issued.raw_lower <= outcome <= issued.raw_upper
+            size = max(issued.upper - issued.lower, 0.0)
+            nothing = issued.lower > issued.upper
+            if nothing:
+                beyond = abs(outcome - issued.forecast - issued.shift)
+            else:
+                beyond = max(issued.lower - outcome, outcome - issued.upper, 0.0)
+            published += not (beyond or nothing)
+        n += 1
+        covered += hit
+        empty += nothing
+        if size < math.inf:
+            sizes += size
+            penalties += beyond
+        else:
+            infinite += 1
+    if not n:
+        raise InputError(
+            f"The history is too short: the first {min(warm_ups.values())} rows of each state only warm up."
+        )
+    settings = online.settings
+    finite = n - infinite
+    has_score = finite and not isinstance(issued, IssuedSet)
+    return Run(
+        method=settings.method,
+        step=settings.step,
+        n=n,
+        coverage=covered / n,
+        coverage_interval=wilson_interval(covered, n),
+        published_coverage=published / n,
+        mean_size=sizes / finite if finite else None,
+        interval_score=(sizes + 2 / settings.alpha * penalties) / finite if has_score else None,
+        infinite=infinite,
+        empty=empty,
+        last_step=settings.step * min(stream.share for stream in online.streams.values()),
+    )

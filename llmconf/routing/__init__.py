@@ -1,0 +1,7 @@
+"""Handing cases over to a function or a person."""
+
+from llmconf.routing.decisions import Decision, Ticket
+from llmconf.routing.queue import ReviewQueue
+from llmconf.routing.router import Router
+
+__all__ = ["Decision", "ReviewQueue", "Router", "Ticket"]

@@ -1,0 +1,158 @@
+"""Calibration: split the labelled rows, learn on one part, set the thresholds on another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from llmconf.core.arrays import Floats
+from llmconf.core.partitions import Partition
+from llmconf.core.sets.label_scores import SharedTies
+from llmconf.core.thresholds import Thresholds
+from llmconf.data.cells import letters
+from llmconf.errors import BackendError, InputError, option
+from llmconf.tasks.choice import tuning
+from llmconf.tasks.choice.adapter import OptionScorer, count_failures, letter_mass
+from llmconf.tasks.choice.answer_keys import OUTSIDE
+from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.choice.calibrated import CalibratedChoice
+from llmconf.tasks.choice.layout import AnswerPositions, PositionThresholds
+from llmconf.tasks.choice.rows import Question
+from llmconf.tasks.episodes import EPISODE
+from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.splits import Method, Split, split, split_off_tuning
+
+_CONFIDENCES_KEPT = 2000
+
+
+@dataclass(kw_only=True)
+class ChoiceMethod(Method):
+    score: str = "lac"
+    per_class: bool = False
+    tune: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.label_score = SharedTies.named(self.score)
+
+
+def fit(
+    scorer: OptionScorer, questions: list[Question], sources: Sequence[str], method: ChoiceMethod, reading: Reading
+) -> tuple[CalibratedChoice, list[Question]]:
+    """The calibration, and the rows that were held out."""
+    _check_per_class(scorer, questions, method)
+    parts = split(questions, scorer.examples, method)
+    steps = _steps_by_episode(questions, method) if parts.episodes else {}
+    skew = AnswerPositions.if_skewed(scorer, questions)
+    strata = _Strata.of(scorer, parts, method, skew)
+
+    def unfolded(rows: Sequence[Question]) -> list[Question]:
+        return [step for row in rows for step in steps[row.category(EPISODE)]] if steps else list(rows)
+
+    # A unit is a row or, for an episode, the step that stands for it.
+    tuning_units, units = list[Question](), parts.kept
+    if method.tune:
+        tuning_units, units = split_off_tuning(units, list(map(strata.of_row, units)), method.needed)
+    tuning_rows, rows = unfolded(tuning_units), unfolded(units)
+
+    candidates = sources if tuning_rows else tuning.plain_combiner(sources, scorer.live).sources
+    plan = scorer.plan(tuning_rows + rows + parts.held_out, candidates)
+    plan.complete(tuning_rows, candidates)
+    combiner, score = tuning.learn(scorer, tuning_rows, sources, method.label_score, method.alpha, method.seed)
+    plan.complete(rows + parts.held_out, combiner.sources)
+
+    # A failed row gets the full set, as a stratum of its own. So the bound holds however often the model fails.
+    failed = count_failures(rows, combiner.sources)
+    if sum(failed.values()) == len(rows):
+        raise BackendError(
+            f"The model failed on every calibration row, mostly as {max(failed, key=failed.__getitem__)}."
+        )
+    scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
+    batch = Batch(scored, scorer.live)
+    probs = batch.probabilities(combiner)
+    scores = score.of_truth(probs, batch.truths(probs), batch.draws(score, RowDraws(method.seed)))
+    mass = letter_mass(scored) if scorer.live and "letter" in combiner.sources else None
+    if parts.episodes:
+        scores = _worst_of_each_episode(units, scored, scores)
+        scored = units
+    calibrated = CalibratedChoice(
+        scorer=scorer,
+        combiner=combiner,
+        score=score,
+        thresholds=strata.thresholds(scored, scores).checked(),
+        letter_mass=mass,
+        episodes=parts.episodes,
+        several_right=any(len(question.truths) > 1 for question in questions),
+        layout=skew.confine() if skew and not strata.by_position else None,
+        confidences=probs[:_CONFIDENCES_KEPT].max(axis=1).tolist(),
+        seed=method.seed,
+        provenance=Provenance.of(method, reading, parts, failed, scored, tuning_rows),
+    )
+    return calibrated, parts.held_out
+
+
+@dataclass(frozen=True)
+class _Strata:
+    """How rows are divided. `classes` names the labels or positions that each get a threshold, if any do."""
+
+    method: ChoiceMethod
+    classes: tuple[str, ...]
+    by_position: bool
+    pools: bool
+
+    @classmethod
+    def of(
+        cls, scorer: OptionScorer, parts: Split[Question], method: ChoiceMethod, skew: AnswerPositions | None
+    ) -> "_Strata":
+        if skew and not parts.episodes and skew.show_every_position(method.needed):
+            widest = max(question.width for question in parts.kept)
+            return cls(method, tuple(map(letters, range(widest))), by_position=True, pools=False)
+        labels = scorer.reader.labels if method.per_class else None
+        return cls(method, labels or (), by_position=False, pools=scorer.reader.pools)
+
+    def of_row(self, question: Question) -> tuple[str, int | None]:
+        return _group(question, self.method), question.truth if self.classes else None
+
+    def thresholds(self, rows: Sequence[Question], scores: Floats) -> Thresholds:
+        method = self.method
+        groups = Partition.of([_group(row, method) for row in rows], len(rows)) if method.group_by else None
+        truths = np.array([row.truth for row in rows], dtype=np.int64)
+        classes = Partition(self.classes, truths) if self.classes else None
+        kind = PositionThresholds if self.by_position else Thresholds
+        return kind(scores, method.alpha, method.delta, groups, classes, among_available=self.pools)
+
+
+def _check_per_class(scorer: OptionScorer, questions: Sequence[Question], method: ChoiceMethod) -> None:
+    if not method.per_class:
+        return
+    if scorer.reader.labels is None or scorer.reader.pools:
+        raise InputError(f"Calibration per class needs one label list with every answer in it: {option('choices')}.")
+    if several := next((question for question in questions if len(question.truths) > 1), None):
+        raise InputError(
+            f"{several.place}: it has several right options, so no one class. Leave out {option('per_class')}."
+        )
+
+
+def _worst_of_each_episode(episodes: Sequence[Question], steps: Sequence[Question], scores: Floats) -> Floats:
+    worst = dict.fromkeys((row.category(EPISODE) for row in episodes), -np.inf)
+    for step, score in zip(steps, scores.tolist(), strict=True):
+        worst[step.category(EPISODE)] = max(worst[step.category(EPISODE)], score)
+    return np.array(list(worst.values()))
+
+
+def _steps_by_episode(questions: Sequence[Question], method: ChoiceMethod) -> dict[str, list[Question]]:
+    if method.per_class:
+        raise InputError(f"An episode has no one class. For a threshold per label, count steps with {option('unit')}.")
+    steps: dict[str, list[Question]] = {}
+    for question in questions:
+        own = steps.setdefault(question.category(EPISODE), [])
+        if own and _group(question, method) != _group(own[0], method):
+            raise InputError(f"{question.place}: its {method.group_by} differs from that of its episode's first step.")
+        own.append(question)
+    return steps
+
+
+def _group(question: Question, method: ChoiceMethod) -> str:
+    return question.category(method.group_by) if method.group_by else ""

@@ -1,0 +1,124 @@
+"""How credible a claim is. Each scorer takes claims with their responses, and gives a number or a failure."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, takewhile
+from operator import is_not
+from typing import Any, cast
+
+from llmconf.backends import Backend, Chat, Failure, Likelihoods, Run, Sample
+from llmconf.data.cells import text
+from llmconf.storage.fingerprints import Fingerprint
+from llmconf.tasks import plugins
+from llmconf.tasks.adapter import answer_for, generate_for
+from llmconf.tasks.claims.rows import Claim, Response
+from llmconf.tasks.yes_or_no import chances_of_first
+
+OF_A_MODEL = ("p_true", "verbalised", "likelihood", "consistency")
+SCORERS = (*OF_A_MODEL, "entailment")
+
+Pair = tuple[Response, Claim]
+Score = float | Failure
+
+
+@dataclass(frozen=True)
+class ClaimScores:
+    """`prompt` gives the chat that asks a row's question. No scorer is shown a label or a reference."""
+
+    fingerprint: Fingerprint
+    model: Callable[[], Backend]
+    nli: Callable[[], Backend]
+    prompt: Callable[[Response], Chat]
+    functions: Mapping[str, Callable[..., Any]]
+    run: Run
+
+    def by(self, name: str, pairs: Sequence[Pair]) -> Sequence[Score]:
+        if plugins.is_callable(name):
+            return [self._by_function(name, *pair) for pair in pairs]
+        if name in ("p_true", "verbalised"):
+            cases = [(row, claim.text, self._evidence(row, claim)) for row, claim in pairs]
+            return self._ask("truth", cases, self.fingerprint["scoring"][name])
+        return {"likelihood": self._likelihood, "consistency": self._consistency, "entailment": self._entailment}[name](
+            pairs
+        )
+
+    def _likelihood(self, pairs: Sequence[Pair]) -> list[Score]:
+        """Log-probability per character, after the question and the claims before it."""
+        requests = []
+        for row, claim in pairs:
+            before = [earlier.text for earlier in takewhile(partial(is_not, claim), row.claims or ())]
+            requests.append(
+                Likelihoods(self.prompt(row)._replace(cue=" ".join(["Answer:", *before])), (f" {claim.text}",))
+            )
+        results = self._likelihoods(self.model(), [row for row, _ in pairs], requests, "Scoring by likelihood")
+        return [
+            result if isinstance(result, Failure) else result / (len(claim.text) + 1)
+            for (_, claim), result in zip(pairs, results, strict=True)
+        ]
+
+    def _entailment(self, pairs: Sequence[Pair]) -> list[Score]:
+        """The best support from any one passage. Without evidence there is none."""
+        passages = [self._evidence(row, claim) for row, claim in pairs]
+        return [
+            next((score for score in scores if isinstance(score, Failure)), None)
+            or max(cast(list[float], scores), default=0.0)
+            for scores in self._support(pairs, passages)
+        ]
+
+    def _consistency(self, pairs: Sequence[Pair]) -> list[Score]:
+        """The mean support from other answers to the same question. One that failed gives none."""
+        count, settings = self.fingerprint["resamples"], self.fingerprint
+        rows = list({row.place: row for row, _ in pairs}.values())
+        asked = [
+            (row, Sample(chat, number, settings["sample_seed"], settings["max_tokens"]))
+            for row, chat in zip(rows, map(self.prompt, rows), strict=True)
+            for number in range(1, count + 1)  # the response itself is number 0
+        ]
+        drawn = iter(generate_for(self.model(), asked, self.run.named("Resampling")))
+        others = {row.place: [answer for each in islice(drawn, count) if (answer := each.text.strip())] for row in rows}
+        results: list[Score] = []
+        for scores in self._support(pairs, [others[row.place] for row, _ in pairs]):
+            usable = [score for score in scores if not isinstance(score, Failure)]
+            mean = statistics.fmean(usable) * len(usable) / count if usable else None
+            results.append(next(iter(scores), Failure("no_resamples")) if mean is None else mean)
+        return results
+
+    def _support(self, pairs: Sequence[Pair], passages: Sequence[Sequence[str]]) -> list[list[Score]]:
+        """The chance that each claim follows from each of its passages: by the NLI model, if there is one."""
+        cases = [(row, claim.text, [each]) for (row, claim), own in zip(pairs, passages, strict=True) for each in own]
+        if self.fingerprint["nli"]:
+            requests = [Likelihoods(passage, (claim,)) for _, claim, (passage,) in cases]
+            logprobs = self._likelihoods(self.nli(), [row for row, _, _ in cases], requests, "Checking entailment")
+            scores = iter([each if isinstance(each, Failure) else math.exp(each) for each in logprobs])
+        else:
+            scores = iter(self._ask("support", cases, self.fingerprint["scoring"]["p_true"]))
+        return [list(islice(scores, len(own))) for own in passages]
+
+    def _ask(
+        self, template: str, cases: Sequence[tuple[Response, str, Sequence[str]]], scoring: Mapping[str, Any]
+    ) -> list[Score]:
+        values = [(row, {"question": row.text, "claim": claim, "passages": shown}) for row, claim, shown in cases]
+        job = self.run.named("Asking about claims")
+        return chances_of_first(
+            self.model(), self.fingerprint["prompts"][template], ("Yes", "No"), values, scoring, job
+        )
+
+    def _likelihoods(
+        self, backend: Backend, rows: Sequence[Response], requests: Sequence[Likelihoods], job: str
+    ) -> list[Score]:
+        results = answer_for(backend, list(zip(rows, requests, strict=True)), self.run.named(job))
+        return [result if isinstance(result, Failure) else cast(list[float], result)[0] for result in results]
+
+    def _evidence(self, row: Response, claim: Claim) -> tuple[str, ...]:
+        if self.fingerprint["evidence"] == "context":
+            return (row.context,) if row.context else ()
+        return claim.evidence or () if self.fingerprint["evidence"] else ()
+
+    def _by_function(self, name: str, row: Response, claim: Claim) -> Score:
+        shown = {"question": row.text, "context": row.context, "response": text(row.response)}
+        arguments = (claim.text, shown | {"evidence": list(self._evidence(row, claim))})
+        result = plugins.run("scorers", name, self.functions.get(name), row.place, *arguments)
+        return Failure("unscored") if result is None else plugins.as_number(name, row.place, result, finite=True)

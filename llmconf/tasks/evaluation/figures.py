@@ -1,0 +1,219 @@
+"""Means over outcomes: coverage for every task, and what else each is judged by."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+from llmconf.core import wilson_interval
+from llmconf.tasks.evaluation.outcomes import Outcome
+
+
+@dataclass(frozen=True, repr=False)
+class Figures:
+    """The 95% Wilson interval counts the rows of one unit as fully correlated, which leaves `effective_n`.
+
+    Coverage is that of the rows that did not abstain, and None if there are none. Where the promise is about
+    episodes, it is the share of episodes that are covered at every step. Where it is about one random row of each
+    unit, every unit weighs the same.
+    """
+
+    # The title and format of each figure in a table, and those that are left out where they are None.
+    _columns: ClassVar[dict[str, tuple[str, str]]]
+    _optional: ClassVar[frozenset[str]] = frozenset()
+    size_name: ClassVar[str]  # what an outcome's size is
+    price: ClassVar[str]  # the figure that a lower alpha makes worse
+
+    n: int
+    coverage: float | None
+    coverage_interval: tuple[float, float] | None
+    effective_n: float
+    escalation_rate: float
+    failed: int
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome]) -> Self:
+        given = [outcome for outcome in outcomes if not outcome.abstained]
+        promises = promised(given)
+        coverage, effective = _coverage(promises), _effective_n(promises)
+        return cls(
+            n=len(outcomes),
+            coverage=coverage,
+            coverage_interval=None if coverage is None else wilson_interval(coverage * effective, effective),
+            effective_n=effective,
+            escalation_rate=sum(outcome.escalated for outcome in outcomes) / len(outcomes),
+            failed=sum(outcome.failed for outcome in outcomes),
+            **cls._own(outcomes, given),
+        )
+
+    @staticmethod
+    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return {name: value for name, value in figures.items() if value is not None or name not in self._optional}
+
+    def cells(self) -> dict[str, str]:
+        interval, figures = self.coverage_interval, self.to_dict()
+        return {
+            "n": f"{self.n:,}",
+            "coverage": _shown(self.coverage, ".1%"),
+            "95% interval": f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else "-",
+            **{title: _shown(figures[name], form) for name, (title, form) in self._columns.items() if name in figures},
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class SetFigures(Figures):
+    _columns: ClassVar = {
+        "mean_size": ("mean size", ".2f"),
+        "escalation_rate": ("escalated", ".1%"),
+        "error_among_singletons": ("wrong if not", ".1%"),
+        "mean_draws": ("mean draws", ".1f"),
+        "abstention_rate": ("abstained", ".1%"),
+        "sentence_coverage": ("sentences right", ".1%"),
+        "available_rate": ("truth available", ".1%"),
+        "coverage_where_available": ("coverage of those", ".1%"),
+    }
+    _optional = frozenset(
+        {"mean_draws", "abstention_rate", "sentence_coverage", "available_rate", "coverage_where_available"}
+    )
+    size_name, price = "set size", "mean_size"
+
+    mean_size: float | None
+    singleton_rate: float
+    error_among_singletons: float | None
+    empty_rate: float
+    accuracy: float
+    size_counts: dict[int, int]
+    mean_draws: float | None
+    abstention_rate: float | None
+    sentence_coverage: float | None
+    available_rate: float | None
+    coverage_where_available: float | None
+
+    @staticmethod
+    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+        sizes = Counter(outcome.size for outcome in given)
+        return {
+            "mean_size": _mean(outcome.size for outcome in given),
+            "singleton_rate": sizes[1] / len(outcomes),
+            "error_among_singletons": _mean(not outcome.covered for outcome in outcomes if not outcome.escalated),
+            "empty_rate": sizes[0] / len(outcomes),
+            "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
+            "size_counts": dict(sorted(sizes.items())),
+            "mean_draws": _mean(outcome.draws for outcome in outcomes),
+            "abstention_rate": _mean(outcome.abstained for outcome in outcomes),
+            "sentence_coverage": _mean(outcome.sentences_right for outcome in outcomes),
+            "available_rate": _mean(outcome.available for outcome in promised(given)),
+            "coverage_where_available": _coverage([outcome for outcome in promised(given) if outcome.available]),
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class ClaimFigures(Figures):
+    """`retention` and `false_share` are means of a share per response. `failed` counts the responses that
+    have an unscored claim, or that could not be generated."""
+
+    _columns: ClassVar = {
+        "retention": ("retention", ".1%"),
+        "empty_rate": ("empty", ".1%"),
+        "false_share": ("false share", ".1%"),
+    }
+    size_name, price = "share of claims kept", "retention"
+
+    retention: float
+    empty_rate: float
+    false_share: float
+
+    @staticmethod
+    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+        return {
+            "retention": _mean(outcome.size for outcome in outcomes),
+            "empty_rate": _mean(not outcome.size for outcome in outcomes),
+            "false_share": _mean(outcome.false_share for outcome in outcomes),
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class EscalationFigures(Figures):
+    """Coverage is the share of the automatic answers that are right. `by_tier` is the share of all rows that
+    each tier answers."""
+
+    _columns: ClassVar = {
+        "automated": ("automated", ".1%"),
+        "error_among_automated": ("wrong of those", ".1%"),
+        "mean_cost": ("mean cost", ".4g"),
+    }
+    _optional = frozenset({"mean_cost"})
+    size_name, price = "candidates", "automated"
+
+    automated: float
+    error_among_automated: float | None
+    accuracy: float
+    by_tier: dict[int, float]
+    mean_cost: float | None
+
+    @staticmethod
+    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+        tiers = Counter(outcome.tier or 0 for outcome in given)
+        return {
+            "automated": len(given) / len(outcomes),
+            "error_among_automated": _coverage([outcome._replace(covered=1 - outcome.covered) for outcome in given]),
+            "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
+            "by_tier": {tier: count / len(outcomes) for tier, count in sorted(tiers.items())},
+            "mean_cost": _mean(outcome.cost for outcome in outcomes),
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class IntervalFigures(Figures):
+    _columns: ClassVar = {"mean_width": ("mean width", ".4g"), "median_width": ("median width", ".4g")}
+    size_name, price = "interval width", "mean_width"
+
+    mean_width: float
+    median_width: float
+    infinite_rate: float
+
+    @staticmethod
+    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+        widths = [outcome.size for outcome in outcomes]
+        return {
+            "mean_width": _mean(widths),
+            "median_width": statistics.median(widths),
+            "infinite_rate": widths.count(math.inf) / len(widths),
+        }
+
+
+def promised(outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+    """One outcome for each thing that the promise is about: a row, or an episode's worst step."""
+    if not outcomes or outcomes[0].episode is None:
+        return outcomes
+    # Of an episode's steps the last one stays: a miss, and best one whose truth was not available.
+    ordered = sorted(outcomes, key=lambda step: (-step.covered, step.available is False))
+    return list({step.episode: step._replace(weight=1.0) for step in ordered}.values())
+
+
+def _coverage(outcomes: Sequence[Outcome]) -> float | None:
+    if not outcomes:
+        return None
+    return sum(outcome.weight * outcome.covered for outcome in outcomes) / sum(outcome.weight for outcome in outcomes)
+
+
+def _effective_n(outcomes: Sequence[Outcome]) -> float:
+    weights: dict[Hashable, float] = {}
+    for outcome in outcomes:
+        weights[outcome.unit] = weights.get(outcome.unit, 0.0) + outcome.weight
+    return sum(weights.values()) ** 2 / (sum(weight**2 for weight in weights.values()) or 1)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)

@@ -1,0 +1,204 @@
+"""Draws for open-ended questions: from a model, or from the rows themselves."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from llmconf.backends import JOB, Backend, Chat, Message, Run, Sample
+from llmconf.backends.protocol import sampling_settings
+from llmconf.backends.specs import reopen, shared
+from llmconf.data.conversations import merged
+from llmconf.data.recorded import as_record
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError, option, warn
+from llmconf.storage.fingerprints import Fingerprint, has_current_rules
+from llmconf.tasks import plugins
+from llmconf.tasks.adapter import (
+    Scorer,
+    few_shot_table,
+    generate_for,
+    made_by_other_rules,
+    naming_the_row,
+    request_of,
+)
+from llmconf.tasks.sampling.admission import RECORDED, Admission, check_admission
+from llmconf.tasks.sampling.equivalence import Equivalence, check_equivalence, first_released_key, key_for
+from llmconf.tasks.sampling.rows import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
+from llmconf.tasks.sampling.text_rules import text_rule
+from llmconf.text.templates import Template
+from llmconf.text.thinking import may_hold_thinking, without_thinking
+
+
+def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
+    return Template(fingerprint["template"]).variables if fingerprint.get("template") else frozenset({"question"})
+
+
+class Drawer(Scorer[OpenQuestion]):
+    """`admit`, `equivalence` and `judge` are what a fingerprint holds by name alone."""
+
+    fields = FIELDS
+    score_fields = SCORE_FIELDS
+
+    def __init__(
+        self,
+        fingerprint: Fingerprint,
+        model: Any = None,
+        *,
+        admit: Any = None,
+        equivalence: Any = None,
+        judge: Any = None,
+        judge_options: Mapping[str, Any] | None = None,
+        **backend_options: Any,
+    ) -> None:
+        super().__init__(fingerprint, model, **backend_options)
+        plugins.require_same("admit", fingerprint["admit"], admit and check_admission("admit", admit))
+        plugins.require_same("equivalence", fingerprint["equivalence"], equivalence and check_equivalence(equivalence))
+        self.most_draws: int = fingerprint["max_samples"]
+        self._judge, self._judge_options = judge, dict(judge_options or {})
+        self._shared = shared(backend_options)
+        self.admission = self.admission_by("admit", fingerprint["admit"], admit)
+        name = fingerprint["equivalence"]
+        # Verdicts from elsewhere have not changed, so their stored calibration holds if its draws merge as they did.
+        self._as_first_released = not has_current_rules(fingerprint) and self.outdated is None
+        key = key_for(name, self.admission.name, self.admission.rule)
+        if self._as_first_released and name == "text":
+            key = first_released_key
+        self.equivalence = Equivalence(name, equivalence, self.nli, key)
+
+    @property
+    def outdated(self) -> str | None:
+        equivalence = self.fingerprint["equivalence"]
+        rests_on_the_rules = self.admission.rule or not (equivalence == "text" or plugins.is_callable(equivalence))
+        return self.outdated_overlap if rests_on_the_rules else None
+
+    @property
+    def outdated_overlap(self) -> str | None:
+        """This is `outdated` for a method that itself measures ROUGE-L, as CLM and selecting sentences do."""
+        return None if has_current_rules(self.fingerprint) else "its answers were compared by an older rule"
+
+    def admission_by(self, argument: str, name: str, function: Any) -> Admission:
+        final_only = argument == "admit" and self.fingerprint["equivalence"] == "final_answer"
+        return Admission(
+            argument, name, text_rule(name, final_only), function, self._judge_backend, self.fingerprint["judge"]
+        )
+
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[OpenQuestion]:
+        if labelled and not table.rows:
+            raise InputError(f"{table.name} has no rows.")
+        questions = read_open_questions(table, self._variables, self.most_draws, self.admission.name == RECORDED)
+        for row, question in zip(table.rows, questions, strict=True):
+            self._bring_up_to_date(question, made_by_other_rules(row, current=not self._as_first_released))
+        if labelled:
+            if not (table.has("answer") or table.has("correct") or plugins.is_callable(self.admission.name)):
+                raise table.missing_column("answer")
+            self.admission.require_labels([question for question in questions if not question.correct])
+        return questions
+
+    def _bring_up_to_date(self, question: OpenQuestion, other_rules: bool) -> None:
+        """Drop the thinking from recorded draws, and forget what other text rules made of them."""
+        answers = question.samples
+        if may_hold_thinking("".join(answers)):
+            answers = list(map(self._answer_in, answers))
+        if answers != question.samples or (other_rules and not plugins.is_callable(self.equivalence.name)):
+            question.same_as = []
+        if self.admission.rule and (other_rules or answers != question.samples):
+            question.correct = []
+        question.samples = answers
+
+    def _answer_in(self, draw: str) -> str:
+        return (draw if self._as_first_released else without_thinking(draw)).strip()
+
+    def records(self, table: Table, answer_format: str | None) -> list[Row]:
+        questions = self.read(table, labelled=False)
+        labelled = [question for question in questions if question.references]
+        self.admission.require_labels(labelled)
+        self.draw(questions, [self.most_draws] * len(questions), run=JOB)
+        self.label(labelled)
+        count_failed_draws(questions)
+        return list(map(self._record, questions))
+
+    @cached_property
+    def examples(self) -> Sequence[OpenQuestion]:
+        return read_open_questions(few_shot_table(self.fingerprint), self._variables, None, False)
+
+    def check(self, questions: Sequence[OpenQuestion]) -> None:
+        """Fail now on a prompt that could not be drawn from. A dry run ends here."""
+        if self.live and (requests := self._requests(questions, [self.most_draws] * len(questions))):
+            with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
+                self.backend().check([request_of(question, request) for question, request in requests])
+
+    def draw(self, questions: Sequence[OpenQuestion], counts: Sequence[int], run: Run) -> None:
+        """Bring each question up to its count of draws, in one batch."""
+        if requests := self._requests(questions, counts):
+            drawn = generate_for(self.backend(), requests, run.named("Sampling"))
+            for (question, _), generation in zip(requests, drawn, strict=True):
+                question.samples.append(self._answer_in(generation.text))
+                question.logprobs.append(generation.logprob)
+                question.failed_draws += filter(None, [generation.failure])
+        self.equivalence.assign(questions, run)
+
+    def label(self, questions: Sequence[OpenQuestion]) -> None:
+        """Extend each question's `correct` to all its samples."""
+        candidates = [(question, text) for question in questions for text in question.samples[len(question.correct) :]]
+        for (question, _), verdict in zip(candidates, self.admission.verdicts(candidates), strict=True):
+            question.correct.append(verdict)
+
+    @cached_property
+    def _variables(self) -> frozenset[str]:
+        return template_variables(self.fingerprint)
+
+    @cached_property
+    def _template(self) -> Template:
+        return Template(self.fingerprint["template"])
+
+    @cached_property
+    def _opening(self) -> list[Message]:
+        turns = [Message("system", self.fingerprint["system"] or "")]
+        for example in self.examples:
+            turns += [*self._turns(example), Message("assistant", example.references[0])]
+        return turns
+
+    def _turns(self, question: OpenQuestion) -> list[Message]:
+        asked = self._template.render(question.prompt_values(), question.place, with_cue=True)
+        return [*question.history, Message("user", asked)]
+
+    def _requests(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[tuple[OpenQuestion, Sample]]:
+        requests = []
+        for question, count in zip(questions, counts, strict=True):
+            if len(question.samples) >= count:
+                continue
+            if not self.live:
+                raise InputError(
+                    f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
+                    f"row as many, or calibrate on fewer with {option('max_samples')}."
+                )
+            chat = Chat(merged([*self._opening, *self._turns(question)]))
+            settings = sampling_settings(
+                *(self.fingerprint[name] for name in ("max_tokens", "temperature", "stop", "sample_seed"))
+            )
+            requests += [(question, Sample(chat, number, **settings)) for number in range(len(question.samples), count)]
+        return requests
+
+    def _record(self, question: OpenQuestion) -> Row:
+        drawn = {
+            name: getattr(question, name) for name in ("samples", "correct", "logprobs", "same_as", "failed_draws")
+        }
+        return as_record(question.columns | question.to_row() | {n: v for n, v in drawn.items() if v}, self.fingerprint)
+
+    def _judge_backend(self) -> Backend:
+        stored = self.fingerprint["judge"]["model"]
+        if stored is None:
+            return self.backend()
+        options = {} if isinstance(self._judge, Backend) else self._shared | self._judge_options
+        self._judge = reopen(stored, self._judge, **options)
+        return self._judge  # type: ignore[no-any-return]
+
+
+def count_failed_draws(questions: Sequence[OpenQuestion]) -> dict[str, int]:
+    """How many rows had a draw fail, by the first reason."""
+    counts = Counter(question.failed_draws[0] for question in questions if question.failed_draws)
+    if counts:
+        draws = sum(len(question.failed_draws) for question in questions)
+        warn(f"{draws:,} draws failed, in {counts.total():,} rows ({', '.join(counts)}). They count as empty answers.")
+    return dict(counts)

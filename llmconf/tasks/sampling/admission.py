@@ -1,0 +1,79 @@
+"""Whether a generation is acceptable. This defines what a guarantee is about."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from llmconf.backends import JOB, Backend, Failure
+from llmconf.errors import BackendError, InputError, warn
+from llmconf.tasks import plugins
+from llmconf.tasks.sampling.rows import OpenQuestion
+from llmconf.tasks.sampling.text_rules import OVERLAPS, TextRule
+from llmconf.tasks.yes_or_no import chances_of_first
+
+RECORDED = "recorded"
+
+Candidate = tuple[OpenQuestion, str]
+
+
+def check_admission(argument: str, setting: Any) -> str:
+    """The setting as the fingerprint has it."""
+    name = plugins.name_of(setting)
+    if callable(setting) or name in ("match", "number", "judge"):
+        return str(name)
+    kind, _, threshold = str(name).partition(":")
+    with suppress(ValueError):
+        if kind in OVERLAPS and 0 < (least := float(threshold or OVERLAPS[kind])) <= 1:
+            return f"{kind}:{least:g}"
+    raise InputError(f"{argument} must be match, number, f1:LEAST, rouge_l:LEAST, judge or a function; got {name!r}.")
+
+
+@dataclass(frozen=True)
+class Admission:
+    """`argument` is the setting that this is, and `name` its value in the fingerprint."""
+
+    argument: str
+    name: str
+    rule: TextRule | None  # None for a function, a judge or recorded verdicts
+    function: Callable[..., Any] | None
+    judge: Callable[[], Backend]
+    judging: Mapping[str, Any] | None  # the judge's template and way of scoring
+
+    def require_labels(self, questions: Sequence[OpenQuestion]) -> None:
+        """Refuse a row that could not be judged, before any draw is paid for."""
+        for question in questions:
+            if self.name == RECORDED:
+                raise InputError(
+                    f"{question.place}: it has no `correct`, which this calibration takes as the verdicts."
+                )
+            if not (question.references or plugins.is_callable(self.name)):
+                raise InputError(f"{question.place}: it has no answer. Every row needs one here.")
+            if self.rule and (fault := self.rule.fault_in(question.references)):
+                raise InputError(f"{question.place}: {fault}")
+
+    def verdicts(self, candidates: Sequence[Candidate]) -> list[bool]:
+        """Each distinct text of a row is decided once. An empty one is never acceptable."""
+        distinct = {(question.place, text): (question, text) for question, text in candidates if text}
+        asked = list(distinct.values())
+        found = self._ask_the_judge(asked) if self.name == "judge" else [self._decide(*each) for each in asked]
+        verdicts = dict(zip(distinct, found, strict=True))
+        return [verdicts.get((question.place, text), False) for question, text in candidates]
+
+    def _decide(self, question: OpenQuestion, text: str) -> bool:
+        if self.rule:
+            return self.rule.accepts(text, question.references)
+        row = question.columns | question.to_row()
+        return bool(plugins.call(self.argument, self.name, self.function, question.place, text, row))
+
+    def _ask_the_judge(self, candidates: Sequence[Candidate]) -> list[bool]:
+        assert self.judging is not None
+        cases = [(q, {"question": q.text, "references": q.references, "candidate": text}) for q, text in candidates]
+        template, scoring = self.judging["template"], self.judging["scoring"]
+        scores = chances_of_first(self.judge(), template, ("right", "wrong"), cases, scoring, JOB.named("Judging"))
+        if failures := [score.reason for score in scores if isinstance(score, Failure)]:
+            told = f"The judge gave no verdict on {len(failures):,} of {len(scores):,} answers ({failures[0]})."
+            if len(failures) == len(scores) > 1:
+                raise BackendError(f"{told} Take another judge: the cache keeps the draws.")
+            warn(f"{told} They count as wrong.")
+        return [not isinstance(score, Failure) and score > 0.5 for score in scores]

@@ -1,0 +1,127 @@
+"""Calibration: draw in full for the labelled rows, then replay the stopping rule on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llmconf.backends import JOB
+from llmconf.core.arrays import Bools, check_rate
+from llmconf.core.partitions import Partition
+from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
+from llmconf.errors import InputError, option
+from llmconf.tasks import plugins
+from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.sampling.adapter import Drawer, count_failed_draws
+from llmconf.tasks.sampling.admission import check_admission
+from llmconf.tasks.sampling.batch import draws_of, verdicts_of
+from llmconf.tasks.sampling.calibrated import CalibratedSampling
+from llmconf.tasks.sampling.rows import OpenQuestion
+from llmconf.tasks.sampling.sentences import AGREEMENT, SentenceRule, SentenceScorer
+from llmconf.tasks.splits import TUNING_SHARE, Method, split
+
+_PREFERENCES = {"small_sets": "frequency", "few_draws": "few_draws"}
+_METHODS = ("frequency", "few_draws", "fixed_count", "clm")
+_DELTA = 0.1
+
+
+@dataclass(kw_only=True)
+class SamplingMethod(Method):
+    prefer: str | None = None
+    method: str | None = None
+    set_score: str | None = None
+    abstain: bool = False
+    sentence_alpha: float | None = None
+    sentence_admit: Any = None
+    sentence_score: Any = None
+
+    def __post_init__(self) -> None:
+        prefer = self.prefer and self.prefer.replace("-", "_")
+        for name, value, allowed in (
+            ("prefer", prefer, _PREFERENCES),
+            ("method", self.method, _METHODS),
+            ("set_score", self.set_score, SET_SCORES),
+        ):
+            if value is not None and value not in allowed:
+                raise InputError(f"{name} must be one of {', '.join(allowed)}; got {value!r}.")
+        if prefer and self.method not in (None, _PREFERENCES[prefer]):
+            raise InputError(f"{option('prefer')} chooses a method. Give it or {option('method')}, not both.")
+        self.method = self.method or _PREFERENCES[prefer or "small_sets"]
+        self.tested = self.abstain or self.method == "clm"
+        if self.set_score and self.method != "clm":
+            raise InputError(f"{option('set_score')} is for the method clm.")
+        if self.abstain and self.method != "frequency":
+            raise InputError(f"{option('abstain')} works with frequency sets, the default method.")
+        if self.tested and self.group_by:
+            raise InputError(f"{option('group_by')} does not work with clm or abstaining. Calibrate each group apart.")
+        if self.sentence_alpha is not None:
+            check_rate("sentence_alpha", self.sentence_alpha)
+        elif self.sentence_admit is not None or self.sentence_score is not None:
+            raise InputError(f"To select sentences, give their level in {option('sentence_alpha')}.")
+        self.delta = _DELTA if self.tested and self.delta is None else self.delta
+        super().__post_init__()
+
+
+def fit(
+    scorer: Drawer, questions: list[OpenQuestion], method: SamplingMethod, reading: Reading
+) -> tuple[CalibratedSampling, list[OpenQuestion]]:
+    """The calibration, and the rows that were held out."""
+    parts = split(questions, scorer.examples, method)
+    kept = parts.kept
+    sentence_scorer = _sentence_scorer(scorer, method, questions) if method.sentence_alpha else None
+    scorer.check(kept + parts.held_out)
+    scorer.draw(kept, [scorer.most_draws] * len(kept), run=JOB)
+    scorer.label(kept)
+    failed = count_failed_draws(kept)
+
+    tuning = max(0, min(round(TUNING_SHARE * len(kept)), len(kept) - method.needed)) if method.tested else 0
+    rows = kept[tuning:]
+    draws, correct = draws_of(kept, scorer.most_draws, RowDraws(method.seed)), verdicts_of(kept, scorer.most_draws)
+    rule = _tested(draws, correct, tuning, method) if method.tested else _nested(draws, correct, rows, method)
+    sentence_rule = None
+    if sentence_scorer and method.sentence_alpha:
+        sentence_rule = SentenceRule.calibrate(sentence_scorer, rows, method.sentence_alpha, method.delta)
+    provenance = Provenance.of(method, reading, parts, failed, rows, kept[:tuning])
+    return CalibratedSampling(
+        scorer=scorer, rule=rule, sentence_rule=sentence_rule, seed=method.seed, provenance=provenance
+    ), parts.held_out
+
+
+def _nested(draws: Draws, correct: Bools, rows: Sequence[OpenQuestion], method: SamplingMethod) -> AnswerRule:
+    family: Frequency | FewDraws = Frequency.for_budget(len(draws.positions), method.delta)
+    if method.method != "frequency":
+        family = FewDraws() if method.method == "few_draws" else FewDraws(weight=0)
+    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+    return NestedRule.calibrate(family, draws, correct, method.alpha, method.delta, groups)
+
+
+def _tested(draws: Draws, correct: Bools, tuning: int, method: SamplingMethod) -> AnswerRule:
+    assert method.delta is not None
+    family: Rejecting | Abstaining
+    if method.abstain:
+        family = Abstaining.for_budget(len(draws.positions))
+        grid = abstaining_grid(family, draws[:tuning])
+    elif method.set_score in ("max", "sum") and not draws.quality.any():
+        raise InputError(f"The set score {method.set_score} needs likelihoods, and these draws have none. Use count.")
+    else:
+        family, grid = (
+            Rejecting(),
+            rejecting_grid(draws[:tuning], [method.set_score] if method.set_score else SET_SCORES),
+        )
+    parts = [(draws[rows], correct[rows]) for rows in (slice(tuning), slice(tuning, None))]
+    return TestedRule.calibrate(family, grid, parts[0], parts[1], method.alpha, method.delta)
+
+
+def _sentence_scorer(scorer: Drawer, method: SamplingMethod, questions: Sequence[OpenQuestion]) -> SentenceScorer:
+    name = check_admission("sentence_admit", method.sentence_admit or "rouge_l:0.4")
+    if name == "judge" and scorer.fingerprint["judge"] is None:
+        raise InputError(f"Sentences are judged by the task's judge: name one with {option('judge')}.")
+    if not (method.sentence_score in (None, AGREEMENT) or callable(method.sentence_score)):
+        raise InputError(f"sentence_score must be {AGREEMENT} or a function; got {method.sentence_score!r}.")
+    admission = scorer.admission_by("sentence_admit", name, method.sentence_admit)
+    admission.require_labels(questions)
+    return SentenceScorer(
+        admission, plugins.name_of(method.sentence_score or AGREEMENT), method.sentence_score, RowDraws(method.seed)
+    )
