@@ -6,7 +6,7 @@ import time
 from common import public_rows, report
 
 import llmconf
-from llmconf.adapters.text_rules import text_rule
+from llmconf.tasks.sampling.text_rules import text_rule
 
 SAMPLES = "triviaqa_samples/samples.jsonl"
 

@@ -377,7 +377,7 @@ def test_tries_that_are_fixed_beforehand_keep_the_bound_as_labels_grow():
         confidences, correct = rng.random(1600), rng.random(1600) > 0.101
         for tries in (1, 6):
             gates = (Gate(confidences[:n], ~correct[:n], 0.1, 0.1, tries=tries) for n in 50 * 2 ** np.arange(6))
-            opened[tries] += any(not gate.openings[0].shut for gate in gates)
+            opened[tries] += any(not gate.walks[0].shut for gate in gates)
     assert opened[6] <= 40 < opened[1]
 
 

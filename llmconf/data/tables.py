@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -14,9 +14,11 @@ from llmconf.data.fine_tuning import take_label
 from llmconf.data.renaming import Renaming
 from llmconf.data.sources import open_sources
 from llmconf.errors import InputError, option, warn
-from llmconf.storage.files import STDIN
+from llmconf.storage.files import STDIN, PathLike
 
 Row = dict[str, Any]
+# A path, the name of a set, a DataFrame, a Dataset, or rows that are dicts.
+Data = PathLike | Iterable[object]
 PART_ROWS = 4096
 _MOST_FAULTS = 1000  # of rows that cannot be read at all, after which it is the wrong kind of file
 _NEEDS = {"sheet": "is no workbook", "header": "is no CSV file or workbook"}

@@ -12,6 +12,8 @@ from typing import Any
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, read_text, replacing
 
+Document = Mapping[str, Any]  # a stored JSON object, as it was read
+
 
 def _plain(value: Any) -> Any:
     """What stands in JSON for a decimal, a NumPy value, a date and the like."""

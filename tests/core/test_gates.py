@@ -26,8 +26,8 @@ def test_the_true_error_exceeds_alpha_as_seldom_as_delta_allows(design):
     (confidences, chances), rng, violations = DESIGNS[design], np.random.default_rng(0), []
     for seed in range(400):
         drawn = rng.integers(len(U), size=300)
-        (opening,) = Gate(confidences[drawn] * 1.0, rng.random(300) < chances[drawn], 0.1, 0.1, seed).openings
-        answered = confidences > opening.threshold
+        (walk,) = Gate(confidences[drawn] * 1.0, rng.random(300) < chances[drawn], 0.1, 0.1, seed).walks
+        answered = confidences > walk.threshold
         violations.append(answered.any() and chances[answered].mean() > 0.1)
     assert np.mean(violations) <= 0.1 + 2 * np.sqrt(0.09 / 400)
 

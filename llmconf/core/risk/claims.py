@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,8 @@ from llmconf.core.strata import MissBound, Stratum, stratum_name
 from llmconf.core.thresholds import miss_bound_by, warn_of_too_few
 from llmconf.errors import InputError, option
 
-PROMISES = ("none_false", "few_false", "false_share")
+PromiseName = Literal["none_false", "few_false", "false_share"]
+PROMISES = get_args(PromiseName)
 _NOTHING_KEPT = "no claim is kept"
 _FEWEST_OF_EACH_LABEL = 10
 _KEEP_NONE, _KEEP_ALL = Cut(math.inf, 0.0), Cut(-math.inf, 0.0)

@@ -22,9 +22,9 @@ _FEWEST_TO_JUDGE_BY = 20
 _MOST_GROWTH = 64
 
 
-class Opening(NamedTuple):
-    """A row passes if its confidence is strictly above `threshold`, so no tie is ever split: every copy of a question,
-    and every retry, gets one decision. `cut` is the row at which the walk ended."""
+class Walk(NamedTuple):
+    """What a rank walk certified. A row passes if its confidence is strictly above `threshold`, so no tie is
+    ever split: every copy of a question, and every retry, gets one decision. `cut` is the row at which the walk ended."""
 
     cut: Cut
     threshold: float
@@ -34,7 +34,7 @@ class Opening(NamedTuple):
         return self.threshold == math.inf
 
 
-SHUT = Opening(Cut(math.inf, 1.0), math.inf)
+SHUT = Walk(Cut(math.inf, 1.0), math.inf)
 
 
 def first_test(n: int, alpha: float, delta: float) -> int:
@@ -48,7 +48,7 @@ def first_test(n: int, alpha: float, delta: float) -> int:
     return bisect_left(range(start), True, allowed, key=lambda count: bool(binomial_p(allowed, count, alpha) <= delta))
 
 
-def rank_walk(confidences: Floats, wrong: Bools, u: Floats, alpha: float, delta: float) -> Opening:
+def rank_walk(confidences: Floats, wrong: Bools, u: Floats, alpha: float, delta: float) -> Walk:
     """Test the N most confident rows for every N from `first_test`, and stop at the first failure."""
     n, start = len(confidences), first_test(len(confidences), alpha, delta)
     order = np.lexsort((-u, -confidences))
@@ -57,16 +57,16 @@ def rank_walk(confidences: Floats, wrong: Bools, u: Floats, alpha: float, delta:
     if last < start:
         return SHUT
     if last == n:
-        return Opening(Cut(-math.inf, 1.0), -math.inf)
+        return Walk(Cut(-math.inf, 1.0), -math.inf)
     cut = Cut(float(confidences[order[last]]), float(u[order[last]]))
     # Only thresholds from the start of the walk onward are certified.
-    return Opening(cut, cut.value if cut.value < confidences[order[start]] else math.inf)
+    return Walk(cut, cut.value if cut.value < confidences[order[start]] else math.inf)
 
 
-def _certifies(confidences: Floats, opening: Opening, stricter: float, alpha: float, delta: float) -> bool:
-    """Whether the walk that gave `opening` also covers a threshold that is at least as strict."""
+def _certifies(confidences: Floats, walk: Walk, stricter: float, alpha: float, delta: float) -> bool:
+    """Whether a walk also covers a threshold that is at least as strict."""
     start = first_test(len(confidences), alpha, delta)
-    return stricter == opening.threshold or int((confidences > stricter).sum()) > start
+    return stricter == walk.threshold or int((confidences > stricter).sum()) > start
 
 
 def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries: int) -> str:
@@ -114,32 +114,32 @@ class Gate(Levelled):
     resample: Ints | None = None
 
     @cached_property
-    def openings(self) -> list[Opening]:
+    def walks(self) -> list[Walk]:
         u = np.random.default_rng([self.seed, 1]).random(len(self.wrong))
         level = check_rate("alpha", self.alpha), check_rate("delta", self.delta) / check_tries(self.tries)
-        openings = []
+        walks = []
         for rows in self._strata:
             samples = [rows] if self.resample is None else [rows, np.intersect1d(rows, self.resample)]
-            walks = [rank_walk(self.confidences[own], self.wrong[own], u[own], *level) for own in samples]
-            strictest = max(walks, key=lambda opening: opening.threshold)
+            of_samples = [rank_walk(self.confidences[own], self.wrong[own], u[own], *level) for own in samples]
+            strictest = max(of_samples, key=lambda walk: walk.threshold)
             holds = all(
                 _certifies(self.confidences[own], walk, strictest.threshold, *level)
-                for own, walk in zip(samples, walks, strict=True)
+                for own, walk in zip(samples, of_samples, strict=True)
             )
-            openings.append(strictest if holds else SHUT)
-        return openings
+            walks.append(strictest if holds else SHUT)
+        return walks
 
     @property
     def automated(self) -> float:
         """The share of its own rows that it passes."""
-        pairs = zip(self._strata, self.openings, strict=True)
-        passing = sum(int((self.confidences[rows] > opening.threshold).sum()) for rows, opening in pairs)
+        pairs = zip(self._strata, self.walks, strict=True)
+        passing = sum(int((self.confidences[rows] > walk.threshold).sum()) for rows, walk in pairs)
         return passing / max(len(self.wrong), 1)
 
     def checked(self) -> Self:
         names = [f" for group {name!r}" for name in self.groups.names] if self.groups else [""]
-        for where, rows, opening in zip(names, self._strata, self.openings, strict=True):
-            if opening.shut:
+        for where, rows, walk in zip(names, self._strata, self.walks, strict=True):
+            if walk.shut:
                 if self.resample is not None:
                     where += " that also holds for shuffled options,"
                 warn_of_shut(self.confidences[rows], self.wrong[rows], self.alpha, self.delta, self.tries, where)
@@ -164,7 +164,7 @@ class Gate(Levelled):
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "rule": {"name": "rank_walk", "thresholds": [[*each.cut, each.threshold] for each in self.openings]},
+            "rule": {"name": "rank_walk", "thresholds": [[*each.cut, each.threshold] for each in self.walks]},
             "scores": self.confidences.tolist(),
             "wrong": self.wrong.astype(int).tolist(),
             "groups": self.groups and self.groups.to_dict(),
@@ -179,7 +179,7 @@ class Gate(Levelled):
             *arrays, stored["alpha"], stored["delta"], stored["seed"], groups, *read_tries_and_resample(stored)
         )
         thresholds = (map(float, each) for each in stored["rule"]["thresholds"])
-        vars(loaded)["openings"] = [Opening(Cut(value, u), threshold) for value, u, threshold in thresholds]
+        vars(loaded)["walks"] = [Walk(Cut(value, u), threshold) for value, u, threshold in thresholds]
         return loaded
 
 
@@ -223,7 +223,7 @@ def confidence_threshold(
     """
     values = check_scores(confidences)
     gate = Gate(values, ~_flags(correct, len(values)), alpha, delta, check_seed(seed), tries=tries)
-    return gate.checked().openings[0].threshold
+    return gate.checked().walks[0].threshold
 
 
 def select_batch(confidences: ArrayLike, correct: ArrayLike, new: ArrayLike, alpha: float = 0.05) -> Bools:

@@ -13,7 +13,7 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, unreachable
 from llmconf.core.risk.control import ParetoTest, pareto_order
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets, SetScoreName
 from llmconf.core.statements import Subject, sentence_with_delta
 from llmconf.core.strata import MissBound, Stratum, certified_stratum, least_share
 from llmconf.core.thresholds import Thresholds, warn_of_unavailable
@@ -238,7 +238,7 @@ class TestedRule(AnswerRule):
         return self
 
 
-def rejecting_grid(tuning: Draws, set_scores: Sequence[str]) -> Floats:
+def rejecting_grid(tuning: Draws, set_scores: Sequence[SetScoreName]) -> Floats:
     """Candidate settings, spread over what the tuning rows show. Without likelihoods, only counting is left."""
     qualities = tuning.quality[tuning.quality > 0]
     least_qualities = np.union1d([0], np.quantile(qualities, _GRID[1:-3])) if len(qualities) else [0.0]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.ranks import order_statistic, rank
 from llmconf.errors import InputError
 
-SCORES = ("lac", "aps", "raps", "saps")
+LabelScoreName = Literal["lac", "aps", "raps", "saps"]
+SCORES = get_args(LabelScoreName)
 _DEFAULT_PENALTY = {"raps": 0.05, "saps": 0.2}
 _PENALTIES = {"raps": (0.001, 0.01, 0.1, 0.2, 0.5), "saps": (0.02, 0.05, 0.1, 0.35, 0.5)}
 _NARROW = 16  # NumPy is slow along short rows, so these are laid out column by column

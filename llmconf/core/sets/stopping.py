@@ -5,14 +5,15 @@ Each family of rules decides from the first t draws alone whether to make anothe
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
 from llmconf.core.arrays import Bools, Floats, Ints
 
 NO_ANSWER = -1
-SET_SCORES = ("count", "max", "sum")
+SetScoreName = Literal["count", "max", "sum"]
+SET_SCORES: tuple[SetScoreName, ...] = get_args(SetScoreName)
 
 
 @dataclass(frozen=True)

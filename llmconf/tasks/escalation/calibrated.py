@@ -85,10 +85,10 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         """No rows stand behind a part that answers nothing."""
         if isinstance(self.rule, Cascade) or self.rule.groups is None:
             return [certified_stratum(None, self.n if self.certified else 0, self.alpha, self.rule.delta)]
-        parts = zip(self.rule.groups.names, self.rule.groups.members(), self.rule.openings, strict=True)
+        parts = zip(self.rule.groups.names, self.rule.groups.members(), self.rule.walks, strict=True)
         return [
-            certified_stratum(group, 0 if opening.shut else len(rows), self.alpha, self.rule.delta)
-            for group, rows, opening in parts
+            certified_stratum(group, 0 if walk.shut else len(rows), self.alpha, self.rule.delta)
+            for group, rows, walk in parts
         ]
 
     @property
@@ -106,7 +106,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
     def certified(self) -> bool:
         """Whether it answers anything at all."""
         if isinstance(self.rule, Gate):
-            return not all(opening.shut for opening in self.rule.openings)
+            return not all(walk.shut for walk in self.rule.walks)
         return not all(step.skipped for step in self.rule.policy)
 
     @property
@@ -115,7 +115,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         each tier must reach. It is infinite where nothing is answered."""
         if isinstance(self.rule, Cascade):
             return [step.answer_from for step in self.rule.policy]
-        thresholds = [opening.threshold for opening in self.rule.openings]
+        thresholds = [walk.threshold for walk in self.rule.walks]
         return dict(zip(self.rule.groups.names, thresholds, strict=True)) if self.rule.groups else thresholds[0]
 
     @property
@@ -137,7 +137,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         if self.format_version > 1:
             return False
         if isinstance(self.rule, Gate):
-            answers_a_half = [any(opening.threshold < 0.5 for opening in self.rule.openings)]
+            answers_a_half = [any(walk.threshold < 0.5 for walk in self.rule.walks)]
         else:
             answers_a_half = [step.answer_from <= 0.5 for step in self.rule.policy]
         return any(
@@ -248,11 +248,11 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction]):
         return list(map(held_to, opinions, rows)) if self.guards else opinions
 
     def _through_gate(self, rule: Gate, opinions: Sequence[Opinion], strata: Ints) -> list[_Routed]:
-        openings, routes = [*rule.openings, SHUT], []  # an unseen group is -1
+        walks, routes = [*rule.walks, SHUT], []  # an unseen group is -1
         for opinion, stratum in zip(opinions, strata.tolist(), strict=True):
-            opening = openings[stratum]
-            reason = "nothing_certified" if opening.shut else "low_confidence"
-            routes.append(_Routed(opinion, 0 if opinion.standing > opening.threshold else None, reason))
+            walk = walks[stratum]
+            reason = "nothing_certified" if walk.shut else "low_confidence"
+            routes.append(_Routed(opinion, 0 if opinion.standing > walk.threshold else None, reason))
         return routes
 
     def _through_cascade(self, rule: Cascade, rows: Sequence[Case], labelled: bool, run: Run) -> list[_Routed]:

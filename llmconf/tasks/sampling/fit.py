@@ -8,7 +8,7 @@ from llmconf.backends import JOB
 from llmconf.core.arrays import Bools, check_rate
 from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, SetScoreName
 from llmconf.errors import InputError, option
 from llmconf.tasks import plugins
 from llmconf.tasks.provenance import Provenance
@@ -31,7 +31,7 @@ _DELTA = 0.1
 class SamplingMethod(Method):
     prefer: str | None = None
     method: str | None = None
-    set_score: str | None = None
+    set_score: SetScoreName | None = None
     abstain: bool = False
     sentence_alpha: float | None = None
     sentence_admit: Any = None

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Unpack
 from llmconf.backends import Backend, backend
 from llmconf.backends.protocol import check_count, sampling_settings
 from llmconf.backends.specs import entailment_model, shared
+from llmconf.core.sets.stopping import SetScoreName
 from llmconf.data import limits, shipped
 from llmconf.data.cells import is_missing
 from llmconf.data.tables import Row, Table
@@ -100,7 +101,7 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
         prefer: str | None = None,
         abstain: bool = False,
         method: str | None = None,
-        set_score: str | None = None,
+        set_score: SetScoreName | None = None,
         sentence_alpha: float | None = None,
         sentence_admit: str | Callable[[str, Row], bool] | None = None,
         sentence_score: Callable[[str, str], float] | None = None,
