@@ -7,7 +7,17 @@ from itertools import takewhile
 
 
 class LlmconfError(Exception):
-    """Base of every error that llmconf raises on purpose."""
+    """The base of every error that llmconf raises on purpose. Each can be pickled and copied."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default calls the constructor with `args`, which is not what most subclasses take.
+        return _without_constructor, (type(self), self.args), vars(self)
+
+
+def _without_constructor(kind: type[LlmconfError], args: tuple[object, ...]) -> LlmconfError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
 
 
 class InputError(LlmconfError, ValueError):

@@ -33,7 +33,12 @@ class CallCache:
     def __init__(self, path: PathLike | None = None, max_bytes: int = MAX_BYTES) -> None:
         self.path = Path(path) if path else default_path()
         self.max_bytes = max_bytes
+        self._is_default = not path
         self._database = Database(self.path, "calls", _SCHEMA, FORMAT_VERSION, "call cache", _REMEDY)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Another machine has a default of its own, and another process may work in another folder.
+        return type(self), (None if self._is_default else self.path.absolute(), self.max_bytes)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
         found = {}

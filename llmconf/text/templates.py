@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -33,6 +32,7 @@ class Template:
     """
 
     def __init__(self, source: str) -> None:
+        self._source = source
         closing = _CLOSING_CUE.search(source)
         self.cue = closing.group(1).strip() if closing else _DEFAULT_CUE
         try:
@@ -47,7 +47,11 @@ class Template:
         if hidden := self.variables.intersection(_NEVER_SHOWN):
             raise InputError(f"The template uses {min(hidden)!r}. A prompt never sees a row's id, labels or scores.")
 
-    def render(self, values: Mapping[str, Any], place: str, with_cue: bool = False) -> str:
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._source,)  # compiled code cannot be pickled
+
+    def render(self, values: Mapping[str, object], place: str, with_cue: bool = False) -> str:
+        """Fill the template with a row's values. `place` names the row in an error."""
         named = {name: values[column] for name, column in self._columns.items() if column in values}
         try:
             return self._compiled.render(named).strip() + (f"\n{self.cue}" if with_cue else "")

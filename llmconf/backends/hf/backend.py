@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from llmconf.backends.hf.devices import choose_device
 from llmconf.backends.hf.engine import Engine
 from llmconf.backends.hf.sources import Loaded, Source, Stored
 from llmconf.backends.protocol import Answers, Backend
@@ -49,7 +50,7 @@ class TransformersBackend(Backend):
         if precision not in DTYPES:
             raise InputError(f"dtype must be one of {', '.join(DTYPES)}; got {precision!r}.")
         self._fingerprint = {"model": source.spec, "revision": source.revision, "dtype": precision, "chat": chat}
-        self._engine = Engine(source, getattr(torch, precision), placed, chat, max_length, self.usage)
+        self._engine = Engine(source, getattr(torch, precision), device or source.device, chat, max_length, self.usage)
         self._chunk = _CHUNK_REQUESTS.get(placed.type, _ACCELERATOR_CHUNK_REQUESTS)
 
     @property
@@ -84,12 +85,3 @@ class TransformersBackend(Backend):
 
     def _chunks(self, requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
         return (requests[start : start + self._chunk] for start in range(0, len(requests), self._chunk))
-
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        return torch.empty(0, device=name or best).device
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"Cannot use the device {name!r}: {cause[:200]}") from error

@@ -9,26 +9,38 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from llmconf.backends.hf.devices import choose_device
 from llmconf.backends.hf.encoding import Encoder, label_totals
 from llmconf.backends.hf.sources import Source
 from llmconf.backends.protocol import Answers
 from llmconf.backends.requests import Labels, Request, Result, Sample
 from llmconf.backends.usage import Usage
 from llmconf.errors import BackendError, option
+from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.forks import ProcessLock
 
 if TYPE_CHECKING:
     from llmconf.backends.hf.tree import TreeRunner
 
 
-class Engine:
+class Engine(RecomputedInCopies):
     """Loads the tokenizer and the weights on first use, so a run that the cache answers loads neither."""
 
     def __init__(
-        self, source: Source, dtype: torch.dtype, device: torch.device, chat: bool, max_length: int | None, usage: Usage
+        self,
+        source: Source,
+        dtype: torch.dtype,
+        device: str | torch.device | None,
+        chat: bool,
+        max_length: int | None,
+        usage: Usage,
     ) -> None:
-        self._source, self._dtype, self._device = source, dtype, device
-        self._chat, self._max_length, self._usage = chat, max_length, usage
+        self._source = source
+        self._dtype = dtype
+        self._device_name = device
+        self._chat = chat
+        self._max_length = max_length
+        self._usage = usage
         self._lock = ProcessLock()
 
     @cached_property
@@ -97,6 +109,10 @@ class Engine:
                 f"{self._source.spec} ran out of memory on {self._device}. Take a smaller model, a "
                 f"shorter prompt or a smaller {option('dtype')}."
             ) from error
+
+    @cached_property
+    def _device(self) -> torch.device:
+        return choose_device(self._device_name)
 
     @cached_property
     def _encoder(self) -> Encoder:

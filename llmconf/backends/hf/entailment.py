@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from llmconf.backends.hf.backend import choose_device
+from llmconf.backends.hf.devices import choose_device
 from llmconf.backends.hf.forward import Network
 from llmconf.backends.hf.padded import batches
 from llmconf.backends.hf.relative_attention import speed_up_deberta
@@ -15,6 +15,7 @@ from llmconf.backends.hf.sources import Stored
 from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.requests import Failure, Likelihoods, Request, Result, text_of
 from llmconf.errors import InputError
+from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.forks import ProcessLock
 
 _CHUNK_REQUESTS = 512
@@ -22,7 +23,7 @@ _CHUNK_REQUESTS = 512
 _Tokens = dict[str, list[int]]
 
 
-class EntailmentBackend(Backend):
+class EntailmentBackend(RecomputedInCopies, Backend):
     """Answers `Likelihoods(premise, (hypothesis,))` with the log-probability that the hypothesis follows.
 
     With a `window`, a premise of more than twice as many tokens is read in windows that overlap by a quarter, and
@@ -41,8 +42,11 @@ class EntailmentBackend(Backend):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
-        self._source, self._device = Stored(name, revision), choose_device(device)
-        self._window, self._lock = window, ProcessLock()
+        self._source = Stored(name, revision)
+        choose_device(device)  # a wrong name fails now
+        self._device_name = device
+        self._window = window
+        self._lock = ProcessLock()
 
     @property
     def fingerprint(self) -> dict[str, Any]:
@@ -51,6 +55,9 @@ class EntailmentBackend(Backend):
 
     def supports(self, kind: str) -> bool:
         return kind == "likelihoods"
+
+    def validate(self, requests: Sequence[Request]) -> None:
+        self._source.require_unchanged()
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         pairs = [request for request in requests if isinstance(request, Likelihoods)]
@@ -67,7 +74,9 @@ class EntailmentBackend(Backend):
         found: dict[Request, list[float]] = {pair: [] for pair in pairs}
         for batch in batches(self._network, windows, lambda window: len(window[1]["input_ids"])):
             inputs = self._source.tokenizer.pad([tokens for _, tokens in batch], return_tensors="pt")
-            logprobs = self._network.model(**inputs.to(self._device)).logits.log_softmax(-1)[:, self._entailment]
+            logprobs = self._network.model(**inputs.to(self._network.device)).logits.log_softmax(-1)[
+                :, self._entailment
+            ]
             for (pair, _), logprob in zip(batch, logprobs.tolist(), strict=True):
                 found[pair].append(logprob)
         return {pair: [max(logprobs)] if logprobs else Failure("too_long") for pair, logprobs in found.items()}
@@ -98,6 +107,6 @@ class EntailmentBackend(Backend):
     @cached_property
     def _network(self) -> Network:
         model = self._source.load(AutoModelForSequenceClassification, torch.float32)
-        network = Network(model, torch.float32, self._device)
+        network = Network(model, torch.float32, choose_device(self._device_name))
         speed_up_deberta(network.model)
         return network

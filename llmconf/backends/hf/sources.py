@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from llmconf.errors import BackendError, FingerprintError
+from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import digest
 
 # What transformers reads from a folder: configuration, tokenizer, chat template and weights.
@@ -21,7 +22,7 @@ _MODEL_FILES = (
 )  # fmt: skip
 
 
-class Source(ABC):
+class Source(RecomputedInCopies, ABC):
     spec: str
     revision: str
     stored_dtype: str
@@ -38,8 +39,17 @@ class Source(ABC):
     @abstractmethod
     def model(self, dtype: torch.dtype) -> Any: ...
 
-    def require_unchanged(self) -> None:  # noqa: B027
+    @abstractmethod
+    def has_changed(self) -> bool:
+        """Tell whether the weights are no longer those of `revision`."""
+
+    def require_unchanged(self) -> None:
         """Refuse to score with weights that are no longer those of `revision`."""
+        if self.has_changed():
+            raise FingerprintError(
+                f"The weights of {self.spec} have changed since it was given to llmconf, so its fingerprint "
+                "field 'revision' no longer holds. Build the task anew, and calibrate again."
+            )
 
 
 class Stored(Source):
@@ -50,9 +60,10 @@ class Stored(Source):
         self._options: dict[str, Any] = {"trust_remote_code": False}
         self._name = str(folder.resolve()) if folder.is_dir() else name
         self.spec = f"hf:{self._name}"
+        self._is_folder = folder.is_dir()
         with self._loading():
-            if folder.is_dir():
-                self.revision = _folder_hash(folder)
+            if self._is_folder:
+                self.revision = self._files_revision
             else:
                 from huggingface_hub import hf_hub_download
 
@@ -60,6 +71,14 @@ class Stored(Source):
                 self.revision = self._options["revision"] = folder.name
             config = json.loads((folder / "config.json").read_bytes())
         self.stored_dtype = config.get("dtype") or config.get("torch_dtype") or "float32"
+
+    def has_changed(self) -> bool:
+        return self._is_folder and self._files_revision != self.revision
+
+    @cached_property
+    def _files_revision(self) -> str:
+        """The hash of the folder. A copy loads the files again, so it also hashes them again."""
+        return _folder_hash(Path(self._name))
 
     @cached_property
     def config(self) -> Any:
@@ -118,14 +137,18 @@ class Loaded(Source):
         for weight in model.parameters():
             total.update(weight.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         self.revision = f"weights-{total.hexdigest()[:32]}"
-        self._updates = self._count_updates()
+        self._updates: int | None = self._count_updates()
 
-    def require_unchanged(self) -> None:
-        if self._count_updates() != self._updates:
-            raise FingerprintError(
-                f"The weights of {self.spec} have changed since it was given to llmconf, so its fingerprint "
-                "field 'revision' no longer holds. Build the task anew, and calibrate again."
-            )
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_updates": None if self.has_changed() else self._updates}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if self._updates is not None:  # copied weights count their updates afresh
+            self._updates = self._count_updates()
+
+    def has_changed(self) -> bool:
+        return self._count_updates() != self._updates
 
     def _count_updates(self) -> int:
         return sum(weight._version for weight in self._model.parameters() if not weight.is_inference())

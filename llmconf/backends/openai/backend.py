@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from llmconf.backends.openai import reading
+from llmconf.backends.openai.access import Access, ClientAccess, NamedAccess
 from llmconf.backends.openai.dialect import LABEL_TOKENS, REASONING_TOKENS, Dialect, echo_body, schema_format
 from llmconf.backends.openai.endpoint import Endpoint, unnamed_endpoint
 from llmconf.backends.openai.errors import Rejected
@@ -15,6 +16,7 @@ from llmconf.backends.protocol import Answers, Backend, check_count
 from llmconf.backends.requests import Failure, Labels, Likelihoods, Request, RequestError, Result, Sample, text_of
 from llmconf.backends.usage import DryRun, Usage
 from llmconf.errors import FingerprintError, InputError
+from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import as_stored, digest
 from llmconf.storage.forks import PerProcess, ProcessLock
 
@@ -29,7 +31,7 @@ _OURS_TO_SET = {"model", "messages", "n", "stream", "temperature", "seed", "logp
 Call = Sequence[Request]  # the requests that one HTTP call answers
 
 
-class OpenAIBackend(Backend):
+class OpenAIBackend(RecomputedInCopies, Backend):
     """A model behind OpenAI's API or one like it.
 
     base_url     default: OPENAI_BASE_URL, or else OpenAI. Only those two are sent OPENAI_API_KEY.
@@ -62,7 +64,7 @@ class OpenAIBackend(Backend):
         super().__init__(**shared)
         self._name, self._timeout = name, timeout
         self._concurrency, self._retries = check_count("concurrency", concurrency), check_count("retries", retries, 0)
-        self._endpoint = Endpoint.of_client(client) if client else Endpoint.resolve(base_url, api_key, api_key_env)
+        self._access: Access = ClientAccess(client) if client else NamedAccess.of(base_url, api_key, api_key_env)
         self._extra_body = as_stored(extra_body or {})
         if ours := _OURS_TO_SET.intersection(self._extra_body):
             raise InputError(f"extra_body cannot hold {min(ours)!r}, which llmconf sets for each request.")
@@ -186,6 +188,10 @@ class OpenAIBackend(Backend):
             )
         if reading.cut_by_ollama(reply, text_of(request.context)):
             raise RequestError("Ollama cut the prompt to its context. Raise OLLAMA_CONTEXT_LENGTH.", request)
+
+    @cached_property
+    def _endpoint(self) -> Endpoint:
+        return self._access.endpoint()
 
     def _connect(self) -> "Connection":
         with self._lock:

@@ -28,7 +28,7 @@ class Endpoint:
 
     @classmethod
     def resolve(cls, base_url: str | None, api_key: str | None, api_key_env: str | None) -> Self:
-        configured = os.environ.get("OPENAI_BASE_URL", "").strip()
+        configured = configured_url()
         url = (base_url or configured or OPENAI_URL).strip().rstrip("/").removesuffix("/chat/completions")
         own = _origin(url) == _origin(OPENAI_URL) or bool(configured and _origin(url) == _origin(configured))
         if api_key_env and not os.environ.get(api_key_env):
@@ -79,6 +79,11 @@ class Endpoint:
                     del request.headers[name]
         if self.key:
             request.headers["authorization"] = f"Bearer {self.key}"
+
+
+def configured_url() -> str:
+    """Return the server that the environment names, or an empty text."""
+    return os.environ.get("OPENAI_BASE_URL", "").strip()
 
 
 def unnamed_endpoint() -> FingerprintError:

@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from httpx2 import Client
+    from openai import OpenAI
 
 Part = TypeVar("Part")
+
+
+def has_default_transport(client: "OpenAI") -> bool:
+    """Tell whether a client is known to have been built without an `http_client`."""
+    return type(getattr(client, "_client", None)).__name__ == "SyncHttpxClientWrapper"
 
 
 def with_own_connections(client: "Client") -> "Client":

@@ -1,0 +1,20 @@
+"""Choosing the device that a model runs on."""
+
+import torch
+
+from llmconf.errors import InputError
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """Return the device of this name, or else the best one that this machine has."""
+    try:
+        return torch.empty(0, device=name or _best_device()).device
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Cannot use the device {name!r}: {cause[:200]}") from error
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
