@@ -103,11 +103,11 @@ class TestGate:
         assert len(set(thresholds)) > 1
 
     def test_groups_are_walked_apart_without_the_rows_on_which_the_model_failed(self):
-        failed = np.full(50, -INF), np.ones(50, dtype=bool)
+        failed = np.full(150, -INF), np.ones(150, dtype=bool)
         rows = np.concatenate([ranked(40), ranked(100), failed], axis=1)
-        gate = Gate(rows[0], rows[1] > 0, 0.5, 0.1, groups=Partition(("a", "b"), np.repeat([0, 1], [100, 150])))
+        gate = Gate(rows[0], rows[1] > 0, 0.5, 0.1, groups=Partition(("a", "b"), np.repeat([0, 1], [100, 250])))
         assert [opening.threshold for opening in gate.openings] == [-68, -INF]
-        assert gate.automated == (68 + 100) / 250
+        assert gate.automated == (68 + 100) / 350
         with pytest.warns(LlmconfWarning, match="needs 4 labelled"):
             assert gate.strata_of(["b", "c", "a"], 3).tolist() == [1, -1, 0]
 
@@ -134,6 +134,14 @@ class TestGate:
         ]
         assert gates[0].openings == [SHUT] and threshold_of(gates[1]) == -68
 
+    def test_a_row_at_the_stricter_threshold_does_not_count_as_past_it(self):
+        resample = np.r_[: start_by_counting(20, 0.1), 68:100][:20]
+        assert Gate(*ranked(40), 0.5, 0.1, resample=resample).openings == [SHUT]
+
+    def test_a_shut_gate_says_when_it_had_to_hold_for_a_resample(self):
+        with pytest.warns(LlmconfWarning, match="certified for group 'a' that also holds for shuffled options, at"):
+            Gate(*ranked(40), 0.5, 0.1, groups=Partition.of(["a"] * 100, 100), resample=np.arange(0)).checked()
+
     def test_a_stored_gate_keeps_its_threshold_and_all_that_another_level_needs(self):
         gate = Gate(*ranked(40), 0.5, 0.1, 7, Partition.of(["a"] * 100, 100), 2, np.arange(2, 100))
         stored = gate.to_dict() | {"alpha": 0.5, "delta": 0.1, "seed": 7}
@@ -157,6 +165,11 @@ class TestAdvice:
     @pytest.mark.parametrize(("tries", "way"), [(1, "Label a new sample"), (2, "up to 2 times in all")])
     def test_only_with_tries_may_the_rows_be_used_again(self, tries, way):
         assert way in advice(-np.arange(100.0), np.arange(100) % 14 == 13, 0.1, 0.1, tries)
+
+    def test_the_rows_that_it_would_take_count_the_tries(self):
+        rows = -np.arange(100.0), np.arange(100) % 14 == 13
+        shared, half, whole = (advice(*rows, 0.1, *level).split(".")[0] for level in ((0.1, 2), (0.05, 1), (0.1, 1)))
+        assert shared == half != whole
 
 
 class TestBatches:

@@ -10,6 +10,7 @@ from llmconf.core.partitions import Partition
 from llmconf.core.ranks import unreachable
 from llmconf.core.strata import certified_stratum, least_share
 from llmconf.core.thresholds import Thresholds, available_share
+from llmconf.core.weighting import WeightedThresholds
 from llmconf.errors import OutOfReachWarning
 
 INF = math.inf
@@ -46,7 +47,11 @@ class TestRanks:
 
     @pytest.mark.parametrize(("alpha", "rank"), [(1e-12, 10), (1 - 1e-12, 1)])
     def test_an_extreme_alpha_is_not_rounded_to_0_or_1(self, alpha, rank):
-        assert core.rank(9, alpha) == rank
+        assert core.rank(9, alpha) == rank and core.labels_needed(alpha) >= 1
+
+    def test_every_rank_of_shuffled_scores(self):
+        shuffled = np.random.default_rng(0).permutation(scores(999))
+        assert [core.threshold(shuffled, 1 - rank / 1000) for rank in range(1, 1000)] == list(range(1, 1000))
 
     def test_delta_reaches_the_threshold_and_the_warning(self):
         assert core.threshold(scores(1000), delta=0.1) == 913
@@ -77,6 +82,16 @@ class TestStrata:
         ]
         assert thresholds.strata[5].name == "group 'b' class 'z'"
         assert "within each group and true class" in thresholds.guarantee("it holds")
+
+    def test_one_stratum_names_no_part_and_its_sentence_counts_every_row(self):
+        thresholds = Thresholds(scores(99, 1), 0.1, 0.2)
+        assert thresholds.strata[0][:4] == ("", None, None, 100) and not thresholds.divided
+        assert thresholds.guarantee("it holds").startswith(
+            "With probability at least 80% over the calibration set, it holds for at least 90% of new rows, "
+            "provided that they and the 100 used here"
+        )
+        with pytest.warns(LlmconfWarning, match=r"^21 labelled rows are too few for alpha 0\.1 and delta 0\.1: 22 are"):
+            Thresholds(scores(21), 0.1, 0.1).checked()
 
     def test_a_row_gets_its_groups_thresholds_and_an_unseen_group_gets_none(self):
         with pytest.warns(LlmconfWarning, match="'c'"):
@@ -109,15 +124,20 @@ class TestStrata:
 
 
 class TestPValues:
-    TIED = Thresholds(np.array([3.0, 1, 2, 2]), 0.5)
+    def tied(self):
+        return Thresholds(np.array([3.0, 1, 2, 2]), 0.5)
 
     def test_the_share_that_scores_as_badly_counts_the_row_itself(self):
-        p_values = self.TIED.p_values(np.array([[0, 1, 2, 3, 4]]), None, None, None)
+        p_values = self.tied().p_values(np.array([[0, 1, 2, 3, 4]]), None, None, None)
         assert p_values.tolist() == [[1, 1, 0.8, 0.4, 0.2]]
 
     def test_a_draw_takes_its_share_of_the_ties(self):
-        p_values = self.TIED.p_values(np.array([[2, 4], [2, 4]]), None, None, np.array([0.25, 0.5]))
+        p_values = self.tied().p_values(np.array([[2, 4], [2, 4]]), None, None, np.array([0.25, 0.5]))
         assert p_values == pytest.approx(np.array([[1.75, 0.25], [2.5, 0.5]]) / 5)
+
+    def test_weights_count_by_their_share_however_small(self):
+        weighted = WeightedThresholds(scores(2), 0.5, weights=np.array([0.01, 0.02]), by_age=False)
+        assert weighted.p_values(np.array([[2, 3]]), None, [0.01], None) == pytest.approx(np.array([[0.5, 0.25]]))
 
     def test_each_cell_is_ranked_in_its_own_stratum(self):
         with pytest.warns(LlmconfWarning, match="'c'"):
@@ -131,7 +151,7 @@ class TestUnavailableTruths:
         for rows, delta, best in ((scores(17, 2), None, 0.15), (scores(8, 1), None, 0.2), (scores(21, 1), 0.1, 0.166)):
             with pytest.raises(UnreachableLevelError) as refusal:
                 Thresholds(rows, 0.1, delta).checked()
-            assert refusal.value.best_alpha == best
+            assert refusal.type is UnreachableLevelError and refusal.value.best_alpha == best
 
     @pytest.mark.parametrize(("unavailable", "best"), [(4, 0.5), (9, None)])
     def test_the_refusal_is_that_of_the_worst_stratum(self, unavailable, best):
@@ -155,8 +175,9 @@ class TestUnavailableTruths:
         with pytest.warns(OutOfReachWarning) as caught:
             Thresholds(scores(15, 4), 0.1, among_available=True).checked()
         assert caught[0].message.best_alpha == 0.25
-        with pytest.raises(UnreachableLevelError):
+        with pytest.raises(UnreachableLevelError, match="No level is in reach") as refusal:
             Thresholds(scores(0, 19), 0.1, among_available=True).checked()
+        assert refusal.type is UnreachableLevelError  # and not the warning, which these tests turn into an error
 
 
 class TestBounds:
@@ -184,7 +205,8 @@ class TestBounds:
 
     @pytest.mark.parametrize(("delta", "confidence", "least"), [(None, "95%", "71.6%"), (0.1, "90%", "77.4%")])
     def test_the_available_share_is_rounded_down(self, delta, confidence, least):
-        assert f"{confidence} confidence, those are at least {least} of all" in available_share(9, 9, delta)
+        told = available_share(9, 9, delta)
+        assert told == f"With {confidence} confidence, those are at least {least} of all (9 of 9 here)."
 
     def test_a_certified_stratum_has_one_bound(self):
         stratum = certified_stratum("a", 50, 0.2, 0.1)
