@@ -201,3 +201,7 @@ class TestBatches:
         gate = Gate(np.tile(self.CONFIDENCES, 2), wrong, 0.25, 0.1, groups=Partition.of(np.arange(30) // 15, 30))
         selected = gate.select(np.array([4, -INF, 4, 99, 99]), np.array([0, 0, 1, 1, -1]))
         assert selected.tolist() == [True, False, False, True, False]
+
+    def test_labelled_rows_on_which_the_model_failed_lower_no_p_value(self):
+        gate = Gate(np.r_[self.CONFIDENCES, [-INF] * 9], np.r_[~self.CORRECT, [True] * 9], 0.25, 0.1)
+        assert gate.select(np.array([3.0]), np.array([0])).tolist() == [False]
