@@ -3,7 +3,7 @@
 import numpy as np
 
 from llmconf import ClaimFilter
-from llmconf.core.cascades import Cascade, Trials
+from llmconf.core.risk.cascades import Cascade, Trials
 from tests.support import claimed
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from llmconf import InputError, LlmconfWarning, core
-from llmconf.core.gates import SHUT, Gate, advice, first_test, rank_walk
 from llmconf.core.partitions import Partition
+from llmconf.core.risk.gates import SHUT, Gate, advice, first_test, rank_walk
 
 INF = math.inf
 quiet = pytest.mark.filterwarnings("ignore:Nothing could be certified")
@@ -38,8 +38,8 @@ def ranked(right, n=100):
 
 
 def threshold_of(gate):
-    (opening,) = gate.openings
-    return opening.threshold
+    (walk,) = gate.walks
+    return walk.threshold
 
 
 class TestWalk:
@@ -53,8 +53,8 @@ class TestWalk:
         rng = np.random.default_rng(n)
         for wrong in [*(np.arange(n) >= right for right in range(n + 1)), *(rng.random((30, n)) < 0.35)]:
             order = rng.permutation(n)
-            opening = rank_walk(-1.0 * order, wrong[order], rng.random(n), 0.5, 0.1)
-            assert opening.threshold == threshold_by_counting(wrong, 0.1)
+            walk = rank_walk(-1.0 * order, wrong[order], rng.random(n), 0.5, 0.1)
+            assert walk.threshold == threshold_by_counting(wrong, 0.1)
 
     def test_a_chance_of_exactly_delta_passes(self):
         assert rank_walk(*ranked(3, 3), np.zeros(3), 0.5, 0.125) == ((-INF, 1), -INF)
@@ -106,7 +106,7 @@ class TestGate:
         failed = np.full(150, -INF), np.ones(150, dtype=bool)
         rows = np.concatenate([ranked(40), ranked(100), failed], axis=1)
         gate = Gate(rows[0], rows[1] > 0, 0.5, 0.1, groups=Partition(("a", "b"), np.repeat([0, 1], [100, 250])))
-        assert [opening.threshold for opening in gate.openings] == [-68, -INF]
+        assert [walk.threshold for walk in gate.walks] == [-68, -INF]
         assert gate.automated == (68 + 100) / 350
         with pytest.warns(LlmconfWarning, match="needs 4 labelled"):
             assert gate.strata_of(["b", "c", "a"], 3).tolist() == [1, -1, 0]
@@ -132,11 +132,11 @@ class TestGate:
         gates = [
             Gate(confidences, wrong, 0.5, 0.1, resample=np.r_[:above, 80 + above : 100]) for above in (start, start + 1)
         ]
-        assert gates[0].openings == [SHUT] and threshold_of(gates[1]) == -68
+        assert gates[0].walks == [SHUT] and threshold_of(gates[1]) == -68
 
     def test_a_row_at_the_stricter_threshold_does_not_count_as_past_it(self):
         resample = np.r_[: start_by_counting(20, 0.1), 68:100][:20]
-        assert Gate(*ranked(40), 0.5, 0.1, resample=resample).openings == [SHUT]
+        assert Gate(*ranked(40), 0.5, 0.1, resample=resample).walks == [SHUT]
 
     def test_a_shut_gate_says_when_it_had_to_hold_for_a_resample(self):
         with pytest.warns(LlmconfWarning, match="certified for group 'a' that also holds for shuffled options, at"):
@@ -146,9 +146,9 @@ class TestGate:
         gate = Gate(*ranked(40), 0.5, 0.1, 7, Partition.of(["a"] * 100, 100), 2, np.arange(2, 100))
         stored = gate.to_dict() | {"alpha": 0.5, "delta": 0.1, "seed": 7}
         loaded = Gate.from_dict(stored)
-        assert loaded.to_dict() == gate.to_dict() and loaded.at(0.55).openings == gate.at(0.55).openings
+        assert loaded.to_dict() == gate.to_dict() and loaded.at(0.55).walks == gate.at(0.55).walks
         stored["rule"]["thresholds"] = [[-3, 0.5, -3]]
-        assert Gate.from_dict(stored).openings == [((-3, 0.5), -3)]
+        assert Gate.from_dict(stored).walks == [((-3, 0.5), -3)]
 
     def test_a_plain_gate_stores_neither_tries_nor_a_resample(self):
         stored = Gate(*ranked(40), 0.5, 0.1).to_dict()
