@@ -1,8 +1,9 @@
 """Arrays in, rules out. Nothing here knows of a model."""
 
 from llmconf.core.coverage import CoverageLaw, CoverageTable, Plan, plan, wilson_interval
+from llmconf.core.density_ratios import DensityRatio, estimate_density_ratio
 from llmconf.core.intervals.candidates import Candidate
-from llmconf.core.intervals.cross import CrossClassifier, CrossRegressor, calibrate_cross_classifier, calibrate_cv_plus
+from llmconf.core.intervals.cross import CrossRegressor, calibrate_cv_plus
 from llmconf.core.intervals.distributions import PredictiveSystem, calibrate_predictive_system
 from llmconf.core.intervals.global_selection import Selection, conditional_validity, select_regressor
 from llmconf.core.intervals.interval_scores import Intervals
@@ -10,9 +11,11 @@ from llmconf.core.intervals.local_selection import LocalSelection, calibrate_loc
 from llmconf.core.intervals.regions import Region, calibrate_region
 from llmconf.core.intervals.regression import Regressor, calibrate_regressor
 from llmconf.core.ranks import labels_needed, rank, threshold
+from llmconf.core.risk.batches import select_batch
 from llmconf.core.risk.control import RiskControl, conformal_risk_control, learn_then_test
-from llmconf.core.risk.gates import confidence_threshold, select_batch
+from llmconf.core.risk.gates import confidence_threshold
 from llmconf.core.sets.classification import Classifier, calibrate_classifier
+from llmconf.core.sets.cross import CrossClassifier, calibrate_cross_classifier
 from llmconf.core.sets.probabilities import (
     Isotonic,
     Temperature,
@@ -21,7 +24,6 @@ from llmconf.core.sets.probabilities import (
     fit_isotonic,
     fit_temperature,
 )
-from llmconf.core.weighting import DensityRatio, estimate_density_ratio
 
 __all__ = [
     "Candidate",

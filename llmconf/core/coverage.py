@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +14,13 @@ from llmconf.core.ranks import labels_needed, rank
 from llmconf.errors import InputError
 from llmconf.terminal import Tabular
 
+_DEFAULT_TOLERANCE = 0.02
 _MOST_LABELS = 2**40
 _LONGEST_PERIOD = 200
 
 
 def wilson_interval(covered: float, total: float, confidence: float = 0.95) -> tuple[float, float]:
-    """Wilson's score interval for a proportion.
+    """Give Wilson's score interval for a proportion.
 
     >>> [round(end, 4) for end in wilson_interval(463, 500)]
     [0.8997, 0.9458]
@@ -30,12 +30,14 @@ def wilson_interval(covered: float, total: float, confidence: float = 0.95) -> t
     z = NormalDist().inv_cdf((1 + check_rate("confidence", confidence)) / 2)
     centre = (covered + z * z / 2) / (total + z * z)
     half = z * math.sqrt(covered * (total - covered) / total + z * z / 4) / (total + z * z)
-    return centre - half if covered else 0.0, centre + half if covered < total else 1.0
+    lower = centre - half if covered else 0.0
+    upper = centre + half if covered < total else 1.0
+    return lower, upper
 
 
 @dataclass(frozen=True)
 class CoverageLaw:
-    """The true coverage of one calibration: Beta(rank, n + 1 - rank) for independent scores without ties.
+    """The law of one calibration's true coverage: Beta(rank, n + 1 - rank) for independent scores without ties.
 
     Ties only raise it. With too few labels the rank is n + 1 and the coverage is 1.
 
@@ -49,17 +51,21 @@ class CoverageLaw:
 
     @classmethod
     def of(cls, n: int, alpha: float, delta: float | None = None) -> "CoverageLaw":
+        """Give the law for n scores at this level."""
         return cls(n, rank(n, alpha, delta))
 
     @property
     def mean(self) -> float:
+        """The mean of the true coverage over calibration sets."""
         return self.rank / (self.n + 1)
 
     @property
     def sd(self) -> float:
+        """The standard deviation of the true coverage over calibration sets."""
         return math.sqrt(self.mean * (1 - self.mean) / (self.n + 2))
 
     def cdf(self, coverage: float) -> float:
+        """Give the chance that the true coverage is at most this."""
         from scipy.special import betainc
 
         if self.rank > self.n or not 0 < coverage < 1:
@@ -67,6 +73,7 @@ class CoverageLaw:
         return float(betainc(self.rank, self.n + 1 - self.rank, coverage))
 
     def quantile(self, level: float) -> float:
+        """Give the coverage that a share `level` of all calibrations stay below."""
         from scipy.special import betaincinv
 
         return 1.0 if self.rank > self.n else float(betaincinv(self.rank, self.n + 1 - self.rank, level))
@@ -74,7 +81,7 @@ class CoverageLaw:
 
 @dataclass(frozen=True)
 class Plan:
-    """`coverage_interval` holds the true coverage with probability `confidence`."""
+    """What to expect from n labels. `coverage_interval` holds the true coverage with probability `confidence`."""
 
     alpha: float
     delta: float | None
@@ -93,16 +100,18 @@ def plan(
     alpha: float = 0.1,
     n: int | None = None,
     delta: float | None = None,
-    tolerance: float = 0.02,
+    tolerance: float = _DEFAULT_TOLERANCE,
     confidence: float = 0.9,
 ) -> Plan:
-    """What n calibration labels give or, without `n`, how many keep the true coverage within `tolerance`
-    of 1 - alpha with probability `confidence`.
+    """Work out what n calibration labels give or, without `n`, how many keep the true coverage within `tolerance` of 1
+    - alpha with probability `confidence`.
 
     >>> plan(alpha=0.1, n=1000).rank
     901
     """
     confidence = check_rate("confidence", confidence)
+    if n is not None and tolerance != _DEFAULT_TOLERANCE:
+        raise InputError("tolerance is for working out n. Give one of them, not both.")
     size = _labels_for(alpha, delta, check_rate("tolerance", tolerance), confidence) if n is None else n
     law = CoverageLaw.of(size, alpha, delta)
     return Plan(
@@ -134,7 +143,8 @@ def _labels_for(alpha: float, delta: float | None, tolerance: float, confidence:
 
 @dataclass(frozen=True)
 class Coverage:
-    """`gap` is the coverage less its target, and `coverage_interval` is Wilson's."""
+    """The measured coverage of some rows. `gap` is the coverage less its target, and `coverage_interval` is
+    Wilson's."""
 
     label: str
     n: int
@@ -146,15 +156,16 @@ class Coverage:
 
     @classmethod
     def of(cls, label: str, covered: int, total: int, target: float, confidence: float) -> "Coverage":
-        interval, share = wilson_interval(covered, total, confidence), covered / total
-        return cls(
-            label, total, covered, share, (total - covered) / total, share - check_rate("target", target), interval
-        )
+        """Work out the figures from the counts."""
+        interval = wilson_interval(covered, total, confidence)
+        share = covered / total
+        gap = share - check_rate("target", target)
+        return cls(label, total, covered, share, (total - covered) / total, gap, interval)
 
 
 @dataclass(frozen=True, repr=False)
 class CoverageTable(Tabular):
-    """Measured coverage for each fold, batch or slice, and in `total`."""
+    """A table of the measured coverage for each fold, batch or slice, and in `total`."""
 
     rows: Sequence[Coverage]
     total: Coverage
@@ -163,32 +174,39 @@ class CoverageTable(Tabular):
 
     @classmethod
     def of(cls, counts: Sequence[tuple[str, int, int]], target: float, confidence: float = 0.95) -> "CoverageTable":
-        """From (label, covered, total).
+        """Make the table from rows of (label, covered, total).
 
         >>> CoverageTable.of([("all", 463, 500)], target=0.9)
         target 90%  total  covered  coverage  missed     gap      95% interval
         all           500      463    92.60%   7.40%  +2.60%  89.97% to 94.58%
         """
-        covered, total = (sum(row[at] for row in counts) for at in (1, 2))  # type: ignore[misc]
+        covered = sum(row[1] for row in counts)
+        total = sum(row[2] for row in counts)
         rows = [Coverage.of(*row, target, confidence) for row in counts]
         return cls(rows, Coverage.of("total", covered, total, target, confidence), target, confidence)
 
     @classmethod
     def by_slice(cls, covered: Bools, slices: ArrayLike, target: float) -> "CoverageTable":
+        """Make the table from whether each row was covered, and the slice that it is in."""
         names, codes = np.unique(np.asarray(slices), return_inverse=True)
         counts = (np.bincount(codes, covered).astype(int).tolist(), np.bincount(codes).tolist())
         return cls.of(list(zip(map(str, names), *counts, strict=True)), target)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
+        """Give the total's figures, with those of each row under `rows`, as JSON values."""
         about = {"target": self.target, "confidence": self.confidence, "rows": list(map(asdict, self.rows))}
         return {name: value for name, value in asdict(self.total).items() if name != "label"} | about
 
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
-        header = [f"target {100 * self.target:g}%", "total", "covered", "coverage", "missed", "gap"]
-        return [*header, f"{100 * self.confidence:g}% interval"], [
-            [
-                *(row.label, f"{row.n:,}", f"{row.covered:,}", f"{row.coverage:.2%}", f"{row.miss_rate:.2%}"),
-                *(f"{round(row.gap, 12) + 0:+.2%}", "{:.2%} to {:.2%}".format(*row.coverage_interval)),
-            ]
-            for row in [*self.rows, *[self.total] * (len(self.rows) > 1)]
-        ]
+        """Give the header and the rows as text. A single row needs no total."""
+        target = f"target {100 * self.target:g}%"
+        interval = f"{100 * self.confidence:g}% interval"
+        rows = [*self.rows, self.total] if len(self.rows) > 1 else self.rows
+        return [target, "total", "covered", "coverage", "missed", "gap", interval], list(map(_cells, rows))
+
+
+def _cells(row: Coverage) -> list[str]:
+    lower, upper = row.coverage_interval
+    gap = round(row.gap, 12)
+    shares = [f"{row.coverage:.2%}", f"{row.miss_rate:.2%}", f"{gap:+.2%}" if gap else "+0.00%"]
+    return [row.label, f"{row.n:,}", f"{row.covered:,}", *shares, f"{lower:.2%} to {upper:.2%}"]

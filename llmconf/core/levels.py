@@ -6,13 +6,13 @@ from typing import Self
 
 
 class Levelled(ABC):
-    """For a dataclass with the fields `alpha` and `delta`."""
+    """A base for dataclasses with the fields `alpha` and `delta`, which can be set to another level."""
 
     @abstractmethod
     def checked(self) -> Self:
-        """Refuses a level that is out of reach, and warns of one that the rows are too few for."""
+        """Refuse a level that is out of reach, and warn of one that the rows are too few for."""
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Another level from the stored scores. What is not given stays."""
+        """Return the rule at another level, from the stored scores. What is not given stays."""
         level = {name: value for name, value in (("alpha", alpha), ("delta", delta)) if value is not None}
         return replace(self, **level).checked()  # type: ignore[type-var]

@@ -8,10 +8,12 @@ _MOST_STEPS = 50
 
 
 def fit_logistic(features: Floats, positive: Bools) -> tuple[Floats, float]:
-    """The coefficients and the intercept, by Newton's method, with a unit ridge on features of unit spread."""
-    centre, spread = features.mean(axis=0), np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), np.inf)
+    """Fit the coefficients and the intercept by Newton's method, with a unit ridge on features of unit spread."""
+    centre = features.mean(axis=0)
+    spread = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), np.inf)
     design = np.column_stack([(features - centre) / spread, np.ones(len(features))])
-    ridge, weights = np.append(np.ones(len(centre)), 1e-6), np.zeros(design.shape[1])
+    ridge = np.append(np.ones(len(centre)), 1e-6)
+    weights = np.zeros(design.shape[1])
     for _ in range(_MOST_STEPS):
         chances = (1 + np.tanh(design @ weights / 2)) / 2
         curvature = (design.T * (chances * (1 - chances))) @ design + np.diag(ridge)

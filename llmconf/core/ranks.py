@@ -1,4 +1,4 @@
-"""Which of n calibration scores is the threshold. Every split conformal rule rests on this."""
+"""Which of n calibration scores is the threshold. Every conformal rule takes its rank from here."""
 
 import math
 from bisect import bisect_left
@@ -8,12 +8,15 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, check_rate, check_scores
+from llmconf.core.arrays import Floats, Ints, check_rate, check_scores
 from llmconf.errors import InputError, UnreachableLevelError, warn
+
+ROUNDING = 1e-9  # how far a product or sum of floats may be from the whole number that it stands for
+_WEIGHT_ROUNDING = 1e-12
 
 
 def rank(n: int, alpha: float, delta: float | None = None) -> int:
-    """The rank k of the threshold among n sorted scores, or n + 1 if no score will do.
+    """Give the rank k of the threshold among n sorted scores, or n + 1 if no score will do.
 
     Without `delta`, k = ceil((n + 1)(1 - alpha)), and a new exchangeable score exceeds the threshold with
     probability at most alpha. With it, k is the least rank with BinomialCDF(n - k; n, alpha) <= delta, and
@@ -33,8 +36,37 @@ def rank(n: int, alpha: float, delta: float | None = None) -> int:
     return 1 + bisect_left(range(1, n + 1), True, key=lambda k: betaincc(n + 1 - k, k, alpha) <= delta)
 
 
+def misses_allowed(n: int, alpha: float, delta: float | None = None) -> int:
+    """Count the scores, of n, that may lie above the threshold. It is -1 where n is too few."""
+    return n - rank(n, alpha, delta)
+
+
+def loss_allowed(n: int, alpha: float) -> float:
+    """Give the total loss that n rows may have in conformal risk control. Its whole part is `misses_allowed`."""
+    return alpha * (n + 1) - 1
+
+
+def quantile_rank(count: int, level: float) -> int:
+    """Give ceil(count * level), for a level that was computed and so has no exact fraction, and may leave [0, 1].
+
+    >>> quantile_rank(149 + 1, 1 - 0.18), rank(149, 0.18)
+    (123, 123)
+    """
+    return math.ceil(count * level - ROUNDING)
+
+
+def weighted_ranks(cumulative: Floats, new_weights: Floats, alpha: float, *, strict: bool) -> Ints:
+    """Give, for each new row, the least rank at which the scores weigh 1 - alpha of all, the new row included.
+
+    `cumulative` starts at 0 and adds the weight of each score in order. With `strict`, they must weigh more than that.
+    """
+    margin = 1 + _WEIGHT_ROUNDING if strict else 1 - _WEIGHT_ROUNDING
+    wanted = (1 - alpha) * (cumulative[-1] + new_weights) * margin
+    return np.asarray(np.searchsorted(cumulative, np.maximum(wanted, 1e-300)))
+
+
 def labels_needed(alpha: float, delta: float | None = None) -> int:
-    """The fewest scores that give a finite threshold.
+    """Count the fewest scores that give a finite threshold.
 
     >>> labels_needed(0.05), labels_needed(0.1, delta=0.1)
     (19, 22)
@@ -46,7 +78,7 @@ def labels_needed(alpha: float, delta: float | None = None) -> int:
 
 
 def threshold(scores: ArrayLike, alpha: float = 0.1, delta: float | None = None) -> float:
-    """The score of rank `rank(n, alpha, delta)`. Keep a candidate whose score is at most this.
+    """Give the score of rank `rank(n, alpha, delta)`. Keep a candidate whose score is at most this.
 
     With too few scores it is infinite, and a warning gives the number needed.
 
@@ -59,29 +91,45 @@ def threshold(scores: ArrayLike, alpha: float = 0.1, delta: float | None = None)
             f"{len(checked)} scores are too few for {describe_level(alpha, delta)}: {needed} are needed. "
             "The threshold is infinite."
         )
-    return order_statistic(checked, rank(len(checked), alpha, delta))
+    return conformal_quantile(checked, alpha, delta)
+
+
+def conformal_quantile(scores: Floats, alpha: float, delta: float | None = None) -> float:
+    """Give what `threshold` gives, for scores that are checked already, and with no warning."""
+    return order_statistic(scores, rank(len(scores), alpha, delta))
 
 
 def order_statistic(scores: Floats, k: int) -> float:
+    """Give the k-th smallest score, or infinity if there are fewer than k."""
     return float(np.partition(scores, k - 1)[k - 1]) if k <= len(scores) else math.inf
 
 
+def is_unreachable(alpha: float, delta: float | None, hopeless: int, n: int) -> bool:
+    """Say whether n rows are enough for the level, but more of them than it allows are missed by every set."""
+    return 0 <= misses_allowed(n, alpha, delta) < hopeless
+
+
 def unreachable(alpha: float, delta: float | None, hopeless: int, n: int, where: str = "") -> UnreachableLevelError:
-    """For n calibration rows of which `hopeless` are missed by even the largest set."""
+    """Make the error for n calibration rows of which `hopeless` are missed by even the largest set."""
     from scipy.special import betainccinv
 
-    least = (
-        (hopeless + 1) / (n + 1) if delta is None or hopeless == n else betainccinv(hopeless + 1, n - hopeless, delta)
-    )
-    best = math.ceil(least * 1000) / 1000
-    return UnreachableLevelError(
-        f"{describe_level(alpha, delta)} is out of reach{where}: in {hopeless} of {n} calibration rows no candidate "
-        "is right. " + (f"The best level in reach is alpha {best:g}." if best < 1 else "No level is in reach."),
-        best if best < 1 else None,
-    )
+    if delta is None or hopeless == n:
+        least = (hopeless + 1) / (n + 1)
+    else:
+        least = betainccinv(hopeless + 1, n - hopeless, delta)
+    return refusal(describe_level(alpha, delta), where, hopeless, n, math.ceil(least * 1000) / 1000)
+
+
+def refusal(level: str, where: str, hopeless: int, n: int, best_alpha: float) -> UnreachableLevelError:
+    """Make the error that says why a level is out of reach, and which is the best in reach."""
+    cause = f"{level} is out of reach{where}: in {hopeless} of {n} calibration rows no candidate is right."
+    if best_alpha >= 1:
+        return UnreachableLevelError(f"{cause} No level is in reach.")
+    return UnreachableLevelError(f"{cause} The best level in reach is alpha {best_alpha:g}.", best_alpha)
 
 
 def describe_level(alpha: float, delta: float | None) -> str:
+    """Name a level in a message, as in "alpha 0.1 and delta 0.05"."""
     return f"alpha {alpha:g}" + ("" if delta is None else f" and delta {delta:g}")
 
 

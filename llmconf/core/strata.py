@@ -7,7 +7,7 @@ from llmconf.core.coverage import CoverageLaw
 
 
 class MissBound(NamedTuple):
-    """The true miss rate is at most `rate`, except in a share `error` of all calibrations."""
+    """A bound on the true miss rate: it is at most `rate`, except in a share `error` of all calibrations."""
 
     rate: float
     error: float
@@ -33,7 +33,8 @@ class Stratum(NamedTuple):
 
 
 def stratum_name(group: str | None, label: str | None = None) -> str:
-    """
+    """Name a stratum in a message.
+
     >>> stratum_name("legal", "refund"), stratum_name(None)
     ("group 'legal' class 'refund'", '')
     """
@@ -41,12 +42,12 @@ def stratum_name(group: str | None, label: str | None = None) -> str:
 
 
 def certified_stratum(group: str | None, size: int, alpha: float, delta: float) -> Stratum:
-    """The stratum of a rule that a test has certified at `alpha` and `delta`."""
+    """Make the stratum of a rule that a test has certified at `alpha` and `delta`."""
     return Stratum(stratum_name(group), group, None, size, None, lambda error: MissBound(alpha, delta))
 
 
 def least_share(hits: int, total: int, error: float) -> float:
-    """Clopper-Pearson's lower bound: the true share is below it with probability at most `error`.
+    """Give Clopper-Pearson's lower bound: the true share is below it with probability at most `error`.
 
     >>> round(least_share(45, 50, 0.05), 3)
     0.801

@@ -4,26 +4,31 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, Ints, check_rate, check_scores
+from llmconf.core.arrays import Floats, Ints, check_rate
 from llmconf.core.coverage import CoverageLaw
 from llmconf.core.levels import Levelled
 from llmconf.core.partitions import Partition, codes_of, few
-from llmconf.core.ranks import describe_level, labels_needed, order_statistic, rank, unreachable
+from llmconf.core.ranks import describe_level, is_unreachable, labels_needed, order_statistic, rank, unreachable
 from llmconf.core.statements import Subject, percent, sentence
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import MissBound, Stratum, least_share, stratum_name
-from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, option, warn
+from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
+from llmconf.storage.documents import Document
 
 NOTHING_RULED_OUT = "nothing is ruled out"
+_RETRIEVE_MORE = "Retrieve more candidates."
 
 
 @dataclass(frozen=True, eq=False)
 class Thresholds(Levelled):
-    """Bounds P(a new row's score > its threshold) by alpha within each stratum, assuming that the new row and
+    """A threshold for each stratum, with the scores that set it.
+
+    It bounds P(a new row's score > its threshold) by alpha within each stratum, assuming that the new row and
     the stratum's calibration rows are exchangeable. With `delta`, and independent rows, each stratum's miss
     rate is at most alpha with probability 1 - delta.
 
@@ -32,6 +37,7 @@ class Thresholds(Levelled):
     With `among_available`, the guarantee is about the rows whose truth is available: those with a finite score. The
     rank is still taken among all rows, which is stricter, but stops at the last finite score. No level is then
     refused while any truth is available, so a bound on their share does not depend on having got a calibration.
+    `remedy` ends the warning that too many truths are unavailable.
     """
 
     scores: Floats
@@ -40,6 +46,7 @@ class Thresholds(Levelled):
     groups: Partition | None = None
     classes: Partition | None = None
     among_available: bool = field(default=False, kw_only=True)
+    remedy: str = field(default=_RETRIEVE_MORE, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "alpha", check_rate("alpha", self.alpha))
@@ -49,32 +56,36 @@ class Thresholds(Levelled):
 
     @cached_property
     def table(self) -> Floats:
-        """Groups by classes. A side that is not divided has length 1."""
-        values = [order_statistic(part, law.rank) for part, law in zip(self._strata, self._laws, strict=True)]
+        """The thresholds, as groups by classes. A side that is not divided has length 1."""
+        values = list(map(order_statistic, self._strata, self._ranks))
         table = np.array(values).reshape(self._shape)
         table.setflags(write=False)
         return table
 
     def checked(self, consequence: str = NOTHING_RULED_OUT) -> Self:
         """Refuse a level that is out of reach, and warn of strata that have too few rows."""
-        needed = labels_needed(self.alpha, self.delta)
-        blocked = [
-            self._unreachable(index)
-            for index, part in enumerate(self._strata)
-            if len(part) >= needed and _finite_count(part) < rank(len(part), self.alpha, self.delta)
-        ]
-        if blocked:
-            worst = max(blocked, key=lambda error: error.best_alpha or 1.0)
-            if not (self.among_available and self.available):
-                raise worst
-            warn_of_unavailable(worst)
-        trivial = np.flatnonzero(self.table.ravel() == math.inf).tolist()
-        sizes = {self._describe(index): self._laws[index].n for index in trivial}
-        warn_of_too_few(sizes, self.alpha, self.delta, consequence)
+        if self.available < len(self.scores):
+            self._check_reach()
+        if trivial := np.flatnonzero(self.table.ravel() == math.inf).tolist():
+            sizes = {self._describe(index): self._sizes[index] for index in trivial}
+            warn_of_too_few(sizes, self.alpha, self.delta, consequence)
         return self
 
+    def _check_reach(self) -> None:
+        refusals = []
+        for index, scores in enumerate(self._strata):
+            hopeless = len(scores) - _finite_count(scores)
+            if is_unreachable(self.alpha, self.delta, hopeless, len(scores)):
+                where = f" for {self._describe(index)}" if self.divided else ""
+                refusals.append(unreachable(self.alpha, self.delta, hopeless, len(scores), where))
+        if refusals:
+            worst = max(refusals, key=lambda error: error.best_alpha or 1.0)
+            if not (self.among_available and self.available):
+                raise worst
+            warn_of_unavailable(worst, self.remedy)
+
     def for_rows(self, groups: ArrayLike | None, rows: int, weights: ArrayLike | None = None) -> Floats:
-        """Thresholds that broadcast against (rows, classes). An unseen group gets infinity and a warning."""
+        """Give thresholds that broadcast against (rows, classes). An unseen group gets infinity and a warning."""
         if weights is not None:
             self._new_weights(weights, rows)
         if self.groups is None and groups is None:
@@ -82,23 +93,20 @@ class Thresholds(Levelled):
         return np.vstack([self.table, np.full(self._shape[1], math.inf)]).take(self.group_codes(groups, rows), axis=0)
 
     def group_codes(self, groups: ArrayLike | None, rows: int) -> Ints:
+        """Give the code of each new row's group, or -1 and a warning for an unseen one."""
         return codes_of(self.groups, groups, rows, labels_needed(self.alpha, self.delta), NOTHING_RULED_OUT)
 
     def p_values(self, scores: Floats, groups: ArrayLike | None, weights: ArrayLike | None, u: Floats | None) -> Floats:
-        """For rows by classes, the share of the stratum, the row itself included, that scores as badly. With a draw
-        `u` for each row, ties count by that share."""
-        codes, own, classes = (
-            self.group_codes(groups, len(scores)),
-            self._new_weights(weights, len(scores)),
-            self._shape[1],
-        )
+        """Give, for rows by classes, the share of the stratum that scores as badly, the row itself included. With a
+        draw `u` for each row, ties count by that share."""
+        codes = self.group_codes(groups, len(scores))
+        new_weights = self._new_weights(weights, len(scores))
         p_values = np.ones(scores.shape)
         for stratum, (known, cumulative) in enumerate(self._sorted):
-            rows, columns = (
-                codes == stratum // classes,
-                [stratum % classes] if self.classes else np.arange(scores.shape[1]),
-            )
-            cells, weight = np.ix_(rows, columns), own[rows, None]
+            group, label = divmod(stratum, self._shape[1])
+            rows = codes == group
+            cells = np.ix_(rows, [label] if self.classes else np.arange(scores.shape[1]))
+            weight = new_weights[rows, None]
             as_bad = cumulative[-1] + weight - cumulative[np.searchsorted(known, scores[cells])]
             if u is not None:
                 worse = cumulative[-1] - cumulative[np.searchsorted(known, scores[cells], side="right")]
@@ -122,28 +130,32 @@ class Thresholds(Levelled):
 
     @property
     def divided(self) -> bool:
+        """True if each group or class has a threshold of its own."""
         return self.groups is not None or self.classes is not None
 
     def guarantee(self, event: str, row: str = "row") -> str:
+        """Word the guarantee for a new `row`, which is a bare noun."""
         return self.statement(event, Subject.of(row))
 
     def statement(self, event: str, row: Subject) -> str:
-        """One sentence. `event` is what happens to a covered row, as in "the set holds the true class"."""
+        """Word the guarantee. `event` is what happens to a covered row, as in "the set holds the true class"."""
         n = self.available if self.among_available else len(self.scores)
         return sentence(event, row, self.alpha, self.delta, n, self.scope)
 
     @property
     def scope(self) -> str:
+        """The words that say within which strata the guarantee holds, or none if there is only one."""
         sides = [name for name, side in (("group", self.groups), ("true class", self.classes)) if side]
         return f", within each {' and '.join(sides)}" if sides else ""
 
     @property
     def available(self) -> int:
-        """How many of the rows have a truth that some set can hold."""
+        """The number of rows whose truth some set can hold."""
         return _finite_count(self.scores)
 
     @property
     def strata(self) -> list[Stratum]:
+        """The strata, by group and then by class."""
         strata = []
         for index, law in enumerate(self._laws):
             group, truth = divmod(index, self._shape[1])
@@ -168,28 +180,31 @@ class Thresholds(Levelled):
 
     @cached_property
     def _laws(self) -> list[CoverageLaw]:
-        """For each stratum, the rows that its guarantee rests on, and the rank of its threshold among them."""
-        laws = {size: CoverageLaw.of(size, self.alpha, self.delta) for size in set(map(len, self._strata))}
-        whole = [laws[len(part)] for part in self._strata]
-        if not self.among_available:
-            return whole
-        needed = labels_needed(self.alpha, self.delta)
-        return [
-            CoverageLaw(available, min(law.rank, available) if available >= needed else available + 1)
-            for available, law in zip(map(_finite_count, self._strata), whole, strict=True)
-        ]
+        return list(map(CoverageLaw, self._sizes, self._ranks))
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "scores": self.scores.tolist(),
-            "groups": self.groups and self.groups.to_dict(),
-            "classes": self.classes and self.classes.to_dict(),
-        }
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """For each stratum, the number of rows that its guarantee rests on."""
+        return list(map(_finite_count if self.among_available else len, self._strata))
+
+    @cached_property
+    def _ranks(self) -> list[int]:
+        """For each stratum, the rank of its threshold among those rows."""
+        by_size = {size: rank(size, self.alpha, self.delta) for size in set(map(len, self._strata))}
+        among_all = [by_size[len(part)] for part in self._strata]
+        if not self.among_available:
+            return among_all
+        needed = labels_needed(self.alpha, self.delta)
+        return [min(k, size) if size >= needed else size + 1 for k, size in zip(among_all, self._sizes, strict=True)]
+
+    def to_dict(self) -> dict[str, object]:
+        """Give the scores and their strata as JSON values. The level is for the owner to store."""
+        return to_fields(self, "scores", "groups", "classes")
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any], alpha: float, delta: float | None) -> Self:
-        groups, classes = (Partition.from_dict(stored[side]) for side in ("groups", "classes"))
-        return cls(check_scores([float(score) for score in stored["scores"]]), alpha, delta, groups, classes)
+    def from_dict(cls, stored: Document, alpha: float, delta: float | None) -> Self:
+        """Read back what `to_dict` wrote, at this level."""
+        return from_fields(cls, stored, alpha=alpha, delta=delta)
 
     @property
     def _shape(self) -> tuple[int, int]:
@@ -216,13 +231,9 @@ class Thresholds(Levelled):
             self.groups.names[group] if self.groups else None, self.classes.names[label] if self.classes else None
         )
 
-    def _unreachable(self, stratum: int) -> UnreachableLevelError:
-        scores, where = self._strata[stratum], f" for {self._describe(stratum)}" if self.divided else ""
-        return unreachable(self.alpha, self.delta, int((scores == math.inf).sum()), len(scores), where)
-
 
 def miss_bound_by(law: CoverageLaw, alpha: float, error: float) -> MissBound:
-    """A calibration that was lucky is still held to no less than alpha."""
+    """Bound the miss rate by the law of the coverage. A lucky calibration is still held to no less than alpha."""
     return MissBound(max(alpha, 1 - law.quantile(error)), error)
 
 
@@ -230,16 +241,14 @@ def _finite_count(scores: Floats) -> int:
     return int(np.count_nonzero(scores < math.inf))
 
 
-def warn_of_unavailable(shortfall: UnreachableLevelError) -> None:
-    consequence = (
-        "So the sets are as large as can help, and the guarantee is about the other rows alone. Retrieve or draw "
-        f"more candidates or, for sampled answers, escalate such questions with {option('abstain')}."
-    )
-    warn(OutOfReachWarning(f"Over all rows, {shortfall} {consequence}", shortfall.best_alpha))
+def warn_of_unavailable(shortfall: UnreachableLevelError, remedy: str) -> None:
+    """Warn that the level holds only among the rows whose truth is available."""
+    consequence = "So the sets are as large as can help, and the guarantee is about the other rows alone."
+    warn(OutOfReachWarning(f"Over all rows, {shortfall} {consequence} {remedy}", shortfall.best_alpha))
 
 
 def available_share(available: int, n: int, delta: float | None) -> str:
-    """The sentence that goes beside a guarantee about the rows whose truth is available."""
+    """Word the sentence that goes beside a guarantee about the rows whose truth is available."""
     error = 0.05 if delta is None else delta
     least = math.floor(1000 * least_share(available, n, error)) / 1000
     counted = f"{available:,} of {n:,} here"
@@ -247,8 +256,9 @@ def available_share(available: int, n: int, delta: float | None) -> str:
 
 
 def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None, consequence: str) -> None:
-    """`sizes` has the rows of each stratum by its description, which is empty where there is only one."""
-    needed, level = labels_needed(alpha, delta), describe_level(alpha, delta)
+    """Warn of the strata that have too few rows. `sizes` has each by its name, which is empty if there is only one."""
+    needed = labels_needed(alpha, delta)
+    level = describe_level(alpha, delta)
     if sizes.get("", needed) < needed:
         warn(f"{sizes['']} labelled rows are too few for {level}: {needed} are needed. So {consequence}.")
     elif short := [f"{name} has {size}" for name, size in sizes.items() if size < needed]:

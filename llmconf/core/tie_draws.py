@@ -8,7 +8,7 @@ from llmconf.core.randomness import hashes_of_ids, uniforms
 
 
 def tie_draws(rows: int, ids: ArrayLike | None, seed: int) -> Floats:
-    """One independent uniform draw for each row. They are new at every call, unless `ids` fix them.
+    """Make one independent uniform draw for each row. They are new at every call, unless `ids` fix them.
 
     A draw from a row's values, or from its place in the batch, would be shared by equal rows that come one at a time.
     """

@@ -10,11 +10,12 @@ Result = TypeVar("Result")
 
 
 def given(**arguments: object) -> dict[str, object]:
-    """The arguments that are not None."""
+    """Keep the arguments that are not None."""
     return {name: value for name, value in arguments.items() if value is not None}
 
 
 def refuse(method: str, arguments: Mapping[str, object]) -> None:
+    """Refuse these arguments, if there are any, as ones that the method does not use."""
     if arguments:
         raise InputError(f"{method} takes no {' or '.join(arguments)}. Leave that out, or choose another method.")
 

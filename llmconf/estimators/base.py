@@ -24,7 +24,7 @@ Calibrated = TypeVar("Calibrated", bound=CalibratedIntervals | CalibratedSets)
 
 
 class NotFittedError(InputError, exceptions.NotFittedError):  # type: ignore[misc]
-    """A result was asked for before `fit`."""
+    """The error for a result that was asked for before `fit`."""
 
 
 class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
@@ -44,6 +44,7 @@ class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         return self._fitted.guarantee
 
     @property
@@ -57,7 +58,7 @@ class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
         return getattr(self._fitted, "group_column", None)
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """A fitted copy at another level, from the stored scores."""
+        """Return a fitted copy at another level, from the stored scores."""
         other = copy(self)
         vars(other)["calibrated_"] = self._fitted.at(alpha, delta)
         return other if alpha is None else other.set_params(alpha=alpha)
@@ -67,7 +68,7 @@ class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
         self._fitted.save(path)
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
-        """The arguments as they were given, and never what was trained from them."""
+        """Give the arguments as they were passed, and never what was trained from them."""
         unfitted = copy(self)
         vars(unfitted).pop("calibrated_", None)
         return BaseEstimator.get_params(unfitted, deep)

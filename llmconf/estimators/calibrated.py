@@ -33,10 +33,11 @@ class CalibratedEstimator(Generic[Rule, Fitted]):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         return self.rule.guarantee
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """The same estimator at another level, from the stored scores."""
+        """Return the same estimator at another level, from the stored scores."""
         return replace(self, rule=call(self.rule.at, "This method", alpha=alpha, delta=delta))  # type: ignore[attr-defined]
 
     def save(self, path: PathLike) -> None:
@@ -60,7 +61,7 @@ class CalibratedRegressor(_ScaledAndGrouped[core.Regressor]):
     def predict(
         self, features: Features, groups: Column | None = None, *, weights: ArrayLike | None = None
     ) -> core.Intervals:
-        """An interval for each row. `groups` and `weights` are needed if the calibration had them."""
+        """Give an interval for each row. `groups` and `weights` are needed if the calibration had them."""
         pred = forecasts(self.estimator, features)
         return self.rule.predict(
             pred, self._groups(features, groups), scale=scales(self.scale, features), weights=weights
@@ -71,23 +72,24 @@ class CalibratedDistribution(_ScaledAndGrouped[core.PredictiveSystem]):
     """A predictive distribution around a regressor."""
 
     def predict(self, features: Features, groups: Column | None = None, *, alpha: float = 0.1) -> core.Intervals:
-        """The central interval of each row."""
+        """Give the central interval of each row."""
         pred = forecasts(self.estimator, features)
         return self.rule.predict(pred, self._groups(features, groups), alpha=alpha, scale=scales(self.scale, features))
 
     def cdf(
         self, features: Features, y: ArrayLike, groups: Column | None = None, *, ids: ArrayLike | None = None
     ) -> Floats:
-        """The predicted chance of a value up to y. Ties are broken by new draws, unless `ids` fix them."""
+        """Give the predicted chance of a value up to y. Ties are broken by new draws, unless `ids` fix them."""
         pred = forecasts(self.estimator, features)
         return self.rule.cdf(pred, y, self._groups(features, groups), scale=scales(self.scale, features), ids=ids)
 
     def quantiles(self, features: Features, levels: Sequence[float], groups: Column | None = None) -> Floats:
-        """The quantiles at these levels, as rows by levels."""
+        """Give the quantiles at these levels, as rows by levels."""
         pred = forecasts(self.estimator, features)
         return self.rule.quantiles(pred, levels, self._groups(features, groups), scale=scales(self.scale, features))
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> NoReturn:
+        """Refuse, because a distribution has no one level."""
         raise InputError(NO_ONE_LEVEL)
 
 
@@ -95,6 +97,7 @@ class CalibratedRegion(CalibratedEstimator[core.Region, Forecaster]):
     """Intervals around a regressor that has several outputs."""
 
     def predict(self, features: Features) -> core.Intervals:
+        """Give intervals whose `lower` and `upper` are rows by outputs."""
         return self.rule.predict(forecasts(self.estimator, features))
 
 
@@ -102,6 +105,7 @@ class CalibratedCrossRegressor(CalibratedEstimator[core.CrossRegressor, Sequence
     """CV+ or jackknife+ intervals. `estimator` has one regressor for each fold."""
 
     def predict(self, features: Features) -> core.Intervals:
+        """Give an interval for each row."""
         rows = count(features)
         found = []
         # In blocks, since the jackknife has as many models as rows.
@@ -112,10 +116,10 @@ class CalibratedCrossRegressor(CalibratedEstimator[core.CrossRegressor, Sequence
 
 
 class CalibratedSelection(CalibratedEstimator[core.LocalSelection, Mapping[str, Forecaster]]):
-    """For each row, the interval of the regressor that is narrowest near it."""
+    """Intervals that come, for each row, from the regressor that is narrowest near it."""
 
     def predict(self, features: Features, *, near: ArrayLike | None = None) -> LocalIntervals:
-        """An interval for each row. `near` is needed if the calibration had it."""
+        """Give an interval for each row. `near` is needed if the calibration had it."""
         return self.rule.predict(np.asarray(features) if near is None else near, candidates(self.estimator, features))
 
 
@@ -130,6 +134,7 @@ class CalibratedClassifier(CalibratedEstimator[core.Classifier, ProbabilityEstim
 
     @property
     def classes(self) -> list[Hashable]:
+        """The classes, in the order of the columns of every result."""
         return list(self.rule.classes)
 
     def predict(
@@ -140,7 +145,7 @@ class CalibratedClassifier(CalibratedEstimator[core.Classifier, ProbabilityEstim
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Bools:
-        """The sets as a boolean array of rows by classes."""
+        """Give the sets as a boolean array of rows by classes."""
         return self.rule.predict(*self._inputs(features, groups), ids, weights=weights)
 
     def predict_sets(
@@ -151,7 +156,7 @@ class CalibratedClassifier(CalibratedEstimator[core.Classifier, ProbabilityEstim
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> list[list[Hashable]]:
-        """The sets as lists of classes."""
+        """Give the sets as lists of classes."""
         return _named(self.predict(features, groups, ids=ids, weights=weights), self.classes)
 
     def p_values(
@@ -163,7 +168,7 @@ class CalibratedClassifier(CalibratedEstimator[core.Classifier, ProbabilityEstim
         weights: ArrayLike | None = None,
         smoothed: bool = False,
     ) -> Floats:
-        """How usual each class would be as the truth. Those above alpha make the set."""
+        """Give how usual each class would be as the truth. Those above alpha make the set."""
         return self.rule.p_values(*self._inputs(features, groups), ids, weights=weights, smoothed=smoothed)
 
     def _inputs(self, features: Features, groups: Column | None) -> tuple[Floats, ArrayLike | None]:
@@ -176,18 +181,19 @@ class CalibratedCrossClassifier(CalibratedEstimator[core.CrossClassifier, Sequen
 
     @property
     def classes(self) -> list[Hashable]:
+        """The classes, in the order of the columns of every result."""
         return list(self.rule.classes)
 
     def predict(self, features: Features) -> Bools:
-        """The sets as a boolean array of rows by classes."""
+        """Give the sets as a boolean array of rows by classes."""
         return self.rule.predict(self._by_fold(features))
 
     def predict_sets(self, features: Features) -> list[list[Hashable]]:
-        """The sets as lists of classes."""
+        """Give the sets as lists of classes."""
         return _named(self.predict(features), self.classes)
 
     def p_values(self, features: Features) -> Floats:
-        """How usual each class would be as the truth. Those above alpha make the set."""
+        """Give how usual each class would be as the truth. Those above alpha make the set."""
         return self.rule.p_values(self._by_fold(features))
 
     def _by_fold(self, features: Features) -> Floats:
@@ -217,35 +223,39 @@ def around(rule: Calibration, model: object, path: object, **options: object) ->
 
 
 def forecasts(estimator: Forecaster, features: Features) -> Floats:
+    """Give the forecast for each row, or two columns for a pair of quantile regressors."""
     if isinstance(estimator, tuple | list):
         return np.column_stack([forecasts(one, features) for one in estimator])
     return without_single_column(estimator.predict(features))
 
 
 def candidates(estimators: Mapping[str, Forecaster], features: Features) -> dict[str, Floats]:
+    """Give the forecasts of each regressor, by name."""
     return {name: forecasts(one, features) for name, one in estimators.items()}
 
 
 def scales(estimator: PointEstimator | None, features: Features) -> Floats | None:
+    """Give the estimated error of each row, kept above 0, or None without an estimator for it."""
     return None if estimator is None else np.maximum(forecasts(estimator, features), _LEAST_SCALE)
 
 
 def classes_of(estimator: ProbabilityEstimator) -> list[Hashable]:
+    """List a fitted classifier's classes, in the order of its probabilities."""
     if (classes := getattr(estimator, "classes_", None)) is None:
         raise InputError(f"{type(estimator).__name__} has no classes_ to name the columns of its probabilities.")
     return list(np.asarray(classes).tolist())
 
 
 def probabilities(estimator: ProbabilityEstimator, features: Features, classes: Sequence[Hashable]) -> Floats:
-    """The estimator's probabilities in the order of `classes`, with 0 for a class that it lacks."""
+    """Give the estimator's probabilities in the order of `classes`, with 0 for a class that it lacks."""
     probs = np.asarray(estimator.predict_proba(features))
-    own = classes_of(estimator)
-    if own == classes:
+    fitted = classes_of(estimator)
+    if fitted == classes:
         return probs
-    if unknown := [name for name in own if name not in classes]:
+    if unknown := [name for name in fitted if name not in classes]:
         raise InputError(f"The estimator has the class {unknown[0]!r}, and the calibration has {list(classes)}.")
     wide = np.zeros((len(probs), len(classes)))
-    wide[:, [classes.index(name) for name in own]] = probs
+    wide[:, [classes.index(name) for name in fitted]] = probs
     return wide
 
 

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf import core
+from llmconf.checks import one_of
 from llmconf.core.arrays import Bools, Floats, one_per_row
 from llmconf.core.sets.class_labels import check_labels
+from llmconf.core.sets.label_scores import LabelScoreName
 from llmconf.errors import InputError
 from llmconf.estimators import training
 from llmconf.estimators.arguments import call, given, refuse
@@ -23,8 +25,7 @@ from llmconf.estimators.calibrated import (
 from llmconf.estimators.protocols import Column, Features, ProbabilityEstimator
 from llmconf.estimators.training import Labelled
 
-Method = Literal["split", "cross"]
-Score = Literal["lac", "aps", "raps", "saps"]
+ClassifierMethod = Literal["split", "cross"]
 _CROSS = "The method cross"
 
 
@@ -35,7 +36,9 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
     `fit` and `calibrate`.
     """
 
-    def __init__(self, estimator: ProbabilityEstimator, *, alpha: float = 0.1, method: Method = "split") -> None:
+    def __init__(
+        self, estimator: ProbabilityEstimator, *, alpha: float = 0.1, method: ClassifierMethod = "split"
+    ) -> None:
         self._estimator = estimator
         self.alpha = alpha
         self.method = method
@@ -47,7 +50,7 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         alpha: float | None = None,
         *,
         delta: float | None = None,
-        score: Score | None = None,
+        score: LabelScoreName | None = None,
         penalty: float | None = None,
         free_ranks: int | None = None,
         classes: Sequence[Hashable] | None = None,
@@ -67,10 +70,12 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
 
         The other arguments are those of `core.calibrate_classifier`.
         """
-        if self.method != "split":
+        if one_of("method", self.method, ClassifierMethod) != "split":
             raise InputError(f"calibrate has only the method split. For {self.method!r}, call fit.")
         estimator = training.require_fitted(self._estimator, "predict_proba")
-        options = given(delta=delta, score=score, penalty=penalty, free_ranks=free_ranks, per_class=per_class or None)
+        options = given(delta=delta, score=score, penalty=penalty, free_ranks=free_ranks)
+        if per_class:
+            options["per_class"] = True
         options |= given(groups=groups, units=units, ids=ids, weights=weights, decay=decay, ages=ages)
         data = _labelled(features, y, options, classes_of(estimator) if classes is None else classes)
         return _split(estimator, data, self.alpha if alpha is None else alpha, classes, seed)
@@ -81,11 +86,11 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         y: ArrayLike,
         alpha: float | None = None,
         *,
-        method: Method | None = None,
+        method: ClassifierMethod | None = None,
         calibration_share: float | None = None,
         folds: int | None = None,
         delta: float | None = None,
-        score: Score | None = None,
+        score: LabelScoreName | None = None,
         penalty: float | None = None,
         free_ranks: int | None = None,
         classes: Sequence[Hashable] | None = None,
@@ -104,8 +109,10 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         other arguments are those of `calibrate`.
         """
         alpha = self.alpha if alpha is None else alpha
-        method = method or self.method
-        options = given(delta=delta, score=score, penalty=penalty, free_ranks=free_ranks, per_class=per_class or None)
+        method = one_of("method", method or self.method, ClassifierMethod)
+        options = given(delta=delta, score=score, penalty=penalty, free_ranks=free_ranks)
+        if per_class:
+            options["per_class"] = True
         options |= given(groups=groups, units=units, ids=ids, weights=weights, decay=decay, ages=ages)
         data = _labelled(features, y, options, () if classes is None else classes)
         if method == "split":
@@ -113,11 +120,9 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
             first, second = data.split(calibration_share, seed)
             estimator = training.trained(self._estimator, first.features, first.y)
             self.calibrated_ = _split(estimator, second, alpha, classes, seed)
-        elif method == "cross":
+        else:
             refuse(_CROSS, options | given(calibration_share=calibration_share))
             self.calibrated_ = _cross(self._estimator, data, alpha, classes, folds, seed)
-        else:
-            raise InputError(f"method must be split or cross; got {method!r}.")
         return self
 
     @property
@@ -127,6 +132,7 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
 
     @property
     def classes_(self) -> ArrayLike:
+        """The classes as an array, under scikit-learn's name."""
         return np.array(self.classes)
 
     def predict(
@@ -137,7 +143,7 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Bools:
-        """The sets as a boolean array of rows by classes."""
+        """Give the sets as a boolean array of rows by classes."""
         return call(self._fitted.predict, _CROSS, features, groups=groups, ids=ids, weights=weights)
 
     def predict_sets(
@@ -148,7 +154,7 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> list[list[Hashable]]:
-        """The sets as lists of classes."""
+        """Give the sets as lists of classes."""
         return call(self._fitted.predict_sets, _CROSS, features, groups=groups, ids=ids, weights=weights)
 
     def p_values(
@@ -160,8 +166,10 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         weights: ArrayLike | None = None,
         smoothed: bool = False,
     ) -> Floats:
-        """How usual each class would be as the truth. Those above alpha make the set."""
-        options = given(groups=groups, ids=ids, weights=weights, smoothed=smoothed or None)
+        """Give how usual each class would be as the truth. Those above alpha make the set."""
+        options = given(groups=groups, ids=ids, weights=weights)
+        if smoothed:
+            options["smoothed"] = True
         return call(self._fitted.p_values, _CROSS, features, **options)
 
 
@@ -208,7 +216,7 @@ def _cross(
         models.append(model)
         probs[rows] = probabilities(model, training.rows_of(data.features, rows), names)
         if classes is None:
-            own = set(classes_of(model))
-            known[rows] = [label in own for label in data.y[rows].tolist()]
+            fitted = set(classes_of(model))
+            known[rows] = [label in fitted for label in data.y[rows].tolist()]
     rule = core.calibrate_cross_classifier(probs, data.y, alpha, folds=parts, classes=names, known=known)
     return CalibratedCrossClassifier(rule, models)

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf import core
+from llmconf.checks import one_of
 from llmconf.core.arrays import Floats, Ints, finite
 from llmconf.core.intervals.interval_scores import IntervalScoreName
 from llmconf.core.intervals.local_selection import LocalIntervals
 from llmconf.core.intervals.localisers import LocaliserName
 from llmconf.core.intervals.regions import RegionKind
+from llmconf.core.intervals.regression import Level
 from llmconf.errors import InputError
 from llmconf.estimators import training
 from llmconf.estimators.arguments import call, given, refuse
@@ -33,8 +35,7 @@ from llmconf.estimators.training import Labelled
 
 SplitMethod = Literal["split", "distribution", "local", "best"]
 CrossMethod = Literal["cv+", "jackknife+"]
-Method = SplitMethod | CrossMethod
-Level = float | tuple[float, float]
+RegressorMethod = Literal[SplitMethod, CrossMethod]
 _DEFAULT_ALPHA = 0.1
 _SCALE_FOLDS = 5
 
@@ -53,7 +54,7 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
         *,
         scale: PointEstimator | None = None,
         alpha: Level = _DEFAULT_ALPHA,
-        method: Method | None = None,
+        method: RegressorMethod | None = None,
     ) -> None:
         self._estimator = estimator
         self._scale = scale
@@ -115,7 +116,7 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
         y: ArrayLike,
         alpha: Level | None = None,
         *,
-        method: Method | None = None,
+        method: RegressorMethod | None = None,
         calibration_share: float | None = None,
         folds: int | None = None,
         delta: float | None = None,
@@ -166,7 +167,7 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
         near: ArrayLike | None = None,
         alpha: float | None = None,
     ) -> core.Intervals | LocalIntervals:
-        """An interval for each row, with `lower` and `upper`.
+        """Give an interval for each row, with `lower` and `upper`.
 
         `groups`, `weights` and `near` are needed if the calibration had them. Only a distribution takes `alpha`.
         """
@@ -176,11 +177,11 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
     def cdf(
         self, features: Features, y: ArrayLike, groups: Column | None = None, *, ids: ArrayLike | None = None
     ) -> Floats:
-        """The predicted chance of a value up to y, for the method "distribution"."""
+        """Give the predicted chance of a value up to y, for the method "distribution"."""
         return self._distribution.cdf(features, y, groups, ids=ids)
 
     def quantiles(self, features: Features, levels: Sequence[float], groups: Column | None = None) -> Floats:
-        """The quantiles at these levels as rows by levels, for the method "distribution"."""
+        """Give the quantiles at these levels as rows by levels, for the method "distribution"."""
         return self._distribution.quantiles(features, levels, groups)
 
     @property
@@ -189,15 +190,15 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
             raise InputError('For a CDF or quantiles, calibrate with method="distribution".')
         return self._fitted
 
-    def _checked_method(self, method: Method | None, alpha: Level) -> Method:
+    def _checked_method(self, method: RegressorMethod | None, alpha: Level) -> RegressorMethod:
         several = isinstance(self._estimator, Mapping)
-        default: Method = "local" if several else "split"
-        method = method or self.method or default
-        if method not in (("local", "best") if several else ("split", "distribution", *get_args(CrossMethod))):
-            raise InputError(
-                "method must be split or distribution; local or best for a map of estimators; or, with fit, cv+ or "
-                f"jackknife+. Got {method!r}."
-            )
+        default: RegressorMethod = "local" if several else "split"
+        method = one_of("method", method or self.method or default, RegressorMethod)
+        chooses = method in ("local", "best")
+        if several and not chooses:
+            raise InputError(f"For a map of estimators, method must be local or best; got {method!r}.")
+        if chooses and not several:
+            raise InputError(f"The method {method} chooses among several estimators. Pass them as a map by name.")
         if method == "distribution" and alpha != _DEFAULT_ALPHA:
             raise InputError(NO_ONE_LEVEL)
         return method
@@ -218,13 +219,19 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
 
 
 def _calibrated(
-    estimator: Forecasters, scale: PointEstimator | None, data: Labelled, alpha: Level, method: Method, seed: int
+    estimator: Forecasters,
+    scale: PointEstimator | None,
+    data: Labelled,
+    alpha: Level,
+    method: RegressorMethod,
+    seed: int,
 ) -> CalibratedIntervals:
     data = data.one_per_unit(seed)
     options = data.options_for_the_core
     name = f"The method {method}"
     if isinstance(estimator, Mapping):
-        inputs = options.pop("near", data.features), candidates(estimator, data.features), data.y, alpha
+        near = options.pop("near", data.features)
+        inputs = (near, candidates(estimator, data.features), data.y, alpha)
         if method == "local":
             return CalibratedSelection(call(core.calibrate_local, name, *inputs, seed=seed, **options), estimator)
         selection = call(core.select_regressor, name, *inputs, seed=seed, **options)

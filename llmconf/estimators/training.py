@@ -29,6 +29,7 @@ class Labelled:
 
     @classmethod
     def checked(cls, features: Features, y: ArrayLike, options: Mapping[str, object]) -> "Labelled":
+        """Gather the rows, if `y` and every option that needs it has one value for each."""
         truths = without_single_column(y)
         rows = count(features)
         if truths.shape[:1] != (rows,):
@@ -41,38 +42,43 @@ class Labelled:
         return cls(features, truths, options)
 
     def part(self, rows: Ints) -> "Labelled":
+        """Pick some of the rows, with their options."""
         per_row = {name: rows_of(values, rows) for name, values in self.options.items() if name in _PER_ROW}
         return Labelled(rows_of(self.features, rows), self.y[rows], {**self.options, **per_row})
 
     def split(self, calibration_share: float | None, seed: int) -> tuple["Labelled", "Labelled"]:
-        """The rows that train, and those that calibrate. Equal rows are not one unit: features repeat by chance."""
+        """Split into the rows that train and those that calibrate. Equal rows are not one unit: they repeat by
+        chance."""
         share = _CALIBRATION_SHARE if calibration_share is None else check_rate("calibration_share", calibration_share)
         units = column(self.features, self.options.get("units", np.arange(len(self.y))), "units")
         training, calibration = split_by_unit(units, [1 - share, share], seed=seed)
         return self.part(training), self.part(calibration)
 
     def one_per_unit(self, seed: int) -> "Labelled":
-        """A random row of each unit, or all rows if no units were given."""
+        """Pick a random row of each unit, or all rows if no units were given."""
         options = dict(self.options)
         units = column(self.features, options.pop("units", None), "units")
         return self if units is None else Labelled(self.features, self.y, options).part(one_per_unit(units, seed))
 
     @property
     def group_column(self) -> str | None:
+        """The column of the features that gives the groups, if one was named."""
         groups = self.options.get("groups")
         return groups if isinstance(groups, str) else None
 
     @property
     def options_for_the_core(self) -> dict[str, object]:
+        """The options, with the groups as values and not as the name of a column."""
         return {**self.options, "groups": column(self.features, self.options.get("groups"), "groups")}
 
 
 def count(features: Features) -> int:
+    """Count the rows of the features."""
     return int(features.shape[0]) if hasattr(features, "shape") else len(features)
 
 
 def rows_of(values: Any, rows: Ints) -> Any:
-    """Some rows by position, whatever a DataFrame's index says. A name stands for a column, and stays."""
+    """Pick some rows by position, whatever a DataFrame's index says. A name stands for a column, and stays."""
     if isinstance(values, str):
         return values
     if hasattr(values, "iloc"):
@@ -81,7 +87,7 @@ def rows_of(values: Any, rows: Ints) -> Any:
 
 
 def column(features: Any, given: Column | None, name: str) -> NDArray[Any] | None:
-    """The values of an argument that has one for each row, or is the name of a column of a DataFrame."""
+    """Give the values of an argument that has one for each row, or is the name of a column of a DataFrame."""
     if not isinstance(given, str):
         return None if given is None else one_per_row(name, given, count(features))
     if given not in getattr(features, "columns", ()):
@@ -90,7 +96,7 @@ def column(features: Any, given: Column | None, name: str) -> NDArray[Any] | Non
 
 
 def trained(estimator: Estimator, features: Features, y: ArrayLike) -> Estimator:
-    """A fitted copy of the estimator."""
+    """Fit a copy of the estimator."""
     from sklearn.base import clone
 
     copy: Estimator = clone(estimator, safe=False)
@@ -101,13 +107,14 @@ def trained(estimator: Estimator, features: Features, y: ArrayLike) -> Estimator
 
 
 def cross_trained(estimator: Estimator, data: Labelled, folds: Ints) -> Iterator[tuple[Estimator, Ints]]:
-    """For each fold, a copy that is trained without it, and its rows."""
+    """Yield, for each fold, a copy that is trained without it, and the fold's rows."""
     for fold in range(folds.max() + 1):
         others = np.flatnonzero(folds != fold)
         yield trained(estimator, rows_of(data.features, others), data.y[others]), np.flatnonzero(folds == fold)
 
 
 def random_folds(rows: int, folds: int | None, seed: int) -> Ints:
+    """Deal the rows into folds of equal size at random."""
     folds = _FOLDS if folds is None else folds
     if type(folds) is not int or not 2 <= folds <= rows:
         raise InputError(f"folds must be a whole number from 2 to the {rows} rows; got {folds!r}.")
@@ -115,6 +122,7 @@ def random_folds(rows: int, folds: int | None, seed: int) -> Ints:
 
 
 def require_fitted(estimator: Estimator, method: str) -> Estimator:
+    """Return the estimator, if it has the method and is not known to be unfitted."""
     from sklearn.base import BaseEstimator
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import InputError, LlmconfWarning, core
-from llmconf.core.risk.control import hoeffding_bentkus_p, pareto_order
+from llmconf.core.risk.p_values import hoeffding_bentkus_p
+from llmconf.core.risk.sequences import pareto_order
 
 pytestmark = pytest.mark.filterwarnings("ignore:No candidate is certified")
 TRUE_RISKS = np.linspace(0.02, 0.3, 57)

@@ -1,28 +1,33 @@
 """Conformal predictive systems: a whole distribution for each row, from signed residuals."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, check_rate, finite
+from llmconf.core.arrays import Floats, Ints, check_rate, finite
 from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore
 from llmconf.core.intervals.regression import Regressor
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import check_seed, hashes_of_rows, uniforms
 from llmconf.core.ranks import rank
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.tie_draws import tie_draws
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictiveSystem(Calibration):
-    """`calibrate_predictive_system` makes one. Each method takes `groups` and `scale` if the calibration had them."""
+    """A predictive distribution for each row. `calibrate_predictive_system` makes one.
+
+    Each method takes `groups` and `scale` if the calibration had them.
+    """
 
     task = "predictive_system"
 
@@ -50,7 +55,7 @@ class PredictiveSystem(Calibration):
         scale: ArrayLike | None = None,
         ids: ArrayLike | None = None,
     ) -> Floats:
-        """The predicted chance of a value up to y, for one y or one for each row: (rank + u) / (n + 1).
+        """Give the predicted chance of a value up to y, for one y or one for each row: (rank + u) / (n + 1).
 
         The rank counts the calibration residuals below that of y. Where some equal it, its place among those is drawn
         anew for each row, or from `ids` if each row has one of its own. u is a uniform draw that the forecast fixes,
@@ -67,10 +72,10 @@ class PredictiveSystem(Calibration):
                 result[members] = draws[members]
                 continue
             order = members.take(np.argsort(values.take(members)))  # searching in order is several times as fast
-            own = values.take(order)
-            ranks = np.searchsorted(known, own)
-            tied = np.flatnonzero(known.take(ranks, mode="clip") == own)
-            equals = np.searchsorted(known, own[tied], side="right") - ranks[tied]
+            ordered = values.take(order)
+            ranks = np.searchsorted(known, ordered)
+            tied = np.flatnonzero(known.take(ranks, mode="clip") == ordered)
+            equals = np.searchsorted(known, ordered[tied], side="right") - ranks[tied]
             ranks[tied] += (draws[order[tied]] * (equals + 1)).astype(np.int64)
             result[order] = (ranks + result.take(order)) / (len(known) + 1)
         return result
@@ -83,27 +88,26 @@ class PredictiveSystem(Calibration):
         *,
         scale: ArrayLike | None = None,
     ) -> Floats:
-        """Rows by levels. A level beyond n / (n + 1) is infinite."""
+        """Give the quantiles as rows by levels. That of a level beyond n / (n + 1) is infinite."""
         forecasts = self._score.forecasts(pred, scale)
         misses = [1 - check_rate("levels", level) for level in finite("levels", levels, 1).tolist()]
         table = [[np.append(known, math.inf)[rank(len(known), miss) - 1] for miss in misses] for known in self._sorted]
         offsets = np.array([*table, [math.inf] * len(misses)]).T
-        offsets = (
-            offsets[:, :1]
-            if groups is None and not self.groups
-            else offsets.take(self._codes(groups, len(forecasts.low)), axis=1)
-        )
+        if groups is None and self.groups is None:
+            offsets = offsets[:, :1]
+        else:
+            offsets = offsets.take(self._codes(groups, len(forecasts.low)), axis=1)
         return np.asarray(forecasts.low + (offsets if forecasts.scale is None else offsets * forecasts.scale)).T
 
     def predict(
         self, pred: ArrayLike, groups: ArrayLike | None = None, *, alpha: float = 0.1, scale: ArrayLike | None = None
     ) -> Intervals:
-        """The central interval, which misses at most alpha / 2 on each side."""
+        """Give each row's central interval, which misses at most alpha / 2 on each side."""
         half = check_rate("alpha", alpha) / 2
         # A little outward, so that rounding cannot put a tied value outside.
         sides = [
-            Thresholds(own + 2.0**-50 * np.abs(own), half, None, self.groups)
-            for own in (-self.residuals, self.residuals)
+            Thresholds(scores + 2.0**-50 * np.abs(scores), half, None, self.groups)
+            for scores in (-self.residuals, self.residuals)
         ]
         return Regressor(self._score, sides, alpha, None).checked().predict(pred, groups, scale=scale)
 
@@ -116,27 +120,27 @@ class PredictiveSystem(Calibration):
         parts = [self.residuals.take(rows) for rows in self.groups.members()] if self.groups else [self.residuals]
         return [np.sort(part) for part in parts]
 
-    def _codes(self, groups: ArrayLike | None, rows: int) -> Any:
+    def _codes(self, groups: ArrayLike | None, rows: int) -> Ints:
         return codes_of(self.groups, groups, rows, 1, "nothing is known")
 
-    def _by_group(self, groups: ArrayLike | None, rows: int) -> Iterator[tuple[Any, Floats]]:
+    def _by_group(self, groups: ArrayLike | None, rows: int) -> Iterator[tuple[Ints, Floats]]:
         known = [np.empty(0), *self._sorted]
         return zip(Partition(("",) * len(known), self._codes(groups, rows) + 1).members(), known, strict=True)
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self) -> dict[str, object]:
         about = {"n": len(self.residuals), "seed": self.seed, "rule": {"scaled": self.scaled}}
-        return about | {"scores": self.residuals.tolist(), "groups": self.groups and self.groups.to_dict()}
+        return about | {"scores": self.residuals.tolist(), **to_fields(self, "groups")}
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+    def from_dict(cls, document: Document) -> Self:
         residuals = np.array(document["scores"], dtype=np.float64)
-        return cls(residuals, document["rule"]["scaled"], Partition.from_dict(document["groups"]), document["seed"])
+        return from_fields(cls, document, residuals=residuals, scaled=document["rule"]["scaled"])
 
 
 def calibrate_predictive_system(
     pred: ArrayLike, y: ArrayLike, *, scale: ArrayLike | None = None, groups: ArrayLike | None = None, seed: int = 0
 ) -> PredictiveSystem:
-    """On forecasts from a model that was not trained on these rows.
+    """Calibrate a predictive distribution on forecasts from a model that was not trained on these rows.
 
     >>> calibrate_predictive_system(np.zeros(9), range(9)).quantiles([100], [0.1, 0.5, 0.95])
     array([[100., 104.,  inf]])

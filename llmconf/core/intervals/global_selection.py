@@ -16,7 +16,7 @@ from llmconf.core.intervals.candidates import (
     split_for_choosing,
 )
 from llmconf.core.intervals.regression import Regressor
-from llmconf.core.ranks import labels_needed
+from llmconf.core.ranks import conformal_quantile, labels_needed
 from llmconf.core.thresholds import Thresholds
 
 _FOLDS = 5
@@ -32,7 +32,8 @@ class Unevenness(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """`rule` is calibrated for the `chosen` candidate, on rows that had no part in the choice."""
+    """The result of choosing one candidate. `rule` is calibrated for the `chosen` one, on rows that had no part in
+    that."""
 
     chosen: str
     rule: Regressor
@@ -41,8 +42,8 @@ class Selection(NamedTuple):
 
 
 def conditional_validity(features: ArrayLike, covered: ArrayLike, alpha: float = 0.1, seed: int = 0) -> Unevenness:
-    """The conditional validity index (CVI), from a cross-fitted classifier for being covered. It is a diagnostic:
-    a low value promises nothing, and noise alone gives about 0.02."""
+    """Estimate the conditional validity index (CVI), by a cross-fitted classifier for being covered. It is a
+    diagnostic: a low value promises nothing, and noise alone gives about 0.02."""
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
@@ -66,17 +67,18 @@ def select_regressor(
     delta: float | None = None,
     seed: int = 0,
 ) -> Selection:
-    """The candidate with the least CVI on half of the rows, or the narrowest of equals, calibrated on the others.
-    The arguments are those of `calibrate_local`."""
-    places, scores = as_features(features), scores_of(candidates)
+    """Choose the candidate with the least CVI on half of the rows, or the narrowest of equals, and calibrate it on the
+    others. The arguments are those of `calibrate_local`."""
+    places = as_features(features)
+    scores = scores_of(candidates)
     forecasts = forecasts_of(candidates, scores, len(places))
     table = score_table(scores, forecasts, y)
     first, second = split_for_choosing(len(places), labels_needed(alpha, delta), seed)
     unevenness, widths = {}, {}
-    for (name, score), own, column in zip(scores.items(), forecasts, table[first].T, strict=True):
-        threshold = Thresholds(column, alpha).table[0, 0]
+    for (name, score), forecast, column in zip(scores.items(), forecasts, table[first].T, strict=True):
+        threshold = conformal_quantile(column, alpha)
         unevenness[name] = conditional_validity(places[first], column <= threshold, alpha, seed)
-        widths[name] = float(score.interval(own.part(first), threshold).width.mean())
+        widths[name] = float(score.interval(forecast.part(first), threshold).width.mean())
     chosen = min(scores, key=lambda name: (unevenness[name].cvi, widths[name]))
     thresholds = Thresholds(table[second, list(scores).index(chosen)], alpha, delta)
     return Selection(chosen, Regressor(scores[chosen], [thresholds], alpha, delta).checked(), unevenness, widths)

@@ -3,33 +3,35 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Bools, Floats, finite, numbers, require, without_single_column
+from llmconf.checks import one_of
+from llmconf.core.arrays import Bools, Floats, Rows, finite, numbers, require, without_single_column
 from llmconf.errors import InputError
 
 TWEEDIE = ("pearson", "deviance", "anscombe")
 IntervalScoreName = Literal["absolute", "signed", "normalised", "cqr", "pearson", "deviance", "anscombe"]
-SCORES = get_args(IntervalScoreName)
+Tail = Literal["lower", "upper", "both"]
 _BISECTIONS = 64
 _BLOCK_ROWS = 2**14  # stays in the processor's cache
 
 
 class Intervals(NamedTuple):
-    """An interval whose `lower` is above its `upper` is empty."""
+    """The ends of an interval for each row. One whose `lower` is above its `upper` is empty."""
 
     lower: Floats
     upper: Floats
 
     @property
     def width(self) -> Floats:
+        """The width of each interval, which is 0 if it is empty."""
         return np.maximum(self.upper - self.lower, 0.0)
 
     def covers(self, y: ArrayLike) -> Bools:
-        """Whether each interval holds its own row's y, or else the one number that is given."""
+        """Say whether each interval holds its own row's y, or else the one number that is given."""
         values = numbers("y", y, (0, 1, 2))
         if values.ndim:
             if without_single_column(values).shape != without_single_column(self.lower).shape:
@@ -40,19 +42,20 @@ class Intervals(NamedTuple):
 
 
 class Forecasts(NamedTuple):
-    """`low` and `high` are one array, unless they are two quantiles."""
+    """The forecasts for some rows. `low` and `high` are one array, unless they are two quantiles."""
 
     low: Floats
     high: Floats
     scale: Floats | None
 
-    def part(self, rows: Any) -> "Forecasts":
+    def part(self, rows: Rows) -> "Forecasts":
+        """Pick some of the rows."""
         return Forecasts(self.low[rows], self.high[rows], None if self.scale is None else self.scale[rows])
 
 
 @dataclass(frozen=True)
 class IntervalScore:
-    """For a forecast mu and a Tweedie power p:
+    """A score for a value y, given a forecast mu and a Tweedie power p:
 
     absolute, normalised  |y - mu|, divided by a scale if there is one
     signed                mu - y for the lower end, and y - mu for the upper
@@ -72,22 +75,22 @@ class IntervalScore:
 
     @classmethod
     def named(cls, name: str | None, power: float | None, quantiles: bool, scaled: bool) -> Self:
-        """Without a name, the score is the one that the inputs call for."""
+        """Make the score that a user's arguments ask for. Without a name, it is the one that the inputs call for."""
         if not name and quantiles:
             name = "cqr"
         elif not name:
             name = "normalised" if scaled else "absolute"
-        name = str(name).lower().replace("ized", "ised")
-        if name not in SCORES:
-            raise InputError(f"score must be one of {', '.join(SCORES)}; got {name!r}.")
-        if (name in TWEEDIE) != (power is not None) or not (power is None or 0 <= power < 3):
-            raise InputError(f"power, from 0 to below 3, goes with {', '.join(TWEEDIE)}; got {power!r} for {name}.")
+        name = score_name(name)
+        if name in TWEEDIE and (power is None or not 0 <= power < 3):
+            raise InputError(f"The {name} score needs a power, from 0 to below 3; got {power!r}.")
+        if name not in TWEEDIE and power is not None:
+            raise InputError(f"power is only for the scores {', '.join(TWEEDIE)}. Leave it out for {name}.")
         if name == "normalised" and not scaled:
             raise InputError("The normalised score needs scale, an estimate of each row's error.")
         return cls(name, None if power is None else float(power), scaled)
 
     def forecasts(self, pred: ArrayLike, scale: ArrayLike | None) -> Forecasts:
-        """Checked against what this score needs."""
+        """Check the forecasts against what this score needs."""
         array = finite("pred", pred, 2 if self.name == "cqr" else 1)
         if array.ndim == 2 and array.shape[1] != 2:
             raise InputError(f"For cqr, pred has two columns, the lower and upper quantile; got shape {array.shape}.")
@@ -102,48 +105,59 @@ class IntervalScore:
         return Forecasts(array, array, scales) if array.ndim == 1 else Forecasts(array[:, 0], array[:, 1], scales)
 
     def truths(self, y: ArrayLike, rows: int) -> Floats:
+        """Check the true values against what this score needs."""
         values = finite("y", y, 1, rows)
-        if self.power is not None:
-            strict = self.name == "deviance" and self.power >= 2
-            require(
-                "y",
-                values,
-                values > 0 if strict else values >= 0,
-                "above 0 at this power" if strict else "0 or more for a Tweedie score",
-            )
+        if self.power is None:
+            return values
+        if self.name == "deviance" and self.power >= 2:
+            require("y", values, values > 0, "above 0 at this power")
+        else:
+            require("y", values, values >= 0, "0 or more for a Tweedie score")
         return values
 
-    def of_truth(self, forecasts: Forecasts, y: Floats, tail: int = 0) -> Floats:
-        """The threshold from which a row's interval holds its y. `tail` is -1 or 1 for one end alone."""
+    def of_truth(self, forecasts: Forecasts, y: Floats, tail: Tail = "both") -> Floats:
+        """Give the threshold from which each row's interval, or one `tail` of it, holds its y."""
         scores = np.empty(len(y))
         for start in range(0, len(y), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             scores[rows] = self._of_block(forecasts.part(rows), y[rows], tail)
         return scores
 
-    def _of_block(self, forecasts: Forecasts, y: Floats, tail: int) -> Floats:
-        def holds(rows: Any, thresholds: Floats) -> Any:
+    def _of_block(self, forecasts: Forecasts, y: Floats, tail: Tail) -> Floats:
+        def holds(rows: Rows, thresholds: Floats) -> Bools:
             lower, upper = self.interval(forecasts.part(rows), thresholds)
-            return (
-                lower <= y[rows] if tail < 0 else y[rows] <= upper if tail else (lower <= y[rows]) & (y[rows] <= upper)
-            )
+            if tail == "lower":
+                return lower <= y[rows]
+            if tail == "upper":
+                return y[rows] <= upper
+            return (lower <= y[rows]) & (y[rows] <= upper)
 
         low, high, scale = forecasts
         if self.power is not None:
             scores = np.abs(self._residuals(low, y))
-        elif not tail and self.name != "cqr":
-            scores = np.abs(y - low)
+        elif tail == "lower":
+            scores = low - y
+        elif tail == "upper":
+            scores = y - high
+        elif self.name == "cqr":
+            scores = np.maximum(low - y, y - high)
         else:
-            scores = low - y if tail < 0 else y - high if tail else np.maximum(low - y, y - high)
+            scores = np.abs(y - low)
         return raised_until(holds, scores if scale is None else scores / scale)
 
-    def interval(self, forecasts: Forecasts, threshold: Any, upper_threshold: Any = None) -> Intervals:
+    def interval(
+        self, forecasts: Forecasts, threshold: float | Floats, upper_threshold: float | Floats | None = None
+    ) -> Intervals:
+        """Give the values that score at most the threshold. With `upper_threshold`, each end has its own."""
         low, high, scale = forecasts
         reach = threshold if scale is None else threshold * scale
         if self.power is None:
-            above = reach if upper_threshold is None else upper_threshold if scale is None else upper_threshold * scale
-            return Intervals(low - reach, high + above)
-        reach, p = np.maximum(reach, 0.0), self.power
+            if upper_threshold is None:
+                return Intervals(low - reach, high + reach)
+            upper_reach = upper_threshold if scale is None else upper_threshold * scale
+            return Intervals(low - reach, high + upper_reach)
+        reach = np.maximum(reach, 0.0)
+        p = self.power
         if self.name == "pearson":
             return Intervals(np.maximum(low - reach * low ** (p / 2), 0.0), low + reach * low ** (p / 2))
         if self.name == "deviance":
@@ -154,7 +168,8 @@ class IntervalScore:
 
     def _residuals(self, mu: Floats, y: Floats) -> Floats:
         assert self.power is not None
-        p, e = self.power, 1 - self.power / 3
+        p = self.power
+        e = 1 - p / 3
         if self.name == "pearson":
             return np.asarray((y - mu) / mu ** (p / 2))
         if self.name == "anscombe":
@@ -171,7 +186,8 @@ class IntervalScore:
         """Bisects the bits of a float, which are in the order of its values, so it needs no bracket and is exact."""
         ends = []
         for limit in (0.0, math.inf):
-            inside, outside = np.ascontiguousarray(mu).view(np.int64), np.full(len(mu), limit).view(np.int64)
+            inside = np.ascontiguousarray(mu).view(np.int64)
+            outside = np.full(len(mu), limit).view(np.int64)
             for _ in range(_BISECTIONS):
                 middle = inside + (outside - inside) // 2
                 fits = self._residuals(mu, middle.view(np.float64)) <= reach
@@ -180,11 +196,18 @@ class IntervalScore:
         return Intervals(*ends)
 
 
-def raised_until(holds: Callable[[Any, Floats], Bools], scores: Floats) -> Floats:
-    """Rounding can leave a value just outside the interval of its own score. Where values repeat, that would miss a
-    whole tie, so such scores are raised by their last digits. `holds` takes some rows and their thresholds."""
-    short, step = np.flatnonzero(~holds(slice(None), scores)), 2.0**-52
+def score_name(name: str) -> str:
+    """Return the name of a score as `IntervalScoreName` spells it. "normalized" will do too."""
+    return one_of("score", str(name).lower().replace("ized", "ised"), IntervalScoreName)
+
+
+def raised_until(holds: Callable[[Rows, Floats], Bools], scores: Floats) -> Floats:
+    """Raise each score by its last digits until it `holds`, which takes some rows and their thresholds. Rounding can
+    leave a value just outside the interval of its own score, and where values repeat, that would miss a whole tie."""
+    short = np.flatnonzero(~holds(slice(None), scores))
+    step = 2.0**-52
     while len(short):
         scores[short] += step * np.maximum(np.abs(scores[short]), 2.0**-30)
-        short, step = short[~holds(short, scores[short])], 4 * step
+        short = short[~holds(short, scores[short])]
+        step *= 4
     return scores

@@ -6,12 +6,12 @@ calibrates. Choosing by leave-one-out coverage on the calibration rows themselve
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmconf.core.arrays import Bools, Floats, Ints, check_rate, finite
+from llmconf.core.arrays import Bools, Floats, Ints, Rows, check_rate, finite
 from llmconf.core.coverage import CoverageTable
 from llmconf.core.intervals.candidates import (
     Candidates,
@@ -25,13 +25,15 @@ from llmconf.core.intervals.interval_scores import Forecasts, Intervals, Interva
 from llmconf.core.intervals.localisers import Localiser, LocaliserName
 from llmconf.core.intervals.regression import HOLDS, UNBOUNDED
 from llmconf.core.ranks import labels_needed
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 
 
 class LocalIntervals(NamedTuple):
-    """`chosen` names each row's candidate, and `forecast` is that candidate's."""
+    """The interval of each row, with the name of the `chosen` candidate and that candidate's `forecast`."""
 
     lower: Floats
     upper: Floats
@@ -40,16 +42,26 @@ class LocalIntervals(NamedTuple):
 
     @property
     def width(self) -> Floats:
+        """The width of each interval, which is 0 if it is empty."""
         return Intervals(self.lower, self.upper).width
 
     def covers(self, y: ArrayLike) -> Bools:
+        """Say whether each interval holds its own row's y, or else the one number that is given."""
         return Intervals(self.lower, self.upper).covers(y)
+
+
+class LocalCoverage(TypedDict):
+    """The measured coverage by chosen candidate, and by decile of the forecast. Neither is guaranteed."""
+
+    by_candidate: CoverageTable
+    by_decile: CoverageTable
 
 
 @dataclass(frozen=True, eq=False)
 class Chooser:
-    """What the first part of the rows fixes. `scores` is points by candidates. A common threshold t is
-    offset + t * unit for each candidate, which puts different kinds of score on one scale."""
+    """The choice of a candidate for each place, which the first part of the rows fixes. `scores` is points by
+    candidates. A common threshold t is offset + t * unit for each candidate, which puts different kinds of score on one
+    scale."""
 
     candidates: Mapping[str, IntervalScore]
     localiser: Localiser
@@ -59,11 +71,15 @@ class Chooser:
     units: Sequence[float]
 
     def choose(self, features: Floats, forecasts: Sequence[Forecasts]) -> Ints:
+        """Give, for each row, the index of the candidate whose interval is narrowest near it."""
         near = self.localiser.quantiles(features, self.scores, self.level)
         parts = zip(self.candidates.values(), forecasts, near, strict=True)
-        return np.asarray(np.argmin([score.interval(own, quantile).width for score, own, quantile in parts], axis=0))
+        return np.asarray(
+            np.argmin([score.interval(forecast, quantile).width for score, forecast, quantile in parts], axis=0)
+        )
 
     def intervals(self, forecasts: Sequence[Forecasts], chosen: Ints, thresholds: Floats) -> Intervals:
+        """Give each row the interval of its chosen candidate, at a common threshold."""
         lower, upper = np.empty(len(chosen)), np.empty(len(chosen))
         for at, score in enumerate(self.candidates.values()):
             rows = chosen == at
@@ -75,7 +91,8 @@ class Chooser:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LocalSelection(Calibration):
-    """`calibrate_local` makes one. The guarantee is over all rows, not for each candidate or place."""
+    """A rule that gives each row the interval of one of several candidates. `calibrate_local` makes one. The guarantee
+    is over all rows, not for each candidate or place."""
 
     task = "local_selection"
 
@@ -87,7 +104,9 @@ class LocalSelection(Calibration):
         return self.thresholds.guarantee(HOLDS)
 
     def predict(self, features: ArrayLike, candidates: Candidates) -> LocalIntervals:
-        places, chooser = as_features(features), self.chooser
+        """Give an interval for each row, from the forecasts of the same candidates as in calibration."""
+        places = as_features(features)
+        chooser = self.chooser
         if places.shape[1] != len(chooser.localiser.spreads):
             raise InputError(
                 f"features has {places.shape[1]} columns; the calibration has {len(chooser.localiser.spreads)}."
@@ -95,28 +114,29 @@ class LocalSelection(Calibration):
         forecasts = forecasts_of(candidates, chooser.candidates, len(places))
         chosen = chooser.choose(places, forecasts)
         intervals = chooser.intervals(forecasts, chosen, np.full(len(places), self.thresholds.table[0, 0]))
-        middles = np.array([(own.low + own.high) / 2 for own in forecasts])[chosen, np.arange(len(places))]
+        middles = np.array([(each.low + each.high) / 2 for each in forecasts])[chosen, np.arange(len(places))]
         return LocalIntervals(*intervals, np.array(list(chooser.candidates))[chosen], middles)
 
-    def evaluate(self, features: ArrayLike, candidates: Candidates, y: ArrayLike) -> dict[str, CoverageTable]:
-        """Coverage `by_candidate` and `by_decile` of the forecast."""
+    def evaluate(self, features: ArrayLike, candidates: Candidates, y: ArrayLike) -> LocalCoverage:
+        """Measure the coverage `by_candidate` and `by_decile` of the forecast."""
         result = self.predict(features, candidates)
-        covered, target = result.covers(finite("y", y, 1, len(result.lower))), 1 - self.thresholds.alpha
+        covered = result.covers(finite("y", y, 1, len(result.lower)))
+        target = 1 - self.thresholds.alpha
         deciles = 1 + np.searchsorted(np.quantile(result.forecast, np.arange(1, 10) / 10), result.forecast)
-        slices: dict[str, Any] = {"by_candidate": result.chosen, "by_decile": deciles}
-        return {name: CoverageTable.by_slice(covered, own, target) for name, own in slices.items()}
+        return LocalCoverage(
+            by_candidate=CoverageTable.by_slice(covered, result.chosen, target),
+            by_decile=CoverageTable.by_slice(covered, deciles, target),
+        )
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Another level, with the candidates chosen as before."""
+        """Return the rule at another level, with the candidates chosen as before."""
         return replace(self, thresholds=self.thresholds.at(alpha, delta))
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self) -> dict[str, object]:
         chooser, thresholds = self.chooser, self.thresholds
         rule = {
             "candidates": [[name, asdict(score)] for name, score in chooser.candidates.items()],
-            "localiser": chooser.localiser.to_dict(),
-            "scores": chooser.scores.tolist(),
-            **{name: getattr(chooser, name) for name in ("level", "offsets", "units")},
+            **to_fields(chooser, "localiser", "scores", "level", "offsets", "units"),
             "threshold": float(thresholds.table[0, 0]),
         }
         return {
@@ -128,14 +148,9 @@ class LocalSelection(Calibration):
         }
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        rule = document["rule"]
-        chooser = Chooser(
-            {name: IntervalScore(**score) for name, score in rule["candidates"]},
-            Localiser.from_dict(rule["localiser"]),
-            np.array(rule["scores"], dtype=np.float64),
-            *(rule[name] for name in ("level", "offsets", "units")),
-        )
+    def from_dict(cls, document: Document) -> Self:
+        candidates = {name: IntervalScore(**score) for name, score in document["rule"]["candidates"]}
+        chooser = from_fields(Chooser, document["rule"], candidates=candidates)
         return cls(chooser, Thresholds.from_dict(document, document["alpha"], document["delta"]))
 
 
@@ -154,26 +169,28 @@ def calibrate_local(
     features are saved with the calibration.
 
     features    numbers that say which rows are near each other; each column is scaled to unit spread
-    candidates  a map from a name to forecasts, or to a `Candidate` with a score of its own
+    candidates  a map from a name to forecasts, or to a `Candidate` with a score of its each
     localiser   knn, gaussian, exponential or uniform
     bandwidth   for knn the number of neighbours, 40 by default; else a distance, by default one that reaches as many
     """
-    places, scores, level = as_features(features), scores_of(candidates), 1 - check_rate("alpha", alpha)
+    places = as_features(features)
+    scores = scores_of(candidates)
+    level = 1 - check_rate("alpha", alpha)
     forecasts = forecasts_of(candidates, scores, len(places))
-    table, truths = score_table(scores, forecasts, y), finite("y", y, 1)
+    table = score_table(scores, forecasts, y)
+    truths = finite("y", y, 1)
     first, second = split_for_choosing(len(places), labels_needed(alpha, delta), seed)
-    offsets, units = _common_scale(list(scores.values()), [own.part(first) for own in forecasts], table[first], level)
+    offsets, units = _common_scale(list(scores.values()), [each.part(first) for each in forecasts], table[first], level)
     chooser = Chooser(
         scores, Localiser.around(places[first], localiser, bandwidth), table[first], level, offsets, units
     )
 
-    rest = [own.part(second) for own in forecasts]
+    rest = [each.part(second) for each in forecasts]
     chosen = chooser.choose(places[second], rest)
 
-    def holds(rows: Any, thresholds: Floats) -> Bools:
-        return chooser.intervals([own.part(rows) for own in rest], chosen[rows], thresholds).covers(
-            truths[second][rows]
-        )
+    def holds(rows: Rows, thresholds: Floats) -> Bools:
+        intervals = chooser.intervals([each.part(rows) for each in rest], chosen[rows], thresholds)
+        return intervals.covers(truths[second][rows])
 
     common = raised_until(holds, (table[second, chosen] - np.take(offsets, chosen)) / np.take(units, chosen))
     return LocalSelection(chooser, Thresholds(common, alpha, delta).checked(UNBOUNDED))
@@ -182,9 +199,9 @@ def calibrate_local(
 def _common_scale(
     scores: Sequence[IntervalScore], forecasts: Sequence[Forecasts], table: Floats, level: float
 ) -> tuple[list[float], list[float]]:
-    """Unless all are in the units of y: 0 is each score's own quantile, and 1 doubles its interval."""
+    """Unless all are in the units of y: 0 is each score's each quantile, and 1 doubles its interval."""
     if len(set(scores)) == 1 and not scores[0].scaled:
         return [0.0] * len(scores), [1.0] * len(scores)
     offsets = np.quantile(table, level, axis=0)
-    halves = [np.mean((own.high - own.low) / (2 if own.scale is None else 2 * own.scale)) for own in forecasts]
+    halves = [np.mean((each.high - each.low) / (2 if each.scale is None else 2 * each.scale)) for each in forecasts]
     return offsets.tolist(), np.where(offsets + halves > 0, offsets + halves, 1.0).tolist()

@@ -1,13 +1,14 @@
 """Intervals for several outputs, or for the steps of a forecast."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from llmconf.checks import one_of
 from llmconf.core.arrays import Floats, check_rate, finite, require
 from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore
 from llmconf.core.intervals.regression import UNBOUNDED
@@ -18,20 +19,21 @@ from llmconf.core.statements import sentence
 from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 
 RegionKind = Literal["max", "bonferroni", "each"]
-KINDS = get_args(RegionKind)
 _SCALING_SHARE = 0.2
 _SCORE = IntervalScore("normalised", scaled=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Region(Levelled, Calibration):
-    """`calibrate_region` makes one. `scores` has a column for each output, or one in all for the kind max."""
+    """A rule for intervals around several outputs. `calibrate_region` makes one. `scores` has a column for each output,
+    or one in all for the kind max."""
 
     task = "region"
 
-    kind: str
+    kind: RegionKind
     scores: Floats
     scales: Sequence[float]
     alpha: float
@@ -47,7 +49,7 @@ class Region(Levelled, Calibration):
         return sentence(event, "row", self.alpha, self.delta, len(self.scores))
 
     def predict(self, pred: ArrayLike) -> Intervals:
-        """`lower` and `upper` are rows by outputs."""
+        """Give intervals whose `lower` and `upper` are rows by outputs."""
         array = finite("pred", pred, 2)
         if array.shape[1] != len(self.scales):
             raise InputError(f"pred has {array.shape[1]} columns; the calibration has {len(self.scales)}.")
@@ -66,7 +68,7 @@ class Region(Levelled, Calibration):
         delta = None if self.delta is None else check_rate("delta", self.delta) / shares
         return Thresholds(self.scores[:, at], check_rate("alpha", self.alpha) / shares, delta)
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self) -> dict[str, object]:
         rule = {"kind": self.kind, "scales": list(self.scales), "thresholds": self._thresholds.tolist()}
         return {
             "alpha": self.alpha,
@@ -77,7 +79,7 @@ class Region(Levelled, Calibration):
         }
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+    def from_dict(cls, document: Document) -> Self:
         scores, rule = np.array(document["scores"], dtype=np.float64).T, document["rule"]
         return cls(rule["kind"], scores, rule["scales"], document["alpha"], document["delta"])
 
@@ -92,7 +94,7 @@ def calibrate_region(
     scales: ArrayLike | None = None,
     seed: int = 0,
 ) -> Region:
-    """Calibrate on rows by outputs.
+    """Calibrate intervals for several outputs. `pred` and `y` are rows by outputs.
 
     kind    "max": one threshold on the largest scaled error, so that all outputs are covered together
             "bonferroni": the same promise from alpha / outputs for each, which is wider where they are correlated
@@ -105,17 +107,21 @@ def calibrate_region(
     array, truths = finite("pred", pred, 2), finite("y", y, 2)
     if array.shape != truths.shape or not array.shape[1]:
         raise InputError(f"y must have the shape of pred, {array.shape}, with one column or more; got {truths.shape}.")
-    if kind not in KINDS:
-        raise InputError(f"kind must be one of {', '.join(KINDS)}; got {kind!r}.")
+    kind = one_of("kind", kind, RegionKind)
+    if scales is not None and kind != "max":
+        raise InputError(
+            f"scales is only for the kind max. With {kind}, each output has its own threshold: leave it out."
+        )
     usual = np.ones(array.shape[1]) if scales is None else finite("scales", scales, 1, array.shape[1])
     require("scales", usual, usual > 0, "above 0")
     spare = min(round(_SCALING_SHARE * len(array)), len(array) - labels_needed(alpha, delta))
     if kind == "max" and scales is None and spare > 0:
         part, rest = np.split(np.random.default_rng(check_seed(seed)).permutation(len(array)), [spare])
         errors = np.abs(truths[part] - array[part]).mean(axis=0)
-        usual, array, truths = np.where(errors > 0, errors, 1.0), array[rest], truths[rest]
+        usual = np.where(errors > 0, errors, 1.0)
+        array, truths = array[rest], truths[rest]
     flat = Forecasts(array.ravel(), array.ravel(), np.tile(usual, len(array)))
     scores = _SCORE.of_truth(flat, truths.ravel()).reshape(array.shape)
-    return Region(
-        kind, scores.max(axis=1, keepdims=True) if kind == "max" else scores, usual.tolist(), alpha, delta
-    ).checked()
+    if kind == "max":
+        scores = scores.max(axis=1, keepdims=True)
+    return Region(kind, scores, usual.tolist(), alpha, delta).checked()

@@ -1,24 +1,27 @@
 """Intervals from point or quantile forecasts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite, without_single_column
 from llmconf.core.coverage import CoverageLaw
-from llmconf.core.intervals.interval_scores import Intervals, IntervalScore
+from llmconf.core.intervals.interval_scores import Intervals, IntervalScore, Tail
 from llmconf.core.partitions import Partition
 from llmconf.core.statements import percent
+from llmconf.core.stored import to_fields
 from llmconf.core.strata import MissBound, Stratum
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 
+Level = float | tuple[float, float]  # a miss rate, or one below the interval and one above it
 HOLDS = "the interval holds the true value"
 UNBOUNDED = "the interval is unbounded"
 
@@ -43,6 +46,7 @@ class Regressor(Calibration):
         return self.sentence("row")
 
     def sentence(self, row: str) -> str:
+        """Word the guarantee for a new `row`, which is a bare noun."""
         whole = replace(self._used[0], alpha=self.alpha, delta=self.delta).guarantee(HOLDS, row)
         if len(self.sides) == 1:
             return whole
@@ -50,10 +54,10 @@ class Regressor(Calibration):
         return f"{whole} Of the misses, at most {below} are below it and {above} above, as shares of all rows."
 
     @property
-    def threshold(self) -> Any:
-        """A number, or an array by group. For the signed score, a pair of them."""
-        tables = [math.inf if s is None else s.table[:, 0] if s.divided else float(s.table[0, 0]) for s in self.sides]
-        return tables[0] if len(tables) == 1 else tuple(tables)
+    def threshold(self) -> float | Floats | tuple[float | Floats, ...]:
+        """The threshold: a number, or an array by group. For the signed score it is a pair of them."""
+        thresholds = tuple(map(_threshold_of, self.sides))
+        return thresholds[0] if len(thresholds) == 1 else thresholds
 
     def predict(
         self,
@@ -63,24 +67,25 @@ class Regressor(Calibration):
         scale: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Intervals:
-        """`groups`, `scale` and `weights` are needed if the calibration had them."""
+        """Give an interval for each row. `groups`, `scale` and `weights` are needed if the calibration had them."""
         forecasts = self.score.forecasts(pred, scale)
         rows = len(forecasts.low)
         thresholds = (side.for_rows(groups, rows, weights)[:, 0] if side else math.inf for side in self.sides)
         return self.score.interval(forecasts, *thresholds)
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Another level from the stored scores. Two tails keep their shares of it."""
-        alpha, delta = (
-            self.alpha if alpha is None else check_rate("alpha", alpha),
-            self.delta if delta is None else delta,
-        )
+        """Return the rule at another level, from the stored scores. Two tails keep their shares of it."""
+        alpha = self.alpha if alpha is None else check_rate("alpha", alpha)
+        delta = self.delta if delta is None else delta
         each = None if delta is None else check_rate("delta", delta) / len(self._used)
-        sides = [side and replace(side, alpha=alpha * (side.alpha / self.alpha), delta=each) for side in self.sides]
+        sides = [
+            replace(side, alpha=alpha * (side.alpha / self.alpha), delta=each) if side else None for side in self.sides
+        ]
         return replace(self, sides=sides, alpha=alpha, delta=delta).checked()
 
     @property
     def strata(self) -> list[Stratum]:
+        """The stratum of each group, for both ends of the interval together."""
         if len(self._used) == 1:
             return self._used[0].strata
 
@@ -96,6 +101,7 @@ class Regressor(Calibration):
         return list(map(of_both_tails, self._used[0].strata, self._used[1].strata))
 
     def checked(self) -> Self:
+        """Warn if the rows are too few for the level."""
         min(self._used, key=lambda side: side.alpha).checked(UNBOUNDED)
         return self
 
@@ -103,21 +109,22 @@ class Regressor(Calibration):
     def _used(self) -> list[Thresholds]:
         return [side for side in self.sides if side]
 
-    def _content(self) -> dict[str, Any]:
-        sides = [side and {"alpha": side.alpha, "delta": side.delta, **side.to_dict()} for side in self.sides]
-        rule = {"score": asdict(self.score), "thresholds": [side and side.table[:, 0].tolist() for side in self.sides]}
+    def _content(self) -> dict[str, object]:
+        sides = [to_fields(side, "alpha", "delta") | side.to_dict() if side else None for side in self.sides]
+        thresholds = [side.table[:, 0].tolist() if side else None for side in self.sides]
+        rule = {"score": asdict(self.score), "thresholds": thresholds}
         return {"alpha": self.alpha, "delta": self.delta, "n": len(self._used[0].scores), "rule": rule, "sides": sides}
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        sides = [side and stored_thresholds(side, side["alpha"], side["delta"]) for side in document["sides"]]
+    def from_dict(cls, document: Document) -> Self:
+        sides = [stored_thresholds(side, side["alpha"], side["delta"]) if side else None for side in document["sides"]]
         return cls(IntervalScore(**document["rule"]["score"]), sides, document["alpha"], document["delta"])
 
 
 def calibrate_regressor(
     pred: ArrayLike,
     y: ArrayLike,
-    alpha: float | tuple[float, float] = 0.1,
+    alpha: Level = 0.1,
     *,
     delta: float | None = None,
     score: str | None = None,
@@ -142,29 +149,39 @@ def calibrate_regressor(
     >>> rule.predict([10.0])
     Intervals(lower=array([8.7]), upper=array([11.3]))
     """
-    paired = isinstance(alpha, tuple | list)
+    if score is None and isinstance(alpha, tuple | list):
+        score = "signed"
     array = without_single_column(finite("pred", pred, (1, 2)))
-    chosen = IntervalScore.named("signed" if paired and not score else score, power, array.ndim == 2, scale is not None)
+    chosen = IntervalScore.named(score, power, quantiles=array.ndim == 2, scaled=scale is not None)
     tails = _tails(alpha, chosen)
     forecasts = chosen.forecasts(array, scale)
     rows = len(array)
-    truths, weighted = chosen.truths(y, rows), weighting(rows, weights, decay, ages)
+    truths = chosen.truths(y, rows)
+    weighted = weighting(rows, weights, decay, ages)
     partition = None if groups is None else Partition.of(groups, rows)
-    each = None if delta is None else check_rate("delta", delta) / sum(map(bool, tails.values()))
-    sides = [
-        thresholds_of(chosen.of_truth(forecasts, truths, tail), level, each, partition, **weighted) if level else None
-        for tail, level in tails.items()
-    ]
+    closed = {tail: level for tail, level in tails.items() if level}
+    each = None if delta is None else check_rate("delta", delta) / len(closed)
+    by_tail = {
+        tail: thresholds_of(chosen.of_truth(forecasts, truths, tail), level, each, partition, None, weighted)
+        for tail, level in closed.items()
+    }
+    sides = [by_tail.get(tail) for tail in tails]
     return Regressor(chosen, sides, round(sum(tails.values()), 15), delta).checked()
 
 
-def _tails(alpha: Any, score: IntervalScore) -> dict[int, float]:
+def _tails(alpha: Level, score: IntervalScore) -> dict[Tail, float]:
     """The level of each side."""
     if not isinstance(alpha, tuple | list):
         level = check_rate("alpha", alpha)
-        return {-1: level / 2, 1: level / 2} if score.name == "signed" else {0: level}
+        return {"lower": level / 2, "upper": level / 2} if score.name == "signed" else {"both": level}
     pair: Floats = finite("alpha", alpha, 1, 2)
     if score.name not in ("signed", "cqr") or pair.min() < 0:
         raise InputError(f"alpha as a pair is a level for each tail, for the scores signed and cqr; got {alpha!r}.")
     check_rate("alpha, both tails together,", float(np.sum(pair)))
-    return {-1: float(pair[0]), 1: float(pair[1])}
+    return {"lower": float(pair[0]), "upper": float(pair[1])}
+
+
+def _threshold_of(side: Thresholds | None) -> float | Floats:
+    if side is None:
+        return math.inf
+    return side.table[:, 0] if side.divided else float(side.table[0, 0])

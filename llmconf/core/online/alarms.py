@@ -14,14 +14,16 @@ _BLOCK_ROWS = 1024
 
 
 class Alarm(NamedTuple):
-    """`evidence` is the most so far, as a share of what raises the alarm. `step` is where it first did, from 1."""
+    """The state of an alarm. `step` is where it was first raised, counted from 1, and `evidence` is the most so far, as
+    a share of what raises it."""
 
     step: int | None
     evidence: float
 
 
 def evidence(losses: Floats, rate: float | Floats) -> Floats:
-    """The logarithm of a test martingale against "each loss, in [0, 1], has a conditional mean of at most `rate`".
+    """Give the logarithm of a test martingale against "each loss, in [0, 1], has a conditional mean of at most
+    `rate`".
 
     Each loss may have a rate of its own. It mixes bets on several higher rates, begun at every step t with the weight
     t^-p - (t + 1)^-p. By Ville's inequality it ever reaches 1 / delta with probability at most delta.
@@ -34,7 +36,7 @@ def evidence(losses: Floats, rate: float | Floats) -> Floats:
 
 
 def miss_alarm(losses: Floats, rate: float | Floats, false_alarm: float) -> Alarm:
-    """While the miss rate is at most `rate`, the chance that it is ever raised is at most `false_alarm`.
+    """Watch for a miss rate above `rate`. Until there is one, the chance of ever alarming is at most `false_alarm`.
 
     >>> miss_alarm(np.tile([1.0, 0.0], 50), rate=0.1, false_alarm=0.05).step
     9
@@ -45,14 +47,16 @@ def miss_alarm(losses: Floats, rate: float | Floats, false_alarm: float) -> Alar
 
 
 def shift_alarm(reference: Floats, values: Floats, false_alarm: float) -> tuple[Alarm, str]:
-    """Whether `values` are becoming "lower" or "higher" than the `reference` and the values before them.
+    """Watch whether `values` are becoming "lower" or "higher" than the `reference` and the values before them.
 
     While all are exchangeable, each one's rank among those before it is uniform and independent of the others.
     """
     u = np.random.default_rng(0).random(len(values))
-    earlier, ranks = np.sort(reference), np.empty(len(values))
+    earlier = np.sort(reference)
+    ranks = np.empty(len(values))
     for start in range(0, len(values), _BLOCK_ROWS):
-        block, rows = values[start : start + _BLOCK_ROWS], slice(start, start + _BLOCK_ROWS)
+        rows = slice(start, start + _BLOCK_ROWS)
+        block = values[rows]
         below = np.searchsorted(earlier, block) + np.tril(block < block[:, None]).sum(axis=1)
         up_to = np.searchsorted(earlier, block, side="right") + np.tril(block <= block[:, None]).sum(axis=1)
         ranks[rows] = (below + u[rows] * (up_to - below)) / (len(earlier) + 1 + np.arange(len(block)))

@@ -1,10 +1,10 @@
 """What recent residuals say about the next one: where it will be, and how large."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from operator import mul
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +19,12 @@ _CLIP = 5.0
 
 
 @cache
-def _solver() -> Any:
-    """LAPACK's for positive definite matrices, which on one this small is several times as fast as NumPy's."""
+def _solver() -> Callable[..., tuple[Floats, Floats, int]]:
+    """LAPACK's solver for positive definite matrices. On one this small it is several times as fast as NumPy's."""
     from scipy.linalg.lapack import dposv
 
-    return dposv
+    solver: Callable[..., tuple[Floats, Floats, int]] = dposv
+    return solver
 
 
 @dataclass(slots=True)
@@ -36,7 +37,7 @@ class Recentring:
     """
 
     residuals: list[float] = field(default_factory=lambda: [0.0] * SEASON)
-    moments: Any = field(default_factory=lambda: np.zeros((_FEATURES, _FEATURES + 1)))
+    moments: Floats = field(default_factory=lambda: np.zeros((_FEATURES, _FEATURES + 1)))
     recent: float = 0.0
     usual: float = 0.0
 
@@ -44,21 +45,25 @@ class Recentring:
         self.moments = np.asarray(self.moments, dtype=np.float64)
 
     def features(self, day: int) -> list[float]:
+        """List what the regression sees on this day: the lagged residuals, the day of the week, and a constant."""
         days = [0.0] * SEASON
         days[day % SEASON] = 1.0
         return [self.residuals[-1], self.residuals[-2], self.residuals[-SEASON], *days, 1.0]
 
     def shift(self, features: list[float]) -> float:
+        """Predict the next residual from its features."""
         if not (count := self.moments.item(-1, -2)):
             return 0.0
         gram: Floats = self.moments[:, :-1].copy()
         diagonal = gram.reshape(-1)[:: _FEATURES + 1]
         diagonal *= 1 + _RIDGE / count  # in proportion, so that no unit matters
         diagonal += 1e-300
-        return float(sum(map(mul, _solver()(gram.T, self.moments[:, -1], overwrite_a=True)[1].tolist(), features)))
+        _, coefficients, _ = _solver()(gram.T, self.moments[:, -1], overwrite_a=True)
+        return float(sum(map(mul, coefficients.tolist(), features)))
 
     @property
     def scale(self) -> float:
+        """The size of the error that is expected next, in the units of the outcome."""
         return math.sqrt(self.recent) * math.sqrt(self.usual) or self.usual
 
     def learn(self, features: list[float], residual: float, shift: float, share: float = 1.0) -> None:

@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 
-from llmconf.core.ranks import labels_needed
+from llmconf.core.ranks import labels_needed, quantile_rank
 
 _SCORES_FOR_A_UNIT = 100
 # How many outcomes may be outstanding together at the full step. More would overshoot, and swing back the next day.
@@ -15,7 +15,7 @@ TRACKER_FULL_STEPS = 10
 
 @dataclass(slots=True)
 class Window:
-    """The latest `size` scores, or those of the last `seconds`. `entries` is a heap of (time or turn, score)."""
+    """A window of the latest `size` scores, or of the last `seconds`. `entries` is a heap of (time or turn, score)."""
 
     size: int | None
     seconds: float | None
@@ -27,18 +27,20 @@ class Window:
         self.ordered = sorted(score for _, score in self.entries)
 
     def add(self, when: float, score: float) -> None:
+        """Add a score, and drop the oldest if the window is full."""
         heapq.heappush(self.entries, (when, score))
         insort(self.ordered, score)
         if self.size is not None and len(self.entries) > self.size:
             self._drop_oldest()
 
     def move_to(self, now: float) -> None:
+        """Drop the scores that are too old at this time."""
         while self.seconds is not None and self.entries and self.entries[0][0] < now - self.seconds:
             self._drop_oldest()
 
     def threshold(self, level: float) -> float:
-        """The conformal threshold for a miss rate: above every score it is infinite, and below all it keeps nothing."""
-        k = math.ceil((len(self.ordered) + 1) * (1 - level) - 1e-9)
+        """Give the conformal threshold for a miss rate. It is inf above every score, and -inf below them all."""
+        k = quantile_rank(len(self.ordered) + 1, 1 - level)
         if k > len(self.ordered):
             return math.inf
         return self.ordered[k - 1] if k >= 1 else -math.inf
@@ -63,12 +65,15 @@ class Aci:
     level: float
 
     def threshold(self, window: Window) -> float:
+        """Give the threshold at the current level."""
         return window.threshold(self.level)
 
     def issue(self, window: Window) -> float:
+        """Give the threshold for a forecast that goes out now."""
         return window.threshold(self.level)
 
     def learn(self, missed: bool, window: Window, share: float = 1.0) -> None:
+        """Move the level by one outcome."""
         self.level += self.step * share * (self.alpha - missed)
 
 
@@ -89,13 +94,16 @@ class Tracker:
     provisional: bool = False
 
     def threshold(self, window: Window) -> float:
+        """Give the current threshold, which is infinite until there are enough scores."""
         return math.inf if self.quantile is None else self.quantile
 
     def issue(self, window: Window) -> float:
+        """Give the threshold for a forecast that goes out now. From then on it no longer follows the window."""
         self.provisional = False
         return self.threshold(window)
 
     def learn(self, missed: bool, window: Window, share: float = 1.0) -> None:
+        """Move the threshold by one outcome."""
         self.seen += 1
         if window.ordered and (self.seen <= _SCORES_FOR_A_UNIT or self.quantile is None):
             self.unit = sum(window.ordered) / len(window.ordered) or self.unit
@@ -107,7 +115,8 @@ class Tracker:
 
 
 def aci_bound(outcomes: int, step: float, first_level: float, outstanding: int = 0, share: float = 1.0) -> float:
-    """How far ACI's miss rate over so many outcomes can be from alpha, on any sequence, with labels `outstanding`.
+    """Bound how far ACI's miss rate over so many outcomes can be from alpha, on any sequence, with labels
+    `outstanding`.
 
     No forecast is missed that is issued at a level below 0, and all are above 1. So the level leaves [0, 1] by no
     more than the steps of the m = outstanding + 1 forecasts that are then under way. The misses less alpha add up to

@@ -7,29 +7,31 @@ strictly above it are kept. With a loss of 0 or 1 that is the split conformal th
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from llmconf.checks import one_of
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.coverage import CoverageLaw
 from llmconf.core.levels import Levelled
 from llmconf.core.logistic import fit_logistic
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, above
-from llmconf.core.ranks import labels_needed, rank
-from llmconf.core.risk.control import hoeffding_bentkus_p
-from llmconf.core.statements import Subject, most_likely, on_average, percent, sentence
+from llmconf.core.ranks import ROUNDING, labels_needed, loss_allowed, misses_allowed
+from llmconf.core.risk.p_values import hoeffding_bentkus_p
+from llmconf.core.statements import Subject, most_likely, on_average, percent, sentence, taken_alone
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import MissBound, Stratum, stratum_name
 from llmconf.core.thresholds import miss_bound_by, warn_of_too_few
 from llmconf.errors import InputError, option
+from llmconf.storage.documents import Document
 
 PromiseName = Literal["none_false", "few_false", "false_share"]
-PROMISES = get_args(PromiseName)
 _NOTHING_KEPT = "no claim is kept"
 _FEWEST_OF_EACH_LABEL = 10
 _KEEP_NONE, _KEEP_ALL = Cut(math.inf, 0.0), Cut(-math.inf, 0.0)
@@ -37,41 +39,48 @@ _KEEP_NONE, _KEEP_ALL = Cut(math.inf, 0.0), Cut(-math.inf, 0.0)
 
 @dataclass(frozen=True)
 class Promise:
-    """`max_false` is the number of false claims that a response may keep, unless their share is bounded."""
+    """What a claim filter bounds. `max_false` is the number of false claims that a response may keep, unless their
+    share is bounded."""
 
     name: str = "none_false"
     max_false: int = 0
 
     @classmethod
     def named(cls, name: str | None, max_false: int | None) -> Self:
+        """Make the promise that a user's arguments ask for, with the defaults filled in."""
         if max_false is not None and (type(max_false) is not int or max_false < 0):
             raise InputError(f"max_false must be a whole number, 0 or more; got {max_false!r}.")
-        name = str(name or ("few_false" if max_false else "none_false")).replace("-", "_")
-        if name not in PROMISES:
-            raise InputError(f"promise must be one of {', '.join(PROMISES)}; got {name!r}.")
+        if not name:
+            name = "few_false" if max_false else "none_false"
+        name = one_of("promise", name, PromiseName)
         if max_false and name != "few_false":
             raise InputError(f"{option('max_false')} is for the promise few_false, not for {name}.")
-        return cls(name, 1 if max_false is None and name == "few_false" else max_false or 0)
+        if max_false is None:
+            max_false = 1 if name == "few_false" else 0
+        return cls(name, max_false)
 
     @property
     def on_share(self) -> bool:
+        """True if the share of false claims is bounded, and not their number."""
         return self.name == "false_share"
 
     def budget(self, n: int, alpha: float, delta: float | None) -> float:
-        """The most total loss that n responses may have. It is negative where they are too few."""
+        """Give the most total loss that n responses may have. It is negative where they are too few."""
         if not self.on_share:
-            return n - rank(n, alpha, delta)
+            return misses_allowed(n, alpha, delta)
         if delta is None:
-            return alpha * (n + 1) - 1
+            return loss_allowed(n, alpha)
         hundredths = range(100 * n + 1)
-        return (
-            bisect_left(hundredths, True, key=lambda k: bool(hoeffding_bentkus_p(k / 100, n, alpha) > delta)) - 1
-        ) / 100
+        first_to_fail = bisect_left(
+            hundredths, True, key=lambda k: bool(hoeffding_bentkus_p(k / 100, n, alpha) > delta)
+        )
+        return (first_to_fail - 1) / 100
 
     def rises(self, confidences: Floats, owners: Ints, false: Bools) -> Floats:
-        """What admitting each claim adds to the greatest loss that its response has had so far."""
+        """Give what admitting each claim adds to the greatest loss that its response has had so far."""
         order = np.lexsort((false, -confidences, owners))
-        owner, wrong = owners[order], false[order].cumsum()
+        owner = owners[order]
+        wrong = false[order].cumsum()
         first = np.searchsorted(owner, owner)
         wrong -= (wrong - false[order])[first]
         position = np.arange(len(order)) - first
@@ -83,6 +92,7 @@ class Promise:
         return rises
 
     def guarantee(self, row: str | Subject, alpha: float, delta: float | None, n: int, scope: str) -> str:
+        """Word the guarantee for a calibration on n responses."""
         if not self.on_share:
             most = self.max_false
             event = f"at most {most} of the kept claims {'is' if most == 1 else 'are'} false"
@@ -90,7 +100,7 @@ class Promise:
         share = f"share of false claims among those kept is at most {percent(alpha)}"
         if delta is None:
             return on_average(f"For {Subject.of(row).one}, the expected {share}{scope}", n)
-        return most_likely(f"the mean {share} for {Subject.of(row).many}", delta, n, scope and f"{scope} taken alone")
+        return most_likely(f"the mean {share} for {Subject.of(row).many}", delta, n, taken_alone(scope))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +113,13 @@ class Claims:
     u: Floats
 
     def features(self) -> Floats:
-        """Each score, then each score's mean over the response: false claims come in company."""
+        """Give each score, then each score's mean over the response: false claims come in company."""
         counts = np.bincount(self.owners)[self.owners]
         means = [np.bincount(self.owners, column)[self.owners] / counts for column in self.scores.T]
         return np.column_stack([self.scores, *means])
 
     def confidences(self, weights: Sequence[float]) -> Floats:
-        """Summed in one order, so that a claim has the same last bits in any batch."""
+        """Give each claim's weighted score. It is summed in one order, so it has the same last bits in any batch."""
         columns = (self.scores if len(weights) == self.scores.shape[1] else self.features()).T
         return sum(
             (weight * column for weight, column in zip(weights, columns, strict=True)), np.zeros(len(self.owners))
@@ -117,13 +127,13 @@ class Claims:
 
 
 def equal_weights(scores: Floats) -> list[float]:
-    """Those of the mean z-score, which needs no labels. A scorer that never varies gets none."""
-    spreads = scores.std(axis=0) * (np.ptp(scores, axis=0) > 0) if len(scores) else np.ones(scores.shape[1])
+    """Give the weights of the mean z-score, which needs no labels. A scorer that never varies gets none."""
+    spreads = np.where(np.ptp(scores, axis=0) > 0, scores.std(axis=0), 0) if len(scores) else np.ones(scores.shape[1])
     return [1 / (spread * len(spreads)) if spread else 0.0 for spread in spreads.tolist()]
 
 
 def learn_weights(claims: Claims, false: Bools) -> list[float]:
-    """Logistic regression on `Claims.features`, or equal weights where a label is too rare to learn from."""
+    """Fit a logistic regression on `Claims.features`, or give equal weights where a label is too rare to learn from."""
     if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
         return equal_weights(claims.scores)
     return list(fit_logistic(claims.features(), ~false)[0].tolist())
@@ -131,8 +141,9 @@ def learn_weights(claims: Claims, false: Bools) -> list[float]:
 
 @dataclass(frozen=True, eq=False)
 class ClaimRule(Levelled):
-    """Bounds the expected loss of a new response by alpha, assuming that it and the calibration responses of its
-    group are exchangeable. With `delta` and independent responses, the bound holds with probability 1 - delta.
+    """A threshold on the confidence of claims. It bounds the expected loss of a new response by alpha, assuming that it
+    and the calibration responses of its group are exchangeable. With `delta` and independent responses, the bound holds
+    with probability 1 - delta.
 
     `weights` must come from other responses than `claims`. Without them, scores are put on one scale by the
     calibration claims *together with* those of the new response, which treats all alike and so is exactly
@@ -157,11 +168,13 @@ class ClaimRule(Levelled):
         return self
 
     def guarantee(self, row: str | Subject) -> str:
+        """Word the guarantee for a new `row`."""
         scope = ", within each group" if self.groups else ""
         return self.promise.guarantee(row, self.alpha, self.delta, len(self.claims.u), scope)
 
     @property
     def strata(self) -> list[Stratum]:
+        """The stratum of each group."""
         strata = []
         for at, group in enumerate(self.groups.names if self.groups else [None]):
             size = self._sizes[at]
@@ -181,26 +194,27 @@ class ClaimRule(Levelled):
         return MissBound(levels[min(bisect_left(levels, True, key=holds), len(levels) - 1)], error)
 
     def strata_of(self, groups: ArrayLike | None, responses: int) -> Ints:
-        """Each response's group, or -1 where that has too few labels or none."""
+        """Give the code of each response's group, or -1 where that has too few labels or none."""
         needed = labels_needed(self.alpha, self.delta)
         codes = codes_of(self.groups, groups, responses, needed, _NOTHING_KEPT)
         return np.where(np.array([*self._sizes, 0])[codes] >= needed, codes, -1)
 
     def filter(self, new: Claims, strata: Ints) -> tuple[Floats, Bools]:
-        """Each claim's confidence, and whether it is kept."""
+        """Give each claim's confidence, and whether it is kept."""
         if self.weights is not None:
             confidences = new.confidences(self.weights)
             cuts = np.array([*self._cuts, _KEEP_NONE])[strata]
         else:
-            confidences, cuts = np.empty(len(new.owners)), np.tile(_KEEP_NONE, (len(strata), 1))
+            confidences = np.empty(len(new.owners))
+            cuts = np.tile(_KEEP_NONE, (len(strata), 1))
             starts = np.searchsorted(new.owners, np.arange(len(strata) + 1)).tolist()
             for response, stratum in enumerate(strata.tolist()):
-                own = slice(starts[response], starts[response + 1])
-                weights = equal_weights(np.asfortranarray(np.concatenate([self.claims.scores, new.scores[own]])))
-                confidences[own] = Claims(new.scores[own], new.owners[own], new.u).confidences(weights)
+                rows = slice(starts[response], starts[response + 1])
+                weights = equal_weights(np.asfortranarray(np.concatenate([self.claims.scores, new.scores[rows]])))
+                confidences[rows] = Claims(new.scores[rows], new.owners[rows], new.u).confidences(weights)
                 if stratum >= 0:
                     cuts[response] = self._cut(self.claims.confidences(weights), stratum)
-        return confidences, above(confidences, new.u[new.owners], cuts[new.owners].T)
+        return confidences, above(confidences, new.u[new.owners], cuts[new.owners])
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -208,7 +222,7 @@ class ClaimRule(Levelled):
 
     @cached_property
     def _budgets(self) -> list[float]:
-        return [self.promise.budget(size, self.alpha, self.delta) + 1e-9 for size in self._sizes]
+        return [self.promise.budget(size, self.alpha, self.delta) + ROUNDING for size in self._sizes]
 
     @cached_property
     def _claims_of(self) -> list[Ints]:
@@ -224,15 +238,17 @@ class ClaimRule(Levelled):
     def _cut(self, confidences: Floats, stratum: int) -> Cut:
         if self._budgets[stratum] < 0:
             return _KEEP_NONE
-        own = self._claims_of[stratum]
-        values, owners = confidences[own], self.claims.owners[own]
-        rises = self.promise.rises(values, owners, self.false[own])
-        values, u, rises = values[rises > 0], self.claims.u[owners[rises > 0]], rises[rises > 0]
+        rows = self._claims_of[stratum]
+        values, owners = confidences[rows], self.claims.owners[rows]
+        rises = self.promise.rises(values, owners, self.false[rows])
+        rising = rises > 0
+        values, owners, rises = values[rising], owners[rising], rises[rising]
+        u = self.claims.u[owners]
         order = np.lexsort((-u, -values))
         within = int(np.searchsorted(rises[order].cumsum(), self._budgets[stratum], side="right"))
         return Cut(float(values[order[within]]), float(u[order[within]])) if within < len(order) else _KEEP_ALL
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         thresholds = None if self.weights is None else [list(cut) for cut in self._cuts]
         return {
             "alpha": self.alpha,
@@ -242,18 +258,15 @@ class ClaimRule(Levelled):
             "false": self.false.astype(int).tolist(),
             "responses": self.claims.owners.tolist(),
             "tie_breaks": self.claims.u.tolist(),
-            "groups": self.groups and self.groups.to_dict(),
+            **to_fields(self, "groups"),
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        owners, u = np.array(stored["responses"], dtype=np.int64), np.array(stored["tie_breaks"], dtype=np.float64)
-        return cls(
-            Claims(np.array(stored["scores"], dtype=np.float64).T, owners, u),
-            np.array(stored["false"], dtype=np.bool_),
-            stored["rule"]["weights"],
-            Promise(**stored["rule"]["promise"]),
-            stored["alpha"],
-            stored["delta"],
-            Partition.from_dict(stored["groups"]),
+    def from_dict(cls, stored: Document) -> Self:
+        claims = Claims(
+            scores=np.array(stored["scores"], dtype=np.float64).T,
+            owners=np.array(stored["responses"], dtype=np.int64),
+            u=np.array(stored["tie_breaks"], dtype=np.float64),
         )
+        rule = stored["rule"]
+        return from_fields(cls, stored, claims=claims, weights=rule["weights"], promise=Promise(**rule["promise"]))

@@ -1,10 +1,10 @@
 """Calibrated rules for sets of sampled answers. The loss is always that of the set that a user would get."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
-from typing import Any, Self
+from typing import Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,76 +12,89 @@ from numpy.typing import ArrayLike
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, unreachable
-from llmconf.core.risk.control import ParetoTest, pareto_order
+from llmconf.core.risk.control import ParetoTest
+from llmconf.core.risk.sequences import pareto_order
 from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets, SetScoreName
 from llmconf.core.statements import Subject, sentence_with_delta
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import MissBound, Stratum, certified_stratum, least_share
 from llmconf.core.thresholds import Thresholds, warn_of_unavailable
-from llmconf.errors import warn
+from llmconf.errors import option, warn
+from llmconf.storage.documents import Document
 
+Family = Frequency | FewDraws | Rejecting | Abstaining
+_FAMILIES: dict[str, type[Family]] = {family.__name__: family for family in get_args(Family)}
 _EVENT = "the set holds an acceptable answer"
+_REMEDY = f"Draw more answers, or calibrate frequency sets with {option('abstain')}, which escalates such questions."
 _GRID = np.linspace(0, 1, 13)
 _SIMILARITIES = (0.1, 0.3, 0.5, 0.7, 1.0)
 _KEEP_THRESHOLDS = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)
 
 
 class AnswerRule(ABC):
-    family: Frequency | FewDraws | Rejecting | Abstaining
+    """A calibrated rule for when to stop drawing answers, and which to keep."""
+
+    family: Family
 
     @property
     @abstractmethod
     def level(self) -> tuple[float, float | None]:
-        """alpha and delta."""
+        """The rule's alpha and delta."""
 
     @abstractmethod
     def settings_for(self, groups: ArrayLike | None, rows: int) -> Floats:
-        """Each row's threshold or setting. It is all infinite where nothing could be calibrated."""
+        """Give each row's threshold or setting. It is all infinite where nothing could be calibrated."""
 
     @abstractmethod
-    def sets(self, draws: Draws, settings: Floats) -> Sets: ...
+    def sets(self, draws: Draws, settings: Floats) -> Sets:
+        """Give each prompt's set, under the settings from `settings_for`."""
 
     @abstractmethod
-    def at(self, alpha: float | None, delta: float | None) -> Self: ...
+    def at(self, alpha: float | None, delta: float | None) -> Self:
+        """Return the rule at another level. What is None stays."""
 
     @abstractmethod
-    def guarantee(self, subject: Subject) -> str: ...
+    def guarantee(self, subject: Subject) -> str:
+        """Word the guarantee for this subject."""
 
     @property
     @abstractmethod
     def availability(self) -> tuple[int, int] | None:
-        """The rows with an acceptable answer in reach, and all rows, if the promise is about the former."""
+        """The number of rows with an acceptable answer in reach, and of all rows, if the promise is about the
+        former."""
 
     @property
     @abstractmethod
-    def strata(self) -> list[Stratum]: ...
+    def strata(self) -> list[Stratum]:
+        """The parts of the traffic that each have a guarantee."""
 
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]: ...
+    def to_dict(self) -> dict[str, object]:
+        """Give the rule as JSON values. The level is for the owner to store."""
 
     def draws_needed(self, draws: Draws, settings: Floats) -> Ints:
-        """The fewest draws with which each prompt could be done. It is done if it has that many."""
+        """Give the fewest draws with which each prompt could be done. It is done if it has that many."""
         return self.sets(self.family.soonest(draws), settings).draws
 
     @staticmethod
-    def from_dict(document: Mapping[str, Any]) -> "AnswerRule":
-        rule, alpha, delta = document["rule"], document["alpha"], document["delta"]
-        if rule["family"] in ("Frequency", "FewDraws"):
-            nested = (Frequency if rule["family"] == "Frequency" else FewDraws)(**rule["constants"])
-            return NestedRule(nested, replace(Thresholds.from_dict(document, alpha, delta), among_available=True))
-        family = (
-            Rejecting() if rule["family"] == "Rejecting" else Abstaining(Frequency(**rule["constants"]["frequency"]))
-        )
-        return TestedRule(
-            family, np.array(rule["settings"], dtype=np.float64), ParetoTest.from_dict(rule, alpha, delta)
-        )
+    def from_dict(document: Document) -> "AnswerRule":
+        """Read back a rule of any family, at the document's level."""
+        rule = document["rule"]
+        alpha, delta = document["alpha"], document["delta"]
+        family = from_fields(_FAMILIES[rule["family"]], rule["constants"])
+        if isinstance(family, Frequency | FewDraws):
+            thresholds = Thresholds.from_dict(document, alpha, delta)
+            return NestedRule(family, replace(thresholds, among_available=True, remedy=_REMEDY))
+        test = from_fields(ParetoTest, rule, alpha=alpha, delta=delta)
+        return TestedRule(family, np.array(rule["settings"], dtype=np.float64), test)
 
-    def _described(self) -> dict[str, Any]:
+    def _described(self) -> dict[str, object]:
         return {"family": type(self.family).__name__, "constants": asdict(self.family)}
 
 
 @dataclass(frozen=True, eq=False)
 class NestedRule(AnswerRule):
-    """For sets that grow with one threshold. A row's score is the least threshold that covers it, so the
+    """A rule for sets that grow with one threshold. A row's score is the least threshold that covers it, so the
     guarantee is that of `Thresholds`, and no row is spent on tuning."""
 
     family: Frequency | FewDraws
@@ -97,8 +110,9 @@ class NestedRule(AnswerRule):
         delta: float | None = None,
         groups: Partition | None = None,
     ) -> Self:
+        """Set the threshold from labelled draws."""
         scores = family.least_thresholds(draws, correct)
-        return cls(family, Thresholds(scores, alpha, delta, groups, among_available=True).checked())
+        return cls(family, Thresholds(scores, alpha, delta, groups, among_available=True, remedy=_REMEDY).checked())
 
     @property
     def level(self) -> tuple[float, float | None]:
@@ -124,7 +138,7 @@ class NestedRule(AnswerRule):
     def strata(self) -> list[Stratum]:
         return self.thresholds.strata
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {
             "rule": {**self._described(), "thresholds": self.thresholds.table.tolist()},
             **self.thresholds.to_dict(),
@@ -133,9 +147,9 @@ class NestedRule(AnswerRule):
 
 @dataclass(frozen=True, eq=False)
 class TestedRule(AnswerRule):
-    """For rules with several thresholds, by Pareto testing: candidates are found and ordered on tuning rows, and
-    tested in that order on the others. With probability 1 - delta, the chosen one misses at most alpha of the
-    rows that it does not abstain on, if rows are independent draws from one distribution.
+    """A rule with several thresholds, set by Pareto testing: candidates are found and ordered on tuning rows, and
+    tested in that order on the others. With probability 1 - delta, the chosen one misses at most alpha of the rows that
+    it does not abstain on, if rows are independent draws from one distribution.
 
     A rule that cannot abstain is about the rows with an acceptable answer in reach, which a bound over all rows
     implies. Where no candidate passes it keeps every answer, and so misses none of those.
@@ -157,7 +171,7 @@ class TestedRule(AnswerRule):
         alpha: float,
         delta: float,
     ) -> Self:
-        """`settings` are the candidates, which must not depend on `testing`."""
+        """Choose among the candidate `settings`, which must not depend on `testing`."""
         rejecting = isinstance(family, Rejecting)
         if rejecting:
             settings = np.vstack([Rejecting.KEEP_ALL, settings])
@@ -184,8 +198,9 @@ class TestedRule(AnswerRule):
         return self.family.sets(draws, np.array(Rejecting.KEEP_ALL))
 
     def at(self, alpha: float | None, delta: float | None) -> Self:
-        level = {name: value for name, value in (("alpha", alpha), ("delta", delta)) if value is not None}
-        return replace(self, test=replace(self.test, **level))._checked()  # type: ignore[arg-type]
+        alpha = self.test.alpha if alpha is None else alpha
+        delta = self.test.delta if delta is None else delta
+        return replace(self, test=replace(self.test, alpha=alpha, delta=delta))._checked()
 
     def guarantee(self, subject: Subject) -> str:
         if self._chosen is None:
@@ -217,8 +232,9 @@ class TestedRule(AnswerRule):
             return 0
         return self.test.chosen
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"rule": {**self._described(), "settings": self.settings.tolist(), **self.test.to_dict()}}
+    def to_dict(self) -> dict[str, object]:
+        test = to_fields(self.test, "tuning", "costs", "testing", "safest", "chosen")
+        return {"rule": {**self._described(), "settings": self.settings.tolist(), **test}}
 
     def _checked(self) -> Self:
         if self.test.chosen is not None:
@@ -228,7 +244,7 @@ class TestedRule(AnswerRule):
             shortfall = unreachable(self.test.alpha, self.test.delta, n - available, n)
             if not available:
                 raise shortfall
-            warn_of_unavailable(shortfall)
+            warn_of_unavailable(shortfall, _REMEDY)
             return self
         needed = labels_needed(*self.level)
         warn(
@@ -239,7 +255,7 @@ class TestedRule(AnswerRule):
 
 
 def rejecting_grid(tuning: Draws, set_scores: Sequence[SetScoreName]) -> Floats:
-    """Candidate settings, spread over what the tuning rows show. Without likelihoods, only counting is left."""
+    """List candidate settings, spread over what the tuning rows show. Without likelihoods, only counting is left."""
     qualities = tuning.quality[tuning.quality > 0]
     least_qualities = np.union1d([0], np.quantile(qualities, _GRID[1:-3])) if len(qualities) else [0.0]
     stops: list[tuple[int, float]] = []
@@ -255,6 +271,7 @@ def rejecting_grid(tuning: Draws, set_scores: Sequence[SetScoreName]) -> Floats:
 
 
 def abstaining_grid(family: Abstaining, tuning: Draws) -> Floats:
+    """List candidate settings, spread over the best scores of the tuning rows."""
     best = family.frequency.scores(tuning)[1].min(axis=1)
     limits = np.quantile(best[best < np.inf], np.linspace(0.1, 1, 19)) if (best < np.inf).any() else [1.0]
     return np.unique([(limit, max(limit, keep)) for limit in limits for keep in _KEEP_THRESHOLDS], axis=0)

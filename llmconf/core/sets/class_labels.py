@@ -1,12 +1,12 @@
-"""Labels that are not among a model's classes: slips that look like one, and what real ones do to a guarantee."""
+"""Matching labels to a model's classes, and what a label that is none of them does to a guarantee."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from llmconf.core.arrays import Floats, without_single_column
+from llmconf.core.arrays import Floats, Ints, one_per_row, without_single_column
 from llmconf.errors import InputError, UnreachableLevelError
 
 
@@ -30,7 +30,7 @@ def check_labels(labels: ArrayLike, classes: Iterable[Hashable] = ()) -> None:
 
 
 def among_known_classes(sentence: str, classes: int, scores: Floats) -> str:
-    """A guarantee for the rows whose class the model knows.
+    """Narrow a guarantee to the rows whose class the model knows.
 
     It cannot be for all rows. Too many labelled rows of other classes are refused, so a calibration that is returned
     has seen too few of them, and perhaps none. How many it saw says nothing about the scores of the remaining rows.
@@ -57,3 +57,33 @@ def naming_unknown_classes() -> Iterator[None]:
 
 def _text(label: object) -> str:
     return str(label).removesuffix(".0")
+
+
+def columns_of(
+    labels: ArrayLike, classes: Sequence[Hashable] | None, shape: Sequence[int], allow_others: bool = False
+) -> tuple[Sequence[Hashable], Ints]:
+    """Give the names of the columns of probabilities of this shape, and the column of each row's label, or -1."""
+    rows, width = shape
+    y = one_per_row("y", labels, rows)
+    if classes is not None:
+        columns = {name: column for column, name in enumerate(classes)}
+        if not len(columns) == len(classes) == width:
+            raise InputError(f"classes must name each of the {width} columns once; got {list(classes)!r}.")
+        truths = np.array([columns.get(label, -1) for label in y.tolist()], dtype=np.int64)
+    elif y.dtype.kind in "iub":
+        truths = y.astype(np.int64, copy=False)
+    else:
+        columns = {column: column for column in range(width)}
+        truths = np.array([columns.get(label, -1) for label in y.tolist()], dtype=np.int64)
+    if len(truths) and (truths.min() < 0 or truths.max() >= width):
+        check_labels(labels, range(width) if classes is None else classes)
+        others = (truths < 0) | (truths >= width)
+        if not allow_others:
+            row = int(others.argmax())
+            expected = f"a column number from 0 to {width - 1}. For names, pass classes= in column order"
+            raise InputError(
+                f"y[{row}] is {y.tolist()[row]!r}, which is not {expected if classes is None else 'in classes'}."
+            )
+        truths = np.where(others, -1, truths)
+    names = range(width) if classes is None else tuple(np.asarray(classes, dtype=object).tolist())
+    return names, truths

@@ -1,23 +1,26 @@
 """Label sets from class probabilities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from llmconf.core.arrays import Bools, Floats, Ints, numbers, one_per_row, probability_blocks
+from llmconf.checks import one_of
+from llmconf.core.arrays import Bools, Floats, numbers, probability_blocks
 from llmconf.core.partitions import Partition
 from llmconf.core.randomness import Hashes, check_seed, hashes_of_ids, hashes_of_rows, uniforms
-from llmconf.core.sets.class_labels import among_known_classes, check_labels, naming_unknown_classes
-from llmconf.core.sets.label_scores import LabelScore
+from llmconf.core.sets.class_labels import among_known_classes, columns_of, naming_unknown_classes
+from llmconf.core.sets.label_scores import LabelScore, LabelScoreName
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.tie_draws import tie_draws
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError, warn
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 
+OtherClasses = Literal["error", "miss"]
 _NO_DRAWS = np.empty(0)
 
 
@@ -29,7 +32,7 @@ class Classifier(Calibration):
 
     score: LabelScore
     thresholds: Thresholds
-    classes: Sequence[Any]
+    classes: Sequence[Hashable]
     seed: int
 
     @property
@@ -39,7 +42,7 @@ class Classifier(Calibration):
 
     @property
     def threshold(self) -> float | Floats:
-        """A number or, with groups or per class, an array of groups by classes."""
+        """The threshold: a number or, with groups or per class, an array of groups by classes."""
         table = self.thresholds.table
         return table if self.thresholds.divided else float(table[0, 0])
 
@@ -51,14 +54,15 @@ class Classifier(Calibration):
         *,
         weights: ArrayLike | None = None,
     ) -> Bools:
-        """A boolean array (rows, classes). A set may be empty, and does not depend on the other rows."""
+        """Give the sets as a boolean array of rows by classes. A set may be empty, and does not depend on the other
+        rows."""
         array = self._checked(probs)
         thresholds = self.thresholds.for_rows(groups, len(array), weights)
         salt = hashes_of_ids(ids, len(array))
         sets = np.empty(array.shape, dtype=np.bool_)
         for rows, block in probability_blocks(array):
-            own = thresholds if len(thresholds) == 1 else thresholds[rows]
-            sets[rows] = self.score.within(block, own, _draws(self.score, block, salt[rows], self.seed))
+            of_block = thresholds if len(thresholds) == 1 else thresholds[rows]
+            sets[rows] = self.score.within(block, of_block, _draws(self.score, block, salt[rows], self.seed))
         return sets
 
     def p_values(
@@ -70,8 +74,9 @@ class Classifier(Calibration):
         weights: ArrayLike | None = None,
         smoothed: bool = False,
     ) -> Floats:
-        """Rows by classes: how usual each class would be as the truth. The true class's is at most a with probability
-        at most a, and those above alpha make the set. They are not probabilities, and do not add up to 1.
+        """Give, as rows by classes, how usual each class would be as the truth. The true class's p-value is at most a
+        with probability at most a, and those above alpha make the set. They are not probabilities, and do not add up to
+        1.
 
         `smoothed` breaks ties at random, which makes the true class's exactly uniform. The draw is made anew for each
         row, or from `ids` if each row has one of its own.
@@ -84,22 +89,22 @@ class Classifier(Calibration):
         draws = tie_draws(len(array), ids, self.seed) if smoothed else None
         return self.thresholds.p_values(scores, groups, weights, draws)
 
-    def _checked(self, probs: ArrayLike) -> Any:
+    def _checked(self, probs: ArrayLike) -> NDArray[np.floating]:
         array = numbers("probs", probs, 2)
         if array.shape[1] != len(self.classes):
             raise InputError(f"probs has {array.shape[1]} columns; the calibration has {len(self.classes)}.")
         return array
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Another level from the stored scores."""
+        """Return the rule at another level, from the stored scores."""
         with naming_unknown_classes():
             return replace(self, thresholds=self.thresholds.at(alpha, delta))
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self) -> dict[str, object]:
         return rule_to_dict(self.score, self.thresholds, self.seed, class_names=list(self.classes))
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
+    def from_dict(cls, document: Document) -> Self:
         score, thresholds, seed = rule_from_dict(document)
         return cls(score, thresholds, tuple(document["rule"]["class_names"]), seed)
 
@@ -110,11 +115,11 @@ def calibrate_classifier(
     alpha: float = 0.1,
     *,
     delta: float | None = None,
-    score: str = "lac",
+    score: LabelScoreName = "lac",
     penalty: float | None = None,
     free_ranks: int | None = None,
-    classes: Sequence[Any] | None = None,
-    other_classes: Literal["error", "miss"] = "error",
+    classes: Sequence[Hashable] | None = None,
+    other_classes: OtherClasses = "error",
     groups: ArrayLike | None = None,
     per_class: bool = False,
     ids: ArrayLike | None = None,
@@ -137,10 +142,10 @@ def calibrate_classifier(
     [[True, False], [False, False]]
     """
     array = numbers("probs", probs, 2)
-    if other_classes not in ("error", "miss"):
-        raise InputError(f"other_classes must be error or miss; got {other_classes!r}.")
+    other_classes = one_of("other_classes", other_classes, OtherClasses)
     names, truths = columns_of(y, classes, array.shape, allow_others=other_classes == "miss")
-    label_score, seed = LabelScore.named(score, penalty, free_ranks), check_seed(seed)
+    label_score = LabelScore.named(score, penalty, free_ranks)
+    seed = check_seed(seed)
     salt = hashes_of_ids(ids, len(array))
     scores = np.empty(len(array))
     for rows, block in probability_blocks(array):
@@ -152,16 +157,18 @@ def calibrate_classifier(
             f"{np.count_nonzero(~known):,} labelled rows have a class that the model lacks. No set holds such a class."
         )
         scores, truths = scores[known], truths[known]
-        partition = partition and Partition(partition.names, partition.codes[known])
-        weighted = weighted and weighted | {"weights": weighted["weights"][known]}
+        if partition is not None:
+            partition = Partition(partition.names, partition.codes[known])
+        if weighted is not None:
+            weighted = weighted._replace(weights=weighted.weights[known])
     by_class = Partition(tuple(map(str, names)), truths.copy()) if per_class else None
     with naming_unknown_classes():
-        thresholds = thresholds_of(scores, alpha, delta, partition, by_class, **weighted).checked()
+        thresholds = thresholds_of(scores, alpha, delta, partition, by_class, weighted).checked()
     return Classifier(label_score, thresholds, names, seed)
 
 
-def rule_to_dict(score: LabelScore, thresholds: Thresholds, seed: int, **rule: Any) -> dict[str, Any]:
-    """The stored form of any rule for label sets. `rule` is what else its owner needs."""
+def rule_to_dict(score: LabelScore, thresholds: Thresholds, seed: int, **rule: object) -> dict[str, object]:
+    """Give the stored form of any rule for label sets. `rule` is what else its owner needs."""
     return {
         "alpha": thresholds.alpha,
         "delta": thresholds.delta,
@@ -172,37 +179,10 @@ def rule_to_dict(score: LabelScore, thresholds: Thresholds, seed: int, **rule: A
     }
 
 
-def rule_from_dict(document: Mapping[str, Any]) -> tuple[LabelScore, Thresholds, int]:
+def rule_from_dict(document: Document) -> tuple[LabelScore, Thresholds, int]:
+    """Read back the score, the thresholds and the seed that `rule_to_dict` wrote."""
     thresholds = stored_thresholds(document, document["alpha"], document["delta"])
     return LabelScore(**document["rule"]["score"]), thresholds, document["seed"]
-
-
-def columns_of(
-    labels: ArrayLike, classes: Sequence[Any] | None, shape: Sequence[int], allow_others: bool = False
-) -> tuple[Sequence[Any], Ints]:
-    """The names of the columns of probabilities of this shape, and the column of each row's label, or -1."""
-    y, width = one_per_row("y", labels, shape[0]), shape[1]
-    if classes is not None:
-        columns = {name: column for column, name in enumerate(classes)}
-        if not len(columns) == len(classes) == width:
-            raise InputError(f"classes must name each of the {width} columns once; got {list(classes)!r}.")
-        truths = np.array([columns.get(label, -1) for label in y.tolist()], dtype=np.int64)
-    elif y.dtype.kind in "iub":
-        truths = y.astype(np.int64, copy=False)
-    else:
-        columns = {column: column for column in range(width)}
-        truths = np.array([columns.get(label, -1) for label in y.tolist()], dtype=np.int64)
-    if len(truths) and (truths.min() < 0 or truths.max() >= width):
-        check_labels(labels, range(width) if classes is None else classes)
-        others = (truths < 0) | (truths >= width)
-        if not allow_others:
-            row = int(others.argmax())
-            expected = f"a column number from 0 to {width - 1}. For names, pass classes= in column order"
-            raise InputError(
-                f"y[{row}] is {y.tolist()[row]!r}, which is not {expected if classes is None else 'in classes'}."
-            )
-        truths = np.where(others, -1, truths)
-    return range(width) if classes is None else tuple(np.asarray(classes, dtype=object).tolist()), truths
 
 
 def _draws(score: LabelScore, block: Floats, salt: Hashes, seed: int) -> Floats:

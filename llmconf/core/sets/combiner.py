@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.stored import to_fields
 
 # For each source of scores, its named features, each (rows, options). The first is a log-probability.
 Features = Mapping[str, Mapping[str, Floats]]
@@ -21,7 +22,7 @@ _DECIMALS = 12
 
 @dataclass(frozen=True)
 class Combiner:
-    """logit(option) = sum of weight * feature, with the weights shared by all options.
+    """A conditional logit: logit(option) = sum of weight * feature, with the weights shared by all options.
 
     Where positions have a meaning, position k adds offsets[k] + slopes[k] * the option's mean log-probability.
     """
@@ -32,10 +33,11 @@ class Combiner:
 
     @property
     def sources(self) -> list[str]:
+        """The sources of scores that it uses."""
         return list(self.weights)
 
     def probabilities(self, features: Features, present: Bools) -> Floats:
-        """Zero where `present` says that a row has no such option."""
+        """Give each option's probability, which is zero where `present` says that a row has no such option."""
         return np.exp(log_softmax(self._logits(features, present), present)).round(_DECIMALS)
 
     def _logits(self, features: Features, present: Bools) -> Floats:
@@ -48,20 +50,22 @@ class Combiner:
             logits[:, :known] += np.array(self.offsets[:known]) + np.array(self.slopes[:known]) * anchor
         return logits
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "offsets": list(self.offsets), "slopes": list(self.slopes)}
+    def to_dict(self) -> dict[str, object]:
+        """Give the fields as JSON values."""
+        return to_fields(self)
 
     @classmethod
     def fit(cls, features: Features, present: Bools, truths: Ints, by_position: bool = False) -> Self:
-        """Maximum likelihood with a ridge penalty, on features scaled to unit spread."""
+        """Fit by maximum likelihood with a ridge penalty, on features scaled to unit spread."""
         from scipy.optimize import minimize
 
-        names = [(source, name) for source, own in features.items() for name in own]
+        names = [(source, name) for source in features for name in features[source]]
         stacked = np.stack([_centred(features[source][name], present) for source, name in names])
         scales = np.array([_spread(feature, present) for feature in stacked])
         stacked /= scales[:, None, None]
         anchor = _anchor(features, list(features), present)
-        anchor /= (anchor_scale := _spread(anchor, present))
+        anchor_scale = _spread(anchor, present)
+        anchor /= anchor_scale
         width = present.shape[1] if by_position else 0
         ridge = np.repeat(list(_RIDGE.values()), [len(names), width, width])
         rows = np.arange(len(truths))
@@ -77,7 +81,8 @@ class Combiner:
             return ridge @ parameters**2 / 2 - logs[rows, truths].sum(), gradient + ridge * parameters
 
         # More probability from a source must not count against an option.
-        bounds = [(0 if name == "logprob" else None, None) for _, name in names] + [(None, None)] * 2 * width
+        bounds = [(0 if name == "logprob" else None, None) for _, name in names]
+        bounds += [(None, None) for _ in range(2 * width)]
         found = minimize(
             loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}
         ).x
@@ -95,14 +100,16 @@ class Combiner:
         """
 
         def losses(sources: Sequence[str], by_position: bool) -> Floats:
-            folds, result = np.arange(len(truths)) % _FOLDS, np.empty(len(truths))
+            folds = np.arange(len(truths)) % _FOLDS
+            result = np.empty(len(truths))
             for held in (folds == fold for fold in range(_FOLDS)):
                 fitted = cls.fit(_part(features, sources, ~held), present[~held], truths[~held], by_position)
                 logs = log_softmax(fitted._logits(_part(features, sources, held), present[held]), present[held])
                 result[held] = -logs[np.arange(held.sum()), truths[held]]
             return result
 
-        chosen, current = list(features), np.empty(0)
+        chosen = list(features)
+        current = np.empty(0)
         if len(features) > 1 or positions_allowed:
             chosen = []
             while remaining := [source for source in features if source not in chosen]:
@@ -111,13 +118,14 @@ class Combiner:
                 best = next(source for source in remaining if not _clearly_less(least, trials[source]))
                 if chosen and not _clearly_less(trials[best], current):
                     break
-                chosen, current = [*chosen, best], trials[best]
+                chosen.append(best)
+                current = trials[best]
         by_position = positions_allowed and _clearly_less(current, losses(chosen, False))
         return cls.fit({source: features[source] for source in chosen}, present, truths, by_position)
 
 
 def log_softmax(logits: Floats, present: Bools) -> Floats:
-    """Over the options that are present; -inf elsewhere. Every row needs one."""
+    """Give log-probabilities over the options that are present, and -inf elsewhere. Every row needs one."""
     # Options on the first axis: NumPy reduces short rows slowly.
     shifted = np.where(present, logits, -np.inf).T.copy()
     shifted -= shifted.max(axis=0)

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
+from llmconf.checks import one_of
 from llmconf.core.arrays import Bools, Floats, Ints
-from llmconf.core.ranks import order_statistic, rank
+from llmconf.core.ranks import conformal_quantile
 from llmconf.errors import InputError
 
 LabelScoreName = Literal["lac", "aps", "raps", "saps"]
@@ -19,7 +20,7 @@ _NARROW = 16  # NumPy is slow along short rows, so these are laid out column by 
 
 @dataclass(frozen=True)
 class LabelScore:
-    """For a label with probability p and rank r, mass m ranked ahead of it, and a uniform draw u per row:
+    """A score for a label with probability p and rank r, mass m ranked ahead of it, and a uniform draw u per row:
 
     lac   1 - p
     aps   m + u p
@@ -38,14 +39,14 @@ class LabelScore:
     free_ranks: int = 0
 
     def __post_init__(self) -> None:
-        if self.name not in SCORES:
-            raise InputError(f"score must be one of {', '.join(SCORES)}; got {self.name!r}.")
+        object.__setattr__(self, "name", one_of("score", self.name, LabelScoreName))
         if not 0 <= self.penalty < math.inf or self.free_ranks < 0:
             raise InputError(f"penalty and free_ranks must be 0 or more; got {self.penalty}, {self.free_ranks}.")
 
     @classmethod
     def named(cls, name: str, penalty: float | None = None, free_ranks: int | None = None) -> "LabelScore":
-        name = str(name).lower()
+        """Make the score that a user's arguments ask for, with the defaults filled in."""
+        name = one_of("score", name, LabelScoreName)
         score = cls(name, _DEFAULT_PENALTY.get(name, 0.0), 2 if name == "raps" else 0)
         if (penalty is not None and name not in _PENALTIES) or (free_ranks is not None and name != "raps"):
             raise InputError(f"penalty is for raps and saps, and free_ranks for raps; the score is {name}.")
@@ -57,9 +58,11 @@ class LabelScore:
 
     @property
     def randomised(self) -> bool:
+        """True if the score uses the uniform draw."""
         return self.name != "lac"
 
     def of_all(self, probs: Floats, u: Floats) -> Floats:
+        """Score every label of every row."""
         if not self.randomised:
             return 1 - probs
         order = np.argsort(-probs, axis=1, kind="stable")
@@ -68,7 +71,7 @@ class LabelScore:
         return scores
 
     def of_truth(self, probs: Floats, truths: Ints, u: Floats) -> Floats:
-        """The score of each row's true label. A truth of -1 is in no column, and scores infinity."""
+        """Score each row's true label. A truth of -1 is in no column, and scores infinity."""
         true = probs.ravel()[np.arange(len(probs)) * probs.shape[1] + truths]
         if self.randomised:
             probs = _laid_out(probs)
@@ -83,7 +86,7 @@ class LabelScore:
         return scores
 
     def within(self, probs: Floats, thresholds: Floats, u: Floats) -> Bools:
-        """Which labels score at most their threshold. `thresholds` broadcasts against `probs`."""
+        """Say which labels score at most their threshold. `thresholds` broadcasts against `probs`."""
         if not self.randomised or thresholds.shape[1] > 1:
             return self.of_all(probs, u) <= thresholds
         # Scores grow with the rank, so a set is the top few, and sorting values is far faster than indices.
@@ -92,22 +95,23 @@ class LabelScore:
         least = np.where(sizes > 0, ranked[np.arange(len(probs)), sizes - 1], np.inf)
         sets = _laid_out(probs) >= least[:, None]
         if len(tied := np.flatnonzero(_count(sets) > sizes)):
-            own = np.broadcast_to(thresholds, (len(probs), 1))[tied]
-            sets[tied] = self.of_all(probs[tied], u[tied]) <= own
+            of_tied = np.broadcast_to(thresholds, (len(probs), 1))[tied]
+            sets[tied] = self.of_all(probs[tied], u[tied]) <= of_tied
         return sets
 
     def tuned(self, probs: Floats, truths: Ints, u: Floats, alpha: float) -> "LabelScore":
-        """The penalty that gives these rows the smallest sets. They must not go on to set the threshold."""
+        """Choose the penalty that gives these rows the smallest sets. They must not go on to set the threshold."""
 
         def size(score: LabelScore) -> int:
-            threshold = order_statistic(score.of_truth(probs, truths, u), rank(len(probs), alpha))
+            threshold = conformal_quantile(score.of_truth(probs, truths, u), alpha)
             return int((score.within(probs, np.array([[threshold]]), u) & (probs > 0)).sum())
 
         others = [replace(self, penalty=penalty) for penalty in _PENALTIES.get(self.name, ())]
         return min([self, *others], key=size) if others else self
 
     def _by_rank(self, ranked: Floats, u: Floats) -> Floats:
-        probs, ranks = _summable(ranked), np.arange(1, ranked.shape[1] + 1)
+        probs = _summable(ranked)
+        ranks = np.arange(1, ranked.shape[1] + 1)
         return self._formula(probs, ranks, _running_sum(probs) - probs, probs[:, :1], u[:, None])
 
     def _formula(self, probs: Floats, ranks: Ints, mass_ahead: Floats, top: Floats, u: Floats) -> Floats:
@@ -121,7 +125,8 @@ class LabelScore:
 
 
 class SharedTies(LabelScore):
-    """Equal probabilities share the score of the first of them, so the order of the columns decides nothing.
+    """A score under which equal probabilities all score as the first of them, so the order of columns decides
+    nothing.
 
     >>> SharedTies("aps").of_all(np.array([[0.25, 0.5, 0.25]]), u=np.array([0.5]))
     array([[0.625, 0.25 , 0.625]])
@@ -163,5 +168,5 @@ def _running_sum(rows: Floats) -> Floats:
     return sums
 
 
-def _count(flags: Any) -> Ints:
+def _count(flags: Bools) -> Ints:
     return np.asarray(flags.sum(axis=1, dtype=np.int32), dtype=np.int64)

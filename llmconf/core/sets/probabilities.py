@@ -1,53 +1,66 @@
 """Making probabilities and forecasts mean what they say, and measuring whether they do. None of this is a guarantee."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, Ints, finite, numbers, probability_blocks, without_single_column
-from llmconf.core.sets.classification import columns_of
+from llmconf.core.sets.class_labels import columns_of
 from llmconf.core.sets.combiner import log_softmax
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 
-_NO_GUARANTEE = (
-    "This is a fitted correction, with no guarantee. Calibrate sets or intervals on its output, on other rows."
-)
 _LEAST_PROBABILITY = 1e-300
 
 
-@dataclass(frozen=True, repr=False)
-class Temperature(Calibration):
-    """`fit_temperature` makes one."""
+class _Correction(Calibration):
+    """A fitted correction, whose fields are its whole rule."""
 
-    task, guarantee = "temperature", _NO_GUARANTEE
+    @property
+    def guarantee(self) -> str:
+        return (
+            "This is a fitted correction, with no guarantee. Calibrate sets or intervals on its output, on other rows."
+        )
+
+    def _content(self) -> dict[str, object]:
+        return {"rule": to_fields(self)}
+
+    @classmethod
+    def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
+        return from_fields(cls, document["rule"])
+
+
+@dataclass(frozen=True, repr=False)
+class Temperature(_Correction):
+    """A temperature that sharpens or flattens class probabilities. `fit_temperature` makes one."""
+
+    task = "temperature"
 
     temperature: float
 
     def predict(self, probs: ArrayLike) -> Floats:
+        """Give the corrected probabilities, as rows by classes."""
         return np.exp(_tempered(_checked(probs), self.temperature))
-
-    def _content(self) -> dict[str, Any]:
-        return {"rule": {"temperature": self.temperature}}
-
-    @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        return cls(**document["rule"])
 
 
 @dataclass(frozen=True, repr=False)
-class Isotonic(Calibration):
-    """`fit_isotonic` makes one. `curves` has the inputs and outputs of one curve, or of one for each class."""
+class Isotonic(_Correction):
+    """A rising curve that corrects scores or probabilities. `fit_isotonic` makes one. `curves` has the inputs and
+    outputs of one curve, or of one for each class."""
 
-    task, guarantee = "isotonic", _NO_GUARANTEE
+    task = "isotonic"
 
     curves: Sequence[Sequence[Sequence[float]]]
 
     def predict(self, values: ArrayLike) -> Floats:
-        """Flat beyond the values that it was fitted on. Class probabilities are scaled to add up to 1."""
+        """Give the corrected values. A curve is flat beyond its ends, and class probabilities are scaled to add up to
+        1."""
         if len(self.curves) == 1:
             return np.asarray(np.interp(finite("values", values, 1), self.curves[0][0], self.curves[0][1]))
         probs = _checked(values)
@@ -57,16 +70,9 @@ class Isotonic(Calibration):
         bent = np.where(bent.any(axis=1, keepdims=True), bent, 1.0)
         return np.asarray(bent / bent.sum(axis=1, keepdims=True))
 
-    def _content(self) -> dict[str, Any]:
-        return {"rule": {"curves": self.curves}}
 
-    @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        return cls(**document["rule"])
-
-
-def fit_temperature(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | None = None) -> Temperature:
-    """The T for which probs^(1/T), scaled to add up to 1, has the least log loss."""
+def fit_temperature(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] | None = None) -> Temperature:
+    """Fit the T for which probs^(1/T), scaled to add up to 1, has the least log loss."""
     from scipy.optimize import minimize_scalar
 
     array, truths = _labelled(probs, y, classes)
@@ -75,21 +81,23 @@ def fit_temperature(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | 
     return Temperature(float(np.exp(found.x)))
 
 
-def fit_isotonic(values: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | None = None) -> Isotonic:
-    """The rising curve nearest to y: for one score or forecast per row, or for each column of class probabilities.
+def fit_isotonic(values: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] | None = None) -> Isotonic:
+    """Fit the rising curve nearest to y, for one score or forecast per row, or for each column of probabilities.
 
     >>> fit_isotonic([1, 2, 3, 4], [0, 1, 0, 1]).predict([0, 2.5, 9])
     array([0. , 0.5, 1. ])
     """
     if _one_number_a_row(values):
+        if classes is not None:
+            raise InputError("classes names the columns of probabilities. With one value for each row, leave it out.")
         array = finite("values", values, 1)
         return Isotonic([_curve(array, finite("y", y, 1, len(array)))])
     probs, truths = _labelled(values, y, classes)
-    return Isotonic([_curve(column, 1.0 * (truths == at)) for at, column in enumerate(probs.T)])
+    return Isotonic([_curve(column, (truths == at).astype(np.float64)) for at, column in enumerate(probs.T)])
 
 
-def brier_score(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | None = None) -> float:
-    """The mean squared error, summed over classes. For one probability per row, that of y = 1 alone.
+def brier_score(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] | None = None) -> float:
+    """Give the mean squared error, summed over classes. For one probability per row, it is that of y = 1 alone.
 
     >>> round(brier_score([0.8, 0.4], [1, 0]), 2)
     0.1
@@ -99,18 +107,22 @@ def brier_score(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Any] | None
     return float(errors.mean()) / (2 if _one_number_a_row(probs) else 1)
 
 
-def calibration_error(probs: ArrayLike, y: ArrayLike, bins: int = 10, *, classes: Sequence[Any] | None = None) -> float:
-    """The mean gap between the top class's probability and how often it is right, in bins of equal width. For one
-    probability per row, the gap between it and how often y = 1."""
+def calibration_error(
+    probs: ArrayLike, y: ArrayLike, bins: int = 10, *, classes: Sequence[Hashable] | None = None
+) -> float:
+    """Give the mean gap between the top class's probability and how often it is right, in bins of equal width. For one
+    probability per row, it is the gap between that and how often y = 1."""
     array, truths = _labelled(probs, y, classes)
     if not isinstance(bins, int) or bins < 1:
         raise InputError(f"bins must be a whole number, 1 or more; got {bins!r}.")
     if _one_number_a_row(probs):
-        said, right = array[:, 1], truths == 1
+        confidences = array[:, 1]
+        right = truths == 1
     else:
-        said, right = array.max(axis=1), array.argmax(axis=1) == truths
-    gaps = np.bincount(np.minimum((said * bins).astype(int), bins - 1), said - right)
-    return float(np.abs(gaps).sum() / len(said))
+        confidences = array.max(axis=1)
+        right = array.argmax(axis=1) == truths
+    gaps = np.bincount(np.minimum((confidences * bins).astype(int), bins - 1), confidences - right)
+    return float(np.abs(gaps).sum() / len(confidences))
 
 
 def _one_number_a_row(values: ArrayLike) -> bool:
@@ -123,7 +135,7 @@ def _checked(probs: ArrayLike) -> Floats:
     return np.concatenate([np.empty((0, array.shape[1])), *(block for _, block in probability_blocks(array))])
 
 
-def _labelled(probs: ArrayLike, y: ArrayLike, classes: Sequence[Any] | None) -> tuple[Floats, Ints]:
+def _labelled(probs: ArrayLike, y: ArrayLike, classes: Sequence[Hashable] | None) -> tuple[Floats, Ints]:
     if not len(array := _checked(probs)):
         raise InputError("probs has no rows.")
     return array, columns_of(y, classes, array.shape)[1]

@@ -18,7 +18,7 @@ SET_SCORES: tuple[SetScoreName, ...] = get_args(SetScoreName)
 
 @dataclass(frozen=True)
 class Draws:
-    """Prompts by draws. What has not been drawn yet is filled in as an empty answer.
+    """The draws for some prompts, as prompts by draws. What has not been drawn yet is filled in as an empty answer.
 
     answers     the first draw of the same prompt that gave the same answer, or NO_ANSWER for an empty one
     drawn       how many draws each prompt has
@@ -35,6 +35,7 @@ class Draws:
 
     @property
     def positions(self) -> Ints:
+        """The number of each draw, from 0."""
         return np.arange(self.answers.shape[1])
 
     @property
@@ -43,17 +44,19 @@ class Draws:
         return np.asarray(self.answers == self.positions)
 
     def votes(self, draws: Ints) -> Ints:
-        """For each new answer, how many of a prompt's first `draws` gave it."""
+        """Count, for each new answer, how many of a prompt's first `draws` gave it."""
         rows, columns = np.nonzero((self.positions < draws[:, None]) & (self.answers != NO_ANSWER))
         cells = rows * len(self.positions) + self.answers[rows, columns]
         return np.bincount(cells, minlength=self.answers.size).reshape(self.answers.shape)
 
     def if_the_rest_agree(self) -> Self:
+        """Fill in the draws still to come as votes for the leading answer."""
         votes = self.votes(self.drawn)
         leader = np.where(votes.any(axis=1), votes.argmax(axis=1), self.drawn)
         return replace(self, answers=np.where(self.positions < self.drawn[:, None], self.answers, leader[:, None]))
 
     def if_the_rest_are_new(self) -> Self:
+        """Fill in the draws still to come as new answers of the best quality."""
         known = self.positions < self.drawn[:, None]
         return replace(
             self, answers=np.where(known, self.answers, self.positions), quality=np.where(known, self.quality, 1.0)
@@ -64,13 +67,15 @@ class Draws:
 
 
 class Sets(NamedTuple):
-    """How many draws each prompt takes, which of them are in its set, and whether the rule abstains."""
+    """The answer sets of some prompts: how many draws each takes, which of them are kept, and whether the rule
+    abstains."""
 
     draws: Ints
     kept: Bools
     abstained: Bools
 
     def misses(self, correct: Bools) -> Bools:
+        """Say which prompts got a set that holds no correct answer."""
         return np.asarray(~(self.kept & correct).any(axis=1) & ~self.abstained)
 
 
@@ -85,8 +90,9 @@ def _until(stops: Bools) -> Ints:
 
 @dataclass(frozen=True)
 class Frequency:
-    """Draw until one answer has `enough` votes, or `margin` more than all other draws together. Keep the answers
-    whose score, 1 - votes / (draws + 2), is at most the threshold. Shared words break ties.
+    """Sets of the most frequent answers. It draws until one answer has `enough` votes, or `margin` more than all other
+    draws together, and keeps the answers whose score, 1 - votes / (draws + 2), is at most the threshold. Shared words
+    break ties.
 
     Above 1 the sets go on growing: a threshold of t + 1 keeps every answer of the first t draws. So stopping
     early never puts a level out of reach.
@@ -97,29 +103,34 @@ class Frequency:
 
     @classmethod
     def for_budget(cls, most_draws: int, delta: float | None) -> Self:
-        """With `delta` the threshold falls on smaller shares of the votes, which take more draws to tell apart."""
+        """Make the rule for so many draws at most. With `delta` the threshold falls on smaller shares of the votes,
+        which take more draws to tell apart."""
         return cls(max(5, round(most_draws / 4)) if delta is None else max(7, round(most_draws / 3)))
 
     def soonest(self, draws: Draws) -> Draws:
+        """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_agree()
 
     def scores(self, draws: Draws) -> tuple[Ints, Floats]:
-        """The draws that each prompt takes, and the score of each new answer among them: infinite elsewhere."""
+        """Give the draws that each prompt takes, and the score of each new answer among them. Other draws score inf."""
         same = (draws.answers[:, :, None] == draws.answers[:, None, :]) & np.tri(len(draws.positions), dtype=np.bool_)
-        leading = np.maximum.accumulate(same.sum(axis=2) * (draws.answers != NO_ANSWER), axis=1)
+        leading = np.maximum.accumulate(np.where(draws.answers != NO_ANSWER, same.sum(axis=2), 0), axis=1)
         taken = _until((leading >= self.enough) | (2 * leading - (draws.positions + 1) >= self.margin))
         votes = draws.votes(taken)
-        overlap = (draws.similarity * (draws.positions < taken[:, None])[:, None, :]).sum(axis=2) - votes
+        seen = draws.positions < taken[:, None]
+        overlap = np.where(seen[:, None, :], draws.similarity, 0.0).sum(axis=2) - votes
         jitter = (draws.u[:, None] + draws.positions * math.sqrt(2)) % 1 * 1e-6
         support = votes + 0.4 * np.maximum(overlap, 0) / len(draws.positions) + jitter  # less than a vote is added
         return taken, np.where(votes > 0, (1 - support / (taken[:, None] + 2)).round(12), np.inf)
 
     def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
+        """Give, for each prompt, the least threshold whose set holds a correct answer."""
         _, scores = self.scores(draws)
         scores = np.where(np.isfinite(scores), scores, draws.positions + 2.0)
         return np.asarray(np.where(correct & draws.first, scores, np.inf).min(axis=1))
 
     def sets(self, draws: Draws, thresholds: Floats) -> Sets:
+        """Give each prompt's set at its threshold."""
         taken, scores = self.scores(draws)
         further = np.clip(thresholds - 1, 0, len(draws.positions)).astype(np.int64)
         kept = draws.first & ((scores <= thresholds[:, None]) | (thresholds[:, None] >= 1))
@@ -128,7 +139,7 @@ class Frequency:
 
 @dataclass(frozen=True)
 class FewDraws:
-    """Keep every answer, and draw again while draws + weight * repeats + u is at most the threshold.
+    """Sets that keep every answer, and draw again while draws + weight * repeats + u is at most the threshold.
 
     A repeat says that little is left to find. With weight 0 this is a calibrated fixed count, and has no u.
     """
@@ -136,18 +147,22 @@ class FewDraws:
     weight: int = 2
 
     def soonest(self, draws: Draws) -> Draws:
+        """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_agree()
 
     def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
+        """Give, for each prompt, the least threshold whose set holds a correct answer."""
         before = np.hstack([np.zeros((len(draws.u), 1)), self._effort(draws)[:, :-1]])
         return np.asarray(np.where(correct & draws.first, before, np.inf).min(axis=1))
 
     def sets(self, draws: Draws, thresholds: Floats) -> Sets:
+        """Give each prompt's set at its threshold."""
         return _sets(draws, _until(self._effort(draws) > thresholds[:, None]), draws.first)
 
     def _effort(self, draws: Draws) -> Floats:
         repeats = ((draws.answers != NO_ANSWER) & ~draws.first).cumsum(axis=1)
-        return np.asarray(draws.positions + 1 + self.weight * repeats + bool(self.weight) * draws.u[:, None])
+        u = draws.u[:, None] if self.weight else 0.0
+        return np.asarray(draws.positions + 1 + self.weight * repeats + u)
 
 
 @dataclass(frozen=True)
@@ -159,14 +174,17 @@ class Rejecting:
     KEEP_ALL = (1.0, 0.0, 0.0, math.inf)
 
     def soonest(self, draws: Draws) -> Draws:
+        """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_are_new()
 
     def sets(self, draws: Draws, setting: Floats) -> Sets:
+        """Give each prompt's set under one setting."""
         most_similarity, least_quality, kind, enough = setting
         kept = self.kept(draws, most_similarity, least_quality)
         return _sets(draws, _until(self.set_scores(draws, kept, int(kind)) >= enough), kept)
 
     def kept(self, draws: Draws, most_similarity: float, least_quality: float) -> Bools:
+        """Say which draws are not rejected, before any stop."""
         kept = (draws.answers != NO_ANSWER) & (draws.quality >= least_quality)
         for at in draws.positions[1:]:
             alike = (draws.similarity[:, at, :at] > most_similarity) | (draws.answers[:, :at] == draws.answers[:, [at]])
@@ -174,25 +192,32 @@ class Rejecting:
         return np.asarray(kept)
 
     def set_scores(self, draws: Draws, kept: Bools, kind: int) -> Floats:
-        values = kept * (1.0 if SET_SCORES[kind] == "count" else draws.quality)
-        return np.asarray((np.maximum if SET_SCORES[kind] == "max" else np.add).accumulate(values, axis=1))
+        """Give the set score of the kept draws after each draw. `kind` is an index into SET_SCORES."""
+        values = np.where(kept, 1.0 if SET_SCORES[kind] == "count" else draws.quality, 0.0)
+        if SET_SCORES[kind] == "max":
+            return np.maximum.accumulate(values, axis=1)
+        return values.cumsum(axis=1)
 
     def figures(self, draws: Draws, correct: Bools, settings: Floats) -> tuple[Ints, Floats]:
-        """For each setting, its misses out of all rows, and its mean draws plus mean size.
+        """Give, for each setting, its misses out of all rows, and its mean draws plus mean size.
 
         Settings that differ in `enough` alone share all their work.
         """
-        counts, costs = np.full((len(settings), 2), len(correct)), np.empty(len(settings))
+        counts = np.full((len(settings), 2), len(correct))
+        costs = np.empty(len(settings))
         distinct, which = np.unique(settings[:, :3], axis=0, return_inverse=True)
-        rows, rejection = np.arange(len(correct)), None
+        rows = np.arange(len(correct))
+        rejection = None
         for number, (most_similarity, least_quality, kind) in enumerate(distinct):
             if rejection != (most_similarity, least_quality):
-                rejection, kept = (most_similarity, least_quality), self.kept(draws, most_similarity, least_quality)
-                sizes, covered = kept.cumsum(axis=1), np.logical_or.accumulate(kept & correct, axis=1)
-            own = np.flatnonzero(which.ravel() == number)
-            taken = _until(self.set_scores(draws, kept, int(kind)) >= settings[own, 3, None, None])
-            counts[own, 0] = (~covered[rows, taken - 1]).sum(axis=1)
-            costs[own] = (taken + sizes[rows, taken - 1]).mean(axis=1)
+                rejection = (most_similarity, least_quality)
+                kept = self.kept(draws, most_similarity, least_quality)
+                sizes = kept.cumsum(axis=1)
+                covered = np.logical_or.accumulate(kept & correct, axis=1)
+            sharing = np.flatnonzero(which.ravel() == number)
+            taken = _until(self.set_scores(draws, kept, int(kind)) >= settings[sharing, 3, None, None])
+            counts[sharing, 0] = (~covered[rows, taken - 1]).sum(axis=1)
+            costs[sharing] = (taken + sizes[rows, taken - 1]).mean(axis=1)
         return counts, costs
 
 
@@ -204,18 +229,21 @@ class Abstaining:
 
     @classmethod
     def for_budget(cls, most_draws: int) -> Self:
-        """It stops later than plain frequency sets: three draws that agree are too often all wrong."""
+        """Make the rule for so many draws at most. It stops later than plain frequency sets: three draws that agree are
+        too often all wrong."""
         return cls(Frequency(enough=max(7, round(0.6 * most_draws)), margin=6))
 
     def soonest(self, draws: Draws) -> Draws:
+        """Fill in the draws still to come so that the rule stops as soon as it can."""
         return self.frequency.soonest(draws)
 
     def sets(self, draws: Draws, setting: Floats) -> Sets:
+        """Give each prompt's set under one setting."""
         return self._from_scores(*self.frequency.scores(draws), setting)
 
     def figures(self, draws: Draws, correct: Bools, settings: Floats) -> tuple[Ints, Floats]:
-        """For each setting, its misses out of the rows that it answers, and its mean cost: a set's size, where to
-        abstain costs half the most draws."""
+        """Give, for each setting, its misses out of the rows that it answers, and its mean cost. That is a set's size,
+        and to abstain costs half the most draws."""
         taken, scores = self.frequency.scores(draws)
         results = [self._from_scores(taken, scores, setting) for setting in settings]
         counts = [(sets.misses(correct).sum(), (~sets.abstained).sum()) for sets in results]

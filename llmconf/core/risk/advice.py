@@ -1,0 +1,43 @@
+"""What to tell the user when nothing could be certified."""
+
+import math
+
+import numpy as np
+
+from llmconf.core.arrays import Bools, Floats
+from llmconf.core.ranks import describe_level, labels_needed
+from llmconf.core.risk.p_values import binomial_p
+from llmconf.core.risk.walks import first_test
+from llmconf.errors import option, warn
+
+_FEWEST_TO_JUDGE_BY = 20
+_MOST_GROWTH = 64
+
+
+def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries: int) -> str:
+    """Say what would let a failed walk pass, without spending delta a second time on these labels."""
+    n = len(wrong)
+    needed = labels_needed(alpha, delta / tries)
+    if n < needed:
+        return f"{n} labelled rows are too few: {needed} are needed, so at least {needed - n} more."
+    rates = wrong[np.argsort(-confidences, kind="stable")].cumsum() / np.arange(1, n + 1)
+    for total in np.unique(np.geomspace(n + max(n / 10, 10), _MOST_GROWTH * n, 60).astype(int)).tolist():
+        start = first_test(total, alpha, delta / tries)
+        rate = rates[min(max(start * n // total, _FEWEST_TO_JUDGE_BY), n) - 1]
+        if binomial_p(math.ceil(rate * start), start, alpha) <= delta / tries:
+            enough = f"It would take about {float(f'{total:.2g}'):,.0f} rows like these."
+            if tries > 1:
+                return f"{enough} You may add to them and calibrate again, up to {tries} times in all."
+            return (
+                f"{enough} Label a new sample and calibrate on it alone: trying again with these rows would break "
+                f"the bound. To try as that sample grows, say beforehand how often, with {option('tries')}."
+            )
+    return f"Even the most confident answers are {rate:.0%} wrong, so more labels will hardly help: raise alpha."
+
+
+def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries: int, where: str) -> None:
+    """Warn that everything is escalated, with advice on what would change that."""
+    warn(
+        f"Nothing could be certified{where} at {describe_level(alpha, delta)}, so everything is escalated. "
+        + advice(confidences, wrong, alpha, delta, tries)
+    )
