@@ -30,7 +30,8 @@ class Partition:
         if values.dtype == object:
             values = np.array([_group_name(value) for value in values], dtype=str)
         if (count := _count_of_numbered(values)) and (np.bincount(values) > 0).all():  # which needs no sort
-            distinct, codes = np.arange(count), values.astype(np.min_scalar_type(count))
+            distinct = np.arange(count)
+            codes = values.astype(np.min_scalar_type(count))
         else:
             distinct, codes = np.unique(values, return_inverse=True)
         return cls(tuple(map(_group_name, distinct.tolist())), codes)

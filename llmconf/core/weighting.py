@@ -39,6 +39,7 @@ class WeightedThresholds(Thresholds):
         return np.array([self._at(stratum, usual)[0] for stratum in range(len(self._sorted))]).reshape(self._shape)
 
     def checked(self, consequence: str = NOTHING_RULED_OUT) -> Self:
+        """Refuse a level that is out of reach, and warn if the rows are too few or weigh too little."""
         if min(map(len, self._members)) < labels_needed(self.alpha):
             return super().checked(consequence)
         self._refuse_unreachable()
@@ -62,6 +63,7 @@ class WeightedThresholds(Thresholds):
                 raise refusal(level, " with these weights", int(hopeless.sum()), len(rows), best)
 
     def for_rows(self, groups: ArrayLike | None, rows: int, weights: ArrayLike | None = None) -> Floats:
+        """Give thresholds that broadcast against (rows, classes). A heavier row gets a higher one."""
         if self.by_age:
             return super().for_rows(groups, rows, weights)
         new_weights = self._new_weights(weights, rows)
@@ -91,6 +93,7 @@ class WeightedThresholds(Thresholds):
         return np.asarray(np.append(scores, math.inf)[ranks - 1])
 
     def guarantee(self, event: str, row: str = "row") -> str:
+        """Word the guarantee for a new `row`, with what the weights assume."""
         claim = f"For a new {row}, {event} with probability at least {percent(1 - self.alpha)}{self.scope}"
         if self.by_age:
             return (
@@ -104,6 +107,7 @@ class WeightedThresholds(Thresholds):
         )
 
     def to_dict(self) -> dict[str, object]:
+        """Give the scores, their strata and their weights as JSON values."""
         return super().to_dict() | to_fields(self, "weights", "by_age")
 
 

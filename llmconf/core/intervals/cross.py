@@ -30,6 +30,7 @@ class CrossRegressor(CrossCalibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         return self._sentence(HOLDS)
 
     def predict(self, fold_pred: ArrayLike) -> Intervals:
@@ -78,6 +79,7 @@ class CrossRegressor(CrossCalibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         return from_fields(cls, document)
 
 

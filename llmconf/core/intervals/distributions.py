@@ -38,6 +38,7 @@ class PredictiveSystem(Calibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         scope = ", within each group of n rows" if self.groups else ""
         steps = "(n + 1)" if self.groups else f"{len(self.residuals) + 1:,}"
         return (
@@ -133,6 +134,7 @@ class PredictiveSystem(Calibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         residuals = np.array(document["scores"], dtype=np.float64)
         return from_fields(cls, document, residuals=residuals, scaled=document["rule"]["scaled"])
 

@@ -74,7 +74,8 @@ def select_regressor(
     forecasts = forecasts_of(candidates, scores, len(places))
     table = score_table(scores, forecasts, y)
     first, second = split_for_choosing(len(places), labels_needed(alpha, delta), seed)
-    unevenness, widths = {}, {}
+    unevenness = {}
+    widths = {}
     for (name, score), forecast, column in zip(scores.items(), forecasts, table[first].T, strict=True):
         threshold = conformal_quantile(column, alpha)
         unevenness[name] = conditional_validity(places[first], column <= threshold, alpha, seed)

@@ -101,6 +101,7 @@ class LocalSelection(Calibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         return self.thresholds.guarantee(HOLDS)
 
     def predict(self, features: ArrayLike, candidates: Candidates) -> LocalIntervals:
@@ -133,7 +134,8 @@ class LocalSelection(Calibration):
         return replace(self, thresholds=self.thresholds.at(alpha, delta))
 
     def _content(self) -> dict[str, object]:
-        chooser, thresholds = self.chooser, self.thresholds
+        chooser = self.chooser
+        thresholds = self.thresholds
         rule = {
             "candidates": [[name, asdict(score)] for name, score in chooser.candidates.items()],
             **to_fields(chooser, "localiser", "scores", "level", "offsets", "units"),
@@ -149,6 +151,7 @@ class LocalSelection(Calibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         candidates = {name: IntervalScore(**score) for name, score in document["rule"]["candidates"]}
         chooser = from_fields(Chooser, document["rule"], candidates=candidates)
         return cls(chooser, Thresholds.from_dict(document, document["alpha"], document["delta"]))
@@ -169,7 +172,7 @@ def calibrate_local(
     features are saved with the calibration.
 
     features    numbers that say which rows are near each other; each column is scaled to unit spread
-    candidates  a map from a name to forecasts, or to a `Candidate` with a score of its each
+    candidates  a map from a name to forecasts, or to a `Candidate` with a score of its own
     localiser   knn, gaussian, exponential or uniform
     bandwidth   for knn the number of neighbours, 40 by default; else a distance, by default one that reaches as many
     """
@@ -199,7 +202,7 @@ def calibrate_local(
 def _common_scale(
     scores: Sequence[IntervalScore], forecasts: Sequence[Forecasts], table: Floats, level: float
 ) -> tuple[list[float], list[float]]:
-    """Unless all are in the units of y: 0 is each score's each quantile, and 1 doubles its interval."""
+    """Unless all are in the units of y: 0 is each score's own quantile, and 1 doubles its interval."""
     if len(set(scores)) == 1 and not scores[0].scaled:
         return [0.0] * len(scores), [1.0] * len(scores)
     offsets = np.quantile(table, level, axis=0)

@@ -41,6 +41,7 @@ class Region(Levelled, Calibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         event = (
             "any one output's interval holds its true value"
             if self.kind == "each"
@@ -56,6 +57,7 @@ class Region(Levelled, Calibration):
         return _SCORE.interval(Forecasts(array, array, np.array(self.scales)), self._thresholds)
 
     def checked(self) -> Self:
+        """Warn if the rows are too few for the level."""
         self._column(0).checked(UNBOUNDED)
         return self
 
@@ -80,7 +82,9 @@ class Region(Levelled, Calibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
-        scores, rule = np.array(document["scores"], dtype=np.float64).T, document["rule"]
+        """Read back what `to_dict` wrote."""
+        scores = np.array(document["scores"], dtype=np.float64).T
+        rule = document["rule"]
         return cls(rule["kind"], scores, rule["scales"], document["alpha"], document["delta"])
 
 

@@ -43,6 +43,7 @@ class Regressor(Calibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         return self.sentence("row")
 
     def sentence(self, row: str) -> str:
@@ -117,6 +118,7 @@ class Regressor(Calibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         sides = [stored_thresholds(side, side["alpha"], side["delta"]) if side else None for side in document["sides"]]
         return cls(IntervalScore(**document["rule"]["score"]), sides, document["alpha"], document["delta"])
 

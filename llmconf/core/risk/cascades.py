@@ -69,10 +69,12 @@ class Trials(NamedTuple):
         return binomial_p(wrong, answered, alpha)
 
     def to_dict(self) -> dict[str, object]:
+        """Give the rows as JSON values."""
         return {"scores": self.confidences.tolist(), "wrong": self.wrong.astype(int).tolist()}
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         return cls(np.array(stored["scores"], dtype=np.float64), np.array(stored["wrong"], dtype=np.bool_))
 
 
@@ -127,6 +129,7 @@ class Cascade(Levelled):
         return float(answered[0]) / max(self.testing.wrong.shape[1], 1)
 
     def checked(self) -> Self:
+        """Warn if no policy could be certified."""
         if all(step.skipped for step in self.policy):
             where = " that costs less than asking a person every time,"
             warn_of_shut(
@@ -152,6 +155,7 @@ class Cascade(Levelled):
         return np.stack([np.array(choices)[picks[:, tier]] for tier, choices in enumerate(steps)], axis=1)
 
     def to_dict(self) -> dict[str, object]:
+        """Give the policy and the calibration rows as JSON values. The level is for the owner to store."""
         rule = {"name": "cascade", "costs": list(self.costs), "thresholds": [list(step) for step in self.policy]}
         return {
             "rule": rule,
@@ -162,6 +166,7 @@ class Cascade(Levelled):
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
+        """Read back a cascade, which keeps its stored policy."""
         tuning, testing = Trials.from_dict(stored["tuning"]), Trials.from_dict(stored)
         loaded = from_fields(cls, stored, tuning=tuning, testing=testing, costs=stored["rule"]["costs"])
         vars(loaded)["policy"] = [Step(*map(float, step)) for step in stored["rule"]["thresholds"]]

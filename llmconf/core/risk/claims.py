@@ -34,7 +34,8 @@ from llmconf.storage.documents import Document
 PromiseName = Literal["none_false", "few_false", "false_share"]
 _NOTHING_KEPT = "no claim is kept"
 _FEWEST_OF_EACH_LABEL = 10
-_KEEP_NONE, _KEEP_ALL = Cut(math.inf, 0.0), Cut(-math.inf, 0.0)
+_KEEP_NONE = Cut(math.inf, 0.0)
+_KEEP_ALL = Cut(-math.inf, 0.0)
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,7 @@ class ClaimRule(Levelled):
     groups: Partition | None = None
 
     def checked(self) -> Self:
+        """Refuse a delta that the scaling cannot support, and warn of groups that have too few responses."""
         if self.weights is None and self.delta is not None:
             raise InputError(
                 "This calibration kept no responses apart to scale its scores. For a delta, calibrate again."
@@ -185,7 +187,8 @@ class ClaimRule(Levelled):
 
     def _share_bound(self, stratum: int, error: float) -> MissBound:
         """The least mean share that the stratum's budget would have certified at this error."""
-        budget, size = self._budgets[stratum], self._sizes[stratum]
+        budget = self._budgets[stratum]
+        size = self._sizes[stratum]
         levels = np.linspace(self.alpha, 1 - 1e-9, 1000).tolist()
 
         def holds(level: float) -> bool:
@@ -249,6 +252,7 @@ class ClaimRule(Levelled):
         return Cut(float(values[order[within]]), float(u[order[within]])) if within < len(order) else _KEEP_ALL
 
     def to_dict(self) -> dict[str, object]:
+        """Give the rule and its calibration claims as JSON values."""
         thresholds = None if self.weights is None else [list(cut) for cut in self._cuts]
         return {
             "alpha": self.alpha,
@@ -263,6 +267,7 @@ class ClaimRule(Levelled):
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         claims = Claims(
             scores=np.array(stored["scores"], dtype=np.float64).T,
             owners=np.array(stored["responses"], dtype=np.int64),

@@ -13,14 +13,14 @@ from llmconf.core.levels import Levelled
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, check_seed
 from llmconf.core.ranks import labels_needed
-from llmconf.core.risk.advice import warn_of_shut
+from llmconf.core.risk.advice import advice, warn_of_shut
 from llmconf.core.risk.batches import check_correct, select_batch
-from llmconf.core.risk.walks import SHUT, Walk, certifies, rank_walk
+from llmconf.core.risk.walks import SHUT, Walk, certifies, first_test, rank_walk
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
 
-__all__ = ["SHUT", "Gate", "check_tries", "confidence_threshold", "stored_tries_and_resample"]
+__all__ = ["SHUT", "Gate", "advice", "check_tries", "confidence_threshold", "first_test", "stored_tries_and_resample"]
 
 
 def check_tries(tries: int) -> int:
@@ -76,6 +76,7 @@ class Gate(Levelled):
         return passing / max(len(self.wrong), 1)
 
     def checked(self) -> Self:
+        """Warn of each group for which nothing could be certified."""
         names = [f" for group {name!r}" for name in self.groups.names] if self.groups else [""]
         for where, rows, walk in zip(names, self._strata, self.walks, strict=True):
             if walk.shut:
@@ -102,6 +103,8 @@ class Gate(Levelled):
         return [rows[self.confidences[rows] > -math.inf] for rows in members]
 
     def to_dict(self) -> dict[str, object]:
+        """Give the thresholds and the calibration rows as JSON values. The level and seed are for the owner to
+        store."""
         return {
             "rule": {"name": "rank_walk", "thresholds": [[*each.cut, each.threshold] for each in self.walks]},
             "scores": self.confidences.tolist(),
@@ -112,6 +115,7 @@ class Gate(Levelled):
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
+        """Read back a gate, which keeps its stored thresholds."""
         loaded = from_fields(cls, stored, confidences=np.array(stored["scores"], dtype=np.float64))
         thresholds = (map(float, each) for each in stored["rule"]["thresholds"])
         vars(loaded)["walks"] = [Walk(Cut(value, u), threshold) for value, u, threshold in thresholds]

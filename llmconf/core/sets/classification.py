@@ -37,6 +37,7 @@ class Classifier(Calibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         sentence = self.thresholds.guarantee("the set holds the true class")
         return among_known_classes(sentence, len(self.classes), self.thresholds.scores)
 
@@ -105,6 +106,7 @@ class Classifier(Calibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         score, thresholds, seed = rule_from_dict(document)
         return cls(score, thresholds, tuple(document["rule"]["class_names"]), seed)
 

@@ -29,6 +29,7 @@ class CrossClassifier(CrossCalibration):
 
     @property
     def guarantee(self) -> str:
+        """The guarantee, in words."""
         return among_known_classes(self._sentence("the set holds the true class"), len(self.classes), self.scores)
 
     def checked(self) -> Self:
@@ -63,6 +64,7 @@ class CrossClassifier(CrossCalibration):
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
+        """Read back what `to_dict` wrote."""
         return from_fields(cls, document, classes=tuple(document["rule"]["class_names"]))
 
 

@@ -133,9 +133,11 @@ class SharedTies(LabelScore):
     """
 
     def of_truth(self, probs: Floats, truths: Ints, u: Floats) -> Floats:
+        """Score each row's true label, with no short cut."""
         return np.where(truths < 0, np.inf, self.of_all(probs, u)[np.arange(len(probs)), truths])
 
     def within(self, probs: Floats, thresholds: Floats, u: Floats) -> Bools:
+        """Say which labels score at most their threshold, with no short cut."""
         return self.of_all(probs, u) <= thresholds
 
     def _by_rank(self, ranked: Floats, u: Floats) -> Floats:
