@@ -20,7 +20,7 @@ from llmconf.text.quantities import quantity
 from llmconf.text.units import Unit, unit_at
 
 # Most answers are one of these two, and need none of the steps below.
-_ONLY_WORDS = re.compile(r"(?!pi\b)[A-Za-z][A-Za-z ,'&]*[A-Za-z]{2}[.?]?")
+_ONLY_WORDS = re.compile(r"(?!pi\b)[A-Za-z][A-Za-z ,'&]{2,}+(?<=[A-Za-z]{2})[.?]?")
 _WHOLE_NUMBER = re.compile(r"[1-9][0-9]{0,18}")
 _MAY_BE_MATHEMATICS = re.compile(r"[\d\\^<>=+*/(π√∞]| - |\b[xyzn]-|\Api\Z")
 _OPENS_WITH_A_WORD = re.compile(r"(?!Negative|Minus|Rs)[A-Z][a-z]")
@@ -33,7 +33,7 @@ _NO_UNIT = Unit()
 
 
 class Answer(NamedTuple):
-    """What a text says. `name` is the x of x = 3."""
+    """One way to take a text: words, mathematics or JSON. `name` is the x of x = 3."""
 
     kind: Literal["words", "mathematics", "json"]
     value: Hashable

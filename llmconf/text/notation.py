@@ -5,14 +5,15 @@ import unicodedata
 
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+")
 _SUBSCRIPT_AFTER_DIGIT = re.compile(r"(?<=\d)[₀-₉]+")
-_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
-_SAME_SIGNS = str.maketrans(
+_BEFORE_A_VULGAR_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
+_SAME_SIGNS = (
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
     | dict.fromkeys("\u2018\u2019\u02bc", "'")
     | dict.fromkeys("\u201c\u201d\u201e«»「」", '"')
     | dict.fromkeys("\u200b\u200e\u200f\ufeff\u00ad", "")
     | {"\u2044": "/", "≤": "<=", "≥": ">=", "≠": "!=", "\u066b": ".", "\u066c": ",", "\u066a": "%"}
 )
+_OTHER_SIGN = re.compile(f"[{''.join(_SAME_SIGNS)}]")
 _FONT = r"\\(?:text(?:bf|it|rm|normal|tt)?|math(?:rm|bf|it|sf)|mbox|operatorname)\s*"
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
@@ -55,10 +56,11 @@ def plain_characters(text: str) -> str:
     """
     if text.isascii():
         return text
-    text = _SUPERSCRIPTS.sub(r"^{\g<0>}", text)
-    text = _SUBSCRIPT_AFTER_DIGIT.sub(r"_{\g<0>}", text)
-    text = re.sub(rf"(?<=\d)(?={_VULGAR_FRACTION.pattern})", " ", text)
-    return unicodedata.normalize("NFKC", text).translate(_SAME_SIGNS)
+    if not unicodedata.is_normalized("NFKC", text):
+        text = _SUPERSCRIPTS.sub(r"^{\g<0>}", text)
+        text = _SUBSCRIPT_AFTER_DIGIT.sub(r"_{\g<0>}", text)
+        text = unicodedata.normalize("NFKC", _BEFORE_A_VULGAR_FRACTION.sub(" ", text))
+    return _OTHER_SIGN.sub(lambda sign: _SAME_SIGNS[sign[0]], text)
 
 
 def plain_latex(text: str) -> str:
@@ -98,6 +100,7 @@ def boxes(text: str) -> list[tuple[int, int, int]]:
 
 
 def opens_a_box(text: str) -> bool:
+    """Tell whether a LaTeX box opens in the text, closed or not."""
     return bool(_BOX.search(text))
 
 

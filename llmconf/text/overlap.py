@@ -15,9 +15,12 @@ from llmconf.text.prose import without_accents
 from llmconf.text.units import CURRENCY_SIGNS
 
 _ARTICLES = frozenset({"a", "an", "the"})
-_ARTICLE = re.compile(r"(?<!\S)(?:the|an?) (?=[\"'(]?\w[\w.])")
+# A pattern that opens with letters, and looks behind afterwards, is searched several times as fast.
+_ARTICLE = re.compile(r"(?:the(?<!\Sthe)|an(?<!\San)|a(?<!\Sa)) (?=[\"'(]?\w[\w.])")
 _INSIDE_A_WORD = re.compile(r"['.,](?:(?<=[a-z]')|(?<=\b[a-z]\.)(?=[a-z]\b)|(?<=\d,)(?=\d{3}(?!\d)))")
-_ONLY_WORDS = re.compile(r"[a-z0-9]++(?:,? [a-z0-9]++)*+[.?]?")
+# Anything but Latin letters, digits and punctuation that only parts words. Most texts have none, and need no `_WORD`.
+_SIGN = re.compile(r"""[^a-z0-9 ()\[\]"'?!:;&](?!(?<=[.,])(?!\d)|(?<=[a-z][-/])[a-z])""")
+_PUNCTUATION_TO_SPACES = bytes.maketrans(b"()[]\"'?!:;&.,-/", b" " * 15)
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces to split at
 _WORD = re.compile(
     rf"[a-z]+(?= )|[{_UNSPACED}]"
@@ -38,10 +41,12 @@ def words(text: str) -> tuple[str, ...]:
     parts = plain.split()
     if not _ARTICLES.isdisjoint(parts):
         parts = _ARTICLE.sub("", plain).split()
-    plain = " ".join(parts)
-    if _ONLY_WORDS.fullmatch(plain):
-        return tuple(plain.rstrip(".?").replace(", ", " ").split())
-    return tuple(_WORD.findall(_INSIDE_A_WORD.sub("", plain)) or parts)
+    if "".join(parts).encode(errors="replace").isalnum():  # on bytes, this is true of ASCII alone
+        return tuple(parts)
+    plain = _INSIDE_A_WORD.sub("", " ".join(parts))
+    if _SIGN.search(plain):
+        return tuple(_WORD.findall(plain) or parts)
+    return tuple(plain.encode().translate(_PUNCTUATION_TO_SPACES).decode().split() or parts)
 
 
 def figures(text: str) -> list[str]:
@@ -50,6 +55,7 @@ def figures(text: str) -> list[str]:
 
 
 def token_f1(first: str, second: str) -> float:
+    """Compute the F1 of the words that two texts share, in any order."""
     shared = (Counter(words(first)) & Counter(words(second))).total()
     return 2 * shared / (len(words(first)) + len(words(second))) if shared else 0.0
 
@@ -62,6 +68,7 @@ def rouge_l(firsts: Sequence[str], seconds: Sequence[str]) -> NDArray[np.float64
 
 
 def sentences(text: str) -> list[str]:
+    """Split a text into sentences. A line break always ends one."""
     from sentencex import segment
 
     return [part for line in text.splitlines() for part in map(str.strip, segment("en", line)) if part]

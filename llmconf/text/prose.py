@@ -11,7 +11,7 @@ _ARTICLE = re.compile(
 )
 _ACCENT = re.compile(r"(?<=[a-z])[\u0300-\u036f]+|[\u064b-\u0652\u0670\u0640]")  # and Arabic vowel marks
 _STROKED = str.maketrans("\u0131øłđħ", "ioldh")
-_INITIALS = re.compile(r"(?<![\w./@-])[a-z](?:(?:\. ?[a-z])+\.(?!\w)|(?:\.[a-z]){2,}(?= |\Z))")
+_INITIALS = re.compile(r"[a-z](?=\.)(?<![\w./@-].)(?:(?:\. ?[a-z])+\.(?!\w)|(?:\.[a-z]){2,}(?= |\Z))")
 _BETWEEN_WORDS = re.compile(r"[-,.](?:(?<=[^\W\d_]{2}.)(?:(?<=-)|(?<=,) )(?=[^\W\d_]{2})|(?<=[^\W\d_]\.) )")
 _SPACED_SIGN = re.compile(r" (?:[+=<>&] ?|[-/] )|[+=<>&] |, (?!\d{3})")
 _SIGN = re.compile(r"[-.,+=<>&/]")
@@ -35,6 +35,7 @@ def folded(text: str) -> str:
 
 
 def without_accents(lower_case: str) -> str:
+    """Return a text without Latin accents and strokes, and without Arabic vowel marks."""
     bare = _ACCENT.sub("", unicodedata.normalize("NFD", lower_case).translate(_STROKED))
     return unicodedata.normalize("NFC", bare)
 
