@@ -21,15 +21,15 @@ def _without_constructor(kind: type[LlmconfError], args: tuple[object, ...]) -> 
 
 
 class InputError(LlmconfError, ValueError):
-    """An argument, a row or a file cannot be used as it is."""
+    """The error for an argument, a row or a file that cannot be used as it is."""
 
 
 class FingerprintError(InputError):
-    """Scores from one model, prompt or setting met a calibration made with another."""
+    """The error for scores from one model, prompt or setting that meet a calibration made with another."""
 
 
 class UnreachableLevelError(InputError):
-    """No threshold gives the level asked for, because too many truths are in no possible set."""
+    """The error for a level that no threshold gives, because too many truths are in no possible set."""
 
     def __init__(self, message: str, best_alpha: float | None = None) -> None:
         super().__init__(message)
@@ -37,15 +37,15 @@ class UnreachableLevelError(InputError):
 
 
 class BackendError(LlmconfError):
-    """The model could not be loaded or reached, or gave no usable result."""
+    """The error for a model that could not be loaded or reached, or gave no usable result."""
 
 
 class LlmconfWarning(UserWarning):
-    """The result is valid, but probably not what was hoped for."""
+    """The warning for a result that is valid, but probably not what was hoped for."""
 
 
 class OutOfReachWarning(UnreachableLevelError, LlmconfWarning):
-    """The level holds among the rows whose truth is available, and too few are for it to hold over all rows.
+    """The warning that the level holds only among the rows whose truth is available, and not over all rows.
 
     Turned into an error, as by `warnings.simplefilter("error", OutOfReachWarning)`, it is an `UnreachableLevelError`.
     """
@@ -54,8 +54,8 @@ class OutOfReachWarning(UnreachableLevelError, LlmconfWarning):
 def warn(message: str | LlmconfWarning) -> None:
     """Warn at the first line that is not llmconf's own."""
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-    own = takewhile(lambda module: module.partition(".")[0] == "llmconf", frames)
-    warnings.warn(message, LlmconfWarning, stacklevel=1 + len(list(own)))
+    inside = takewhile(lambda module: module.partition(".")[0] == "llmconf", frames)
+    warnings.warn(message, LlmconfWarning, stacklevel=1 + len(list(inside)))
 
 
 def option(name: str) -> str:

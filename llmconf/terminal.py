@@ -11,6 +11,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
+    """Return a text with its control characters written out, so that a terminal does not obey them."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
 
 
@@ -32,13 +33,15 @@ def progress_bar(description: str | None, total: int) -> Iterator[Callable[[int]
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Align the first column to the left and the figures to the right."""
+    """Lay out a table as text, with the first column to the left and the figures to the right."""
     lines = [[printable(cell).replace("\n", " ") for cell in line] for line in (header, *rows)]
     first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join("  ".join([line[0].ljust(first), *map(str.rjust, line[1:], others)]).rstrip() for line in lines)
 
 
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Lay out a table as HTML, with every cell escaped."""
+
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
@@ -46,11 +49,11 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 class Tabular(ABC):
-    """Prints as a table, and renders as one in a notebook."""
+    """The base of a result that prints as a table, and renders as one in a notebook."""
 
     @abstractmethod
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
-        """The header and the rows."""
+        """Return the header and the rows."""
 
     def __repr__(self) -> str:
         return text_table(*self.table())

@@ -1,8 +1,19 @@
 """Talking to models."""
 
-from llmconf.backends.options import BackendOptions, Model
+from llmconf.backends.options import BackendOptions, DType, Model
 from llmconf.backends.protocol import Backend
-from llmconf.backends.requests import Chat, Failure, Generation, Labels, Likelihoods, Request, RequestError, Sample
+from llmconf.backends.requests import (
+    Chat,
+    Failure,
+    FailureReason,
+    Generation,
+    Labels,
+    Likelihoods,
+    Request,
+    RequestError,
+    RequestKind,
+    Sample,
+)
 from llmconf.backends.runs import JOB, SERVING, Run
 from llmconf.backends.scripted import ScriptedBackend
 from llmconf.backends.specs import backend
@@ -16,8 +27,10 @@ __all__ = [
     "BackendOptions",
     "CallLimitError",
     "Chat",
+    "DType",
     "DryRun",
     "Failure",
+    "FailureReason",
     "Generation",
     "Labels",
     "Likelihoods",
@@ -25,6 +38,7 @@ __all__ = [
     "Model",
     "Request",
     "RequestError",
+    "RequestKind",
     "Run",
     "Sample",
     "ScriptedBackend",

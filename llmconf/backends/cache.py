@@ -23,12 +23,13 @@ _REMEDY = (
 
 
 def default_path() -> Path:
+    """Return the cache file in LLMCONF_CACHE_DIR, or else in the user's cache folder."""
     folder = os.environ.get("LLMCONF_CACHE_DIR") or platformdirs.user_cache_dir("llmconf")
     return Path(folder) / "calls.sqlite"
 
 
 class CallCache:
-    """Safe across threads and processes. The file is opened on first use, for its owner only."""
+    """A store of results that threads and processes can share. Its file is made on first use, for its owner only."""
 
     def __init__(self, path: PathLike | None = None, max_bytes: int = MAX_BYTES) -> None:
         self.path = Path(path) if path else default_path()
@@ -41,6 +42,7 @@ class CallCache:
         return type(self), (None if self._is_default else self.path.absolute(), self.max_bytes)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
+        """Return the stored results of those keys that have one."""
         found = {}
         with self._database.transaction() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
@@ -49,7 +51,7 @@ class CallCache:
                 found.update({key: json.loads(result) for key, result in database.execute(query, part)})
         return found
 
-    def put(self, results: Mapping[bytes, Any], model: str) -> None:
+    def put(self, results: Mapping[bytes, object], model: str) -> None:
         """Store results, and make room by dropping the oldest tenth of the entries when full."""
         with self._database.transaction() as database:
             database.executemany(
@@ -65,17 +67,19 @@ class CallCache:
                     break
 
     def remove(self, keys: Sequence[bytes]) -> None:
+        """Drop the results of these keys."""
         with self._database.transaction() as database:
             database.executemany("DELETE FROM calls WHERE key = ?", [(key,) for key in keys])
 
     def entries(self) -> dict[str, int]:
-        """How many results each model has."""
+        """Count the results of each model."""
         if not self.path.exists():
             return {}
         with self._database.transaction() as database:
             return dict(database.execute("SELECT model, count(*) FROM calls GROUP BY model ORDER BY model"))
 
     def clear(self, model: str | None = None) -> None:
+        """Drop the results of one model, or else the whole file."""
         if model is None:
             self._database.remove()
         elif self.path.exists():

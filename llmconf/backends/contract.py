@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from llmconf.backends.protocol import Backend
 from llmconf.backends.requests import Chat, Failure, Generation, Labels, Likelihoods, Request, Result, Sample
@@ -23,12 +22,14 @@ _TOLERANCE = 0.05  # in nats: a server's arithmetic depends on what else it is d
 
 
 def fingerprint_is_stable_json(make: Factory) -> None:
+    """Check that the fingerprint names a model and a revision, and is the same JSON every time."""
     fingerprint = make(cache=False).fingerprint
     assert isinstance(fingerprint["model"], str) and isinstance(fingerprint["revision"], str)
     assert json.loads(json.dumps(fingerprint, allow_nan=False)) == make(cache=False).fingerprint
 
 
 def results_have_the_shape_of_their_requests(make: Factory) -> None:
+    """Check that a draw keeps to its stop string, and that scores are one log-probability a text."""
     backend = make(cache=False)
     requests = _requests(backend)
     assert requests, "it supports no kind of request"
@@ -43,6 +44,7 @@ def results_have_the_shape_of_their_requests(make: Factory) -> None:
 
 
 def a_score_does_not_depend_on_its_batch_or_thread(make: Factory) -> None:
+    """Check that scores agree in any order, and from several threads."""
     backend = make(cache=False)
     requests = [request for request in _requests(backend) if not isinstance(request, Sample)]
     together = backend.answer(requests)
@@ -52,23 +54,26 @@ def a_score_does_not_depend_on_its_batch_or_thread(make: Factory) -> None:
 
 
 def a_rerun_makes_no_call_and_gives_the_same(make: Factory) -> None:
+    """Check that a second backend answers from the first one's cache."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         first, second = (make(cache=Path(folder) / "calls.sqlite") for _ in range(2))
         assert first.answer(_requests(first)) == second.answer(_requests(second))
-        assert first.usage.calls > 0 == second.usage.calls
+        assert first.usage.calls > 0 and second.usage.calls == 0
 
 
 def more_draws_extend_the_earlier_ones(make: Factory) -> None:
+    """Check that draws vary, and that asking for more keeps the first ones."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         backend = make(cache=Path(folder) / "calls.sqlite")
         if backend.supports("sample"):
-            (few,), (more,) = (
-                backend.sample([Chat((Message("user", next(iter(_QUESTIONS))),))], n, max_tokens=8) for n in (3, 9)
-            )
+            prompt = Chat((Message("user", next(iter(_QUESTIONS))),))
+            (few,) = backend.sample([prompt], 3, max_tokens=8)
+            (more,) = backend.sample([prompt], 9, max_tokens=8)
             assert few == more[:3] and len({generation.text for generation in more}) > 1
 
 
 def a_budget_is_kept_and_a_dry_run_is_free(make: Factory) -> None:
+    """Check that `max_calls` and `dry_run` end a run in time."""
     requests = _requests(make(cache=False))
     for options, ending in (({"max_calls": 2}, CallLimitError), ({"dry_run": True}, DryRun)):
         backend = make(cache=False, **options)
@@ -105,6 +110,6 @@ def _requests(backend: Backend) -> list[Request]:
     return [request for request in requests if backend.supports(request.kind)]
 
 
-def _close(first: Result, second: Any) -> bool:
-    assert not isinstance(first, Failure | Generation)
+def _close(first: Result, second: Result) -> bool:
+    assert not isinstance(first, Failure | Generation) and not isinstance(second, Failure | Generation)
     return all(a == b or abs(a - b) <= _TOLERANCE for a, b in zip(first, second, strict=True))

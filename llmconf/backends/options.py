@@ -1,10 +1,11 @@
 """What a user may name as a model, and the keywords that set one up."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from llmconf.backends.protocol import Backend
 from llmconf.backends.usage import Usage
+from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -15,19 +16,27 @@ Model: TypeAlias = str | Backend | tuple[object, object]
 DType = Literal["float32", "bfloat16", "float16"]
 
 
-class BackendOptions(TypedDict, total=False):
-    """The keywords of `llmconf.backend`. `Backend`, `TransformersBackend` and `OpenAIBackend` explain them."""
+class SharedOptions(TypedDict, total=False):
+    """The keywords that every backend takes. `Backend` explains them."""
 
     cache: bool | PathLike | None
     max_calls: int | None
     dry_run: bool
     usage: Usage
 
+
+class LocalOptions(TypedDict, total=False):
+    """The keywords of an hf: model. `TransformersBackend` explains them."""
+
     dtype: DType
     device: str
     revision: str
     chat: bool
     max_length: int
+
+
+class ApiOptions(TypedDict, total=False):
+    """The keywords of an openai: model. `OpenAIBackend` explains them."""
 
     base_url: str
     api_key: str
@@ -37,3 +46,31 @@ class BackendOptions(TypedDict, total=False):
     timeout: float
     retries: int
     extra_body: Mapping[str, object]
+
+
+class BackendOptions(SharedOptions, LocalOptions, ApiOptions, total=False):
+    """The keywords of `llmconf.backend`. `Backend`, `TransformersBackend` and `OpenAIBackend` explain them."""
+
+
+_SHARED = frozenset(SharedOptions.__annotations__)
+# The second half of a loaded model may come as a keyword too.
+PROVIDER_OPTIONS = {"hf": {*LocalOptions.__annotations__, "tokenizer"}, "openai": {*ApiOptions.__annotations__}}
+
+
+@overload
+def shared(options: BackendOptions, *more: str) -> BackendOptions: ...
+@overload
+def shared(options: Mapping[str, Any], *more: str) -> dict[str, Any]: ...
+def shared(options: Mapping[str, object], *more: str) -> Mapping[str, object]:
+    """Select the options that a judge or an NLI model takes over from the main model, and those named in `more`."""
+    return {name: value for name, value in options.items() if name in _SHARED or name in more}
+
+
+def check_backend_options(options: Mapping[str, object], provider: str | None = None) -> None:
+    """Refuse a keyword that no backend has or, if a `provider` is given, that belongs to another one."""
+    for name in options:
+        owners = [owner for owner, names in PROVIDER_OPTIONS.items() if name in names or name in _SHARED]
+        if not owners:
+            raise InputError(f"There is no argument named {name!r}.")
+        if provider and provider not in owners:
+            raise InputError(f"{option(name)} is for {owners[0]}: models, and this is an {provider}: model.")

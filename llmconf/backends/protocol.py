@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,20 +18,25 @@ from llmconf.backends.requests import (
     Generation,
     Likelihoods,
     Request,
+    RequestKind,
     Result,
     Sample,
     text_of,
 )
 from llmconf.backends.runs import SERVING, Run
+from llmconf.backends.settings import check_count, sampling_settings
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.errors import BackendError, InputError
 from llmconf.storage.documents import digest
 from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint
 from llmconf.terminal import progress_bar
 from llmconf.text.json_values import json_in
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+__all__ = ["Answers", "Backend", "as_generation", "check_count", "sampling_settings"]
 
 Shape = TypeVar("Shape", bound="BaseModel")
 Answers = Mapping[Request, Result]
@@ -58,19 +63,21 @@ class Backend(ABC):
         dry_run: bool = False,
         usage: Usage | None = None,
     ) -> None:
-        self.usage, self.dry_run = usage or Usage(), dry_run
+        self.usage = usage or Usage()
+        self.dry_run = dry_run
         self.max_calls = None if max_calls is None else check_count("max_calls", max_calls, least=0)
-        self._cache = None if cache is False else CallCache(None if cache in (None, True) else cache)
+        path = None if isinstance(cache, bool) else cache
+        self._cache = None if cache is False else CallCache(path)
         self._always_cached = cache is not None
 
     @property
     @abstractmethod
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> Fingerprint:
         """All that the results depend on, as JSON values. `model` and `revision` are required."""
 
     @abstractmethod
-    def supports(self, kind: str) -> bool:
-        """Whether it answers requests of this kind: likelihoods, labels or sample."""
+    def supports(self, kind: RequestKind) -> bool:
+        """Tell whether it answers requests of this kind: likelihoods, labels or sample."""
 
     @abstractmethod
     def compute(self, requests: Sequence[Request]) -> Iterable[Answers]:
@@ -80,10 +87,11 @@ class Backend(ABC):
         """Raise `RequestError` for a request that `compute` could not take, without running the model."""
 
     def cost(self, answers: Answers) -> Usage:
-        """What a batch from `compute` cost."""
+        """Return what a batch from `compute` cost."""
         return Usage(calls=len(answers))
 
     def estimate(self, requests: Sequence[Request]) -> DryRun:
+        """Estimate the most that these requests would cost, from the length of their text."""
         total = Usage(calls=len(requests))
         for request in requests:
             scored = "".join(request.continuations) if isinstance(request, Likelihoods) else ""
@@ -95,7 +103,7 @@ class Backend(ABC):
     def loglikelihoods(
         self, contexts: Sequence[Context], continuations: Sequence[Sequence[str]]
     ) -> list[NDArray[np.float64]]:
-        """For each context, the log-probability of each of its continuations."""
+        """Return, for each context, the log-probability of each of its continuations."""
         if any(isinstance(texts, str) for texts in continuations) or len(_listed(contexts)) != len(continuations):
             raise InputError("Pass a list of contexts, and for each context a list of continuations.")
         results = self.answer(list(map(Likelihoods, contexts, map(tuple, continuations))))
@@ -113,8 +121,9 @@ class Backend(ABC):
         stop: Sequence[str] = (),
         seed: int = 0,
     ) -> list[list[Generation]]:
-        """For each prompt, n draws from the model's whole distribution. Draw i is the same whatever n is."""
-        n, settings = check_count("n", n), sampling_settings(max_tokens, temperature, stop, seed)
+        """Draw n replies to each prompt from the model's whole distribution. Draw i is the same whatever n is."""
+        n = check_count("n", n)
+        settings = sampling_settings(max_tokens, temperature, stop, seed)
         drawn = self.generate(
             [Sample(prompt, number, **settings) for prompt in _listed(prompts) for number in range(n)]
         )
@@ -123,7 +132,7 @@ class Backend(ABC):
     def structured(
         self, prompts: Sequence[Context], shape: type[Shape], *, max_tokens: int = 1024, seed: int = 0
     ) -> list[Shape | None]:
-        """For each prompt, a reply as the pydantic model `shape`, or None if the reply does not fit it."""
+        """Return a reply to each prompt as the pydantic model `shape`, or None where the reply does not fit it."""
         from pydantic import ValidationError
 
         def parse(reply: Generation) -> Shape | None:
@@ -133,16 +142,20 @@ class Backend(ABC):
                 return None
 
         schema = json.dumps(shape.model_json_schema())
-        told = f"Reply with JSON alone, following this schema:\n{schema}"
-        asked = [p.followed_by(told) if isinstance(p, Chat) else f"{p}\n\n{told}\n" for p in _listed(prompts)]
+        instruction = f"Reply with JSON alone, following this schema:\n{schema}"
+        asked = [
+            prompt.followed_by(instruction) if isinstance(prompt, Chat) else f"{prompt}\n\n{instruction}\n"
+            for prompt in _listed(prompts)
+        ]
         settings = sampling_settings(max_tokens, 1.0, (), seed)
         return list(map(parse, self.generate([Sample(prompt, 0, schema=schema, **settings) for prompt in asked])))
 
     def generate(self, requests: Sequence[Sample], run: Run = SERVING) -> list[Generation]:
+        """Answer requests for draws. A failure becomes a `Generation` without text."""
         return list(map(as_generation, self.answer(requests, run)))
 
     def answer(self, requests: Sequence[Request], run: Run = SERVING) -> list[Result]:
-        """Results in the order asked. Equal requests are computed once, and cached ones not at all."""
+        """Return results in the order asked. Equal requests are computed once, and cached ones not at all."""
         cache = self._cache if run.cache or self._always_cached else None
         requests = self._as_computed(requests)
         results, missing = self._prepare(requests, cache)
@@ -163,6 +176,7 @@ class Backend(ABC):
         self._prepare(self._as_computed(requests), self._cache)
 
     def calls_left(self, cached: bool) -> int:
+        """Return how many calls `max_calls` still allows, or raise `CallLimitError` if there are none."""
         assert self.max_calls is not None
         if self.usage.calls >= self.max_calls:
             raise CallLimitError(self.max_calls, cached)
@@ -170,11 +184,11 @@ class Backend(ABC):
 
     @cached_property
     def cache_scope(self) -> str:
-        """Results are shared only by backends on which this is equal."""
+        """The part of every cache key that names the model. Only backends on which it is equal share results."""
         return digest(self.fingerprint).hex()
 
     def _key(self, request: Request) -> bytes:
-        """The first of its repeats has the key that stored caches know the request by."""
+        """Make a request's cache key. That of a first asking leaves out `repeat`, as stored caches do."""
         return digest([self.cache_scope, request if request.repeat else request[:-1]])
 
     def _as_computed(self, requests: Sequence[Request]) -> Sequence[Request]:
@@ -185,7 +199,7 @@ class Backend(ABC):
     def _prepare(
         self, requests: Sequence[Request], cache: CallCache | None
     ) -> tuple[dict[Request, Result], list[Request]]:
-        """What the cache holds, and the other requests, checked."""
+        """Return the results that the cache holds, and the other requests, checked."""
         distinct = list(dict.fromkeys(requests))
         found: dict[Request, Result] = {}
         if cache:
@@ -206,7 +220,7 @@ class Backend(ABC):
     def _keep(self, answers: Answers, cache: CallCache | None) -> None:
         self.usage.add(self.cost(answers))
         usable = {request: result for request, result in answers.items() if not isinstance(result, Failure)}
-        if any(value != value for result in usable.values() for value in result):
+        if any(value != value for result in usable.values() for value in result):  # true of NaN alone
             raise BackendError(f"{self.fingerprint['model']} gave NaN scores. On a local model, try dtype float32.")
         if cache and usable:
             cache.put({self._key(request): result for request, result in usable.items()}, self.fingerprint["model"])
@@ -216,30 +230,11 @@ _GIVES = {"likelihoods": "the likelihood of given text", "labels": "log-probabil
 
 
 def as_generation(result: Result) -> Generation:
+    """Return the result of a `Sample` as a `Generation`, also where it failed."""
     if isinstance(result, Failure):
         return Generation("", failure=result.reason)
     assert isinstance(result, Generation)
     return result
-
-
-def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
-    if value > most:
-        raise InputError(f"{name} can be at most {most:,}; got {value:,}.")
-    return int(value)
-
-
-def sampling_settings(max_tokens: int, temperature: float, stop: Sequence[str], seed: int) -> dict[str, Any]:
-    """The fields of a `Sample`, checked and in the one form that the cache knows them by."""
-    if not 0 <= temperature < math.inf:
-        raise InputError(f"temperature must be 0 or more; got {temperature!r}.")
-    return {
-        "max_tokens": check_count("max_tokens", max_tokens),
-        "temperature": float(temperature),
-        "stop": tuple(filter(None, [stop] if isinstance(stop, str) else stop or ())),
-        "seed": check_count("seed", seed, least=0),
-    }
 
 
 def _listed(contexts: Sequence[Context]) -> Sequence[Context]:

@@ -5,11 +5,14 @@ a repeat is asked exactly as live traffic is, with the same seed, and so varies 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llmconf.data.conversations import Message
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
+
+RequestKind = Literal["likelihoods", "labels", "sample"]
+FailureReason = Literal["refusal", "filtered", "truncated", "no_logprobs", "unreadable", "too_long"]
 
 
 class Chat(NamedTuple):
@@ -19,47 +22,55 @@ class Chat(NamedTuple):
     cue: str = ""
 
     def as_plain_text(self) -> str:
-        """For a model without a chat template.
+        """Write the conversation as one text, for a model without a chat template.
 
         >>> Chat((Message("user", "2 + 2:"), Message("assistant", "4"), Message("user", "3 + 3:"))).as_plain_text()
         '2 + 2: 4\\n\\n3 + 3:'
         """
-        text = "".join(
-            content + ("\n\n" if role != "user" else " " if content.endswith(":") else "\n")
-            for role, content in self.messages
-        )
-        return text.rstrip(" ") + (" " * text.endswith(" ") + self.cue if self.cue else "")
+        text = "".join(message.content + _separator_after(message) for message in self.messages)
+        if not self.cue:
+            return text.rstrip(" ")
+        return f"{text.rstrip(' ')} {self.cue}" if text.endswith(" ") else text + self.cue
 
     def followed_by(self, instruction: str) -> "Chat":
+        """Return the conversation with an instruction added to its last message."""
         *earlier, (role, content) = self.messages
         return Chat((*earlier, Message(role, f"{content}\n\n{instruction}")), self.cue)
+
+
+def _separator_after(message: Message) -> str:
+    if message.role != "user":
+        return "\n\n"
+    return " " if message.content.endswith(":") else "\n"
 
 
 Context = str | Chat
 
 
 class Likelihoods(NamedTuple):
-    """Answered by the log-probability of each continuation."""
+    """A request for the log-probability of each continuation after the context."""
 
     context: Context
     continuations: tuple[str, ...]
-    kind: str = "likelihoods"
+    kind: Literal["likelihoods"] = "likelihoods"
     repeat: int = 0
 
 
 class Labels(NamedTuple):
-    """Answered by the log-probability that the reply opens with each label, however it is spaced: -inf where
-    the model does not say. `options` are the texts that the labels stand for."""
+    """A request for the log-probability that the reply opens with each label, however it is spaced.
+
+    It is -inf where the model does not say. `options` are the texts that the labels stand for.
+    """
 
     context: Chat
     labels: tuple[str, ...]
     options: tuple[str, ...]
-    kind: str = "labels"
+    kind: Literal["labels"] = "labels"
     repeat: int = 0
 
 
 class Sample(NamedTuple):
-    """Answered by a `Generation`: draw `number` of this prompt. `schema` is a JSON schema, as text."""
+    """A request for draw `number` of a prompt, which a `Generation` answers. `schema` is a JSON schema, as text."""
 
     context: Context
     number: int
@@ -68,17 +79,17 @@ class Sample(NamedTuple):
     temperature: float = 1.0
     stop: tuple[str, ...] = ()
     schema: str | None = None
-    kind: str = "sample"
+    kind: Literal["sample"] = "sample"
     repeat: int = 0
 
     @property
     def series(self) -> "Sample":
-        """Equal for all the draws of one prompt."""
+        """The request for draw 0, which stands for all the draws of one prompt."""
         return self._replace(number=0)
 
     @property
-    def own_seed(self) -> int:
-        """Consecutive within a series, as a server that is asked for n draws numbers them."""
+    def draw_seed(self) -> int:
+        """The seed of this draw. Those of a series are consecutive, as when a server is asked for n draws."""
         return (int.from_bytes(digest([self.seed, self.context])[:4]) >> 2) + self.number
 
 
@@ -86,8 +97,11 @@ Request = Likelihoods | Labels | Sample
 
 
 class Generation(NamedTuple):
-    """`logprob` and `tokens` are those of the text, without its stop string or end token, at temperature 1.
-    They are None where the server gives none that can be trusted. A failed draw has no text, and says why."""
+    """One draw from a model. A failed draw has no text, and says why.
+
+    `logprob` and `tokens` are those of the text, without its stop string or end token, at temperature 1.
+    They are None where the server gives none that can be trusted.
+    """
 
     text: str
     logprob: float | None = None
@@ -97,16 +111,16 @@ class Generation(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """The model answered, but not usably: refusal, filtered, truncated, no_logprobs or unreadable."""
+    """A reply that cannot be used. llmconf's backends give a `FailureReason`, and yours may give any word."""
 
-    reason: str
+    reason: FailureReason | str
 
 
 Result = Sequence[float] | Generation | Failure
 
 
 class RequestError(InputError):
-    """The model cannot take this request. Whoever built it can say which row it came from."""
+    """An error for a request that the model cannot take. Whoever built it can say which row it came from."""
 
     def __init__(self, message: str, request: Request) -> None:
         super().__init__(message)
@@ -114,15 +128,17 @@ class RequestError(InputError):
 
 
 def text_of(context: Context) -> str:
+    """Return a context as plain text."""
     return context if isinstance(context, str) else context.as_plain_text()
 
 
 def before_stop(text: str, stop: Sequence[str]) -> str:
+    """Return the text up to the first of the stop strings."""
     return text[: min((at for string in stop if (at := text.find(string)) >= 0), default=len(text))]
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """How many tokens two sequences open with in common."""
+    """Count the tokens that two sequences open with in common."""
     shortest = min(len(first), len(second))
     if first[:shortest] == second[:shortest]:
         return shortest

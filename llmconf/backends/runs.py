@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Run(NamedTuple):
-    """How a batch of requests is run.
+    """The way in which a batch of requests is run.
 
     cache     keep each result and reuse kept ones, so that an interrupted job resumes
     progress  what a progress bar calls the work, or None for no bar
@@ -14,7 +14,7 @@ class Run(NamedTuple):
     progress: str | None = None
 
     def named(self, work: str) -> "Run":
-        """The same run, whose progress bar, if it has one, shows this name."""
+        """Return the same run, whose progress bar, if it has one, shows this name."""
         return self if self.progress is None else self._replace(progress=work)
 
 

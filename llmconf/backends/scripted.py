@@ -3,17 +3,31 @@
 import math
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
 
 from llmconf.backends.protocol import Answers, Backend
-from llmconf.backends.requests import Failure, Generation, Labels, Request, Result, Sample, before_stop, text_of
+from llmconf.backends.requests import (
+    Failure,
+    Generation,
+    Labels,
+    Request,
+    RequestKind,
+    Result,
+    Sample,
+    before_stop,
+    text_of,
+)
+from llmconf.backends.usage import Usage
+from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint
 
 Belief = Mapping[str, float] | str | Failure | Exception
 _LEAST = 1e-9
 
 
 class ScriptedBackend(Backend):
-    """`script` maps a piece of a prompt, such as a question, to what the model believes the answer is:
+    """A backend that follows a script, for tests.
+
+    `script` maps a piece of a prompt, such as a question, to what the model believes the answer is:
 
     a text                 it is sure of that answer
     {text: probability}    its option probabilities, and the distribution of its samples
@@ -35,20 +49,25 @@ class ScriptedBackend(Backend):
         self,
         script: Mapping[str, Belief] | Callable[[str], Belief],
         name: str = "scripted",
-        kinds: Collection[str] = ("labels", "sample"),
-        **shared: Any,
+        kinds: Collection[RequestKind] = ("labels", "sample"),
+        *,
+        cache: bool | PathLike | None = False,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        usage: Usage | None = None,
     ) -> None:
-        shared.setdefault("cache", False)
-        super().__init__(**shared)
-        self.script, self.name, self.kinds = script, name, kinds
+        super().__init__(cache=cache, max_calls=max_calls, dry_run=dry_run, usage=usage)
+        self.script = script
+        self.name = name
+        self.kinds = kinds
         self.deterministic = not callable(script)
         self.requests: list[Request] = []
 
     @property
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> Fingerprint:
         return {"model": self.name, "revision": self.name}
 
-    def supports(self, kind: str) -> bool:
+    def supports(self, kind: RequestKind) -> bool:
         return kind in self.kinds
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
@@ -66,7 +85,7 @@ class ScriptedBackend(Backend):
         chances = {belief: 1.0} if isinstance(belief, str) else belief
         if isinstance(request, Sample):
             chances = chances or {"": 1.0}
-            (text,) = random.Random(request.own_seed).choices(list(chances), list(chances.values()))
+            (text,) = random.Random(request.draw_seed).choices(list(chances), list(chances.values()))
             return Generation(before_stop(text, request.stop), math.log(chances[text]), len(text.split()))
         texts = request.options if isinstance(request, Labels) else request.continuations
         unknown = _LEAST if chances else 1 / max(len(texts), 1)

@@ -1,7 +1,6 @@
 """What a run cost, or would cost."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 from llmconf.errors import BackendError, LlmconfError
 from llmconf.storage.forks import ProcessLock
@@ -11,8 +10,11 @@ _COUNTING = ProcessLock()
 
 @dataclass
 class Usage:
-    """A call is an answered HTTP request to an API, or one prompt to a local model. `cached` counts the results
-    that came from the cache instead. `discounted_tokens` are the input tokens that the server had cached."""
+    """The calls and tokens that a backend has spent.
+
+    A call is an answered HTTP request to an API, or one prompt to a local model. `cached` counts the results
+    that came from the cache instead. `discounted_tokens` are the input tokens that the server had cached.
+    """
 
     calls: int = 0
     cached: int = 0
@@ -23,12 +25,14 @@ class Usage:
     system_fingerprints: set[str] = field(default_factory=set)
 
     def add(self, other: "Usage") -> None:
+        """Add another count to this one, from any thread."""
         with _COUNTING:
             for name in (entry.name for entry in fields(self) if entry.type is int):
                 setattr(self, name, getattr(self, name) + getattr(other, name))
             self.system_fingerprints |= other.system_fingerprints
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
+        """Return the counts as JSON values."""
         return vars(self) | {"system_fingerprints": sorted(self.system_fingerprints)}
 
     def __str__(self) -> str:
@@ -41,19 +45,20 @@ class Usage:
 
 
 class CallLimitError(BackendError):
-    """`max_calls` is spent. What was answered is in the cache, so the same command resumes."""
+    """The error for a spent `max_calls`. What was answered is in the cache, so the same command resumes."""
 
     def __init__(self, max_calls: int, cached: bool) -> None:
-        then = "Run it again to go on from here." if cached else "The cache is off, so nothing was kept."
-        super().__init__(f"Stopped at the limit of {max_calls:,} model calls. {then}")
+        advice = "Run it again to go on from here." if cached else "The cache is off, so nothing was kept."
+        super().__init__(f"Stopped at the limit of {max_calls:,} model calls. {advice}")
 
 
 class DryRun(LlmconfError):
-    """Ends a job on a backend with `dry_run`, before any call. `estimate` is the most that it would cost."""
+    """The end of a job on a backend with `dry_run`, before any call. `estimate` is the most that it would cost."""
 
     def __init__(self, estimate: Usage, caveat: str = "") -> None:
         super().__init__()
-        self.estimate, self.caveat = estimate, caveat
+        self.estimate = estimate
+        self.caveat = caveat
 
     def __str__(self) -> str:
         return f"Dry run, with tokens estimated from the text's length. At most: {self.estimate} {self.caveat}".strip()

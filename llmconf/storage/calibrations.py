@@ -1,12 +1,11 @@
 """What every calibration file has in common: a version, a task, and an id that seals its content."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from llmconf.errors import InputError
-from llmconf.storage.documents import check_version, content_id, read_document, strict, write_document
+from llmconf.storage.documents import Document, check_version, content_id, read_document, strict, write_document
 from llmconf.storage.files import PathLike
 
 FORMAT_VERSION = 2
@@ -15,15 +14,18 @@ _OUTSIDE_THE_ID = ("calibration_id", "guarantee")
 
 
 class Calibration(ABC):
+    """The base of everything that is calibrated and can be saved as a calibration file."""
+
     task: ClassVar[str]
 
     @property
     @abstractmethod
     def guarantee(self) -> str:
-        """One sentence: what is bounded, over what, assuming what."""
+        """The guarantee in one sentence: what is bounded, over what, assuming what."""
 
     @abstractmethod
-    def _content(self) -> dict[str, Any]: ...
+    def _content(self) -> Document:
+        """Return the fields of the file that belong to the task."""
 
     @property
     def format_version(self) -> int:
@@ -32,22 +34,25 @@ class Calibration(ABC):
 
     @cached_property
     def calibration_id(self) -> str:
+        """The hash of the calibration's content, which names it in predictions and logs."""
         return _identify({"format_version": self.format_version, "task": self.task, **self._content()})
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.guarantee}>"
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `save` writes."""
+    def to_dict(self) -> Document:
+        """Return what `save` writes."""
         head = {"format_version": self.format_version, "task": self.task, "calibration_id": self.calibration_id}
-        return dict(strict({**head, "guarantee": self.guarantee, **self._content()}))
+        document = {**head, "guarantee": self.guarantee, **self._content()}
+        return {key: strict(value) for key, value in document.items()}
 
     def save(self, path: PathLike) -> None:
         """Write one JSON file, atomically. `llmconf.load` reads it."""
         write_document(path, self.to_dict())
 
 
-def read_calibration(path: PathLike) -> dict[str, Any]:
+def read_calibration(path: PathLike) -> Document:
+    """Read a calibration file, and refuse one that is too new or was changed."""
     document = read_document(path)
     check_version(document.get("format_version"), FORMAT_VERSION, path)
     if document.get("task") == "online":
@@ -62,5 +67,5 @@ def read_calibration(path: PathLike) -> dict[str, Any]:
     return document
 
 
-def _identify(document: Mapping[str, Any]) -> str:
+def _identify(document: Document) -> str:
     return content_id({key: value for key, value in document.items() if key not in _OUTSIDE_THE_ID})

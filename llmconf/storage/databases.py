@@ -17,11 +17,15 @@ _HELD_FOR_A_FORK = ExitStack()
 
 
 class Database:
-    """The file is made on first use, for its owner only. `name` and `remedy` are for messages."""
+    """A SQLite file that is made on first use, for its owner only. `name` and `remedy` are for messages."""
 
     def __init__(self, path: Path, table: str, schema: str, version: int, name: str, remedy: str) -> None:
-        self.path, self._table, self._schema, self._version = path, table, schema, version
-        self._name, self._remedy = f"{name} {path}", remedy
+        self.path = path
+        self._table = table
+        self._schema = schema
+        self._version = version
+        self._name = f"{name} {path}"
+        self._remedy = remedy
         self._start()
 
     def _start(self) -> None:
@@ -39,6 +43,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Yield the connection to one thread at a time, and commit if the block ends without an error."""
         try:
             with self._lock, self._connection() as database:
                 yield database
@@ -57,7 +62,7 @@ class Database:
                 self._connections.popitem()[1].close()
 
     def _connection(self) -> sqlite3.Connection:
-        """A connection must not cross a fork, nor outlive its file, which another process may have removed."""
+        """Return this process's connection. None may cross a fork, nor outlive a file that was removed."""
         if not self.path.exists():
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.touch(mode=0o600)  # SQLite gives its journal the same mode

@@ -22,7 +22,7 @@ STDIN = "-"
 _WITH_A_MARK = ("utf-8-sig", "utf-16", "utf-32")
 
 
-def _zstandard(binary: BinaryIO, mode: str) -> Any:
+def _zstandard(binary: BinaryIO, mode: str) -> object:
     import pyarrow
 
     if mode != "rb":
@@ -30,7 +30,7 @@ def _zstandard(binary: BinaryIO, mode: str) -> Any:
     return pyarrow.CompressedInputStream(binary, "zstd")
 
 
-_COMPRESSED: dict[str, Callable[[Any, str], Any]] = {
+_COMPRESSED: dict[str, Callable[[BinaryIO, str], Any]] = {
     ".gz": lambda binary, mode: gzip.GzipFile("", mode, fileobj=binary, mtime=0),
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -39,7 +39,7 @@ _COMPRESSED: dict[str, Callable[[Any, str], Any]] = {
 
 
 def format_of(path: PathLike) -> str:
-    """The ending that says a file's format, in lower case.
+    """Return the ending that says a file's format, in lower case.
 
     >>> format_of("rows.CSV"), format_of("rows.jsonl.gz")
     ('.csv', '.jsonl')
@@ -50,7 +50,7 @@ def format_of(path: PathLike) -> str:
 
 @contextmanager
 def reading_bytes(path: PathLike, name: object = None) -> Iterator[BinaryIO]:
-    """A file or standard input, decompressed if its name says so."""
+    """Open a file or standard input, decompressed if its name says so."""
     try:
         with ExitStack() as stack:
             binary = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
@@ -65,7 +65,7 @@ def reading_bytes(path: PathLike, name: object = None) -> Iterator[BinaryIO]:
 def reading(
     path: PathLike, encoding: str | None = None, name: object = None, errors: Literal["strict", "replace"] = "strict"
 ) -> Iterator[TextIO]:
-    """A file or standard input as text, with its line ends as they are.
+    """Open a file or standard input as text, with its line ends as they are.
 
     The encoding is that of its byte-order mark, or else the one given, or else UTF-8.
     """
@@ -88,6 +88,7 @@ def reading(
 
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:
+    """Read all of a text file, without its byte-order mark."""
     with reading(path, encoding) as file:
         return file.read().removeprefix("\ufeff")
 
@@ -101,13 +102,14 @@ def check_output(path: PathLike, inputs: Iterable[object]) -> None:
     paths = ["/dev/stdin" if given == STDIN else given for given in inputs if isinstance(given, str | os.PathLike)]
     existing = list(filter(os.path.exists, map(os.path.expanduser, paths)))
     # An input is a file, or a folder that holds it.
-    if target.is_file() and any(own.samefile(given) for given in existing for own in (target, target.resolve().parent)):
+    places = (target, target.resolve().parent) if target.is_file() else ()
+    if any(place.samefile(given) for given in existing for place in places):
         raise InputError(f"{path} is an input too, and would be overwritten. Choose another output.")
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[TextIO]:
-    """A text file to write, compressed if its name says so. It replaces `path` only if the block ends well."""
+    """Open a text file to write, compressed if its name says so. It replaces `path` only if the block ends well."""
     with replacing_bytes(path) as binary, ExitStack() as stack:
         if compressing := _COMPRESSED.get(Path(path).suffix.lower()):
             binary = stack.enter_context(compressing(binary, "wb"))
@@ -118,6 +120,7 @@ def replacing(path: PathLike) -> Iterator[TextIO]:
 
 @contextmanager
 def replacing_bytes(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a binary file to write. It replaces `path` only if the block ends well."""
     target = Path(path)
     if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
         with _open(target, "wb", path) as file:
@@ -139,7 +142,7 @@ def replacing_bytes(path: PathLike) -> Iterator[BinaryIO]:
 
 @contextmanager
 def new_folder(path: PathLike) -> Iterator[Path]:
-    """A folder to fill, which gets the name `path` only if the block ends without an error."""
+    """Make a folder to fill, which gets the name `path` only if the block ends without an error."""
     target = Path(path).absolute()
     if target.exists() or not target.parent.is_dir():
         cause = (

@@ -12,11 +12,12 @@ CURRENT_RULES: Fingerprint = {TEXT_RULES: 2}
 _CHARACTERS_SHOWN = 70
 
 
-def has_current_rules(fingerprint: Mapping[str, Any]) -> bool:
+def has_current_rules(fingerprint: Mapping[str, object]) -> bool:
+    """Tell whether scores were made under this release's text rules."""
     return bool(fingerprint.get(TEXT_RULES) == CURRENT_RULES[TEXT_RULES])
 
 
-def require_match(expected: Mapping[str, Any], given: Mapping[str, Any], subject: str, owner: str) -> None:
+def require_match(expected: Mapping[str, object], given: Mapping[str, object], subject: str, owner: str) -> None:
     """Refuse if a field of `given` differs. `subject` and `owner` say whose the two fingerprints are.
 
     The version of the text rules may differ: each scorer knows for which rows that matters.
@@ -35,8 +36,14 @@ def require_match(expected: Mapping[str, Any], given: Mapping[str, Any], subject
 
 
 def _excerpts(first: str, second: str) -> list[str]:
-    """Long values are shown from just before where they part."""
+    """Shorten two long values to the part where they begin to differ."""
     parting = next((at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), 0)
     start = 0 if parting < _CHARACTERS_SHOWN - 10 else parting - 20
+    return [_excerpt(text, start) for text in (first, second)]
+
+
+def _excerpt(text: str, start: int) -> str:
     end = start + _CHARACTERS_SHOWN
-    return ["..." * bool(start) + text[start:end] + "..." * (len(text) > end) for text in (first, second)]
+    before = "..." if start else ""
+    after = "..." if len(text) > end else ""
+    return before + text[start:end] + after

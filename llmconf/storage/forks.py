@@ -21,6 +21,7 @@ class PerProcess(Generic[Value]):
         self._values: dict[int, Value] = {}
 
     def get(self) -> Value:
+        """Return this process's value."""
         process = os.getpid()
         if process not in self._values:
             self._values.setdefault(process, self._make())  # of two threads that race, the first wins

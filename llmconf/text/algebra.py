@@ -49,8 +49,8 @@ def _latex(value: int | Fraction | Expression) -> str:
     return "" if too_long else rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
 
 
-class _Worker:
-    """The process starts at the first formula, and again after one that ended it."""
+class _AlgebraProcess:
+    """The process that does the algebra. It starts at the first formula, and again after one that ended it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -105,7 +105,7 @@ class _Worker:
             process.returncode = 0
 
 
-_WORKER = _Worker()
+_WORKER = _AlgebraProcess()
 atexit.register(_WORKER.stop)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_WORKER.leave_to_the_parent)

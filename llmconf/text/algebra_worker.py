@@ -75,6 +75,7 @@ def _reply(formulas: list[str]) -> object:
 
 
 def main(cpu_seconds: float) -> None:
+    """Answer requests from standard input until it closes, each within so many CPU seconds."""
     if sys.platform == "linux":
         import resource
 

@@ -25,7 +25,7 @@ _CALCULATION = re.compile(r"[-+*/x\u00d7÷^()\d.,$ ]*\d[ )]*= *(?=[^=]+\Z)")
 
 
 class FinalAnswer(NamedTuple):
-    """`text` is a piece of the reply, and empty if the reply is unclear. `rest` is what follows it."""
+    """The piece of a reply that is its answer. `text` is empty if the reply is unclear, and `rest` follows it."""
 
     text: str
     marked: bool = False

@@ -128,7 +128,8 @@ def _is_a_product(letters: str) -> bool:
 
 def _split(latex: str, separator: str) -> list[str]:
     """Split outside all brackets. The separators stay, between the parts."""
-    parts, start, depth = [], 0, 0
+    parts = []
+    start = depth = 0
     for found in re.finditer(rf"([(\[{{])|([)\]}}])|{separator}", latex):
         if found[1] or found[2]:
             depth += 1 if found[1] else -1

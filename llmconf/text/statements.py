@@ -66,7 +66,7 @@ _CLAUSE_LENGTH = 120
 
 
 class Statement(NamedTuple):
-    """A stated answer starts at `start`. `end` is None unless a box or a tag closes it.
+    """The place of a stated answer, which starts at `start`. `end` is None unless a box or a tag closes it.
 
     It is not `asserted` in "a common wrong answer is 5" or "if the answer is 5".
     """
@@ -118,10 +118,12 @@ def is_asserted(text: str, position: int) -> bool:
 
 
 def clause_before(text: str, position: int) -> str:
+    """Return the part of a clause that leads up to `position`."""
     return str(_CLAUSE_ENDS.split(text[max(0, position - _CLAUSE_LENGTH) : position])[-1])
 
 
 def clause_after(text: str, position: int) -> str:
+    """Return the part of a clause that starts at `position`."""
     return str(_CLAUSE_ENDS.split(text[position : position + _CLAUSE_LENGTH], maxsplit=1)[0])
 
 

@@ -17,14 +17,14 @@ _NEVER_SHOWN = ("answer", "answer_format", "probs", "logits", "mass", "id", "ali
 
 
 def template_source(template: PathLike) -> str:
-    """A template's text, given as itself or as a file."""
+    """Return a template's text, given as itself or as a file."""
     inline = isinstance(template, str) and ("{{" in template or "{%" in template)
     lines = (str(template) if inline else read_text(template)).strip().splitlines()
     return "\n".join(line.rstrip() for line in lines)
 
 
 class Template:
-    """Renders the user's turn. A short last line that ends in a colon is the `cue` that opens the reply.
+    """A template for the user's turn. A short last line that ends in a colon is the `cue` that opens the reply.
 
     >>> template = Template("Review: {{ question }}\\nSentiment:")
     >>> template.render({"question": "{{ 1 + 1 }}"}, "row 1"), template.cue

@@ -20,6 +20,7 @@ _FRAME = re.compile(
 
 
 def may_hold_thinking(text: str) -> bool:
+    """Tell quickly whether a text could have a mark that opens or closes thoughts."""
     return "<" in text or "[" in text or "◁" in text or "analysis" in text or "assistantfinal" in text
 
 

@@ -43,13 +43,14 @@ _POWERS = {"square": "2", "sq": "2", "squared": "2", "cubic": "3", "cubed": "3"}
 
 
 class Unit(NamedTuple):
-    """A unit that is `essential` must stand on both sides. One that is `counted` is a noun, as in 5 apples."""
+    """The unit of a number. An `essential` one must stand on both sides, and a `counted` one is a noun: 5 apples."""
 
     name: str = ""
     essential: bool = False
     counted: bool = False
 
     def agrees_with(self, other: "Unit") -> bool:
+        """Tell whether two units are the same, or one is missing and the other not essential."""
         if self.name and other.name:
             return self.name == other.name
         return not (self.essential or other.essential)

@@ -169,18 +169,18 @@ class _Reply:
         if named.option is None:
             return None
         rest = self.text[named.end :]
-        own = self.options[named.option].lower()
+        chosen_text = self.options[named.option].lower()
         comment = _MENTION.split(_REASON.split(clause_after(rest.lstrip(".:) -"), 0))[0])[0].lower()
         if not comment.startswith("is "):  # a judge's "B. The candidate is wrong" only repeats the option
-            comment = comment.replace(own, "")
+            comment = comment.replace(chosen_text, "")
         is_a_new_sentence = rest.startswith(". ") and named.end > len("Option A") and len(comment.split()) > 3
         if (REJECTS.search(comment) and not is_a_new_sentence) or _DOUBT.match(rest):
             return None
-        if takes_back(rest.lower().replace(own, "") if REJECTS.search(own) else rest):
+        if takes_back(rest.lower().replace(chosen_text, "") if REJECTS.search(chosen_text) else rest):
             return None
         if any(self._option_of(found[1] or found[2]) == named.option for found in _DENIED.finditer(rest)):
             return None
-        others = [option.lower() for option in self.options if option.lower() != own]
+        others = [option.lower() for option in self.options if option.lower() != chosen_text]
         if unwrapped(rest.strip().partition("\n")[0]).lower() in others and rest.strip():
             return None
         if any(other.option not in (None, named.option) for other in self._chosen_after(named.end)):
@@ -197,12 +197,12 @@ class _Reply:
 
     def _rivals(self, named: _Named) -> list[re.Match[str]]:
         """List the other letters in the reply, but for those in a clause that rejects them."""
-        own_text = range(named.end - len(self.options[named.option or 0]), named.end)
+        option_span = range(named.end - len(self.options[named.option or 0]), named.end)
         return [
             mention
             for mention in _MENTION.finditer(self.text)
             if self._option_of(mention[0]) not in (None, named.option)
-            and mention.start() not in own_text
+            and mention.start() not in option_span
             and not REJECTS.search(self._clause_of(mention))
         ]
 

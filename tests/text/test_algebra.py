@@ -24,7 +24,7 @@ def test_a_huge_formula_is_refused_by_its_size_and_equals_only_itself(text):
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no CPU timer")
 def test_an_endless_formula_is_stopped_from_a_thread_and_the_next_one_is_answered(monkeypatch):
     monkeypatch.setattr(algebra, "_CPU_SECONDS", 0.3)
-    worker = algebra._Worker()
+    worker = algebra._AlgebraProcess()
     with ThreadPoolExecutor() as pool:
         assert pool.submit(worker.ask, [r"\binom{99999999}{9999999}"]).result() is None
     assert worker._process is None
@@ -61,7 +61,7 @@ def test_a_broken_installation_is_an_error_and_not_a_verdict(tmp_path, monkeypat
     (tmp_path / "sympy.py").write_text("raise ImportError")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(LlmconfError, match="pip install math-verify"):
-        algebra._Worker().ask(["1"])
+        algebra._AlgebraProcess().ask(["1"])
 
 
 def test_plain_answers_need_neither_sympy_nor_a_process():

@@ -1,19 +1,25 @@
 """The transformers backend."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, get_args
 
 import torch
 
 from llmconf.backends.hf.devices import choose_device
 from llmconf.backends.hf.engine import Engine
-from llmconf.backends.hf.sources import Loaded, Source, Stored
+from llmconf.backends.hf.sources import LoadedModel, ModelSource, StoredModel
+from llmconf.backends.options import DType
 from llmconf.backends.protocol import Answers, Backend
-from llmconf.backends.requests import Request, RequestError, Sample
+from llmconf.backends.requests import Request, RequestError, RequestKind, Sample
 from llmconf.backends.usage import Usage
 from llmconf.errors import InputError
+from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint
 
-DTYPES = ("float32", "bfloat16", "float16")
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+DTYPES = get_args(DType)
 # Results are stored this often: an interruption loses seconds, and memory does not grow with the input.
 _CHUNK_REQUESTS = {"cpu": 64}
 _ACCELERATOR_CHUNK_REQUESTS = 512
@@ -24,29 +30,38 @@ class TransformersBackend(Backend):
 
     `dtype` is the checkpoint's on CUDA and float32 elsewhere, since half precision makes a score depend on
     its batch. `chat=False` ignores the model's chat template. `max_length` replaces the context limit
-    that the model states.
+    that the model states. `revision` is a commit, branch or tag on the hub.
     """
 
     deterministic = True
 
     def __init__(
         self,
-        model: Any,
-        tokenizer: Any = None,
+        model: "str | PreTrainedModel",
+        tokenizer: "PreTrainedTokenizerBase | None" = None,
         *,
-        dtype: str | torch.dtype | None = None,
+        dtype: DType | torch.dtype | None = None,
         device: str | None = None,
         revision: str | None = None,
         chat: bool = True,
         max_length: int | None = None,
-        **shared: Any,
+        cache: bool | PathLike | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        usage: Usage | None = None,
     ) -> None:
-        super().__init__(**shared)
-        source = Stored(model, revision) if isinstance(model, str) else Loaded(model, tokenizer)
-        self._source: Source = source
+        super().__init__(cache=cache, max_calls=max_calls, dry_run=dry_run, usage=usage)
+        source: ModelSource
+        if isinstance(model, str):
+            source = StoredModel(model, revision)
+        elif tokenizer is None:
+            raise InputError("A loaded model needs its tokenizer.")
+        else:
+            source = LoadedModel(model, tokenizer)
+        self._source = source
         placed = choose_device(device or source.device)
-        precision = str(dtype or (source.stored_dtype if placed.type == "cuda" else "float32"))
-        precision = precision.removeprefix("torch.")
+        default_precision = source.stored_dtype if placed.type == "cuda" else "float32"
+        precision = str(dtype or default_precision).removeprefix("torch.")
         if precision not in DTYPES:
             raise InputError(f"dtype must be one of {', '.join(DTYPES)}; got {precision!r}.")
         self._fingerprint = {"model": source.spec, "revision": source.revision, "dtype": precision, "chat": chat}
@@ -54,10 +69,10 @@ class TransformersBackend(Backend):
         self._chunk = _CHUNK_REQUESTS.get(placed.type, _ACCELERATOR_CHUNK_REQUESTS)
 
     @property
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> Fingerprint:
         return dict(self._fingerprint)
 
-    def supports(self, kind: str) -> bool:
+    def supports(self, kind: RequestKind) -> bool:
         return True
 
     def validate(self, requests: Sequence[Request]) -> None:

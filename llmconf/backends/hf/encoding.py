@@ -4,13 +4,16 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jinja2 import TemplateError
 
 from llmconf.backends.requests import Chat, Labels, Request, RequestError, Sample, shared_length
 from llmconf.data.conversations import Message
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 # Some chat templates print today's date, which would move the scores under an unchanged fingerprint.
 _FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}{{ '' }}"
@@ -27,12 +30,14 @@ class Branch(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """A request as tokens: its context, and the continuations to score."""
+
     context: list[int]
     branches: list[Branch]
 
 
 def label_totals(encoded: Encoded, totals: Sequence[float]) -> list[float]:
-    """Each label's probability with a space before it and without, counted once where both are the same tokens."""
+    """Add each label's probability with a space before it and without, once where both are the same tokens."""
     return [
         totals[at]
         if encoded.branches[at] == encoded.branches[at + 1]
@@ -46,7 +51,9 @@ def _joined(tail: str, continuations: Sequence[str]) -> list[str]:
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, chat: bool, encoder_decoder: bool) -> None:
+    """A tokenizer with its chat template, which turns requests into tokens and tokens into text."""
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", chat: bool, encoder_decoder: bool) -> None:
         self._tokenizer = tokenizer
         self._templated = chat and bool(tokenizer.chat_template)
         self._encoder_decoder = encoder_decoder
@@ -62,7 +69,7 @@ class Encoder:
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
 
     def encode(self, requests: Sequence[Request]) -> list[Encoded]:
-        """A sample is a context with one empty branch. Labels have two branches each: see `label_totals`."""
+        """Tokenise requests. A sample has one empty branch, and each label has two: see `label_totals`."""
         contexts, continuations = zip(*map(self._texts, requests), strict=True)
         if self._encoder_decoder:
             return [
@@ -71,14 +78,15 @@ class Encoder:
             ]
         # One call for all, which the tokenizer spreads over the cores.
         tails = [
-            _joined(context[-_TAIL_CHARACTERS:], own) for context, own in zip(contexts, continuations, strict=True)
+            _joined(context[-_TAIL_CHARACTERS:], texts) for context, texts in zip(contexts, continuations, strict=True)
         ]
         found = iter(self._ids([*contexts, *chain.from_iterable(tails)]))
-        whole, endings = list(islice(found, len(contexts))), (list(islice(found, len(own))) for own in tails)
+        whole = list(islice(found, len(contexts)))
+        endings = (list(islice(found, len(texts))) for texts in tails)
         return list(map(self._in_context, contexts, whole, continuations, endings))
 
     def most_positions(self, request: Request) -> float:
-        """What `length` cannot exceed, without tokenising: an ASCII character is at most one token."""
+        """Bound `length` without tokenising: an ASCII character is at most one token."""
         context, continuations = self._texts(request)
         if not all(map(str.isascii, [context, *continuations])):
             return math.inf
@@ -86,13 +94,14 @@ class Encoder:
         return len(context) + max(map(len, continuations), default=0) + drawn + _ADDED_TOKENS
 
     def decode(self, tokens: list[int]) -> str:
+        """Return the text of drawn tokens."""
         # After another token, so that a tokenizer which drops a leading space keeps this one.
         anchor = [] if self._encoder_decoder else self._anchor
         text = self._tokenizer.decode(anchor + tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return str(text).removeprefix("a" * bool(anchor))
+        return str(text).removeprefix("a") if anchor else str(text)
 
     def length(self, request: Request, encoded: Encoded) -> int:
-        """The most positions that the model needs for this request."""
+        """Count the most positions that the model needs for this request."""
         drawn = request.max_tokens if isinstance(request, Sample) else 0
         if self._encoder_decoder:
             return max([len(encoded.context), *(len(branch.tokens) + drawn for branch in encoded.branches)])
@@ -118,7 +127,7 @@ class Encoder:
         return Encoded(start + ids, [Branch(len(start) + kept, tokens) for kept, tokens in branches])
 
     def _branches(self, endings: list[list[int]], ids: list[int]) -> list[Branch] | None:
-        """Only the end of a context can merge with what follows. None if that is too short to show how."""
+        """Find the branches from the context's end, which alone can merge with them. None if that is too short."""
         tail_ids, *joined = endings
         shared = [shared_length(tail_ids, whole) for whole in joined]
         needed = len(tail_ids) - min(shared, default=0) + _ANCHOR_TOKENS

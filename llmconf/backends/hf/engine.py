@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from llmconf.backends.hf.devices import choose_device
-from llmconf.backends.hf.encoding import Encoder, label_totals
-from llmconf.backends.hf.sources import Source
+from llmconf.backends.hf.encoding import Encoded, Encoder, label_totals
+from llmconf.backends.hf.sources import ModelSource
 from llmconf.backends.protocol import Answers
 from llmconf.backends.requests import Labels, Request, Result, Sample
 from llmconf.backends.usage import Usage
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 
 
 class Engine(RecomputedInCopies):
-    """Loads the tokenizer and the weights on first use, so a run that the cache answers loads neither."""
+    """The runner of one local model. It loads the tokenizer and weights on first use, so a cached run loads neither."""
 
     def __init__(
         self,
-        source: Source,
+        source: ModelSource,
         dtype: torch.dtype,
         device: str | torch.device | None,
         chat: bool,
@@ -45,36 +45,40 @@ class Engine(RecomputedInCopies):
 
     @cached_property
     def limit(self) -> float:
+        """The most positions that the model takes."""
         config = self._source.config.get_text_config()
         stated = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
         return self._max_length or stated or self._source.tokenizer.model_max_length or math.inf
 
     def too_long(self, requests: Sequence[Request]) -> list[tuple[Request, int]]:
-        """Those that do not fit, with their lengths."""
+        """List the requests that do not fit, with their lengths."""
         with self._lock:
             long = [request for request in requests if self._encoder.most_positions(request) > self.limit]
             lengths = map(self._encoder.length, long, self._encoder.encode(long) if long else ())
             return [(request, length) for request, length in zip(long, lengths, strict=True) if length > self.limit]
 
     def score(self, requests: Sequence[Request]) -> Answers:
+        """Answer requests for likelihoods and labels."""
         from llmconf.backends.hf import padded
 
         answers: dict[Request, Result] = {}
         with self._running():
             encoded = dict(zip(requests, self._encoder.encode(requests), strict=True))
             for packed in (True, False):
-                own = {
-                    r: e for r, e in encoded.items() if packed == (self._encoder.length(r, e) <= self._longest_packed)
+                part = {
+                    request: tokens for request, tokens in encoded.items() if self._is_packed(request, tokens) == packed
                 }
-                batch = list(own.values())
-                totals = iter((self._tree.score(batch) if packed else padded.score(self._tree.network, batch)).tolist())
-                for request, tokens in own.items():
+                batch = list(part.values())
+                scores = self._tree.score(batch) if packed else padded.score(self._tree.network, batch)
+                totals = iter(scores.tolist())
+                for request, tokens in part.items():
                     found = list(islice(totals, len(tokens.branches)))
                     answers[request] = label_totals(tokens, found) if isinstance(request, Labels) else found
         self._usage.add(Usage(input_tokens=sum(len(tokens.context) for tokens in encoded.values())))
         return answers
 
     def sample(self, requests: Sequence[Sample]) -> Iterator[Answers]:
+        """Yield the draws of each group of prompts as it is finished."""
         if not requests:
             return
         from llmconf.backends.hf import sampling
@@ -87,7 +91,7 @@ class Engine(RecomputedInCopies):
             for series, draws in by_series.items():
                 with self._running():
                     (encoded,) = self._encoder.encode([series])
-                    packed = self._encoder.length(series, encoded) <= self._longest_packed
+                    packed = self._is_packed(series, encoded)
                 yield sampling.Prompt(encoded.context, draws, packed)
 
         for group in sampling.groups(prompts(), self._device):
@@ -96,6 +100,9 @@ class Engine(RecomputedInCopies):
             written = sum(generation.tokens or 0 for generation in answers.values())
             self._usage.add(Usage(input_tokens=sum(len(prompt.tokens) for prompt in group), output_tokens=written))
             yield dict(answers.items())
+
+    def _is_packed(self, request: Request, encoded: Encoded) -> bool:
+        return self._encoder.length(request, encoded) <= self._longest_packed
 
     @contextmanager
     def _running(self) -> Iterator[None]:

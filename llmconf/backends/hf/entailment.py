@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import torch
 from transformers import AutoModelForSequenceClassification
@@ -11,11 +10,14 @@ from llmconf.backends.hf.devices import choose_device
 from llmconf.backends.hf.forward import Network
 from llmconf.backends.hf.padded import batches
 from llmconf.backends.hf.relative_attention import speed_up_deberta
-from llmconf.backends.hf.sources import Stored
+from llmconf.backends.hf.sources import StoredModel
 from llmconf.backends.protocol import Answers, Backend
-from llmconf.backends.requests import Failure, Likelihoods, Request, Result, text_of
+from llmconf.backends.requests import Failure, Likelihoods, Request, RequestKind, Result, text_of
+from llmconf.backends.usage import Usage
 from llmconf.errors import InputError
 from llmconf.storage.copies import RecomputedInCopies
+from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint
 from llmconf.storage.forks import ProcessLock
 
 _CHUNK_REQUESTS = 512
@@ -24,7 +26,7 @@ _Tokens = dict[str, list[int]]
 
 
 class EntailmentBackend(RecomputedInCopies, Backend):
-    """Answers `Likelihoods(premise, (hypothesis,))` with the log-probability that the hypothesis follows.
+    """An NLI model. It answers `Likelihoods(premise, (hypothesis,))` with the log-probability of entailment.
 
     With a `window`, a premise of more than twice as many tokens is read in windows that overlap by a quarter, and
     the best one counts: these models are trained on short texts, and find support for anything in a long one.
@@ -39,21 +41,25 @@ class EntailmentBackend(RecomputedInCopies, Backend):
         revision: str | None = None,
         device: str | None = None,
         window: int | None = None,
-        **shared: Any,
+        *,
+        cache: bool | PathLike | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        usage: Usage | None = None,
     ) -> None:
-        super().__init__(**shared)
-        self._source = Stored(name, revision)
+        super().__init__(cache=cache, max_calls=max_calls, dry_run=dry_run, usage=usage)
+        self._source = StoredModel(name, revision)
         choose_device(device)  # a wrong name fails now
         self._device_name = device
         self._window = window
         self._lock = ProcessLock()
 
     @property
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> Fingerprint:
         windows = {"window": self._window} if self._window else {}
         return {"model": self._source.spec, "revision": self._source.revision, "reads": "entailment", **windows}
 
-    def supports(self, kind: str) -> bool:
+    def supports(self, kind: RequestKind) -> bool:
         return kind == "likelihoods"
 
     def validate(self, requests: Sequence[Request]) -> None:
@@ -74,9 +80,8 @@ class EntailmentBackend(RecomputedInCopies, Backend):
         found: dict[Request, list[float]] = {pair: [] for pair in pairs}
         for batch in batches(self._network, windows, lambda window: len(window[1]["input_ids"])):
             inputs = self._source.tokenizer.pad([tokens for _, tokens in batch], return_tensors="pt")
-            logprobs = self._network.model(**inputs.to(self._network.device)).logits.log_softmax(-1)[
-                :, self._entailment
-            ]
+            logits = self._network.model(**inputs.to(self._network.device)).logits
+            logprobs = logits.log_softmax(-1)[:, self._entailment]
             for (pair, _), logprob in zip(batch, logprobs.tolist(), strict=True):
                 found[pair].append(logprob)
         return {pair: [max(logprobs)] if logprobs else Failure("too_long") for pair, logprobs in found.items()}
@@ -91,7 +96,8 @@ class EntailmentBackend(RecomputedInCopies, Backend):
             return [dict(whole)]
         if not self._window or room < (size := self._window):
             return []
-        first, end = premise[0], premise[-1] + 1
+        first = premise[0]
+        end = premise[-1] + 1
         return [
             {name: ids[:first] + ids[start : start + size] + ids[end:] for name, ids in whole.items()}
             for start in (*range(first, end - size, size - size // 4), end - size)
@@ -99,7 +105,7 @@ class EntailmentBackend(RecomputedInCopies, Backend):
 
     @cached_property
     def _entailment(self) -> int:
-        labels = {name.lower(): index for index, name in self._source.config.id2label.items()}
+        labels = {name.lower(): index for index, name in (self._source.config.id2label or {}).items()}
         if "entailment" not in labels:
             raise InputError(f"{self._source.spec} is no NLI model: none of its labels is 'entailment'.")
         return int(labels["entailment"])

@@ -2,15 +2,15 @@
 
 import copy
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers.pytorch_utils import Conv1D
+from transformers import PreTrainedModel
 
+from llmconf.backends.hf.onednn import use_onednn
 from llmconf.errors import BackendError
 
 # cuDNN's attention builds a plan for each new shape, and nearly every pass here has one.
@@ -21,8 +21,8 @@ class Network:
     """A private copy of a model's modules. It shares the weights unless they need another dtype or device,
     so that a model which the user loaded is neither changed nor duplicated."""
 
-    def __init__(self, model: Any, dtype: torch.dtype, device: torch.device) -> None:
-        shared: dict[int, Any] = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, device: torch.device) -> None:
+        shared: dict[int, torch.Tensor] = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
         if (model.dtype, model.device) != (dtype, device):
             for weight in model.parameters():
                 converted = weight.detach().to(
@@ -31,15 +31,17 @@ class Network:
                 shared[id(weight)] = torch.nn.Parameter(converted, requires_grad=False)
             shared.update({id(buffer): buffer.to(device) for buffer in model.buffers()})
         self.model = copy.deepcopy(model, shared).eval()
-        self.dtype, self.device = dtype, device
-        if device.type == "cpu" and dtype == torch.float32 and _has_onednn():
-            _use_onednn(self.model)
+        self.dtype = dtype
+        self.device = device
+        if device.type == "cpu" and dtype == torch.float32:
+            use_onednn(self.model)
 
     def tensor(self, values: ArrayLike) -> torch.Tensor:
+        """Put whole numbers on the model's device."""
         return torch.as_tensor(np.asarray(values, dtype=np.int64), device=self.device)
 
-    def run(self, positions: ArrayLike, **inputs: Any) -> tuple[torch.Tensor, Any]:
-        """The log-probabilities of the next token after these positions of the flat batch, and the model's cache."""
+    def run(self, positions: ArrayLike, **inputs: object) -> tuple[torch.Tensor, Any]:
+        """Return the next token's log-probabilities after these positions of the flat batch, and the model's cache."""
         read = self.tensor(positions)
 
         def select(head: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:
@@ -54,29 +56,10 @@ class Network:
         return output.logits[0].float().log_softmax(-1), output.get("cache")
 
     def pick(self, logprobs: torch.Tensor, rows: ArrayLike, tokens: ArrayLike) -> NDArray[np.float64]:
+        """Read one token's log-probability from each of these rows."""
         return np.asarray(logprobs[self.tensor(rows), self.tensor(tokens)].cpu().numpy(), dtype=np.float64)
 
     def mask(self, hidden: torch.Tensor) -> torch.Tensor:
-        """From (queries, keys) flags. Additive, since some attention functions add flags as if they were numbers."""
+        """Make an additive mask from (queries, keys) flags: some attention functions would add flags as numbers."""
         mask = torch.zeros(hidden.shape, dtype=self.dtype, device=self.device)
         return mask.masked_fill_(hidden, torch.finfo(self.dtype).min)[None, None]
-
-
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-
-
-def _use_onednn(model: Any) -> None:
-    """torch multiplies float32 matrices with MKL, which runs at half of oneDNN's speed on AMD processors."""
-    for module in model.modules():
-        if type(module) is torch.nn.Linear:
-            module.forward = partial(_linear, weight=module.weight, bias=module.bias)  # type: ignore[method-assign]
-        elif type(module) is Conv1D:
-            module.forward = partial(_linear, weight=module.weight.t(), bias=module.bias)  # type: ignore[method-assign]
-
-
-def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    if not torch.backends.mkldnn.enabled or not inputs.numel():
-        return torch.nn.functional.linear(inputs, weight, bias)
-    result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return result

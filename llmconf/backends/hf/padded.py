@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from llmconf.backends.hf.forward import Network
 _BATCH_TOKENS = {"cpu": 1024}
 _ACCELERATOR_BATCH_TOKENS = 8192
 
-Item = TypeVar("Item")
+Element = TypeVar("Element")
 
 
 class _Row(NamedTuple):
@@ -30,7 +30,7 @@ _Reads = dict[_Row, list[tuple[int, int, int]]]
 
 
 def score(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
-    """The log-likelihood of every branch, in order."""
+    """Return the log-likelihood of every branch, in order."""
     return (_encoder_decoder if network.model.config.is_encoder_decoder else _causal)(network, requests)
 
 
@@ -43,7 +43,7 @@ def _causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64
 
 
 def _encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
-    """Each context is encoded once."""
+    """Score on an encoder-decoder model, which encodes each context once."""
     start = network.model.generation_config.decoder_start_token_id
     reads, totals = _plan(requests, lambda source, kept: _Row(source, (start,)))
     for sources in batches(network, list(range(len(requests))), lambda source: len(requests[source].context)):
@@ -76,7 +76,8 @@ def _plan(requests: Sequence[Encoded], opening: Callable[[int, int], _Row]) -> t
     return reads, np.zeros(len(branches))
 
 
-def batches(network: Network, items: list[Item], length: Callable[[Item], int]) -> Iterator[list[Item]]:
+def batches(network: Network, items: list[Element], length: Callable[[Element], int]) -> Iterator[list[Element]]:
+    """Cut items into batches of similar length, longest first, that fit the device's budget of tokens."""
     budget = _BATCH_TOKENS.get(network.device.type, _ACCELERATOR_BATCH_TOKENS)
     items = sorted(items, key=length, reverse=True)
     while items:
@@ -96,7 +97,7 @@ def _add(
     network: Network,
     reads: Sequence[list[tuple[int, int, int]]],
     width: int,
-    **inputs: Any,
+    **inputs: object,
 ) -> None:
     flat = [(row * width + at, token, branch) for row, found in enumerate(reads) for at, token, branch in found]
     positions, tokens, branches = np.array(flat).T

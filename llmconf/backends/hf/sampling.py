@@ -6,14 +6,16 @@ Each draw has its own random stream, so it does not depend on what else is in it
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from transformers.modeling_outputs import BaseModelOutput
 
 from llmconf.backends.hf.encoding import Branch, Encoded
-from llmconf.backends.hf.tree import Indices, PrefixTree, TreeRunner
+from llmconf.backends.hf.prefix_tree import Indices, PrefixTree
+from llmconf.backends.hf.tree import TreeRunner
 from llmconf.backends.requests import Generation, Sample, before_stop, shared_length
 from llmconf.errors import BackendError
 from llmconf.storage.documents import digest
@@ -24,7 +26,7 @@ _ACCELERATOR_GROUP_LIMITS = (1024, 16384)
 
 
 class Prompt(NamedTuple):
-    """`packed` says that the prefix tree is exact for it."""
+    """A tokenised prompt with the draws that are asked of it. `packed` says that the prefix tree is exact for it."""
 
     tokens: list[int]
     draws: Sequence[Sample]
@@ -32,6 +34,7 @@ class Prompt(NamedTuple):
 
 
 def groups(prompts: Iterable[Prompt], device: torch.device) -> Iterator[list[Prompt]]:
+    """Join prompts into groups that fit one tree, and split those that have too many draws."""
     most_draws, most_tokens = _GROUP_LIMITS.get(device.type, _ACCELERATOR_GROUP_LIMITS)
     group: list[Prompt] = []
     for prompt in prompts:
@@ -55,6 +58,7 @@ def _size(group: Sequence[Prompt]) -> int:
 def draw(
     runner: TreeRunner, group: Sequence[Prompt], decode: Callable[[list[int]], str], end_tokens: Collection[int]
 ) -> dict[Sample, Generation]:
+    """Sample all the draws of a group, one token at a time."""
     decoder = _Packed(runner, group) if group[0].packed else _Plain(runner, group[0])
     live = [_Draw(request, node) for node, prompt in enumerate(group) for request in prompt.draws]
     finished = {}
@@ -77,7 +81,8 @@ def draw(
 
 class _Draw:
     def __init__(self, request: Sample, node: int) -> None:
-        self.request, self.node = request, node
+        self.request = request
+        self.node = node
         self.random = np.random.default_rng(int.from_bytes(digest([request.seed, request.context, request.number])))
         self._tokens: list[int] = []
         self._logprobs: list[float] = []
@@ -85,7 +90,7 @@ class _Draw:
     def add(
         self, token: int, logprob: float, decode: Callable[[list[int]], str], end_tokens: Collection[int]
     ) -> Generation | None:
-        """The generation, if this token finishes it."""
+        """Add a token, and return the generation if that finishes it."""
         ended = token in end_tokens
         if not ended:
             self._tokens.append(token)
@@ -104,7 +109,7 @@ class _Draw:
 
 
 def _choose(logprobs: torch.Tensor, live: Sequence[_Draw]) -> list[int]:
-    """The Gumbel-max trick, on blocks of the vocabulary and then within the block.
+    """Choose each draw's next token by the Gumbel-max trick, on blocks of the vocabulary and then within the block.
 
     It is exact, takes few random numbers and, unlike a search of the cumulative sum, is seldom tipped by the
     last digits, which differ between batches.
@@ -141,13 +146,16 @@ class _Packed:
         by_prompt = np.argsort(tree.read_branches)
         tips = tree.read_nodes[by_prompt]
         self.logprobs = torch.stack([rows[at] for at in by_prompt])
-        self._hidden, self._depths = tree.hidden(tips, np.arange(len(tree.tokens))), tree.depths[tips]
+        self._hidden = tree.hidden(tips, np.arange(len(tree.tokens)))
+        self._depths = tree.depths[tips]
 
     def grow(self, parents: Indices, tokens: Indices) -> torch.Tensor:
-        hidden, self._depths = self._hidden[parents], self._depths[parents] + 1
+        hidden = self._hidden[parents]
+        self._depths = self._depths[parents] + 1
         needed = np.flatnonzero(~hidden.all(axis=0))
         if len(needed) < 0.8 * hidden.shape[1]:  # enough has died to pay for the copy
-            hidden, self._states = hidden[:, needed], self._runner.select(self._states, needed)
+            hidden = hidden[:, needed]
+            self._states = self._runner.select(self._states, needed)
         self._hidden = np.hstack([hidden, ~np.eye(len(tokens), dtype=np.bool_)])
         logprobs, self._states = self._runner.step(
             tokens, self._depths, self._hidden, self._states, np.arange(len(tokens))
@@ -159,8 +167,10 @@ class _Plain:
     """One prompt on the model's own cache, with a row for each live node: exact on any architecture."""
 
     def __init__(self, runner: TreeRunner, prompt: Prompt) -> None:
-        self._network, model = runner.network, runner.network.model
-        self._encoded, tokens = None, prompt.tokens
+        self._network = runner.network
+        model = runner.network.model
+        self._encoded = None
+        tokens = prompt.tokens
         if model.config.is_encoder_decoder:
             self._encoded = model.get_encoder()(input_ids=self._network.tensor([tokens])).last_hidden_state
             tokens = [model.generation_config.decoder_start_token_id]
@@ -174,7 +184,7 @@ class _Plain:
         logprobs, self._cache = self._network.run(np.arange(len(tokens)), cache=self._cache, **inputs)
         return logprobs
 
-    def _inputs(self, rows: Any) -> dict[str, Any]:
+    def _inputs(self, rows: ArrayLike) -> dict[str, object]:
         ids = self._network.tensor(rows)
         if self._encoded is None:
             return {"input_ids": ids, "use_cache": True}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,6 +15,10 @@ from llmconf.errors import BackendError, FingerprintError
 from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import digest
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+_UPDATE_COUNTER = "_version"  # private to torch, and raised by every change of a tensor in place
 # What transformers reads from a folder: configuration, tokenizer, chat template and weights.
 _MODEL_FILES = (
     "*config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt",
@@ -22,7 +26,9 @@ _MODEL_FILES = (
 )  # fmt: skip
 
 
-class Source(RecomputedInCopies, ABC):
+class ModelSource(RecomputedInCopies, ABC):
+    """The origin of a model's configuration, tokenizer and weights. `spec` and `revision` identify them."""
+
     spec: str
     revision: str
     stored_dtype: str
@@ -30,14 +36,17 @@ class Source(RecomputedInCopies, ABC):
 
     @property
     @abstractmethod
-    def config(self) -> Any: ...
+    def config(self) -> "PreTrainedConfig":
+        """The model's configuration."""
 
     @property
     @abstractmethod
-    def tokenizer(self) -> Any: ...
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        """The model's tokenizer."""
 
     @abstractmethod
-    def model(self, dtype: torch.dtype) -> Any: ...
+    def model(self, dtype: torch.dtype) -> "PreTrainedModel":
+        """Return the model, loaded in this precision if it is not in memory yet."""
 
     @abstractmethod
     def has_changed(self) -> bool:
@@ -52,7 +61,7 @@ class Source(RecomputedInCopies, ABC):
             )
 
 
-class Stored(Source):
+class StoredModel(ModelSource):
     """A hub name, known by its commit, or a folder, known by a hash of its files."""
 
     def __init__(self, name: str, revision: str | None) -> None:
@@ -81,26 +90,28 @@ class Stored(Source):
         return _folder_hash(Path(self._name))
 
     @cached_property
-    def config(self) -> Any:
+    def config(self) -> "PreTrainedConfig":
         from transformers import AutoConfig
 
         with self._loading():
-            return AutoConfig.from_pretrained(self._name, **self._options)
+            config: PreTrainedConfig = AutoConfig.from_pretrained(self._name, **self._options)
+        return config
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
         from transformers import AutoTokenizer
 
         with self._loading():
             return AutoTokenizer.from_pretrained(self._name, **self._options)
 
-    def model(self, dtype: torch.dtype) -> Any:
+    def model(self, dtype: torch.dtype) -> "PreTrainedModel":
         from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-        kind: Any = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
+        kind = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
         return self.load(kind, dtype)
 
-    def load(self, kind: Any, dtype: torch.dtype) -> Any:
+    def load(self, kind: Any, dtype: torch.dtype) -> "PreTrainedModel":
+        """Load the weights with one of transformers' auto classes."""
         with self._loading(), _without_weight_bars():
             # By default transformers downloads compiled kernels from the hub, and runs them.
             model, report = kind.from_pretrained(
@@ -110,7 +121,8 @@ class Stored(Source):
             raise BackendError(
                 f"{self.spec} is not a whole model of this kind: it has no {min(report['missing_keys'])}."
             )
-        return model
+        loaded: PreTrainedModel = model
+        return loaded
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -124,50 +136,60 @@ class Stored(Source):
             ) from error
 
 
-class Loaded(Source):
+class LoadedModel(ModelSource):
     """A model in memory, known by a hash of its weights: it may have been trained since it was loaded."""
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._model, self._tokenizer = model, tokenizer
+    def __init__(self, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> None:
+        self._model = model
+        self._tokenizer = tokenizer
         self.spec = f"loaded:{model.config.name_or_path or type(model).__name__}"
         self.stored_dtype = str(model.dtype).removeprefix("torch.")
         self.device = model.device
         config = {key: value for key, value in model.config.to_diff_dict().items() if key != "transformers_version"}
-        total = hashlib.sha256(digest([config, tokenizer.get_vocab(), tokenizer.chat_template]))
-        for weight in model.parameters():
-            total.update(weight.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-        self.revision = f"weights-{total.hexdigest()[:32]}"
-        self._updates: int | None = self._count_updates()
+        self._settings_digest = digest([config, tokenizer.get_vocab(), tokenizer.chat_template])
+        self.revision = self._hash_weights()
+        self._mark: int | str | None = self._current_mark()
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_updates": None if self.has_changed() else self._updates}
+        return super().__getstate__() | {"_mark": None if self.has_changed() else self._mark}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        if self._updates is not None:  # copied weights count their updates afresh
-            self._updates = self._count_updates()
+        if self._mark is not None:  # copied weights count their updates afresh
+            self._mark = self._current_mark()
 
     def has_changed(self) -> bool:
-        return self._count_updates() != self._updates
+        return self._current_mark() != self._mark
 
-    def _count_updates(self) -> int:
-        return sum(weight._version for weight in self._model.parameters() if not weight.is_inference())
+    def _current_mark(self) -> int | str:
+        """Return a value that training changes: torch's count of updates or, without that, the far slower hash."""
+        weights = [weight for weight in self._model.parameters() if not weight.is_inference()]
+        try:
+            return sum(getattr(weight, _UPDATE_COUNTER) for weight in weights)
+        except AttributeError:
+            return self._hash_weights()
+
+    def _hash_weights(self) -> str:
+        total = hashlib.sha256(self._settings_digest)
+        for weight in self._model.parameters():
+            total.update(weight.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        return f"weights-{total.hexdigest()[:32]}"
 
     @property
-    def config(self) -> Any:
+    def config(self) -> "PreTrainedConfig":
         return self._model.config
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
         return self._tokenizer
 
-    def model(self, dtype: torch.dtype) -> Any:
+    def model(self, dtype: torch.dtype) -> "PreTrainedModel":
         return self._model
 
 
 @contextmanager
 def _without_weight_bars() -> Iterator[None]:
-    """transformers' bar would cross llmconf's, and fill logs. A download keeps its own."""
+    """Hide transformers' bar, which would cross llmconf's and fill logs. A download keeps its bar."""
     from transformers.utils import logging
 
     previous = logging.set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))

@@ -4,30 +4,56 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from llmconf.backends.openai import reading
 from llmconf.backends.openai.access import Access, ClientAccess, NamedAccess
-from llmconf.backends.openai.dialect import LABEL_TOKENS, REASONING_TOKENS, Dialect, echo_body, schema_format
+from llmconf.backends.openai.dialect import LABEL_TOKENS, Dialect, echo_body, schema_format
 from llmconf.backends.openai.endpoint import Endpoint, unnamed_endpoint
 from llmconf.backends.openai.errors import Rejected
 from llmconf.backends.openai.pacing import in_parallel
-from llmconf.backends.protocol import Answers, Backend, check_count
-from llmconf.backends.requests import Failure, Labels, Likelihoods, Request, RequestError, Result, Sample, text_of
+from llmconf.backends.protocol import Answers, Backend
+from llmconf.backends.requests import (
+    Failure,
+    Labels,
+    Likelihoods,
+    Request,
+    RequestError,
+    RequestKind,
+    Result,
+    Sample,
+    text_of,
+)
+from llmconf.backends.settings import check_count
 from llmconf.backends.usage import DryRun, Usage
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.copies import RecomputedInCopies
-from llmconf.storage.documents import as_stored, digest
+from llmconf.storage.documents import Document, as_stored, digest
+from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint
 from llmconf.storage.forks import PerProcess, ProcessLock
 
 if TYPE_CHECKING:
+    from openai import OpenAI
+
     from llmconf.backends.openai.connection import Connection
     from llmconf.backends.openai.probe import Probe
     from llmconf.backends.openai.wire import Reply
 
 _FINDINGS = ("dialect", "draws_per_call", "enforces_schemas", "echoes")
-_OURS_TO_SET = {"model", "messages", "n", "stream", "temperature", "seed", "logprobs", "top_logprobs", "max_tokens"}
+_RESERVED_PARAMETERS = {
+    "model",
+    "messages",
+    "n",
+    "stream",
+    "temperature",
+    "seed",
+    "logprobs",
+    "top_logprobs",
+    "max_tokens",
+}
 
+Finding = TypeVar("Finding")
 Call = Sequence[Request]  # the requests that one HTTP call answers
 
 
@@ -53,39 +79,45 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         base_url: str | None = None,
         api_key: str | None = None,
         api_key_env: str | None = None,
-        client: Any = None,
+        client: "OpenAI | None" = None,
         concurrency: int = 8,
         timeout: float = 300.0,
         retries: int = 8,
-        extra_body: Mapping[str, Any] | None = None,
-        calibrated: Mapping[str, Any] | None = None,
-        **shared: Any,
+        extra_body: Mapping[str, object] | None = None,
+        calibrated: Document | None = None,
+        cache: bool | PathLike | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        usage: Usage | None = None,
     ) -> None:
-        super().__init__(**shared)
-        self._name, self._timeout = name, timeout
-        self._concurrency, self._retries = check_count("concurrency", concurrency), check_count("retries", retries, 0)
+        super().__init__(cache=cache, max_calls=max_calls, dry_run=dry_run, usage=usage)
+        self._name = name
+        self._timeout = timeout
+        self._concurrency = check_count("concurrency", concurrency)
+        self._retries = check_count("retries", retries, 0)
         self._access: Access = ClientAccess(client) if client else NamedAccess.of(base_url, api_key, api_key_env)
         self._extra_body = as_stored(extra_body or {})
-        if ours := _OURS_TO_SET.intersection(self._extra_body):
-            raise InputError(f"extra_body cannot hold {min(ours)!r}, which llmconf sets for each request.")
+        if reserved := _RESERVED_PARAMETERS.intersection(self._extra_body):
+            raise InputError(f"extra_body cannot hold {min(reserved)!r}, which llmconf sets for each request.")
         self._findings: dict[str, Any] = {}
         self._lock = ProcessLock()
         self._connection = PerProcess(self._new_connection)
-        self._pinned, self._guessed = calibrated is not None, False
+        self._pinned = calibrated is not None
+        self._guessed = False
         self._kind = self._endpoint.kind
         if calibrated is not None:
             self._keep_to(calibrated)
 
     @property
-    def fingerprint(self) -> dict[str, Any]:
-        """Without the URL, which differs between machines and can hold a secret."""
+    def fingerprint(self) -> Fingerprint:
+        """The model and the way it is asked, without the URL, which differs between machines and can hold a secret."""
         return {"model": f"openai:{self._name}", "endpoint": self._kind, **self._probed()}
 
     @cached_property
     def cache_scope(self) -> str:
         return digest([self._endpoint.url, self._name, self._probed()]).hex()
 
-    def supports(self, kind: str) -> bool:
+    def supports(self, kind: RequestKind) -> bool:
         if kind == "likelihoods":
             return not self._endpoint.is_openai and bool(self._finding("echoes", lambda: self._probe.echoes(), False))
         return kind == "sample" or self._dialect.top_logprobs is not None
@@ -113,8 +145,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     def estimate(self, requests: Sequence[Request]) -> DryRun:
         estimate = super().estimate([call[0] for call in self._calls(requests)]).estimate
         estimate.output_tokens = sum(
-            (r.max_tokens if isinstance(r, Sample) else LABEL_TOKENS) + REASONING_TOKENS * self._dialect.reasons
-            for r in requests
+            (r.max_tokens if isinstance(r, Sample) else LABEL_TOKENS) + self._dialect.reasoning_tokens for r in requests
         )
         caveat = (
             "The server has not been probed, which takes a few more calls. This assumes log-probabilities: "
@@ -123,7 +154,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         return DryRun(estimate, caveat if self._guessed else "")
 
     def _calls(self, requests: Sequence[Request]) -> list[Call]:
-        """Consecutive draws of one prompt share a call where the server honours n, and so pay for it once."""
+        """Group requests into calls. Consecutive draws of a prompt share one where the server honours n."""
         calls: list[list[Request]] = []
         for request in requests:
             last = calls[-1][-1] if calls else None
@@ -158,19 +189,20 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         choices = sorted(reply.choices, key=lambda choice: choice.index)
         return {request: reading.generation(c, first, raw, counted) for request, c in zip(call, choices, strict=False)}
 
-    def _request(self, call: Call) -> tuple[str, dict[str, Any]]:
-        first, dialect = call[0], self._dialect
+    def _request(self, call: Call) -> tuple[str, dict[str, object]]:
+        first = call[0]
+        dialect = self._dialect
         if isinstance(first, Likelihoods):
             text = text_of(first.context)
             return "/completions", echo_body(self._name, [text.rstrip(" "), *(text + t for t in first.continuations)])
         if isinstance(first, Labels):
             body = dialect.body(
-                self._name, first.context, LABEL_TOKENS, temperature=1.0, seed=Sample(first.context, 0).own_seed
+                self._name, first.context, LABEL_TOKENS, temperature=1.0, seed=Sample(first.context, 0).draw_seed
             )
             return "/chat/completions", dialect.with_logprobs(body)
         stop = [] if dialect.reasons else list(first.stop[:4])  # a stop string would end the thoughts as well
         body = dialect.body(
-            self._name, first.context, first.max_tokens, temperature=first.temperature, seed=first.own_seed, stop=stop
+            self._name, first.context, first.max_tokens, temperature=first.temperature, seed=first.draw_seed, stop=stop
         )
         if len(call) > 1:
             body["n"] = len(call)
@@ -181,10 +213,10 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     def _check(self, reply: "Reply", request: Request) -> None:
         if reply.model and reply.model != (expected := self._probed()["revision"]):
             self._forget()
-            then = "Calibrate again" if self._pinned else "Run again to start on the new model"
+            advice = "Calibrate again" if self._pinned else "Run again to start on the new model"
             raise FingerprintError(
                 f"{self._endpoint.host} now answers with another model: the fingerprint field 'revision' is "
-                f"{reply.model!r}, not {expected!r}. {then}, or name a model version that does not change."
+                f"{reply.model!r}, not {expected!r}. {advice}, or name a model version that does not change."
             )
         if reading.cut_by_ollama(reply, text_of(request.context)):
             raise RequestError("Ollama cut the prompt to its context. Raise OLLAMA_CONTEXT_LENGTH.", request)
@@ -206,10 +238,10 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     def _probe(self) -> "Probe":
         from llmconf.backends.openai.probe import Probe
 
-        def post(*call: Any, **options: Any) -> "Reply":
+        def post(path: str, body: Mapping[str, object], retries: int | None = None) -> "Reply":
             if self.max_calls is not None:
                 self.calls_left(cached=self._cache is not None)
-            return self._connect().post(*call, **options)
+            return self._connect().post(path, body, retries=retries)
 
         return Probe(post, self._name, self._endpoint.host, self._extra_body)
 
@@ -217,9 +249,9 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     def _dialect(self) -> Dialect:
         return Dialect.from_dict(self._probed()["dialect"])
 
-    def _probed(self) -> dict[str, Any]:
-        guess = {"revision": self._name, "dialect": Dialect(top_logprobs=20).to_dict()}
-        return dict(self._finding("dialect", lambda: self._probe.dialect(), guess))
+    def _probed(self) -> Document:
+        guess: dict[str, object] = {"revision": self._name, "dialect": Dialect(top_logprobs=20).to_dict()}
+        return self._finding("dialect", lambda: self._probe.dialect(), guess)
 
     def _draws_per_call(self) -> int:
         return int(self._finding("draws_per_call", lambda: self._probe.draws_per_call(self._dialect), 1))
@@ -227,8 +259,8 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     def _enforces_schemas(self) -> bool:
         return bool(self._finding("enforces_schemas", lambda: self._probe.enforces_schemas(self._dialect), False))
 
-    def _finding(self, name: str, ask: Callable[[], Any], guess: Any) -> Any:
-        """What the probe found, from the cache if it is there: a rerun makes no call at all."""
+    def _finding(self, name: str, ask: Callable[[], Finding], guess: Finding) -> Finding:
+        """Return what the probe found, from the cache if it is there: a rerun makes no call at all."""
         with self._lock:
             if name not in self._findings:
                 cache = self._cache if self._always_cached or not self._pinned else None
@@ -236,22 +268,24 @@ class OpenAIBackend(RecomputedInCopies, Backend):
                 if cache and (stored := cache.get([key])):
                     self._findings[name] = stored[key]
                 elif self.dry_run:
-                    self._findings[name], self._guessed = guess, self._guessed or name == "dialect"
+                    self._findings[name] = guess
+                    self._guessed = self._guessed or name == "dialect"
                 else:
                     self._findings[name] = ask()
                     if cache:
                         cache.put({key: self._findings[name]}, f"openai:{self._name}")
-            return self._findings[name]
+            finding: Finding = self._findings[name]
+            return finding
 
     def _finding_key(self, name: str) -> bytes:
         return digest([self._endpoint.url, self._name, self._extra_body, "probe", name])
 
     def _forget(self) -> None:
-        """The server is not what the probe found, so the next run probes again."""
+        """Drop the stored findings of a server that has changed, so that the next run probes again."""
         if self._cache and self._cache.path.exists():
             self._cache.remove(list(map(self._finding_key, _FINDINGS)))
 
-    def _keep_to(self, calibrated: Mapping[str, Any]) -> None:
+    def _keep_to(self, calibrated: Document) -> None:
         if not self._endpoint.is_openai and calibrated["endpoint"] != "openai":
             self._kind = calibrated["endpoint"]  # a server may move, and be named in either way
         elif calibrated["endpoint"] != "openai":

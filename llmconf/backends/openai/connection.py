@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
 
 import httpx2
 import openai
@@ -15,7 +14,7 @@ from pydantic import ValidationError
 
 from llmconf.backends.openai.endpoint import Endpoint
 from llmconf.backends.openai.errors import Rejected, Unavailable
-from llmconf.backends.openai.pacing import Gate
+from llmconf.backends.openai.pacing import Throttle
 from llmconf.backends.openai.wire import Details, Reply
 from llmconf.backends.usage import Usage
 from llmconf.errors import BackendError, option
@@ -29,20 +28,25 @@ _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_a
 class _Transient(Exception):
     def __init__(self, cause: str, retry_after: float = 0.0, unreachable: bool = False) -> None:
         super().__init__(cause)
-        self.retry_after, self.unreachable = retry_after, unreachable
+        self.retry_after = retry_after
+        self.unreachable = unreachable
 
 
 class Connection:
+    """One process's client for a server, which retries calls, paces them and counts their cost."""
+
     def __init__(self, endpoint: Endpoint, concurrency: int, timeout: float, retries: int, usage: Usage) -> None:
-        self._endpoint, self._retries, self._usage = endpoint, retries, usage
+        self._endpoint = endpoint
+        self._retries = retries
+        self._usage = usage
         self._client = endpoint.client(timeout)
-        self._gate = Gate(concurrency)
+        self._throttle = Throttle(concurrency)
         self._has_answered = False
 
     def post(
-        self, path: str, body: Mapping[str, Any], stop: threading.Event | None = None, retries: int | None = None
+        self, path: str, body: Mapping[str, object], stop: threading.Event | None = None, retries: int | None = None
     ) -> Reply:
-        """Raises `Rejected` if the server will not take the request, and `Unavailable` after the last retry."""
+        """Make a call. Raise `Rejected` if the server will not take it, and `Unavailable` after the last retry."""
         stop = stop or threading.Event()
         attempts = 1 + min(self._retries, self._retries if retries is None else retries)
 
@@ -72,9 +76,9 @@ class Connection:
                 f"{asked} Run again to resume: the cache keeps what was answered."
             ) from None
 
-    def _attempt(self, path: str, body: Mapping[str, Any], stop: threading.Event) -> Reply:
+    def _attempt(self, path: str, body: Mapping[str, object], stop: threading.Event) -> Reply:
         # The client's errors hold the request, and with it the key, so none is chained to ours.
-        with self._gate.slot(stop):
+        with self._throttle.slot(stop):
             sent_at = time.monotonic()
             try:
                 response = self._client.post(path, body=body, cast_to=httpx2.Response)
@@ -86,36 +90,43 @@ class Connection:
                 raise _Transient(self._endpoint.redact(cause).rstrip("."), unreachable=refused) from None
             self._has_answered = True
             if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
-                self._gate.slow_down(sent_at, min(_retry_after(response.headers), _LONGEST_WAIT))
+                self._throttle.slow_down(sent_at, min(_retry_after(response.headers), _LONGEST_WAIT))
         reply = None
         if response.is_success:
             with suppress(ValidationError):
                 reply = Reply.model_validate_json(response.content)
         if reply is None or any(choice.finish_reason == "error" for choice in reply.choices):
             raise self._failure(response)
-        self._gate.speed_up()
+        self._throttle.speed_up()
         self._usage.add(_cost(reply))
         return reply
 
     def _failure(self, response: httpx2.Response) -> Exception:
         details = _error_in(response)
-        code, status, host = details.get("code"), response.status_code, self._endpoint.host
+        code = details.get("code")
+        status = response.status_code
+        host = self._endpoint.host
         if response.is_success and isinstance(code, int):  # a gateway passes on its provider's status
             status = code
-        said = " ".join(self._endpoint.redact(str(details.get("message") or response.text)).split())[:300].rstrip(".")
+        message = self._endpoint.redact(str(details.get("message") or response.text))
+        message = " ".join(message.split())[:300].rstrip(".")
         codes = {str(details.get(name)) for name in ("code", "type")}
         if status == httpx2.codes.PAYMENT_REQUIRED or codes.intersection(_NO_CREDIT):
-            return BackendError(f"{host} says that the quota or credit is used up: {said}.")
+            return BackendError(f"{host} says that the quota or credit is used up: {message}.")
         if status == httpx2.codes.UNAUTHORIZED:
             sent = "refused the API key" if self._endpoint.key else "wants an API key, and none was sent"
-            return BackendError(f"{host} {sent}: {said}. Name the variable that holds it with {option('api_key_env')}.")
+            remedy = f"Name the variable that holds it with {option('api_key_env')}."
+            return BackendError(f"{host} {sent}: {message}. {remedy}")
         if status < 300:
-            return _Transient(f"a reply that is no completion ({said})")
+            return _Transient(f"a reply that is no completion ({message})")
         if status in (408, 409, 429) or (status >= 500 and status != httpx2.codes.NOT_IMPLEMENTED):
-            return _Transient(f"status {status} ({said})", _retry_after(response.headers))
+            return _Transient(f"status {status} ({message})", _retry_after(response.headers))
         advice = " Check the model's name, and the base URL, which usually ends in /v1." if status in (404, 405) else ""
-        blame = " ".join([str(details.get("param") or ""), *codes, said])
-        return Rejected(f"{host} answered with status {status}: {said}.{advice}", status, details.get("param"), blame)
+        parameter = str(details.get("param") or "")
+        explanation = " ".join([parameter, *codes, message])
+        return Rejected(
+            f"{host} answered with status {status}: {message}.{advice}", status, parameter or None, explanation
+        )
 
 
 def _failure_of(state: tenacity.RetryCallState) -> _Transient:
@@ -124,8 +135,8 @@ def _failure_of(state: tenacity.RetryCallState) -> _Transient:
     return failure
 
 
-def _error_in(response: httpx2.Response) -> Mapping[str, Any]:
-    """Servers wrap an error in an object, in a list, or not at all."""
+def _error_in(response: httpx2.Response) -> Mapping[str, object]:
+    """Find the error in a response. Servers wrap it in an object, in a list, or not at all."""
     try:
         body = json.loads(response.content)
     except ValueError:

@@ -1,9 +1,10 @@
 """The parameters that one server takes, and the requests made of them."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from llmconf.backends.requests import Context
+from llmconf.storage.documents import Document
 
 REASONING_TOKENS = 8192  # what a reasoning model may spend before its answer
 LABEL_TOKENS = 16  # under four, some models give an error or no log-probabilities
@@ -11,7 +12,9 @@ LABEL_TOKENS = 16  # under four, some models give an error or no log-probabiliti
 
 @dataclass(frozen=True)
 class Dialect:
-    """Part of the fingerprint, so a calibration keeps asking in the same way. What is not set is not sent.
+    """The way in which one server must be asked. What is not set is not sent.
+
+    It is part of the fingerprint, so a calibration keeps asking in the same way.
 
     parameters    those of temperature, seed and stop that the server takes
     always        what goes with every request, such as top_k 0
@@ -20,39 +23,49 @@ class Dialect:
 
     limit: str = "max_tokens"
     parameters: list[str] = field(default_factory=lambda: ["temperature", "seed", "stop"])
-    always: dict[str, Any] = field(default_factory=dict)
+    always: dict[str, object] = field(default_factory=dict)
     top_logprobs: int | None = None
     reasons: bool = False
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def reasoning_tokens(self) -> int:
+        """The tokens that are allowed for thoughts, on top of those for the answer."""
+        return REASONING_TOKENS if self.reasons else 0
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the dialect as a fingerprint holds it."""
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
+    def from_dict(cls, stored: Document) -> Self:
+        """Read a dialect from a fingerprint."""
         return cls(**stored)
 
-    def body(self, model: str, context: Context, max_tokens: int, **wanted: Any) -> dict[str, Any]:
-        """Raw text goes as one user message."""
+    def body(self, model: str, context: Context, max_tokens: int, **wanted: object) -> dict[str, object]:
+        """Build a chat request with those of the `wanted` parameters that the server takes. Raw text is one message."""
         turns: list[tuple[str, str]] = [("user", context)] if isinstance(context, str) else list(context.messages)
         if not isinstance(context, str) and context.cue:  # few servers can continue a reply
             turns[-1] = (turns[-1][0], f"{turns[-1][1]}\n{context.cue}")
         return {
             "model": model,
             "messages": [{"role": role, "content": content} for role, content in turns],
-            self.limit: max_tokens + REASONING_TOKENS * self.reasons,
+            self.limit: max_tokens + self.reasoning_tokens,
             **{name: value for name, value in wanted.items() if name in self.parameters and value != []},
             **self.always,
         }
 
-    def with_logprobs(self, body: dict[str, Any], listed: int | None = None) -> dict[str, Any]:
+    def with_logprobs(self, body: dict[str, object], listed: int | None = None) -> dict[str, object]:
+        """Make a request ask for log-probabilities, if the server gives any."""
         return {**body, "logprobs": True, "top_logprobs": listed or self.top_logprobs} if self.top_logprobs else body
 
 
-def echo_body(model: str, texts: list[str]) -> dict[str, Any]:
+def echo_body(model: str, texts: list[str]) -> dict[str, object]:
+    """Build a completions request for the log-probabilities of the texts themselves."""
     return {"model": model, "prompt": texts, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 1.0}
 
 
-def schema_format(schema: dict[str, Any]) -> dict[str, Any]:
+def schema_format(schema: dict[str, object]) -> dict[str, object]:
+    """Build the parameter that holds a reply to a JSON schema."""
     # OpenAI refuses strict mode for a schema that allows further properties.
     strict = schema.get("additionalProperties") is False
     return {

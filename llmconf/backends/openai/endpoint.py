@@ -2,12 +2,17 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Literal, Self
 from urllib.parse import urlsplit
 
-from llmconf.backends.openai.pools import with_own_connections
+from llmconf.backends.openai.pools import without_shared_connections
 from llmconf.errors import FingerprintError, InputError, option
 
+if TYPE_CHECKING:
+    from httpx2 import Request
+    from openai import OpenAI
+
+EndpointKind = Literal["openai", "OPENAI_BASE_URL", "custom"]
 OPENAI_URL = "https://api.openai.com/v1"
 # The client adds OpenAI's organisation, project and custom headers from the environment, wherever it points.
 _HARMLESS_HEADERS = {"accept", "accept-encoding", "connection", "content-length", "content-type", "host", "user-agent"}
@@ -15,54 +20,61 @@ _HARMLESS_HEADERS = {"accept", "accept-encoding", "connection", "content-length"
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`own` says that the OPENAI_* variables are meant for this host. `given_client` is the user's, if any.
+    """A server's address, and the key for it.
 
-    `kind` is all that is stored of it: openai, OPENAI_BASE_URL or custom.
+    gets_openai_settings  whether the OPENAI_* variables are meant for this host
+    kind                  all that a fingerprint holds of it
+    given_client          the user's client, if any
     """
 
     url: str = field(repr=False)
     key: str | None = field(repr=False)
-    own: bool
-    kind: str
-    given_client: Any = field(default=None, repr=False)
+    gets_openai_settings: bool
+    kind: EndpointKind
+    given_client: "OpenAI | None" = field(default=None, repr=False)
 
     @classmethod
     def resolve(cls, base_url: str | None, api_key: str | None, api_key_env: str | None) -> Self:
+        """Find the server and its key, in the options or else in the environment."""
         configured = configured_url()
         url = (base_url or configured or OPENAI_URL).strip().rstrip("/").removesuffix("/chat/completions")
-        own = _origin(url) == _origin(OPENAI_URL) or bool(configured and _origin(url) == _origin(configured))
+        gets_openai_settings = any(_origin(url) == _origin(trusted) for trusted in (OPENAI_URL, configured) if trusted)
         if api_key_env and not os.environ.get(api_key_env):
             # Its value is not repeated, because people pass the key itself here.
             raise InputError(f"The environment variable that {option('api_key_env')} names is not set.")
-        key = api_key or os.environ.get(api_key_env or ("OPENAI_API_KEY" if own else ""), "")
+        default_variable = "OPENAI_API_KEY" if gets_openai_settings else ""
+        key = api_key or os.environ.get(api_key_env or default_variable, "")
         if not (key.strip().isascii() and key.strip().isprintable()):
             raise InputError("The API key has characters that no key has. Copy it again.")
-        return cls(url, key.strip() or None, own, _kind(url, "custom" if base_url else "OPENAI_BASE_URL"))
+        kind = _kind(url, "custom" if base_url else "OPENAI_BASE_URL")
+        return cls(url, key.strip() or None, gets_openai_settings, kind)
 
     @classmethod
-    def of_client(cls, client: Any) -> Self:
+    def of_client(cls, client: "OpenAI") -> Self:
+        """Return the endpoint that a user's client talks to."""
         url = str(client.base_url).rstrip("/")
         return cls(url, client.api_key or None, True, _kind(url, "custom"), client)
 
     @property
     def host(self) -> str:
-        """Safe to show: a URL can hold a password or a token."""
+        """The host and port. Unlike the URL, which can hold a password or a token, they are safe to show."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
     def is_openai(self) -> bool:
+        """Whether the server is OpenAI's."""
         return self.kind == "openai"
 
     def redact(self, text: str) -> str:
+        """Replace the key and the URL's password in a text."""
         for secret in filter(None, (self.key, urlsplit(self.url).password)):
             text = text.replace(secret, "***")
         return text
 
-    def client(self, timeout: float) -> Any:
-        """With its own retries off: there is one layer of those, in `Connection`."""
+    def client(self, timeout: float) -> "OpenAI":
+        """Build a client that does not retry: there is one layer of those, in `Connection`."""
         if self.given_client is not None:
-            transport = with_own_connections(self.given_client._client)
-            return self.given_client.with_options(max_retries=0, timeout=timeout, http_client=transport)
+            return without_shared_connections(self.given_client).with_options(max_retries=0, timeout=timeout)
         if self.is_openai and not self.key:
             raise InputError(f"There is no API key. Set OPENAI_API_KEY or, for another server, {option('base_url')}.")
         import openai
@@ -72,8 +84,8 @@ class Endpoint:
             base_url=self.url, api_key=self.key or "none", max_retries=0, timeout=timeout, http_client=transport
         )
 
-    def _set_headers(self, request: Any) -> None:
-        if not self.own:
+    def _set_headers(self, request: "Request") -> None:
+        if not self.gets_openai_settings:
             for name in set(request.headers) - _HARMLESS_HEADERS:
                 if not (name == "authorization" and urlsplit(self.url).password):
                     del request.headers[name]
@@ -87,13 +99,14 @@ def configured_url() -> str:
 
 
 def unnamed_endpoint() -> FingerprintError:
+    """Make the error for a calibration whose server has to be named again."""
     return FingerprintError(
         "These scores came from a server that is not OpenAI's (fingerprint field 'endpoint'), and its address is "
         f"not stored. Name it with {option('base_url')}."
     )
 
 
-def _kind(url: str, otherwise: str) -> str:
+def _kind(url: str, otherwise: EndpointKind) -> EndpointKind:
     return "openai" if _origin(url) == _origin(OPENAI_URL) else otherwise
 
 

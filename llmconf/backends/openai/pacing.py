@@ -15,19 +15,23 @@ _POLL_SECONDS = 0.1
 
 
 class Cancelled(Exception):
-    """The run has ended, so this call is not sent."""
+    """The signal that a call is not sent, because its run has ended."""
 
 
-class Gate:
-    """Lets up to `most` calls through at once, from any thread. A 429 halves that, and successes restore it."""
+class Throttle:
+    """A limit of `most` calls at once, from any thread. A 429 halves it, and successes restore it."""
 
     def __init__(self, most: int) -> None:
-        self.most, self._limit, self._active = most, float(most), 0
-        self._opens_at = self._halved_at = 0.0
+        self.most = most
+        self._limit = float(most)
+        self._active = 0
+        self._opens_at = 0.0
+        self._halved_at = 0.0
         self._changed = threading.Condition()
 
     @contextmanager
     def slot(self, stop: threading.Event) -> Iterator[None]:
+        """Wait for a free slot, and hold it during the block."""
         with self._changed:
             while not stop.is_set() and (self._active + 1 > self._limit or time.monotonic() < self._opens_at):
                 self._changed.wait(_POLL_SECONDS)
@@ -42,14 +46,17 @@ class Gate:
                 self._changed.notify(2)  # one for this slot, and one in case the limit has grown
 
     def speed_up(self) -> None:
+        """Raise the limit a little, after a success."""
         with self._changed:
             self._limit = min(self.most, self._limit + _RECOVERY_PER_SUCCESS)
 
     def slow_down(self, sent_at: float, pause: float) -> None:
+        """Halve the limit and pause all calls, after a 429 for a call that was sent at `sent_at`."""
         with self._changed:
             self._opens_at = max(self._opens_at, time.monotonic() + pause)
             if sent_at > self._halved_at:  # calls that were already under way tell nothing new
-                self._limit, self._halved_at = max(1.0, self._limit / 2), time.monotonic()
+                self._limit = max(1.0, self._limit / 2)
+                self._halved_at = time.monotonic()
 
 
 def in_parallel(
@@ -57,7 +64,8 @@ def in_parallel(
 ) -> Iterator[list[Done]]:
     """Yield results as they come. A job starts only once the one before it in its slot has been taken, so a
     crash loses at most `workers` results. After an error or Ctrl-C, what is under way is still delivered."""
-    waiting, stop = deque(jobs), threading.Event()
+    waiting = deque(jobs)
+    stop = threading.Event()
     running: set[Future[Done]] = set()
     error: BaseException | None = None
     pool = ThreadPoolExecutor(workers, thread_name_prefix="llmconf")
@@ -70,7 +78,8 @@ def in_parallel(
             except KeyboardInterrupt as interrupt:
                 if isinstance(error, KeyboardInterrupt):
                     raise
-                finished, error = set(), interrupt
+                finished = set()
+                error = interrupt
             error = error or next(filter(None, (future.exception() for future in finished)), None)
             if error is not None:
                 stop.set()

@@ -1,17 +1,17 @@
-"""A user's HTTP client, with connections of our own.
+"""A user's HTTP client, with connections that nobody else uses.
 
 Two processes that share a kept-alive connection read each other's replies. httpx has no public way to copy a client
-without its pool, so this resets three private attributes of httpcore's, and a test with real forks holds them to that.
+without its pool, so this resets private attributes. Should they go, each call closes its connection instead.
 """
 
 from copy import copy
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from httpx2 import Client
     from openai import OpenAI
 
 Part = TypeVar("Part")
+_POOL_STATE = ("_connections", "_requests", "_optional_thread_lock")
 
 
 def has_default_transport(client: "OpenAI") -> bool:
@@ -19,24 +19,28 @@ def has_default_transport(client: "OpenAI") -> bool:
     return type(getattr(client, "_client", None)).__name__ == "SyncHttpxClientWrapper"
 
 
-def with_own_connections(client: "Client") -> "Client":
-    """A copy that has the client's proxies, certificates, hooks and headers, and none of its connections."""
-    own = copy(client)
-    own.cookies = client.cookies  # copies the jar, which has a lock
-    own._transport = _with_empty_pools(client._transport)
-    own._mounts = {pattern: _with_empty_pools(transport) for pattern, transport in client._mounts.items()}
-    return own
+def without_shared_connections(client: "OpenAI") -> "OpenAI":
+    """Copy a client with its proxies, certificates, hooks and headers, and none of its connections."""
+    try:
+        original = client._client
+        http_client = copy(original)
+        http_client.cookies = original.cookies  # copies the jar, which has a lock
+        http_client._transport = _with_empty_pools(original._transport)
+        http_client._mounts = {pattern: _with_empty_pools(mount) for pattern, mount in original._mounts.items()}
+    except AttributeError:
+        return client.with_options(default_headers={"Connection": "close"})
+    return client.with_options(http_client=http_client)
 
 
 def _with_empty_pools(transport: Part) -> Part:
-    """Transports may wrap each other. One that holds no pool, such as a mock, stays itself."""
+    """Copy a transport and those that it wraps. One that holds no pool, such as a mock, stays itself."""
     if not hasattr(transport, "handle_request"):
         return transport
-    held = getattr(transport, "__dict__", {})
-    if "_optional_thread_lock" in held:
-        changes = {"_connections": [], "_requests": [], "_optional_thread_lock": type(held["_optional_thread_lock"])()}
+    if hasattr(transport, "create_connection") and hasattr(transport, "connections"):  # httpcore's pool
+        changes = {name: type(getattr(transport, name))() for name in _POOL_STATE}
     else:
-        changes = {name: own for name, part in held.items() if (own := _with_empty_pools(part)) is not part}
+        parts = getattr(transport, "__dict__", {})
+        changes = {name: new for name, part in parts.items() if (new := _with_empty_pools(part)) is not part}
     if not changes:
         return transport
     emptied = copy(transport)

@@ -1,8 +1,8 @@
 """Finding out what a server supports by asking it. Some refuse a parameter, and others ignore it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Protocol
 
 from llmconf.backends.openai.dialect import LABEL_TOKENS, Dialect, echo_body, schema_format
 from llmconf.backends.openai.errors import Rejected, Unavailable
@@ -17,17 +17,23 @@ _FOR_OPEN_SERVERS = {"top_k": 0, "min_p": 0, "chat_template_kwargs": {"enable_th
 _LEAST_NEEDED_FIRST = ("chat_template_kwargs", "min_p", "top_k", "seed", "top_p", "stop", "temperature")
 
 
+class Post(Protocol):
+    """A function that makes one call, with at most so many retries."""
+
+    def __call__(self, path: str, body: Mapping[str, object], retries: int | None = None) -> Reply: ...
+
+
 @dataclass(frozen=True)
 class Probe:
-    """`post` takes a path, a body and, optionally, the most retries."""
+    """The small calls that find out what one model on one server supports."""
 
-    post: Callable[..., Reply]
+    post: Post
     model: str
     host: str
-    extra_body: Mapping[str, Any]
+    extra_body: Mapping[str, object]
 
-    def dialect(self) -> dict[str, Any]:
-        """The dialect, and the model that the server reports."""
+    def dialect(self) -> dict[str, object]:
+        """Find the dialect, and the model that the server reports."""
         dialect, reply = self._negotiate()
         if reply.provider and "provider" in dialect.always and "provider" not in self.extra_body:
             pinned = {"require_parameters": True, "only": [reply.provider]}
@@ -37,7 +43,7 @@ class Probe:
         return {"revision": reply.model or self.model, "dialect": with_logprobs.to_dict()}
 
     def draws_per_call(self, dialect: Dialect) -> int:
-        """Some servers ignore n, some cap it, and some give n copies of one draw under a seed."""
+        """Find how many draws one call gives. Servers may ignore n, cap it, or repeat one draw under a seed."""
         for n in (8, 2):
             reply = self._try("/chat/completions", self._body(dialect, _OPEN_QUESTION) | {"n": n})
             if reply is not None:
@@ -46,21 +52,28 @@ class Probe:
         return 1
 
     def enforces_schemas(self, dialect: Dialect) -> bool:
-        schema = {"type": "object", "properties": {"letter": {"type": "string"}}, "required": ["letter"]}
+        """Tell whether the server takes a JSON schema for its reply."""
+        schema: dict[str, object] = {
+            "type": "object",
+            "properties": {"letter": {"type": "string"}},
+            "required": ["letter"],
+        }
         asked = self._body(dialect, f"{_QUESTION} Use JSON.") | schema_format(schema | {"additionalProperties": False})
         return self._try("/chat/completions", asked) is not None
 
     def echoes(self) -> bool:
+        """Tell whether the server gives the log-probabilities of a prompt's tokens."""
         reply = self._try("/completions", echo_body(self.model, ["Two and two make", "Two and two make four"]))
         return reply is not None and isinstance(echoed(reply, 1), list)
 
     def _negotiate(self) -> tuple[Dialect, Reply]:
-        always: dict[str, Any] = {"top_p": 1}
+        always: dict[str, object] = {"top_p": 1}
         if self.host == "openrouter.ai":  # else it drops parameters in silence, and changes provider at will
             always["provider"] = {"require_parameters": True}
         elif not self.host.endswith((".openai.com", ".azure.com")):
             always |= _FOR_OPEN_SERVERS
-        dialect, first_error = Dialect(always=always | dict(self.extra_body)), None
+        dialect = Dialect(always=always | dict(self.extra_body))
+        first_error = None
         while True:
             try:
                 return dialect, self.post("/chat/completions", self._body(dialect, _QUESTION, stop=["<|never|>"]))
@@ -75,9 +88,10 @@ class Probe:
     def _without_the_blamed(self, dialect: Dialect, error: Rejected) -> Dialect | None:
         sent = [name for name in _LEAST_NEEDED_FIRST if name in (*dialect.always, *dialect.parameters)]
         droppable = [name for name in sent if name not in self.extra_body]
-        blamed = (
-            [error.parameter] if error.parameter in droppable else [n for n in droppable if error.mentions(rf"\b{n}\b")]
-        )
+        if error.parameter in droppable:
+            blamed = [error.parameter]
+        else:
+            blamed = [name for name in droppable if error.mentions(rf"\b{name}\b")]
         if not blamed and (error.mentions(r"max_\w*tokens") or not droppable):
             if dialect.limit == "max_tokens":  # tried first, because Ollama ignores the newer name
                 return replace(dialect, limit="max_completion_tokens")
@@ -105,11 +119,11 @@ class Probe:
             return False
         return not thinks(reply) and any(token.top_logprobs for token in reply.choices[0].tokens)
 
-    def _body(self, dialect: Dialect, prompt: str, **wanted: Any) -> dict[str, Any]:
+    def _body(self, dialect: Dialect, prompt: str, **wanted: object) -> dict[str, object]:
         return dialect.body(self.model, prompt, LABEL_TOKENS, temperature=1.0, seed=0, **wanted)
 
-    def _try(self, path: str, body: Mapping[str, Any]) -> Reply | None:
-        """For features that a run can do without. Servers answer some that they lack with status 500."""
+    def _try(self, path: str, body: Mapping[str, object]) -> Reply | None:
+        """Ask for a feature that a run can do without. Servers answer some that they lack with status 500."""
         try:
             return self.post(path, body, retries=_OPTIONAL_RETRIES)
         except (Rejected, Unavailable):

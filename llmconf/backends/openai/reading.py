@@ -15,21 +15,27 @@ _UNLISTED = -9999.0  # OpenAI's mark for a token outside its top 20: not a log-p
 
 
 def thinks(reply: "Reply") -> bool:
-    choice, details = reply.choices[0], reply.counts.completion_tokens_details
-    said = choice.message
-    hidden = said.reasoning or said.reasoning_content or (details and details.reasoning_tokens)
-    silent = not said.content and choice.finish_reason == "length"
-    return bool(hidden or silent or without_thinking(said.content or "") != (said.content or ""))
+    """Tell whether a reply shows that the model reasons before it answers."""
+    choice = reply.choices[0]
+    details = reply.counts.completion_tokens_details
+    message = choice.message
+    hidden = message.reasoning or message.reasoning_content or (details and details.reasoning_tokens)
+    silent = not message.content and choice.finish_reason == "length"
+    return bool(hidden or silent or without_thinking(message.content or "") != (message.content or ""))
 
 
 def label_logprobs(choice: "Choice", labels: Sequence[str]) -> list[float] | Failure:
-    """The spellings of a label are summed at the first token that lists any, and an unlisted label gets -inf."""
+    """Read the log-probability of each label from a choice.
+
+    The spellings of a label are summed at the first token that lists any, and an unlisted label gets -inf.
+    """
     if failure := _failure_of(choice):
         return failure
     if not any(token.top_logprobs for token in choice.tokens):
         return Failure("no_logprobs")
     found: dict[str, list[float]] = {label: [] for label in labels}
-    before, reached = "", 0.0
+    before = ""
+    reached = 0.0  # the log-probability of `before`
     for token in choice.tokens:
         listed = [other for other in token.top_logprobs or () if _known(other)]
         if _known(token) and all(other.token != token.token for other in listed):
@@ -40,7 +46,8 @@ def label_logprobs(choice: "Choice", labels: Sequence[str]) -> list[float] | Fai
         likeliest = max(listed, key=lambda other: other.logprob or 0.0, default=token)
         if not before and likeliest.token == token.token and opens_with_a_word(choice.message.content or ""):
             return Failure("unreadable")  # the mass on "A" is that of "A good choice is C"
-        before, reached = before + token.token, reached + (token.logprob or 0.0)
+        before += token.token
+        reached += token.logprob or 0.0
         opened = bare_label(before)
         half_a_label = opened and any(label != opened and label.startswith(opened) for label in labels)
         if not _known(token) or (any(found.values()) and not half_a_label):
@@ -51,7 +58,10 @@ def label_logprobs(choice: "Choice", labels: Sequence[str]) -> list[float] | Fai
 
 
 def generation(choice: "Choice", request: Sample, likelihoods: bool, all_counted: bool) -> Generation | Failure:
-    """`all_counted` says that the reply has a log-probability for as many tokens as the server charged for."""
+    """Read a draw from a choice.
+
+    `all_counted` says that the reply has a log-probability for as many tokens as the server charged for.
+    """
     if failure := _failure_of(choice):
         return failure
     written = choice.message.content or ""
@@ -72,7 +82,10 @@ def generation(choice: "Choice", request: Sample, likelihoods: bool, all_counted
 
 
 def echoed(reply: "Reply", continuations: int) -> list[float] | Failure:
-    """The first choice echoes the context alone, and each other one is scored from where it differs."""
+    """Read the log-probability of each continuation from echoed prompts.
+
+    The first choice echoes the context alone, and each other one is scored from where it differs.
+    """
     echoes = []
     for choice in sorted(reply.choices, key=lambda choice: choice.index):
         if not (choice.logprobs and choice.logprobs.tokens and choice.logprobs.token_logprobs):
@@ -90,7 +103,7 @@ def echoed(reply: "Reply", continuations: int) -> list[float] | Failure:
 
 
 def cut_by_ollama(reply: "Reply", prompt: str) -> bool:
-    """Ollama answers a prompt that is too long after dropping messages, or cutting it to the context's size."""
+    """Tell whether Ollama shortened the prompt, by dropping messages or cutting it to the context's size."""
     read = reply.counts.prompt_tokens
     if reply.system_fingerprint != "fp_ollama" or not read:
         return False
@@ -104,13 +117,15 @@ def _failure_of(choice: "Choice") -> Failure | None:
 
 
 def _tokens_of(text: str, tokens: Sequence["Token"]) -> Sequence["Token"] | None:
-    """The tokens that spell the text, or None if the list does not spell it or has gaps."""
-    spelt, count = "", 0
+    """Return the tokens that spell the text, or None if the list does not spell it or has gaps."""
+    spelt = ""
+    count = 0
     while count < len(tokens) and len(spelt) < len(text):
-        spelt, count = spelt + tokens[count].token, count + 1
+        spelt += tokens[count].token
+        count += 1
     if not text.isascii():  # pieces of a character have no text of their own
         count = max((at + 1 for at, token in enumerate(tokens) if token.token), default=0)
-    whole = count and spelt.strip().startswith(text.strip()) if text.isascii() else count
+    whole = count > 0 and (not text.isascii() or spelt.strip().startswith(text.strip()))
     return tokens[:count] if (whole or not text) and tokens and all(map(_known, tokens[:count])) else None
 
 
