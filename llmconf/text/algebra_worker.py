@@ -81,7 +81,8 @@ def main(cpu_seconds: float) -> None:
 
         if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
-    replies, sys.stdout = sys.stdout, sys.stderr
+    replies = sys.stdout
+    sys.stdout = sys.stderr  # so that nothing a library prints passes for a reply
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
         # Neither timer runs a Python handler, which one long multiplication would keep waiting.

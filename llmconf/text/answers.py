@@ -155,7 +155,8 @@ def _measured(plain: str) -> Reading:
     for position in _BEFORE_A_UNIT.finditer(plain, 0, 400):
         found, end = unit_at(plain, position.end())
         if end == len(plain) and not re.search(r"[<>=,]|sin|cos|tan|cot|sec\b|csc", plain[: position.end()]):
-            plain, unit = plain[: position.end()], found
+            plain = plain[: position.end()]
+            unit = found
             break
     value = formula(plain)
     return () if value is None else (Answer("mathematics", value, unit),)

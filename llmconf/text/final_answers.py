@@ -112,7 +112,8 @@ def _sentence_at(reply: str, position: int) -> tuple[int, int]:
         return block.span()
     line = reply[start:].partition("\n")[0]
     if line.startswith("**") and line.count("**") == 1:  # **Answer:**Lima
-        start, line = start + 2, line[2:]
+        start += 2
+        line = line[2:]
     sentence = next(iter(sentences(line)), "") if re.search(r"\. |。.", line) else line
     if re.fullmatch(r"\W*[^\W\d]\W*", sentence):  # an initial, or the letter of an option
         sentence = line

@@ -45,6 +45,7 @@ _WRAPPED = re.compile(
     re.DOTALL,
 )
 _INITIALS = re.compile(r"(?<!\w)[a-zA-Z]\.[a-zA-Z]\.\Z")
+_LONGEST_CLOSING = 6
 _MOST_WRAPPERS = 8
 
 
@@ -114,7 +115,8 @@ def unwrapped(text: str) -> str:
         text = text.strip()
         if text[-1:].isalnum() or _INITIALS.search(text[-5:]):
             break
-        text = _CLOSING.sub("", text)
+        if closing := _CLOSING.search(text, len(text) - _LONGEST_CLOSING):
+            text = text[: closing.start()]
         if not (wrapped := _WRAPPED.fullmatch(text)):
             break
         text = wrapped[wrapped.lastindex or 0]

@@ -30,7 +30,9 @@ def folded(text: str) -> str:
     if _SIGN.search(text):
         if "." in text:
             text = _INITIALS.sub(lambda initials: re.sub("[. ]", "", initials[0]), text)
-        text = _SPACED_SIGN.sub(lambda sign: sign[0].strip(), _BETWEEN_WORDS.sub(" ", text))
+        text = _BETWEEN_WORDS.sub(" ", text)
+        if _SIGN.search(text):
+            text = _SPACED_SIGN.sub(lambda sign: sign[0].strip(), text)
     return _without_article(text)
 
 

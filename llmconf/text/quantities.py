@@ -1,5 +1,6 @@
 """Reading a plain number exactly, with its sign and its unit."""
 
+import math
 import re
 from collections.abc import Iterator
 from decimal import Decimal
@@ -65,9 +66,10 @@ def _quantity(match: re.Match[str]) -> Quantity:
     unit, end = unit_at(match.string, match.end(), match["currency"] or "")
     value = _magnitude(match) if len(match[0]) <= _LONGEST and not (match["sign"] and match["inner_sign"]) else None
     if value is not None:
-        for scale in re.findall(_SCALE, match["scales"].lower()):
-            value *= _SCALES[scale]
-        value *= _SHORT_SCALES.get((match["short_scale"] or "").lower(), 1)
+        if scales := match["scales"]:
+            value *= math.prod(_SCALES[scale] for scale in re.findall(_SCALE, scales.lower()))
+        if short_scale := match["short_scale"]:
+            value *= _SHORT_SCALES[short_scale.lower()]
         if match["inner_sign"] or match["sign"] not in (None, "+"):
             value = -value
     return Quantity(value, unit, match.start(), end)
@@ -75,6 +77,8 @@ def _quantity(match: re.Match[str]) -> Quantity:
 
 def _magnitude(match: re.Match[str]) -> Fraction | None:
     if digits := match["digits"]:
+        if digits.isdecimal() and not match["exponent"]:
+            return Fraction(int(digits))
         if _COMMA_DECIMAL.fullmatch(digits):
             digits = digits.replace(".", "").replace(",", ".")
         elif not _POINT_DECIMAL.fullmatch(digits):
