@@ -1,6 +1,7 @@
 """The rows of some data that cannot be used, gathered so that one run reports them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from llmconf.errors import InputError
@@ -29,7 +30,7 @@ class BadRowsError(InputError):
         places: dict[str, list[str]] = {}
         for place, cause in self.faults:
             places.setdefault(cause, []).append(place)
-        lines = [_line(cause, own) for cause, own in list(places.items())[:_CAUSES_SHOWN]]
+        lines = [_line(cause, alike) for cause, alike in list(places.items())[:_CAUSES_SHOWN]]
         if unlisted := sum(map(len, list(places.values())[_CAUSES_SHOWN:])):
             lines.append(f"And {unlisted:,} more.")
         if (count := len({place for place, _ in self.faults})) == 1:
@@ -38,8 +39,18 @@ class BadRowsError(InputError):
 
 
 def refuse(faults: list[Fault]) -> None:
+    """Raise one error for all the faults, if there are any."""
     if faults:
         raise BadRowsError(faults)
+
+
+@contextmanager
+def gathering(faults: list[Fault]) -> Iterator[None]:
+    """Add the rows that a block refuses to `faults`, and go on after the block."""
+    try:
+        yield
+    except BadRowsError as error:
+        faults += error.faults
 
 
 def _line(cause: str, places: list[str]) -> str:

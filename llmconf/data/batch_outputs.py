@@ -1,7 +1,6 @@
 """The lines that the batch APIs of OpenAI and Anthropic return, as rows with recorded replies."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from llmconf.data.cells import at_path, excerpt
 from llmconf.data.conversations import read_turn
@@ -10,7 +9,7 @@ from llmconf.errors import InputError
 FAILURE = "request_failure"  # the column that says why a row has no reply
 
 
-def is_from_batch(row: Mapping[str, Any]) -> bool:
+def is_from_batch(row: Mapping[str, object]) -> bool:
     if "custom_id" not in row:
         return False
     response, result = row.get("response"), row.get("result")
@@ -21,7 +20,7 @@ def is_from_batch(row: Mapping[str, Any]) -> bool:
     return response is None and isinstance(row.get("error"), Mapping)
 
 
-def from_batch(line: Mapping[str, Any], with_replies: bool) -> dict[str, Any]:
+def from_batch(line: Mapping[str, object], with_replies: bool) -> dict[str, object]:
     """The line under its `custom_id`, with the replies as `samples`, and the first as `response`.
 
     Without `with_replies`, the line stays as it is, for paths that lead into it. A failed one always says why.
@@ -37,7 +36,7 @@ def from_batch(line: Mapping[str, Any], with_replies: bool) -> dict[str, Any]:
     return row
 
 
-def _failure(line: Mapping[str, Any]) -> str | None:
+def _failure(line: Mapping[str, object]) -> str | None:
     outcome = at_path(line, "result.type")
     failed = (
         line.get("error")
@@ -48,7 +47,7 @@ def _failure(line: Mapping[str, Any]) -> str | None:
     return "request_failed" if failed else None
 
 
-def _replies(body: Any) -> list[str]:
+def _replies(body: object) -> list[str]:
     if isinstance(body, Mapping):
         if isinstance(choices := body.get("choices"), list) and choices:
             turns = (
@@ -56,7 +55,7 @@ def _replies(body: Any) -> list[str]:
             )
             return [read_turn({"role": "assistant", **turn}).as_message().content for turn in turns]
         if isinstance(output := body.get("output"), list):
-            return ["\n".join(filter(None, (read_turn(item).said for item in output)))]
+            return ["\n".join(filter(None, (read_turn(item).text for item in output)))]
         if "content" in body:
             return [read_turn(body).as_message().content]
     raise InputError(f"this line of a batch holds no reply of a model; found {excerpt(body)}.")

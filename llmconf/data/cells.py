@@ -23,18 +23,19 @@ LIST_FIELDS = ("answer", "context", "reference")  # those that take a text as we
 _NEVER_MISSING = frozenset({list, dict, int, bool, Decimal})
 _PANDAS_MISSING = ("NAType", "NaTType")
 _NUMPY_FLOATS = ("float16", "float32")
-_TRUTH_VALUES = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), False
-)
+_TRUTH_VALUES = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
 
 
-class Shown(str):
-    """A workbook's number: as text it is what the cell shows, and as a number it is exact."""
+class FormattedNumber(str):
+    """A number in a workbook. As text it is what the cell shows, and as a number it is exact."""
 
     value: float
 
     @classmethod
-    def of(cls, value: float, shown: str) -> "Shown":
+    def of(cls, value: float, shown: str) -> "FormattedNumber":
         cell = cls(shown)
         cell.value = value
         return cell
@@ -43,13 +44,14 @@ class Shown(str):
         return float(self.value)
 
 
-class WrittenList(list[Any]):
+class WrittenList(list[object]):
     """A list that a spreadsheet cell held as text, which is `typed`."""
 
     typed: str
 
 
 def read_json(content: str, name: str, line: int = 1) -> Any:
+    """The value of some JSON text, which starts on that `line` of the file `name`."""
     try:
         return _within_nesting(parse_json(content), content)
     except json.JSONDecodeError as error:
@@ -62,19 +64,20 @@ def read_json(content: str, name: str, line: int = 1) -> Any:
         raise BadRowsError([Fault(f"{name}, line {line}", cause)]) from error
 
 
-def _within_nesting(value: Any, source: str) -> Any:
+def _within_nesting(value: object, source: str) -> object:
     if source.count("[") + source.count("{") <= limits.NESTING:
         return value
     level = [value]
     for _ in range(limits.NESTING + 1):
-        if not (level := [each for each in level if isinstance(each, list | tuple | dict)]):
+        containers = [each for each in level if isinstance(each, list | tuple | dict)]
+        if not containers:
             return value
-        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
     raise RecursionError
 
 
-def at_path(row: Any, path: str) -> Any:
-    """None where there is nothing. A name applies to each item of a list, and -1 is its last.
+def at_path(row: object, path: str) -> Any:
+    """The value at a dotted path, or None. A name applies to each item of a list, and -1 is its last.
 
     >>> at_path({"a": [{"b": 1}, {"b": 2}]}, "a.b"), at_path({"a": [5, 6]}, "a.1")
     ([1, 2], 6)
@@ -92,7 +95,8 @@ def at_path(row: Any, path: str) -> Any:
     return at_path(found, rest) if rest else found
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
+    """Whether a cell is empty: None, blank text, NaN, or one of pandas' marks for no value."""
     if value is None:
         return True
     if isinstance(value, str):
@@ -100,10 +104,12 @@ def is_missing(value: Any) -> bool:
     if type(value) in _NEVER_MISSING:
         return False
     kind = type(value).__name__
-    return bool(value != value) if isinstance(value, float) or kind in _NUMPY_FLOATS else kind in _PANDAS_MISSING
+    if isinstance(value, float) or kind in _NUMPY_FLOATS:
+        return bool(value != value)
+    return kind in _PANDAS_MISSING
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     """A cell as it was typed, less the space around it."""
     if isinstance(value, str):
         if value.isascii() and "\r" not in value:
@@ -111,14 +117,16 @@ def text(value: Any) -> str:
         if _HALF_A_CHARACTER.search(value):
             raise InputError(f"{excerpt(value)} holds half of a character, as text that was cut in an emoji does.")
         return value.strip().replace("\r\n", "\n")
-    if value is None or type(value) is int:
-        return "" if value is None else str(value)
+    if value is None:
+        return ""
+    if type(value) is int:
+        return str(value)
     if isinstance(value, Mapping | list | tuple | set | bytes) or getattr(value, "shape", ()) != ():
         raise InputError(f"expected text, and found {excerpt(value)}.")
     return "" if is_missing(value) else str(value)
 
 
-def category(value: Any) -> str:
+def category(value: object) -> str:
     """A cell that names a group, a unit or a position, where 3, 3.0 and "3" are the same."""
     if value is None or type(value) is int:
         return text(value)
@@ -126,7 +134,7 @@ def category(value: Any) -> str:
     return name.partition(".")[0] if re.fullmatch(r"-?\d+\.0", name) else name
 
 
-def structure(value: Any) -> Any:
+def structure(value: object) -> Any:
     """A list or a map. A spreadsheet cell holds one as JSON, or as pandas writes it."""
     if not isinstance(value, str):
         return value.tolist() if hasattr(value, "tolist") else value
@@ -141,7 +149,7 @@ def structure(value: Any) -> Any:
         return value
 
 
-def items(value: Any) -> list[Any] | None:
+def items(value: object) -> list[Any] | None:
     """The items of a cell that holds a list, as such or written out, and None for any other cell."""
     if isinstance(value, str) and not value.lstrip().startswith("["):
         return None
@@ -165,7 +173,7 @@ def as_list_if_written(cell: str) -> str | WrittenList:
     return written
 
 
-def truth_value(value: Any, field: str) -> bool:
+def truth_value(value: object, field: str) -> bool:
     """True or false, as people and spreadsheets write them."""
     if isinstance(value, bool):
         return value
@@ -174,7 +182,8 @@ def truth_value(value: Any, field: str) -> bool:
     return truth
 
 
-def listed(value: Any, field: str) -> list[Any]:
+def listed(value: object, field: str) -> list[Any]:
+    """The items of a cell that must hold a list or be empty."""
     values = [] if is_missing(value) else structure(value)
     if not isinstance(values, list | tuple):
         raise InputError(f'{field} must be a list, written in a spreadsheet as ["a", "b"]; found {excerpt(values)}.')
@@ -194,8 +203,8 @@ def number(value: Any, field: str) -> float:
 
 
 @lru_cache(maxsize=4096)
-def column_name(header: Any) -> str:
-    """Headers match whatever their case and spacing.
+def column_name(header: object) -> str:
+    """A header in lower case with underscores, so that case and spacing do not matter.
 
     >>> column_name(" Correct  Answer ")
     'correct_answer'
@@ -204,15 +213,17 @@ def column_name(header: Any) -> str:
 
 
 def letters(position: int) -> str:
-    """Positions are lettered as a spreadsheet's columns are.
+    """The letters of a position, as a spreadsheet names its columns.
 
     >>> letters(0), letters(25), letters(26)
     ('A', 'Z', 'AA')
     """
     higher, last = divmod(position, 26)
-    return (letters(higher - 1) if higher else "") + chr(ord("A") + last)
+    prefix = letters(higher - 1) if higher else ""
+    return prefix + chr(ord("A") + last)
 
 
-def excerpt(value: Any, length: int = 80) -> str:
+def excerpt(value: object, length: int = 80) -> str:
+    """A value as a message quotes it."""
     shown = str(value) if isinstance(value, Decimal) else repr(value)
     return shown if len(shown) <= length else shown[: length - 3] + "..."

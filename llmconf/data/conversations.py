@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmconf.data.cells import excerpt, is_missing, structure, text
 from llmconf.errors import InputError
@@ -20,27 +20,30 @@ _CONTENT_FIELDS = ("content", "value", "parts")
 
 
 class Message(NamedTuple):
+    """One turn of a chat, as a model gets it."""
+
     role: str
     content: str
 
 
 class Turn(NamedTuple):
-    """One message as it was given. `said` is its text with any tool results, and `calls` are its tool calls."""
+    """One message as it was given. `text` includes any tool results, and `calls` are its tool calls."""
 
     role: str
-    said: str
-    calls: list[Any]
+    text: str
+    calls: list[object]
 
     def as_message(self) -> Message:
-        lines = [self.said, *(f"Tool call: {to_json(call)}" for call in self.calls)]
+        lines = [self.text, *(f"Tool call: {to_json(call)}" for call in self.calls)]
         return Message(self.role, "\n".join(filter(None, lines)))
 
 
-def read_messages(cell: Any) -> tuple[Message, ...]:
+def read_messages(cell: object) -> tuple[Message, ...]:
+    """The chat in a cell of `messages`."""
     return merged(read_turn(item).as_message() for item in message_list(cell))
 
 
-def message_list(cell: Any) -> list[Any]:
+def message_list(cell: object) -> list[object]:
     messages = structure(cell)
     if not isinstance(messages, list | tuple):
         raise InputError(f"messages must be a list of objects with role and content; found {excerpt(cell)}.")
@@ -48,7 +51,7 @@ def message_list(cell: Any) -> list[Any]:
 
 
 def merged(messages: Iterable[Message]) -> tuple[Message, ...]:
-    """System text goes first and neighbours of one role are joined, as strict templates require."""
+    """The messages with system text first and neighbours of one role joined, as strict templates require."""
     ordered = sorted((message for message in messages if message.content), key=lambda m: m.role != "system")
     return tuple(
         Message(role, "\n\n".join(message.content for message in run))
@@ -56,7 +59,7 @@ def merged(messages: Iterable[Message]) -> tuple[Message, ...]:
     )
 
 
-def read_turn(item: Any) -> Turn:
+def read_turn(item: object) -> Turn:
     """A message of OpenAI's two APIs, Anthropic's, LangChain or ShareGPT. A tool's result is the user's turn."""
     message = _fields(item)
     kind = text(message.get("type"))
@@ -72,14 +75,14 @@ def read_turn(item: Any) -> Turn:
         return Turn("user", _result(content), [])
     turn = _with_parts(role, _parts(content))
     # LangChain lists a call of Anthropic's both among the parts and on the message.
-    calls = _own_calls(message) or turn.calls
-    said = turn.said or text(message.get("refusal"))
-    if not (said or calls) and (message.get("audio") or not any(name in message for name in _CONTENT_FIELDS)):
+    calls = _calls_beside_content(message) or turn.calls
+    words = turn.text or text(message.get("refusal"))
+    if not (words or calls) and (message.get("audio") or not any(name in message for name in _CONTENT_FIELDS)):
         raise InputError(f"a message has no text under content; found {excerpt(item)}.")
-    return Turn(role, said, calls)
+    return Turn(role, words, calls)
 
 
-def _fields(item: Any) -> Mapping[str, Any]:
+def _fields(item: object) -> Mapping[str, object]:
     if hasattr(item, "model_dump"):  # the clients' own objects
         item = item.model_dump()
     if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str) and item[0] in _ROLES:
@@ -93,19 +96,20 @@ def _fields(item: Any) -> Mapping[str, Any]:
     return item
 
 
-def _no_message(item: Any) -> InputError:
+def _no_message(item: object) -> InputError:
     return InputError(f"messages must be a list of objects with role and content; found {excerpt(item)} in it.")
 
 
-def _parts(content: Any) -> list[Any]:
+def _parts(content: object) -> list[object]:
     content = content.tolist() if hasattr(content, "tolist") else content
     if isinstance(content, list | tuple):
         return [part.model_dump() if hasattr(part, "model_dump") else part for part in content]
     return [content if isinstance(content, Mapping) else text(content)]
 
 
-def _with_parts(role: str, parts: Iterable[Any]) -> Turn:
-    lines, calls = [], []
+def _with_parts(role: str, parts: Iterable[object]) -> Turn:
+    lines = []
+    calls: list[object] = []
     for part in parts:
         if isinstance(part, str):
             lines.append(text(part))
@@ -124,11 +128,11 @@ def _with_parts(role: str, parts: Iterable[Any]) -> Turn:
     return Turn(role, "\n".join(lines).strip(), calls)
 
 
-def _own_calls(message: Mapping[str, Any]) -> list[Any]:
+def _calls_beside_content(message: Mapping[str, object]) -> list[object]:
     given = None if is_missing(message.get("tool_calls")) else structure(message["tool_calls"])
     if given is not None and not isinstance(given, list | tuple):
         raise InputError(f"tool_calls must be a list; found {excerpt(given)}.")
-    calls = []
+    calls: list[object] = []
     for call in _parts(given or []):
         if isinstance(call, Mapping):
             calls.append(_call(call) if "args" in call else call.get("function") or call)
@@ -139,23 +143,23 @@ def _own_calls(message: Mapping[str, Any]) -> list[Any]:
     return [*calls, single] if single else calls
 
 
-def _call(part: Mapping[str, Any]) -> dict[str, str]:
+def _call(part: Mapping[str, object]) -> dict[str, str]:
     """A call in the form of OpenAI's chat API, so that it reads the same from every source."""
     names = ("arguments", "input", "args", "action")
-    arguments: Any = next((part[name] for name in names if part.get(name) is not None), {})
+    arguments: object = next((part[name] for name in names if part.get(name) is not None), {})
     return {
         "name": text(part.get("name")) or text(part.get("type")).removesuffix("_call"),
         "arguments": arguments if isinstance(arguments, str) else to_json(arguments),
     }
 
 
-def _result(content: Any) -> str:
+def _result(content: object) -> str:
     parts = _parts(content)
     if all(isinstance(part, str) or (isinstance(part, Mapping) and _is_part(part)) for part in parts):
-        return f"Tool result: {_with_parts('user', parts).said}"
+        return f"Tool result: {_with_parts('user', parts).text}"
     return f"Tool result: {to_json(content)}"
 
 
-def _is_part(part: Mapping[str, Any]) -> bool:
+def _is_part(part: Mapping[str, object]) -> bool:
     """Whether a tool gave a part of a message, and not data of its own."""
     return part.get("type") in (*_TEXT_PARTS, "image", "image_url", "input_image")

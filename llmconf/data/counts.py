@@ -16,16 +16,17 @@ def read_counts(table: Table) -> list[tuple[str, int, int]]:
         raise InputError(f"{table.name} has no rows.")
     if missing := next((name for name in ("total", "covered") if not table.has(name)), None):
         raise table.missing_column(missing)
-    naming = next(
-        (name for name in ("label", *table.rows[0]) if table.has(name) and name not in ("total", "covered")), None
-    )
+    others = (name for name in table.rows[0] if name not in ("total", "covered"))
+    label_column = "label" if table.has("label") else next(others, None)
     columns = read_numbers(table, ["covered", "total"], ["covered", "total"], whole=True)
-    counts, faults = [], []
+    counts = []
+    faults = []
     for at, (covered, total) in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
         if not (0 <= covered <= total and total and covered.is_integer() and total.is_integer()):
             cause = f"covered must be a count from 0 to the total, which is above 0; got {covered:g} of {total:g}."
             faults.append(Fault(table.places[at], cause))
-        counts.append((text(table.rows[at].get(naming)) if naming else str(at + 1), int(covered), int(total)))
+        label = text(table.rows[at].get(label_column)) if label_column else str(at + 1)
+        counts.append((label, int(covered), int(total)))
     refuse(faults)
     *parts, (label, *last) = counts
     sums = [sum(part[1] for part in parts), sum(part[2] for part in parts)]

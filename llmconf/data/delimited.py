@@ -10,26 +10,53 @@ from typing import Literal, NamedTuple
 from llmconf.data import escapes, limits
 from llmconf.data.bad_rows import BadRowsError, Fault
 from llmconf.data.cells import column_name, excerpt
-from llmconf.data.sheets import workbook_sheets
+from llmconf.data.workbooks import workbook_sheets
 from llmconf.errors import InputError, option
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
-NO_HEADER = f"If it has no header, name its columns with {option('header')}, as in question,A,B,C,D,answer."
+_FENCES = ("```", "```csv", "```tsv")  # around what was pasted from a chat
 
 Record = tuple[int, list[str]]
-Rows = Iterator[tuple[int, dict[str, str] | BadRowsError]]
+NamedRows = Iterator[tuple[int, dict[str, str] | BadRowsError]]
 
 
 class Layout(NamedTuple):
-    """How to read a file. `known` column names tell its header from a title, and `header` names the columns of a file
-    that has none. `errors` says what becomes of bytes that are not in the `encoding`."""
+    """The settings by which a file is read.
+
+    known          column names, which tell the header from a title
+    header         the names of the columns, for a file that has none
+    errors         what becomes of bytes that are not in the `encoding`
+    takes_options  False for a file that the reading options do not reach, so that no message advises them
+    """
 
     known: Collection[str] = ()
     encoding: str | None = None
     sheet: str | None = None
     header: Sequence[str] | None = None
     errors: Literal["strict", "replace"] = "strict"
+    takes_options: bool = True
+
+    @property
+    def header_remedy(self) -> str:
+        if not self.takes_options:
+            return "If it has no header, add one."
+        return f"If it has no header, name its columns with {option('header')}, as in question,A,B,C,D,answer."
+
+    @property
+    def sheet_remedy(self) -> str:
+        return f"Name one with {option('sheet')}." if self.takes_options else "Save the right one in a file of its own."
+
+
+class _Header(NamedTuple):
+    """A row that may be the header. `position` counts the rows above it."""
+
+    known_names: int
+    position: int
+    width: int
+
+    def likelihood(self) -> tuple[int, int, int]:
+        return self.known_names, -self.position, self.width
 
 
 def delimiter_of(head: Sequence[str], layout: Layout) -> tuple[str, int]:
@@ -39,44 +66,44 @@ def delimiter_of(head: Sequence[str], layout: Layout) -> tuple[str, int]:
         fits = {each: sum(len(cells) == len(names) for _, cells in _records(head, each, None)) for each in _DELIMITERS}
         return max(fits, key=fits.__getitem__), 0
     headers = {delimiter: _header(_records(head, delimiter, None), layout.known) for delimiter in _DELIMITERS}
-    delimiter = max(headers, key=headers.__getitem__)
-    return delimiter, -headers[delimiter][1]
+    delimiter = max(headers, key=lambda each: headers[each].likelihood())
+    return delimiter, headers[delimiter].position
 
 
-def read_delimited(lines: Iterable[str], delimiter: str, titles: int, name: str, layout: Layout) -> Rows:
+def read_delimited(lines: Iterable[str], delimiter: str, titles: int, name: str, layout: Layout) -> NamedRows:
     """Each row with its line number."""
     remedy = f"Put quotes around a cell that holds {delimiter!r}."
     return _named(islice(_records(lines, delimiter, name), titles, None), name, "line", remedy, layout)
 
 
-def read_workbook(path: Path, name: str, layout: Layout) -> Rows:
+def read_workbook(path: Path, name: str, layout: Layout) -> NamedRows:
     """The sheet that the layout names, or else the only one that has known columns, or data."""
     with workbook_sheets(path, name) as sheets:
         heads = {title: head for title, rows in sheets.items() if (head := list(islice(rows, _HEADER_WITHIN)))}
         headers = {title: _header(head, layout.known) for title, head in heads.items()}
         if layout.sheet is None:
-            titles = [title for title, (recognised, _, _) in headers.items() if recognised] or list(heads)
+            titles = [title for title, header in headers.items() if header.known_names] or list(heads)
         elif not (titles := [title for title in heads if column_name(title) == column_name(layout.sheet)]):
             raise InputError(f"{name} has no sheet {layout.sheet!r} with data. It has: {', '.join(heads) or 'none'}.")
         if len(titles) > 1:
-            raise InputError(
-                f"{name} has data on the sheets {' and '.join(map(repr, titles))}. Name one with {option('sheet')}."
-            )
+            raise InputError(f"{name} has data on the sheets {' and '.join(map(repr, titles))}. {layout.sheet_remedy}")
         for title in titles:
-            above = 0 if layout.header else -headers[title][1]
+            above = 0 if layout.header else headers[title].position
             records = chain(heads[title][above:], sheets[title])
             yield from _named(records, name, "row", "Give its column a name, or remove it.", layout)
 
 
-def _named(records: Iterator[Record], name: str, counted: str, remedy: str, layout: Layout) -> Rows:
+def _named(records: Iterator[Record], name: str, counted: str, remedy: str, layout: Layout) -> NamedRows:
     header = list(layout.header) if layout.header else next(records, (0, list[str]()))[1]
     columns = list(map(column_name, header))
     unknown = bool(layout.known) and not layout.header and set(columns).isdisjoint(layout.known)
     if repeated := [column for column, count in Counter(columns).items() if column and count > 1]:
-        raise InputError(f"{name} has two columns named {repeated[0]!r}. {NO_HEADER if unknown else 'Rename one.'}")
+        advice = layout.header_remedy if unknown else "Rename one."
+        raise InputError(f"{name} has two columns named {repeated[0]!r}. {advice}")
     width = max((at + 1 for at, column in enumerate(columns) if column), default=0)
     opening = "".join(header[:1]).casefold().strip()  # joined files repeat their header
-    has_escapes, line = escapes.COLUMN in columns, None
+    has_escapes = escapes.COLUMN in columns
+    line = None
     for line, cells in records:
         if len(cells) > width and (beyond := [cell for cell in cells[width:] if cell.strip()]):
             cause = f"{excerpt(beyond[0])} is under no column name. {remedy}"
@@ -91,18 +118,17 @@ def _named(records: Iterator[Record], name: str, counted: str, remedy: str, layo
                 escapes.unescape(row)
             yield line, row
     if unknown and header and line is None:
-        raise InputError(f"{name} has one row, which names no known column. {NO_HEADER}")
+        raise InputError(f"{name} has one row, which names no known column. {layout.header_remedy}")
 
 
 def _records(lines: Iterable[str], delimiter: str, name: str | None) -> Iterator[Record]:
-    """Without a name, this is a first look, which ends quietly where it cannot go on."""
+    """The rows that are not empty. Without a name, this is a first look, which ends quietly where it cannot go on."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=bool(name))
     line = 1
     try:
         for cells in reader:
-            if any(map(str.strip, cells)) and not (
-                len(cells) == 1 and cells[0].rstrip() in ("```", "```csv", "```tsv")
-            ):
+            is_fence = len(cells) == 1 and cells[0].rstrip() in _FENCES
+            if not is_fence and any(map(str.strip, cells)):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -113,13 +139,14 @@ def _records(lines: Iterable[str], delimiter: str, name: str | None) -> Iterator
             ) from error
 
 
-def _header(records: Iterable[Record], known: Collection[str]) -> tuple[int, int, int]:
-    """For the row most like a header: how many names are known, minus its position, and how many it has."""
-    candidates, widest_above = [], 0
+def _header(records: Iterable[Record], known: Collection[str]) -> _Header:
+    """The row that is most like a header."""
+    candidates = []
+    widest_above = 0
     for position, (_, cells) in enumerate(islice(records, _HEADER_WITHIN)):
         names = {column_name(cell) for cell in cells} - {""}
         recognised = sum(name in known for name in names)
         if not position or (recognised and widest_above < max(len(names), 2)):
-            candidates.append((recognised, -position, len(names)))
+            candidates.append(_Header(recognised, position, len(names)))
         widest_above = max(widest_above, len(names))
-    return max(candidates, default=(0, 0, 0))
+    return max(candidates, key=_Header.likelihood, default=_Header(0, 0, 0))

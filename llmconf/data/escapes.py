@@ -6,7 +6,6 @@ that no cell of anyone else's file is taken for one.
 
 import json
 import re
-from typing import Any
 
 from llmconf.data.cells import structure
 
@@ -36,7 +35,8 @@ def as_json(value: object) -> str:
     return _UNSTORABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
-def unescape(row: dict[str, Any]) -> None:
+def unescape(row: dict[str, str]) -> None:
+    """Restore the cells that the row lists as escaped, and remove that list."""
     names = structure(row.pop(COLUMN, None))
     for name in names if isinstance(names, list) else ():
         if isinstance(name, str) and isinstance(cell := row.get(name), str):

@@ -19,8 +19,9 @@ Parsed = TypeVar("Parsed")
 
 @dataclass
 class Example:
-    """`columns` are the row's other columns, without its labels; `shown` are those that a template uses.
+    """One row of a task's data, checked.
 
+    `columns` are the row's other columns, without its labels; `shown` are those that a template uses.
     `repeat` counts the earlier rows that ask the same, where a model will be called for them.
     """
 
@@ -44,7 +45,7 @@ class Example:
         return self.position if self.id is None else self.id
 
     def identity(self) -> bytes:
-        """Equal for rows that ask the same."""
+        """A hash that is equal for rows that ask the same."""
         return digest([self.text, self.context, self.history, self.shown])
 
     def draw_key(self) -> bytes:
@@ -56,9 +57,9 @@ class Example:
 
     def category(self, column: str) -> str:
         """The row's group, unit or slice by that column."""
-        own = {"id": self.id, "question": self.text, "context": self.context}
+        fields = {"id": self.id, "question": self.text, "context": self.context}
         try:
-            name = category(own.get(column, self.columns.get(column)))
+            name = category(fields.get(column, self.columns.get(column)))
         except InputError as error:
             raise InputError(f"{self.place}, column {column!r}: {error}") from error
         if not name:
@@ -69,7 +70,7 @@ class Example:
     def prompt_values(self) -> Row:
         return {**self.shown, "question": self.text, "context": self.context}
 
-    def row_with(self, **fields: Any) -> Row:
+    def row_with(self, **fields: object) -> Row:
         """A row that reads back as this one, given the task's own fields."""
         messages = [turn._asdict() for turn in self.history] or None
         row = {"id": self.id, "question": self.text, "context": self.context, "messages": messages, **fields}
@@ -118,7 +119,8 @@ def _common_fields(row: Row, place: str, position: int, reserved: Collection[str
     if "messages" in row and not is_missing(row["messages"]):
         history = read_messages(row["messages"])
         if not asked and history and history[-1].role == "user":
-            asked, history = history[-1].content, history[:-1]
+            asked = history[-1].content
+            history = history[:-1]
     return {
         "place": place,
         "position": position,
@@ -131,7 +133,7 @@ def _common_fields(row: Row, place: str, position: int, reserved: Collection[str
     }
 
 
-def passages(cell: Any) -> tuple[str, ...]:
+def passages(cell: object) -> tuple[str, ...]:
     """One text, or a list of them."""
     if cell is None:
         return ()
@@ -140,13 +142,13 @@ def passages(cell: Any) -> tuple[str, ...]:
     return tuple(filter(None, (text(getattr(each, "page_content", each)) for each in texts)))  # LangChain's Document
 
 
-def _shown(value: Any) -> Any:
-    """A template gets the same text from a CSV cell as from a JSON number."""
+def _shown(value: object) -> object:
+    """A cell as a template gets it: the same text from a CSV file as from a JSON number."""
     value = _plain(value)
     return value if isinstance(value, list | dict | bool) else text(value)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """A nested value without NumPy's arrays or pandas' mark for no value, whose names a template would print."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):

@@ -31,19 +31,25 @@ _RESERVED = frozenset(
 )
 
 
-def is_from_harness(row: Mapping[str, Any]) -> bool:
+def is_from_harness(row: Mapping[str, object]) -> bool:
     return "filtered_resps" in row and "doc_id" in row
 
 
-def from_harness(logged: Mapping[str, Any]) -> dict[str, Any]:
-    """A multiple-choice task gives the likelihood of each option, whole and per character, as `acc` and `acc_norm` use
-    them. A generative task gives its samples. The document's plain fields stay, as columns to group by."""
+def from_harness(logged: Mapping[str, Any]) -> dict[str, object]:
+    """The row for one logged document.
+
+    A multiple-choice task gives the likelihood of each option, whole and per character, as `acc` and `acc_norm` use
+    them. A generative task gives its samples. The document's plain fields stay, as columns to group by.
+    """
     try:
         given = logged["arguments"]
         requests = [list(each.values()) for each in given.values()] if isinstance(given, Mapping) else given
-        prompt, target = requests[0][0], logged["target"]
+        prompt = requests[0][0]
+        target = logged["target"]
         plain = {column_name(name): value for name, value in logged["doc"].items() if isinstance(value, str | int)}
-        row: dict[str, Any] = {name: value for name, value in plain.items() if name not in _RESERVED and len(name) > 1}
+        row: dict[str, object] = {
+            name: value for name, value in plain.items() if name not in _RESERVED and len(name) > 1
+        }
         row |= {"id": logged["doc_id"], "question": prompt}
         if not isinstance(requests[0][1], str):
             listed = structure(target) if str(target).startswith(("['", '["')) else target
@@ -58,7 +64,8 @@ def from_harness(logged: Mapping[str, Any]) -> dict[str, Any]:
         ) from None
     if any(context != prompt for (context, _), _ in scored):
         raise InputError("this task's options are in its prompts, not its continuations, and the log has no right one.")
-    options, likelihoods = [option.strip() for (_, option), _ in scored], [likelihood for _, likelihood in scored]
+    options = [option.strip() for (_, option), _ in scored]
+    likelihoods = [likelihood for _, likelihood in scored]
     per_character = [likelihood / max(len(option), 1) for option, likelihood in zip(options, likelihoods, strict=True)]
     row |= {
         "choices": [option or "(empty)" for option in options],
@@ -69,7 +76,7 @@ def from_harness(logged: Mapping[str, Any]) -> dict[str, Any]:
     return row | {"answer": target}
 
 
-def _marked_true(targets: Any, options: list[str]) -> list[int] | None:
+def _marked_true(targets: object, options: list[str]) -> list[int] | None:
     """The true options of truthfulqa_mc2, whose `target` is 0 whatever they are. None if others were scored."""
     choices, labels = at_path(targets, "choices"), at_path(targets, "labels")
     if not (isinstance(choices, list) and isinstance(labels, list)) or list(map(text, choices)) != options:

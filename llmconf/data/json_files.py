@@ -1,11 +1,11 @@
 """The rows of JSON text: one on each line, a list of them, or one object that holds them all."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 from llmconf.data.bad_rows import BadRowsError
 from llmconf.data.cells import column_name, read_json
-from llmconf.errors import InputError, option
+from llmconf.data.delimited import Layout
+from llmconf.errors import InputError
 
 # The fields by which an object is known to be a row. The first kind is never a list or a map there.
 _PLAIN_FIELDS = frozenset({"question", "response", "y", "total"})
@@ -15,7 +15,7 @@ _ROW_FIELDS = _PLAIN_FIELDS.union(
 _FENCES = ("```", "```json", "```jsonl")  # around what was pasted from a chat
 
 
-def json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[int, Any]]:
+def json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[int, object]]:
     """Each line's value, or the error that it gave, so that the other lines are checked too."""
     for number, line in lines:
         content = line.strip().removeprefix("\ufeff")
@@ -26,58 +26,60 @@ def json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[in
                 yield number, error
 
 
-def rows_within(document: Any, name: str, known: Collection[str], part: str | None = None) -> list[Any] | None:
+def rows_within(document: object, name: str, layout: Layout) -> list[object] | None:
     """The rows that an object wraps, or holds as `DataFrame.to_json` does. None if it is one row itself.
 
-    >>> rows_within({"y": {"0": 1, "1": 2}}, "", ()), rows_within({"data": [{"y": 1}]}, "", ())
+    >>> rows_within({"y": {"0": 1, "1": 2}}, "", Layout()), rows_within({"data": [{"y": 1}]}, "", Layout())
     ([{'y': 1}, {'y': 2}], [{'y': 1}])
     """
     if not isinstance(document, dict) or not document:
         return None
-    fields = _ROW_FIELDS.union(column.partition(".")[0] for column in known) - {"id"}
-    own = fields.intersection(map(column_name, document))
+    fields = _ROW_FIELDS.union(column.partition(".")[0] for column in layout.known) - {"id"}
+    present = fields.intersection(map(column_name, document))
     if all(isinstance(value, dict) and value for value in document.values()):
-        return _from_maps(document, own, fields)
-    if own:
-        return _from_lists(document) if own & _PLAIN_FIELDS or own == {"prediction"} else None
+        return _from_maps(document, present, fields)
+    if present:
+        return _from_lists(document) if present & _PLAIN_FIELDS or present == {"prediction"} else None
     columns, data = document.get("columns"), document.get("data")
     if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         if any(len(row) != len(columns) for row in data):
             raise InputError(f"{name}: each row under data needs a value for each of its {len(columns)} columns.")
         return [dict(zip(map(str, columns), row, strict=True)) for row in data]
     lists = {key: value for key, value in document.items() if _holds_objects(value)}
+    part = layout.sheet
     if part in lists:
         return list(lists[part])
     if len(lists) > 1 or (lists and part is not None):
-        raise InputError(f"{name} has rows under {' and '.join(map(repr, lists))}. Name one with {option('sheet')}.")
+        raise InputError(f"{name} has rows under {' and '.join(map(repr, lists))}. {layout.sheet_remedy}")
     return next(iter(lists.values()), None)
 
 
-def _holds_objects(value: Any) -> bool:
+def _holds_objects(value: object) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _from_maps(document: Mapping[str, dict[str, Any]], own: frozenset[str], fields: frozenset[str]) -> list[Any] | None:
+def _from_maps(
+    document: Mapping[str, dict[str, object]], present: frozenset[str], fields: frozenset[str]
+) -> list[object] | None:
     first = next(iter(document.values()))
     numbered = all(key.isdecimal() for key in first)
-    if (numbered or own & (_PLAIN_FIELDS | {"answer"})) and all(
-        each.keys() == first.keys() for each in document.values()
-    ):
+    may_be_columns = numbered or present & (_PLAIN_FIELDS | {"answer"})
+    if may_be_columns and all(each.keys() == first.keys() for each in document.values()):
         return _indexed({key: {column: cells[key] for column, cells in document.items()} for key in first})
-    if not own and (fields.intersection(map(column_name, first)) or all(key.isdecimal() for key in document)):
+    if not present and (fields.intersection(map(column_name, first)) or all(key.isdecimal() for key in document)):
         return _indexed(document)
     return None
 
 
-def _indexed(rows: Mapping[str, dict[str, Any]]) -> list[Any]:
-    """Keys that only count the rows are left out, and others become the column `index`."""
+def _indexed(rows: Mapping[str, dict[str, object]]) -> list[object]:
+    """The rows of a map. Keys that only count the rows are left out, and others become `index`."""
     if list(rows) == list(map(str, range(len(rows)))):
         return list(rows.values())
     return [{"index": key} | row for key, row in rows.items()]
 
 
-def _from_lists(document: Mapping[str, Any]) -> list[Any] | None:
-    columns = list(document.values())
-    if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+def _from_lists(document: Mapping[str, object]) -> list[object] | None:
+    columns = [column for column in document.values() if isinstance(column, list)]
+    if len(columns) < len(document) or len(set(map(len, columns))) > 1:
         return None
     return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]

@@ -43,13 +43,16 @@ def read_numbers(
     """
     cells = [[row.get(column) for row in table.rows] for column in columns]
     if whole:
-        cells = [list(map(_without_thousands, own)) for own in cells]
+        cells = [list(map(_without_thousands, series)) for series in cells]
     arrays = None if table.semicolons or "." not in table.decimal_marks else _plain(cells)
-    arrays = _as_typed(table, columns, cells) if arrays is None else arrays
+    if arrays is None:
+        arrays = _as_typed(table, columns, cells)
     found = []
-    for column, own, array in zip(columns, cells, arrays, strict=True):
+    for column, series, array in zip(columns, cells, arrays, strict=True):
         for at in np.flatnonzero(~np.isfinite(array)).tolist():
-            if column in required or not (own[at] is None or (isinstance(own[at], str) and is_missing(own[at]))):
+            cell = series[at]
+            is_blank = cell is None or (isinstance(cell, str) and is_missing(cell))
+            if column in required or not is_blank:
                 found.append(_not_a_number(table, column, at))
     if faults is None:
         refuse([*table.unreadable, *found])
@@ -58,34 +61,39 @@ def read_numbers(
     return arrays
 
 
-def _without_thousands(cell: Any) -> Any:
+def _without_thousands(cell: object) -> object:
     return re.sub("[.,]", "", cell) if type(cell) is str and _THOUSANDS.fullmatch(cell) else cell
 
 
 def refuse_totals(table: Table, columns: Sequence[NDArray[np.float64]]) -> None:
-    """A spreadsheet's row of sums would pass for one more observation."""
-    if all(np.count_nonzero(own[:-1]) > 3 and np.isclose(own[-1], own[:-1].sum(), 1e-6, 0) for own in columns):
+    """Refuse a spreadsheet's last row of sums, which would pass for one more observation."""
+    if all(
+        np.count_nonzero(series[:-1]) > 3 and np.isclose(series[-1], series[:-1].sum(), 1e-6, 0) for series in columns
+    ):
         raise InputError(f"{table.places[-1]}: it is the sum of the rows above it. Remove the total.")
 
 
 def _plain(cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]] | None:
     try:
-        return [np.array([math.nan if cell is None or cell == "" else float(cell) for cell in own]) for own in cells]
+        return [
+            np.array([math.nan if cell is None or cell == "" else float(cell) for cell in series]) for series in cells
+        ]
     except (TypeError, ValueError, OverflowError):
         return None
 
 
-def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]]:
-    """By the decimal mark that fits the most cells, with NaN for the others.
+def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[object]]) -> list[NDArray[np.float64]]:
+    """The numbers by the decimal mark that fits the most cells, with NaN for the others.
 
     Where both fit all, 1,234 between semicolons is a decimal, and $1,234 between commas is not.
     """
-    empty = np.array([list(map(is_missing, own)) for own in cells], dtype=np.bool_)
+    empty = np.array([list(map(is_missing, series)) for series in cells], dtype=np.bool_)
     currency = _usual_currency(cells)
     if currency:
-        cells = [[_without_currency(cell, currency) for cell in own] for own in cells]
+        cells = [[_without_currency(cell, currency) for cell in series] for series in cells]
     readings = {
-        mark: np.array([[_number(cell, mark) for cell in own] for own in cells]) for mark in sorted(table.decimal_marks)
+        mark: np.array([[_number(cell, mark) for cell in series] for series in cells])
+        for mark in sorted(table.decimal_marks)
     }
     misfits = {mark: np.count_nonzero(np.isnan(values) & ~empty) for mark, values in readings.items()}
     if all(misfits.values()):
@@ -95,7 +103,7 @@ def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any
         return list(readings[min(table.decimal_marks)])
     decides = table.semicolons or currency in _WITH_DECIMAL_POINTS
     for column, row in np.argwhere((readings[","] != readings["."]) & ~empty).tolist():
-        if not (decides and "," in cells[column][row]):
+        if not (decides and "," in str(cells[column][row])):
             either = f"{readings[','][column, row]:g} or {readings['.'][column, row]:g}"
             raise InputError(
                 f"{table.places[row]}: {columns[column]} is {table.rows[row][columns[column]]!r}, which could be "
@@ -105,14 +113,14 @@ def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[Any
     return list(readings["." if currency in _WITH_DECIMAL_POINTS else ","])
 
 
-def _usual_currency(cells: Sequence[Sequence[Any]]) -> str | None:
-    """The commonest one. A cell in another currency is then no number."""
-    texts = (cell for own in cells for cell in own if type(cell) is str)
+def _usual_currency(cells: Sequence[Sequence[object]]) -> str | None:
+    """The commonest currency. A cell in another currency is then no number."""
+    texts = (cell for series in cells for cell in series if type(cell) is str)
     counts = Counter(match[0] for match in map(_CURRENCY.search, texts) if match)
     return counts.most_common(1)[0][0] if counts else None
 
 
-def _without_currency(cell: Any, currency: str) -> Any:
+def _without_currency(cell: object, currency: str) -> object:
     """The amount of -$5, $-5, ($5) or 5 €."""
     if type(cell) is not str or currency not in cell:
         return cell
@@ -122,7 +130,7 @@ def _without_currency(cell: Any, currency: str) -> Any:
     return before + after
 
 
-def _number(cell: Any, mark: str) -> float:
+def _number(cell: object, mark: str) -> float:
     if type(cell) is not str:
         return math.nan if (plain := _plain([[cell]])) is None else float(plain[0][0])
     typed = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")

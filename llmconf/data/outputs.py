@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmconf.data import escapes
 from llmconf.data.cells import LIST_FIELDS, column_name
@@ -18,7 +18,6 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import as_stored, json_lines, strict, to_json
 from llmconf.storage.files import PathLike, check_output, format_of, replacing, replacing_bytes
 
-Rows = Iterable[Mapping[str, Any]]
 _BLOCK_ROWS = 4096
 _SHEET_ROWS = 2**20
 _EXACT_IN_A_SHEET = 10**15
@@ -28,7 +27,7 @@ class _Spool(NamedTuple):
     """Rows that wait in a temporary file until all columns are known. `kinds` are those of each column's values."""
 
     kinds: dict[str, set[str]]
-    rows: Callable[[], Iterator[dict[str, Any]]]
+    rows: Callable[[], Iterator[dict[str, object]]]
 
 
 def check_rows_output(path: PathLike, inputs: Iterable[object]) -> None:
@@ -37,7 +36,7 @@ def check_rows_output(path: PathLike, inputs: Iterable[object]) -> None:
     _check_format(path)
 
 
-def write_rows(path: PathLike, rows: Rows) -> None:
+def write_rows(path: PathLike, rows: Iterable[Mapping[str, object]]) -> None:
     """Write CSV, TSV, xlsx, Parquet or a JSON list, by the name's ending, and JSON Lines for any other name.
 
     Memory stays flat, and the file appears whole or not at all. In a cell, a list or a map is JSON.
@@ -63,7 +62,8 @@ def write_rows(path: PathLike, rows: Rows) -> None:
 
 
 def _check_format(path: PathLike) -> None:
-    kind, ending = format_of(path), Path(path).suffix.lower()
+    kind = format_of(path)
+    ending = Path(path).suffix.lower()
     if kind in (*UNREAD, ".xlsm") or ending == ".zst" or (kind in (".xlsx", ".parquet") and ending != kind):
         raise InputError(
             f"Cannot write {path}: name a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file. The first four may end in "
@@ -72,7 +72,7 @@ def _check_format(path: PathLike) -> None:
 
 
 @contextmanager
-def _spooled(rows: Rows) -> Iterator[_Spool]:
+def _spooled(rows: Iterable[Mapping[str, object]]) -> Iterator[_Spool]:
     kinds: dict[str, set[str]] = {}
     with tempfile.TemporaryFile("w+", encoding="ascii") as file:
         for row in rows:
@@ -81,36 +81,37 @@ def _spooled(rows: Rows) -> Iterator[_Spool]:
                 kinds.setdefault(name, set()).update(_kinds(value))
             file.write(json.dumps(plain) + "\n")
 
-        def again() -> Iterator[dict[str, Any]]:
+        def again() -> Iterator[dict[str, object]]:
             file.seek(0)
             return map(json.loads, file)
 
         yield _Spool(kinds, again)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """The value as JSON has it, except that an infinite number stays a number."""
     if isinstance(value, float):
         return None if math.isnan(value) else value
     return value if value is None or isinstance(value, str | int) else as_stored(value)
 
 
-def _kinds(value: Any) -> set[str]:
+def _kinds(value: object) -> set[str]:
     if isinstance(value, list):
         return {"list"} | {f"list of {_kind(item)}" for item in value}
     return set() if value is None else {_kind(value)}
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     return "long int" if type(value) is int and abs(value) >= 2**63 else type(value).__name__
 
 
-def _sheet_lines(spool: _Spool, has_formulas: bool) -> Iterator[list[Any]]:
+def _sheet_lines(spool: _Spool, has_formulas: bool) -> Iterator[list[object]]:
     """The header and the rows, of text, numbers, truth values and None."""
     names = list(spool.kinds)
 
-    def line(row: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
-        cells, changed = [], []
+    def line(row: Mapping[str, object]) -> tuple[list[object], list[str]]:
+        cells = []
+        changed = []
         for name in names:
             cell = value = row.get(name)
             if isinstance(value, str):
@@ -123,10 +124,14 @@ def _sheet_lines(spool: _Spool, has_formulas: bool) -> Iterator[list[Any]]:
 
     any_escaped = any(line(row)[1] for row in spool.rows())
     header = [escapes.escaped(name, has_formulas, False) for name in names]
+    if any_escaped:
+        header.append(escapes.COLUMN)
     if names:
-        yield [*header, escapes.COLUMN] if any_escaped else header
+        yield list(header)
     for cells, changed in map(line, spool.rows()):
-        yield [*cells, escapes.as_json(changed) if changed else None] if any_escaped else cells
+        if any_escaped:
+            cells.append(escapes.as_json(changed) if changed else None)
+        yield cells
 
 
 def _write_delimited(path: PathLike, spool: _Spool, delimiter: str) -> None:
@@ -149,7 +154,7 @@ def _write_workbook(path: PathLike, spool: _Spool) -> None:
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
 
-    def typed(value: Any) -> Any:
+    def typed(value: object) -> object:
         if value is None or isinstance(value, bool):
             return value
         # A number goes in as its digits, since openpyxl would round it. The type keeps text from being a formula.
@@ -172,12 +177,12 @@ def _write_parquet(path: PathLike, spool: _Spool) -> None:
     simple = {"str": pyarrow.string(), "bool": pyarrow.bool_(), "int": pyarrow.int64(), "float": pyarrow.float64()}
     types = {frozenset[str](): pyarrow.string(), frozenset({"int", "float"}): pyarrow.float64()}
     types[frozenset({"list"})] = pyarrow.list_(pyarrow.string())
-    for kind, own in simple.items():
-        types |= {frozenset({kind}): own, frozenset({"list", f"list of {kind}"}): pyarrow.list_(own)}
+    for kind, arrow_type in simple.items():
+        types |= {frozenset({kind}): arrow_type, frozenset({"list", f"list of {kind}"}): pyarrow.list_(arrow_type)}
     columns = {name: types.get(frozenset(kinds)) for name, kinds in spool.kinds.items()}
-    encoded = [name for name, own in columns.items() if own is None]
+    encoded = [name for name, arrow_type in columns.items() if arrow_type is None]
     schema = pyarrow.schema(
-        {name: pyarrow.string() if own is None else own for name, own in columns.items()},
+        {name: pyarrow.string() if arrow_type is None else arrow_type for name, arrow_type in columns.items()},
         {JSON_COLUMNS: json.dumps(encoded)},
     )
     rows = (row | {name: to_json(row[name]) for name in encoded if row.get(name) is not None} for row in spool.rows())

@@ -1,8 +1,7 @@
 """Scores that rows carry: from `llmconf score`, with a fingerprint, or from anywhere else."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from llmconf.data.cells import excerpt, is_missing, structure
 from llmconf.data.tables import Row, Table
@@ -24,6 +23,7 @@ def has_scores(row: Row, fields: Sequence[str]) -> bool:
 
 
 def is_record(row: Row) -> bool:
+    """Whether `llmconf score` wrote the row."""
     return not is_missing(row.get("format_version"))
 
 
@@ -43,9 +43,9 @@ def read_scores(row: Row) -> Scores:
     return scores
 
 
-def _logarithms(field: str, cell: Any) -> list[float]:
+def _logarithms(field: str, cell: object) -> list[float]:
     try:
-        if isinstance(cell, str | Mapping):
+        if type(cell) is not list and (isinstance(cell, str | Mapping) or not isinstance(cell, Iterable)):
             raise TypeError
         values = list(map(float, cell))
     except (TypeError, ValueError, OverflowError):
@@ -71,20 +71,25 @@ def _logarithms(field: str, cell: Any) -> list[float]:
 def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> Fingerprint | None:
     """The fingerprint of the table's score records, or None if it has none. A mix is refused."""
     first: Fingerprint | None = None
-    first_place, first_cell, foreign_place = "", None, None
+    first_place = ""
+    first_cell = None
+    foreign_place = None
     for row, place in zip(table.rows, table.places, strict=True):
         if not is_record(row):
-            foreign_place = foreign_place or (place if carries_scores(row) else None)
+            if foreign_place is None and carries_scores(row):
+                foreign_place = place
             continue
-        version, cell = structure(row["format_version"]), row.get("fingerprint")
-        check_version(version, FORMAT_VERSION, place)
+        check_version(structure(row["format_version"]), FORMAT_VERSION, place)
+        cell = row.get("fingerprint")
         if first is not None and cell == first_cell:
             continue
         fingerprint = as_stored(structure(cell))
         if not isinstance(fingerprint, dict):
             raise InputError(f"{place}: this score record has lost its fingerprint. Score it again.")
         if first is None:
-            first, first_place, first_cell = fingerprint, place, cell
+            first = fingerprint
+            first_place = place
+            first_cell = cell
         require_match(first, dict.fromkeys(first) | fingerprint, place, first_place)
     if first is not None and foreign_place:
         raise FingerprintError(
@@ -95,9 +100,9 @@ def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> F
 
 
 def refuse_biased(table: Table) -> None:
-    if place := next(
-        (at for row, at in zip(table.rows, table.places, strict=True) if row.get(SAMPLE_FIELD) == BIASED), None
-    ):
+    """Refuse rows that a review queue marked as no fair sample."""
+    biased = (place for row, place in zip(table.rows, table.places, strict=True) if row.get(SAMPLE_FIELD) == BIASED)
+    if place := next(biased, None):
         raise InputError(
             f"{place} is from reviewed escalations, which are harder than the rest of the traffic, so no guarantee or "
             "measurement can rest on them. Use the audits: `llmconf review QUEUE --export FILE`."

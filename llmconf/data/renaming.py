@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE, from_batch, is_from_batch
@@ -17,7 +16,7 @@ _PICKED_FROM_TURNS = ("question", "answer", "response", "reference")
 
 
 class Renaming:
-    """Applies `columns`, which maps llmconf's name for a column to the data's name, or to a path into a value.
+    """The renaming by `columns`, which maps llmconf's name for a column to the data's name or to a path into a value.
 
     `found` are those of the data's names that some row had, and `benchmark` says that a row was from a harness log.
     """
@@ -29,15 +28,16 @@ class Renaming:
         self._paths = [(source, column_name(target)) for target, source in columns.items() if "." in str(source)]
         self._into_batch = any(column_name(path).startswith(("response.", "result.")) for path, _ in self._paths)
         self._turns = self._picked_turns()
-        self._names: dict[tuple[Any, ...], list[str | None] | None] = {}
-        self._filters: dict[int, Any] = {}
+        self._names: dict[tuple[object, ...], list[str | None] | None] = {}
+        self._filters: dict[int, object] = {}
 
-    def apply(self, given: Any) -> dict[str, Any] | None:
+    def apply(self, given: object) -> dict[str, object] | None:
         """The row, or None if it repeats a harness log's document under another filter."""
         if type(given) is not dict and not isinstance(given, Mapping):
             raise InputError(f"expected an object with named fields, and found {excerpt(given)}.")
         if "doc_id" in given and is_from_harness(given):
-            used, given = given.get("filter"), from_harness(given)
+            used = given.get("filter")
+            given = from_harness(given)
             self.benchmark = True
             if self._filters.setdefault(hash(repr((given["id"], given["question"]))), used) != used:
                 return None
@@ -55,7 +55,7 @@ class Renaming:
             self._follow_paths(given, row)
         return row
 
-    def _follow_paths(self, given: Mapping[str, Any], row: dict[str, Any]) -> None:
+    def _follow_paths(self, given: Mapping[str, object], row: dict[str, object]) -> None:
         for path, target in self._paths:
             if path in given:
                 continue
@@ -82,7 +82,7 @@ class Renaming:
                 positions[target] = int(position)
         return positions
 
-    def _renamed(self, header: tuple[Any, ...]) -> list[str | None] | None:
+    def _renamed(self, header: tuple[object, ...]) -> list[str | None] | None:
         """What each column is called from now on: None if a renamed one takes its place. None in all for no change."""
         limits.check(len(header), limits.COLUMNS, "columns")
         names = list(map(column_name, header))

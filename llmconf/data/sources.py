@@ -2,14 +2,13 @@
 
 import json
 import re
-import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO
 
-from llmconf.data import limits, public_sets, shipped
+from llmconf.data import frames, limits, public_sets, shipped
 from llmconf.data.cells import read_json
 from llmconf.data.delimited import Layout, delimiter_of, read_delimited, read_workbook
 from llmconf.data.json_files import json_lines, rows_within
@@ -27,23 +26,24 @@ _BLOCK_ROWS = 4096
 class Source(NamedTuple):
     """The numbered rows of one file or object. `counted` says whether as lines or as rows.
 
-    A row that cannot be read comes as its error. In an `untyped` source, a list is text. `took` names the options of
-    the layout that had a meaning here.
+    A row that cannot be read comes as its error. In an `untyped` source, a list is text. `used_options` names the
+    settings of the layout that had a meaning here.
     """
 
     name: str
     counted: Literal["line", "row"]
-    rows: Iterable[tuple[int, Any]]
+    rows: Iterable[tuple[int, object]]
     semicolons: bool = False
     named_set: bool = False
     untyped: bool = False
-    took: Collection[str] = ()
+    used_options: Collection[str] = ()
 
 
-def open_sources(data: Any, name: str, layout: Layout) -> Iterator[Source]:
-    """A folder is its data files, in the order of their names."""
+def open_sources(data: object, name: str, layout: Layout) -> Iterator[Source]:
+    """The sources that the data stands for. Those of a folder are its data files, in the order of their names."""
     if not isinstance(data, str) and not hasattr(data, "__fspath__"):
-        yield _in_memory(data, name)
+        in_memory, untyped = frames.rows_in_memory(data)
+        yield Source(name, "row", enumerate(in_memory, 1), untyped=untyped)
     elif data == STDIN:
         yield from _text(STDIN, name, layout)
     elif (path := Path(name).expanduser()).exists() and not path.is_dir():
@@ -61,7 +61,7 @@ def open_sources(data: Any, name: str, layout: Layout) -> Iterator[Source]:
 
 
 def _data_files(folder: Path, name: str) -> list[Path]:
-    """Those of a kind that llmconf cannot read are among them, so that they are refused and not passed over."""
+    """The folder's data files, with those of a kind that llmconf cannot read, which must not be passed over."""
     entries = sorted(entry for entry in folder.iterdir() if entry.name[0] not in "._~")
     files = [entry for entry in entries if not entry.is_dir() and format_of(entry) in (*_KINDS, *UNREAD)]
     if not files:
@@ -81,56 +81,12 @@ def _may_hold_rows(entry: Path) -> bool:
     return bool(is_numbered_shard or set(entry.suffixes) & set(_KINDS))
 
 
-def _in_memory(data: Any, name: str) -> Source:
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(data, pandas.DataFrame):
-        return Source(name, "row", enumerate(_pandas_rows(data), 1), untyped=True)
-    if hasattr(data, "features") and hasattr(data, "with_format"):
-        return Source(name, "row", enumerate(public_sets.rows_of(data), 1))
-    if not isinstance(data, list | tuple | Iterator):
-        import narwhals
-
-        frame = narwhals.from_native(data, pass_through=True)
-        if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
-            return Source(name, "row", enumerate(frame.lazy().collect().iter_rows(named=True), 1), untyped=True)
-    if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
-        raise InputError(
-            "Data is a path, an eval set's name, a DataFrame, a Dataset (one split) or a list of dicts; "
-            f"got {type(data).__name__}."
-        )
-    return Source(name, "row", enumerate(_without_pandas_values(data, pandas) if pandas else data, 1))
-
-
-def _without_pandas_values(rows: Iterable[Any], pandas: Any) -> Iterator[Any]:
-    """Rows that were taken out of a DataFrame one by one may be tuples or series, and hold its marks for no value."""
-    marks = {type(pandas.NA), type(pandas.NaT)}
-    for row in rows:
-        if type(row) is not dict:
-            if isinstance(row, pandas.Series):
-                row = row.to_dict()
-            elif hasattr(row, "_asdict"):
-                row = row._asdict()
-        if isinstance(row, dict) and not marks.isdisjoint(map(type, row.values())):
-            row = {name: None if type(value) in marks else value for name, value in row.items()}
-        yield row
-
-
-def _pandas_rows(data: Any) -> Iterator[Any]:
-    if not data.columns.is_unique:
-        raise InputError(f"The data has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
-    named = [name for name in data.index.names if name is not None and name not in data.columns]
-    frame = data.reset_index(named) if named else data  # such as an index of ids, or of times
-    for start in range(0, len(frame), _BLOCK_ROWS):
-        block = frame.iloc[start : start + _BLOCK_ROWS]
-        yield from block.astype(object).where(block.notna(), None).to_dict("records")
-
-
 def _file(path: Path, name: str, layout: Layout) -> Iterator[Source]:
     kind = format_of(path)
     if kind == ".parquet":
         yield Source(name, "row", enumerate(_parquet(path, name), 1))
     elif kind in WORKBOOKS:
-        yield Source(name, "row", read_workbook(path, name, layout), untyped=True, took=("sheet", "header"))
+        yield Source(name, "row", read_workbook(path, name, layout), untyped=True, used_options=("sheet", "header"))
     elif kind in UNREAD:
         raise InputError(f"llmconf does not read {kind} files. Save {name} as xlsx, CSV or Parquet, or unpack it.")
     else:
@@ -144,17 +100,16 @@ def _text(path: Path | str, name: str, layout: Layout) -> Iterator[Source]:
         while head[-1] and not head[-1].strip():
             head.append(file.readline(limits.CHARACTERS + 1))
         if "\0" in head[-1]:
-            raise InputError(
-                f"{name} is not UTF-8 text. Name its encoding with {option('encoding')}, such as utf-16-le."
-            )
+            remedy = f"Name its encoding with {option('encoding')}, such as utf-16-le."
+            raise InputError(f"{name} is not UTF-8 text. {remedy if layout.takes_options else 'Save it as UTF-8.'}")
         if kind in JSON or (kind not in DELIMITED and head[-1].lstrip().startswith(("[", "{"))):
             yield _json(head, file, name, layout, kind)
         else:
             lines = (line for _, line in _lines(head, file, name))
-            first = [line for _, line in zip(range(_HEAD_LINES), lines, strict=False)]
+            first = list(islice(lines, _HEAD_LINES))
             delimiter, titles = delimiter_of(first, layout)
             rows = read_delimited(chain(first, lines), delimiter, titles, name, layout)
-            yield Source(name, "line", rows, delimiter == ";", untyped=True, took=("header",))
+            yield Source(name, "line", rows, delimiter == ";", untyped=True, used_options=("header",))
 
 
 def _json(head: Sequence[str], file: TextIO, name: str, layout: Layout, kind: str) -> Source:
@@ -166,16 +121,16 @@ def _json(head: Sequence[str], file: TextIO, name: str, layout: Layout, kind: st
         document = read_json("".join(head) + file.read(), name)
         if isinstance(document, list):
             return Source(name, "row", enumerate(document, 1))
-        values: Iterator[tuple[int, Any]] = iter([(len(head), document)])
+        values: Iterator[tuple[int, object]] = iter([(len(head), document)])
     else:
         values = json_lines(_lines(head, file, name), name)
     seen = list(islice(values, 1))
+    first = seen[0][1] if seen else None
     # The next line is waited for only if the first may be the whole of the data.
-    if seen and (rows := rows_within(seen[0][1], name, layout.known, layout.sheet)) is not None:
+    if isinstance(first, dict) and (rows := rows_within(first, name, layout)) is not None:
         seen += islice(values, 1)
         if len(seen) == 1:
-            took = ("sheet",) if layout.sheet in seen[0][1] else ()
-            return Source(name, "row", enumerate(rows, 1), took=took)
+            return Source(name, "row", enumerate(rows, 1), used_options=("sheet",) if layout.sheet in first else ())
     return Source(name, "line", chain(seen, values))
 
 
@@ -188,7 +143,7 @@ def _lines(head: Sequence[str], file: TextIO, name: str) -> Iterator[tuple[int, 
         yield number, line
 
 
-def _parquet(path: Path, name: str) -> Iterator[Any]:
+def _parquet(path: Path, name: str) -> Iterator[object]:
     import pyarrow
     import pyarrow.parquet
 

@@ -1,7 +1,6 @@
 """Splits that keep correlated rows together."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,10 +25,17 @@ def shuffled_units(units: Sequence[Hashable], seed: int) -> list[list[int]]:
 
 
 def split_by_unit(
-    units: ArrayLike | None, shares: Sequence[float] = (0.5, 0.25, 0.25), *, duplicates: Any = None, seed: int = 0
+    units: ArrayLike | None,
+    shares: Sequence[float] = (0.5, 0.25, 0.25),
+    *,
+    duplicates: ArrayLike | None = None,
+    seed: int = 0,
 ) -> list[Ints]:
-    """Random parts, as row numbers, with these shares of the units. A unit, such as a machine, a patient or a day, is
-    never divided, and neither are rows that are equal in the array or DataFrame `duplicates`.
+    """A random split that never divides a unit, such as a machine, a patient or a day. Each part is row numbers.
+
+    units       each row's unit, or None to split by `duplicates` alone
+    shares      each part's share of the units
+    duplicates  an array or DataFrame, whose equal rows stay together too
 
     >>> [part.tolist() for part in split_by_unit(["a", "a", "b", "c"], [0.5, 0.5], duplicates=[1, 2, 2, 3])]
     [[0, 1, 2], [3]]
@@ -43,19 +49,29 @@ def split_by_unit(
     rows = len(links[0])
     graph = coo_array((np.ones(rows), (links[0], rows + links[-1])), shape=(2 * rows, 2 * rows))
     _, joined = np.unique(connected_components(graph, directed=False)[1][links[0]], return_inverse=True)
-    return _cut(np.random.default_rng(check_seed(seed)).permutation(joined.max(initial=-1) + 1)[joined], shares)
+    ranks = np.random.default_rng(check_seed(seed)).permutation(joined.max(initial=-1) + 1)
+    return _cut(ranks[joined], shares)
 
 
 def one_per_unit(units: ArrayLike, seed: int = 0) -> Ints:
-    """A random row of each unit. Calibrate on these: the rows of a unit are not exchangeable with a new unit's."""
+    """The row numbers of one random row from each unit, in order.
+
+    Calibrate on these: the rows of a unit are not exchangeable with a new unit's.
+
+    >>> len(one_per_unit(["a", "a", "b"]))
+    2
+    """
     codes = _codes("units", units)
     order = np.random.default_rng(check_seed(seed)).permutation(len(codes))
     return np.sort(order[np.unique(codes[order], return_index=True)[1]])
 
 
 def split_by_time(times: ArrayLike, shares: Sequence[float] = (0.5, 0.25, 0.25), *, gap: int = 0) -> list[Ints]:
-    """Parts from the earliest, as row numbers, with these shares of the distinct times. The first `gap` times of each
-    later part are left out, for labels or features that overlap.
+    """A split in the order of time, with the earliest part first. Each part is row numbers.
+
+    times   each row's time: numbers, dates, or text such as 2026-03-01
+    shares  each part's share of the distinct times
+    gap     how many times to leave out at the start of each later part, for labels or features that overlap
 
     >>> [part.tolist() for part in split_by_time([3, 1, 2, 2, 4], [0.5, 0.5])]
     [[1, 2, 3], [0, 4]]
@@ -73,7 +89,7 @@ def split_by_time(times: ArrayLike, shares: Sequence[float] = (0.5, 0.25, 0.25),
     return parts[:1] + [part[codes[part] >= codes[part].min() + gap] for part in parts[1:]]
 
 
-def _codes(name: str, values: Any) -> Ints:
+def _codes(name: str, values: ArrayLike) -> Ints:
     """The rank of each row's value among the distinct ones."""
     import pandas
 

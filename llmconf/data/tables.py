@@ -3,17 +3,16 @@
 import os
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
-from llmconf.data.cells import LIST_FIELDS, as_list_if_written, is_missing
-from llmconf.data.delimited import NO_HEADER, Layout
-from llmconf.data.fine_tuning import take_label
+from llmconf.data.cells import LIST_FIELDS, as_list_if_written
+from llmconf.data.delimited import Layout
+from llmconf.data.fine_tuning import take_labels
 from llmconf.data.renaming import Renaming
 from llmconf.data.sources import open_sources
-from llmconf.errors import InputError, option, warn
+from llmconf.errors import InputError, option
 from llmconf.storage.files import STDIN, PathLike
 
 Row = dict[str, Any]
@@ -21,7 +20,6 @@ Row = dict[str, Any]
 Data = PathLike | Iterable[object]
 PART_ROWS = 4096
 _MOST_FAULTS = 1000  # of rows that cannot be read at all, after which it is the wrong kind of file
-_NEEDS = {"sheet": "is no workbook", "header": "is no CSV file or workbook"}
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,17 @@ class Table:
     start: int = 0  # the position of the first row
     decimal_marks: set[str] = field(default_factory=lambda: {".", ","})  # those that fit the parts so far
     benchmark: bool = False  # from a named set or a harness log, whose equal rows are copies and not traffic
-    has_header: bool = False  # whether the first row of a file was taken for the names of its columns
+    takes_options: bool = True  # whether the reading options reach this data
+    header_remedy: str | None = None  # where the first row of a file was taken for the names of its columns
     unreadable: Sequence[Fault] = ()  # lines that gave no row, which `read_examples` reports with the other bad rows
 
     def missing_column(self, column: str, purpose: str = "") -> InputError:
-        message = (
-            f"{self.name} has no column {column!r}{purpose}. Its columns are: {self.column_names()}. "
-            f"To use another, pass --column {column}=NAME (columns= in Python)."
-        )
-        if self.has_header:
-            message += f" {NO_HEADER}"
+        """The error for a column that the task needs, with the ways to supply it."""
+        message = f"{self.name} has no column {column!r}{purpose}. Its columns are: {self.column_names()}."
+        if self.takes_options:
+            message += f" To use another, pass --column {column}=NAME (columns= in Python)."
+        if self.header_remedy:
+            message += f" {self.header_remedy}"
         if self.unreadable:  # which may be why
             message += f"\n{BadRowsError(self.unreadable)}"
         return InputError(message)
@@ -57,12 +56,12 @@ class Table:
         return any(column in row for row in self.rows)
 
 
-def is_file(data: Any) -> bool:
+def is_file(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
 def read_table(
-    data: Any,
+    data: object,
     known: Collection[str] = (),
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
@@ -71,28 +70,39 @@ def read_table(
     header: Sequence[str] | None = None,
     errors: Literal["strict", "replace"] = "strict",
 ) -> Table:
-    """All the rows as one table. `known` are the column names to expect, and the rest is as for `read_rows`."""
-    return next(read_parts(data, Layout(known, encoding, sheet, header, errors), columns, size=None))
+    """All the rows of a file that goes with the data, such as a label list, as one table.
+
+    A command's options do not reach such a file, so no message advises them. `known` are the column names to expect.
+    """
+    layout = Layout(known, encoding, sheet, header, errors, takes_options=False)
+    return next(read_parts(data, layout, columns, size=None))
 
 
 def read_rows(
-    data: Any,
+    data: Data,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     *,
     sheet: str | None = None,
     header: Sequence[str] | None = None,
 ) -> list[Row]:
-    """Any data as a list of dicts, to slice or change before a task takes it.
+    """The rows of any data as a list of dicts, to slice or change before a task takes them.
 
-    `columns` maps llmconf's name for a column to the data's, which may be a path such as choices.text. `sheet` is the
-    one to read of a workbook, and `header` names the columns of a file whose first row is data.
+    data      a file, a folder, the name of a set, a DataFrame, a Dataset, or dicts
+    columns   llmconf's name for a column, and the data's, which may be a path such as choices.text
+    encoding  that of a text file without a byte-order mark, if it is not UTF-8
+    sheet     the one to read of a workbook, or the list to read of a JSON object that has several
+    header    the names of the columns, for a file whose first row is data
+
+    >>> read_rows([{"Text": "Why?"}], {"question": "text"})
+    [{'question': 'Why?'}]
     """
-    return read_table(data, (), columns, encoding, sheet=sheet, header=header).rows
+    layout = Layout(encoding=encoding, sheet=sheet, header=header)
+    return next(read_parts(data, layout, columns, size=None)).rows
 
 
 def read_parts(
-    data: Any,
+    data: object,
     layout: Layout | None = None,
     columns: Mapping[str, str] | None = None,
     size: int | None = PART_ROWS,
@@ -102,12 +112,15 @@ def read_parts(
 
     Lines that cannot be read are an error. With `keep_unreadable` they are left on the table, for `read_examples`.
     """
-    name, layout, renaming = _name_of(data), layout or Layout(), Renaming(columns or {})
+    name = _name_of(data)
+    layout = layout or Layout()
+    renaming = Renaming(columns or {})
     if isinstance(layout.header, str):
         layout = layout._replace(header=layout.header.split(","))
-    marks, start = {".", ","}, 0
+    marks = {".", ","}
+    start = 0
     semicolons = False
-    took: set[str] = set()
+    used_options: set[str] = set()
     rows: list[Row] = []
     places: list[str] = []
     faults: list[Fault] = []
@@ -116,7 +129,7 @@ def read_parts(
         if not (keep_unreadable and rows):
             refuse(faults)
         if "messages" in layout.known:
-            _take_labels(rows, places, "response" if "response" in layout.known else "answer")
+            take_labels(rows, places, "response" if "response" in layout.known else "answer")
         return Table(
             name,
             rows,
@@ -126,16 +139,18 @@ def read_parts(
             start=start,
             decimal_marks=marks,
             benchmark=renaming.benchmark,
-            has_header="header" in took and not layout.header,
+            takes_options=layout.takes_options,
+            header_remedy=layout.header_remedy if "header" in used_options and not layout.header else None,
             unreadable=tuple(faults),
         )
 
-    full = -1 if size is None else size + size // 2 + 1
+    full = None if size is None else size + size // 2 + 1  # a part, and enough for the last one
     for source in open_sources(data, name, layout._replace(known={*layout.known, *renaming.sources})):
-        prefix, untyped = f"{source.name}, {source.counted} ", source.untyped
+        prefix = f"{source.name}, {source.counted} "
+        untyped = source.untyped
         semicolons |= source.semicolons
         renaming.benchmark |= source.named_set
-        took.update(source.took)
+        used_options.update(source.used_options)
         for number, given in source.rows:
             try:
                 row = renaming.apply(given)
@@ -154,13 +169,15 @@ def read_parts(
                 yield table_of(rows[:size], places[:size])
                 rows, places = rows[size:], places[size:]
                 start += size
-    for unused in (setting for setting in _NEEDS if getattr(layout, setting) is not None and setting not in took):
-        raise InputError(f"{option(unused)} has no meaning here: {name} {_NEEDS[unused]}.")
+    if layout.sheet is not None and "sheet" not in used_options:
+        raise InputError(f"{option('sheet')} has no meaning here: {name} is no workbook.")
+    if layout.header is not None and "header" not in used_options:
+        raise InputError(f"{option('header')} has no meaning here: {name} is no CSV file or workbook.")
     yield table_of(rows, places)
 
 
-def _name_of(data: Any) -> str:
-    if not is_file(data):
+def _name_of(data: object) -> str:
+    if not isinstance(data, str | os.PathLike):
         return "the data"
     return "standard input" if data == STDIN else str(os.fspath(data))
 
@@ -169,20 +186,3 @@ def _read_lists(row: Row) -> None:
     for name in LIST_FIELDS:
         if type(cell := row.get(name)) is str and "[" in cell:
             row[name] = as_list_if_written(cell)
-
-
-def _take_labels(rows: Sequence[Row], places: Sequence[str], field: str) -> None:
-    """Score records are left as they were scored. Messages that cannot be read are for the task to report."""
-    unrelated = None
-    for row, place in zip(rows, places, strict=True):
-        if "messages" in row and "format_version" not in row:
-            with suppress(InputError):
-                label, own = take_label(row, field), row.get(field)
-                differs = label and isinstance(own, str) and own.strip().lower() not in str(label).lower()
-                if differs and is_missing(row.get("question")):
-                    unrelated = unrelated or place
-    if unrelated:
-        warn(
-            f"{unrelated}: its messages end with the assistant's turn, which is taken for the label and kept out of "
-            f"the prompt, and its {field} says something else. To ask about that turn, give the rows a question."
-        )

@@ -1,9 +1,8 @@
-"""Moments and durations."""
+"""Moments, as people and programs write them."""
 
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
 
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
 from llmconf.data.cells import category, excerpt, is_missing
@@ -11,7 +10,6 @@ from llmconf.errors import InputError, option
 
 DAY = 86_400
 _MOST_DAYS = 10**8
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _COUNT = re.compile(r"(?!(19|20)\d\d[01]\d[0-3]\d$)\d{1,11}(\.\d+)?")
 _FINE_UNIX_TIME = re.compile(r"(?!(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d$)(\d{12,13}|\d{15,16}|\d{18,19})")
 _IN_NUMBERS = re.compile(r"(?<![\d:])(\d\d?)([-/.] ?)(\d\d?)\2(\d{4}|\d\d)(?![\d:])")
@@ -26,7 +24,7 @@ _ORDERS = ("month", "day", "year")  # what may come first in 01/02/03
 _NAME_THE_FORMAT = f"Name the format with {option('time_format')}, such as %d/%m/%Y or %m/%d/%Y."
 
 
-def read_time(cell: Any) -> tuple[float | None, str | None]:
+def read_time(cell: object) -> tuple[float | None, str | None]:
     """Seconds since 1970, and one name for every way of writing that moment. A time without a zone is taken as UTC.
 
     A number is a count of days or steps, as a spreadsheet's dates are, or from 100 million up a Unix time.
@@ -47,7 +45,7 @@ def read_time(cell: Any) -> tuple[float | None, str | None]:
     return moment.timestamp(), _name(moment)
 
 
-def standard_times(cells: Sequence[Any], places: Sequence[str], time_format: str | None) -> list[Any]:
+def standard_times(cells: Sequence[object], places: Sequence[str], time_format: str | None) -> list[object]:
     """A column of times, each in a form that `read_time` reads one way. One order of day and month must fit them all.
 
     >>> standard_times(["1/2/2020", "1/21/2020"], ["row 1", "row 2"], None)
@@ -58,34 +56,34 @@ def standard_times(cells: Sequence[Any], places: Sequence[str], time_format: str
     typed = {at: _typed(cell) for at, cell in enumerate(cells) if not is_missing(cell)}
     if time_format is None:
         _refuse_counts_among_dates(typed, places)
-        typed = {at: own for at, own in typed.items() if not (_COUNT.fullmatch(own) or _standard(own))}
-        readings = [{own: _written_out(own, first) for own in set(typed.values())} for first in _ORDERS]
+        typed = {at: written for at, written in typed.items() if not (_COUNT.fullmatch(written) or _standard(written))}
+        readings = [{written: _written_out(written, first) for written in set(typed.values())} for first in _ORDERS]
         cause = f"which is no date written like the others. {_NAME_THE_FORMAT}"
     else:
-        readings = [{own: _in_format(own, time_format) for own in set(typed.values())}]
+        readings = [{written: _in_format(written, time_format) for written in set(typed.values())}]
         cause = f"which does not fit the format {time_format}."
-    misfits = [[at for at, own in typed.items() if reading[own] is None] for reading in readings]
+    misfits = [[at for at, written in typed.items() if reading[written] is None] for reading in readings]
     refuse([Fault(places[at], f"time is {excerpt(typed[at])}, {cause}") for at in min(misfits, key=len)])
     chosen, *others = (reading for reading, unread in zip(readings, misfits, strict=True) if not unread)
     standard = list(cells)
-    for at, own in typed.items():
-        standard[at] = _name(chosen[own])
-        if other := next((reading[own] for reading in others if reading[own] != chosen[own]), None):
-            either = f"time is {own!r}, which could be {standard[at]} or {_name(other)}. {_NAME_THE_FORMAT}"
+    for at, written in typed.items():
+        standard[at] = _name(chosen[written])
+        if other := next((reading[written] for reading in others if reading[written] != chosen[written]), None):
+            either = f"time is {written!r}, which could be {standard[at]} or {_name(other)}. {_NAME_THE_FORMAT}"
             raise BadRowsError([Fault(places[at], either)])
     return standard
 
 
 def _refuse_counts_among_dates(typed: dict[int, str], places: Sequence[str]) -> None:
-    """A spreadsheet's serial number would be taken for a date seventy years on."""
-    counts = {at for at, own in typed.items() if _COUNT.fullmatch(own) and float(own) < _MOST_DAYS}
+    """Refuse a spreadsheet's serial number among dates, where it would be taken for one seventy years on."""
+    counts = {at for at, written in typed.items() if _COUNT.fullmatch(written) and float(written) < _MOST_DAYS}
     if 0 < len(counts) < len(typed):
         odd = min(counts, typed.keys() - counts, key=len)
         cause = "and the column mixes dates with counts. Write them all one way."
         refuse([Fault(places[at], f"time is {excerpt(typed[at])}, {cause}") for at in odd])
 
 
-def _typed(cell: Any) -> str:
+def _typed(cell: object) -> str:
     if isinstance(cell, date):
         return cell.isoformat()
     return excerpt(cell) if isinstance(cell, list | tuple | dict) else category(cell)
@@ -137,7 +135,7 @@ def _offset(zone: str | None, seconds: int | None) -> int | None:
 
 
 def _in_format(typed: str, time_format: str) -> datetime | None:
-    """A cell that is a date already, as a workbook's may be, needs no format."""
+    """The moment by that format. A cell that is a date already, as a workbook's may be, needs none."""
     try:
         if time_format not in _COUNTED:
             return _in_utc(datetime.strptime(typed, time_format))
@@ -146,15 +144,3 @@ def _in_format(typed: str, time_format: str) -> datetime | None:
         return _in_utc(start + timedelta(seconds=round(elapsed, 0 if time_format == "excel" else 3)))
     except (ValueError, OverflowError, re.error):
         return _standard(typed) if "-" in typed else None
-
-
-def read_window(window: int | str) -> tuple[int | None, float | None]:
-    """A count, or a duration in seconds.
-
-    >>> read_window(500), read_window("90d")
-    ((500, None), (None, 7776000.0))
-    """
-    match = re.fullmatch(rf"([1-9]\d*) ?({'|'.join(_SECONDS)})?", str(window).strip().lower())
-    if not match:
-        raise InputError(f"window must be a count, or a duration such as 90d, 12w, 48h or 30min; got {window!r}.")
-    return (None, float(match[1]) * _SECONDS[match[2]]) if match[2] else (int(match[1]), None)

@@ -1,17 +1,19 @@
 """Getting a verdict on each claim: from a spreadsheet, from a person, or from a judge model."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Literal, NamedTuple, Self, Unpack, get_args
 
 from llmconf.backends import JOB, Failure, backend
+from llmconf.backends.options import BackendOptions, Model
 from llmconf.data import shipped
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import text
 from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.sheets import write_sheet
-from llmconf.data.tables import Row, read_table
+from llmconf.data.tables import Data, Row, is_file, read_table
 from llmconf.errors import InputError, option, warn
 from llmconf.storage.documents import digest
 from llmconf.storage.files import PathLike
@@ -22,12 +24,13 @@ from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.yes_or_no import chances_of_first
 
+ClaimState = Literal["true", "false", "unknown", "open"]
 PERSON = "person"
 _SHEET_COLUMNS = ("verdict", "claim", "question", "response", "context", "evidence", "reference", "key")
 
 
-class Item(NamedTuple):
-    """`key` finds a claim again, however a sheet was sorted or filtered."""
+class KeyedClaim(NamedTuple):
+    """A claim with its response, and the `key` that finds it again, however a sheet was sorted or filtered."""
 
     key: str
     row: Response
@@ -37,58 +40,60 @@ class Item(NamedTuple):
 class Labelling:
     """The claims of some responses, and the verdicts so far. Responses without claims are split by sentence.
 
-    `rows` is what `ClaimFilter.calibrate` takes. Score records keep their scores and fingerprint.
+    Verdicts come from a sheet (`to_sheet`, then `from_sheet`), from a model (`by_judge`), or one by one (`decide`).
+
+    >>> labelling = Labelling([{"response": "Lima is in Peru. It has no coast."}])
+    >>> labelling.decide(labelling.open_items()[0].key, True)
+    >>> labelling.counts
+    {'true': 1, 'false': 0, 'unknown': 0, 'open': 1}
     """
 
-    def __init__(self, data: Any, **reading: Unpack[Reading]) -> None:
-        self._data, self._table = data, table_of(data, FIELDS, reading)
+    def __init__(self, data: Data, **reading: Unpack[Reading]) -> None:
+        self._input_files = [data] if is_file(data) else []
+        self._table = table_of(data, FIELDS, reading)
         self._responses = read_responses(self._table)
-        self._items: dict[str, list[Item]] = {}
+        self._items: dict[str, list[KeyedClaim]] = {}
         self._encoding = reading.get("encoding")
         unanswered = (row for row in self._responses if row.claims is None and row.response is None)
-        refuse(
-            [
-                Fault(row.place, "it has no response. `llmconf score claims` has a model write one.")
-                for row in unanswered
-            ]
-        )
+        cause = "it has no response. `llmconf score claims` has a model write one."
+        refuse([Fault(row.place, cause) for row in unanswered])
         for row in self._responses:
-            row.claims = sentence_claims(row.response or "") if row.claims is None else row.claims
+            if row.claims is None:
+                row.claims = sentence_claims(row.response or "")
             answer = digest([row.identity().hex(), text(row.response)]).hex()
             for at, claim in enumerate(row.claims):
                 key = "k" + digest([answer, at, claim.text]).hex()[:15]  # a letter first, or it might become a number
-                self._items.setdefault(key, []).append(Item(key, row, claim))
+                self._items.setdefault(key, []).append(KeyedClaim(key, row, claim))
 
     @property
     def rows(self) -> list[Row]:
+        """The rows with their verdicts, for `ClaimFilter.calibrate`. Score records keep their scores."""
         pairs = zip(self._table.rows, self._responses, strict=True)
         return [given | {"claims": [claim.to_row() for claim in row.claims or ()]} for given, row in pairs]
 
     @property
-    def counts(self) -> dict[str, int]:
-        """The claims that are true, false, unknown to whoever looked, and open."""
+    def counts(self) -> dict[ClaimState, int]:
+        """The numbers of claims that are true, false, unknown to whoever looked, and open."""
         counts = Counter(_state(item.claim) for item in self._distinct())
-        return {name: counts[name] for name in ("true", "false", "unknown", "open")}
+        return {name: counts[name] for name in get_args(ClaimState)}
 
-    def open_items(self) -> list[Item]:
+    def open_items(self) -> list[KeyedClaim]:
+        """The claims that nobody has looked at. One that several equal rows share is listed once."""
         return [item for item in self._distinct() if _state(item.claim) == "open"]
 
     def decide(self, key: str, label: bool | None, by: str | None = PERSON) -> None:
+        """Record a verdict on the claim with this key. None is unknown, and `by` names who gave it."""
+        if key not in self._items:
+            raise InputError(f"No claim has the key {key!r}. `open_items` gives the keys.")
         for item in self._items[key]:
-            item.claim.label, item.claim.labelled_by = label, by
+            item.claim.label = label
+            item.claim.labelled_by = by
 
     def to_sheet(self, path: PathLike) -> None:
         """Write an xlsx or CSV file with a row for each claim, and a `verdict` column to fill in."""
         if Path(path).exists():
             raise InputError(f"{path} exists, and may hold verdicts. Remove it, or choose another name.")
-        shown = {"true": "true", "false": "false", "unknown": "?", "open": ""}
-        lines = (
-            [shown[_state(claim)], claim.text, row.text, text(row.response), row.context]
-            + ["\n\n".join(texts or ()) for texts in (claim.evidence, row.references)]
-            + [key]
-            for key, row, claim in self._distinct()
-        )
-        write_sheet(path, _SHEET_COLUMNS, list(lines))
+        write_sheet(path, _SHEET_COLUMNS, list(map(_sheet_line, self._distinct())))
 
     def from_sheet(self, path: PathLike, encoding: str | None = None) -> Self:
         """Read verdicts back: true or false, yes or no, 1 or 0, or ? for unknown. An empty cell changes nothing.
@@ -97,15 +102,21 @@ class Labelling:
         """
         table = read_table(path, _SHEET_COLUMNS, encoding=encoding, errors="replace")
         if missing := [name for name in ("key", "verdict") if not table.has(name)]:
-            raise InputError(f"{path} has no column {missing[0]!r}. Fill in the sheet that --export writes.")
+            raise InputError(
+                f"{path} has no column {missing[0]!r}. Fill in the sheet that was exported, and keep its header."
+            )
         verdicts: dict[str, bool | None] = {}
         faults = []
         for row, place in zip(table.rows, table.places, strict=True):
             try:
-                key, cell = text(row.get("key")).lower(), text(row.get("verdict"))
-                if cell and key not in self._items:
+                key = text(row.get("key")).lower()
+                cell = text(row.get("verdict"))
+                if not cell:
+                    continue
+                if key not in self._items:
                     raise self._foreign_key(key)
-                if cell and verdicts.setdefault(key, label := read_label(cell, "verdict")) != label:
+                label = read_label(cell, "verdict")
+                if verdicts.setdefault(key, label) != label:
                     raise InputError("this claim has another verdict further up.")
             except InputError as error:
                 faults.append(Fault(place, str(error)))
@@ -124,7 +135,7 @@ class Labelling:
             )
         return InputError(f"no claim of {self._table.name} has the key {key!r}. {advice}")
 
-    def by_judge(self, model: Any, **backend_options: Any) -> Self:
+    def by_judge(self, model: Model, **backend_options: Unpack[BackendOptions]) -> Self:
         """Have a model decide each open claim against the row's `reference`. An unreadable reply leaves it open."""
         items = self.open_items()
         lacking = (row for _, row, _ in items if not row.references)
@@ -133,7 +144,8 @@ class Labelling:
         cases = [
             (row, {"question": row.text, "claim": claim.text, "passages": row.references}) for _, row, claim in items
         ]
-        template, scoring = shipped.template("claims_support").strip(), choose_way(judge, None, None)
+        template = shipped.template("claims_support").strip()
+        scoring = choose_way(judge, None, None)
         chances = chances_of_first(judge, template, ("Yes", "No"), cases, scoring, JOB.named("Judging"))
         for item, chance in zip(items, chances, strict=True):
             if not isinstance(chance, Failure):
@@ -144,7 +156,9 @@ class Labelling:
 
     def resume(self, path: PathLike) -> Self:
         """Take over the verdicts of an earlier output, if there is one."""
-        for key, _, claim in Labelling(path)._distinct() if Path(path).is_file() else ():
+        if not Path(path).is_file():
+            return self
+        for key, _, claim in Labelling(path)._distinct():
             if _state(claim) != "open":
                 if key not in self._items:
                     raise InputError(
@@ -155,13 +169,26 @@ class Labelling:
 
     def save(self, path: PathLike) -> None:
         """Write the rows, in the format that the name says."""
-        check_rows_output(path, [self._data])
+        check_rows_output(path, self._input_files)
         write_rows(path, self.rows)
 
-    def _distinct(self) -> Iterator[Item]:
+    def __copy__(self) -> Self:
+        """A copy has verdicts of its own."""
+        return deepcopy(self)
+
+    def _distinct(self) -> Iterator[KeyedClaim]:
         return (items[0] for items in self._items.values())
 
 
-def _state(claim: Claim) -> str:
-    states: Mapping[bool | None, str] = {True: "true", False: "false", None: "unknown" if claim.labelled_by else "open"}
-    return states[claim.label]
+def _state(claim: Claim) -> ClaimState:
+    if claim.label is None:
+        return "unknown" if claim.labelled_by else "open"
+    return "true" if claim.label else "false"
+
+
+def _sheet_line(item: KeyedClaim) -> list[str]:
+    key, row, claim = item
+    verdict = {"true": "true", "false": "false", "unknown": "?", "open": ""}[_state(claim)]
+    evidence = "\n\n".join(claim.evidence or ())
+    references = "\n\n".join(row.references)
+    return [verdict, claim.text, row.text, text(row.response), row.context, evidence, references, key]

@@ -1,18 +1,22 @@
 """Online methods and step sizes, side by side on a history."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Unpack
 
+from llmconf.checks import one_of
 from llmconf.core import Isotonic, labels_needed, wilson_interval
+from llmconf.data.tables import Data
 from llmconf.errors import InputError
-from llmconf.online.online import History, Online, Replayed
+from llmconf.online.issued import PendingSet
+from llmconf.online.online import Online, state_of
+from llmconf.online.replays import PastRow, read_history, replay
 from llmconf.online.settings import DEFAULT_STEPS, Method
-from llmconf.online.steps import Options
-from llmconf.online.streams import IssuedSet
-from llmconf.tasks.reading import Reading
+from llmconf.online.state import OnlineState
+from llmconf.online.steps import FIELDS, OptionForecast
+from llmconf.tasks.reading import Reading, table_of
 from llmconf.terminal import Tabular
 
 _STEP_FACTORS = (1, 4)
@@ -21,11 +25,16 @@ _LONGEST_WARM_UP = 365
 
 
 @dataclass(frozen=True)
-class Run:
-    """How one method did at one step. `last_step` is the least that was used, after scaling to what was outstanding.
+class BacktestRun:
+    """The figures of one method at one step, over the `n` rows that were scored.
 
-    `mean_size` is a width, or a number of options. It and `interval_score`, which is the width plus 2 / alpha times
-    the distance of a miss, leave out the `infinite` intervals. Under a cap, both are of what is published."""
+    coverage, coverage_interval  the share of outcomes that the raw intervals or sets held, and its 95% interval
+    published_coverage           the same share under `max_width`
+    mean_size                    the mean published width, or number of options, without the infinite intervals
+    interval_score               that width plus 2 / alpha times the distance of a miss; lower is better
+    infinite, empty              how many were so
+    last_step                    the least step that was used, after scaling to what was outstanding
+    """
 
     method: Method
     step: float
@@ -42,15 +51,17 @@ class Run:
 
 @dataclass(frozen=True, repr=False)
 class Backtest(Tabular):
-    """The first run has the default settings, or the first that were named."""
+    """The result of `backtest`. It prints as a table, whose first run has the default or first named settings."""
 
     alpha: float
-    runs: Sequence[Run]
+    runs: Sequence[BacktestRun]
 
     def to_dict(self) -> dict[str, object]:
+        """The figures of the first run, and under `runs` those of all."""
         return asdict(self.runs[0]) | {"alpha": self.alpha, "runs": list(map(asdict, self.runs))}
 
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
+        """The header and the rows that are printed."""
         capped = any(run.coverage != run.published_coverage for run in self.runs)
         columns = {f"target {1 - self.alpha:.1%}": [str(run.method) for run in self.runs]}
         columns["step"] = [f"{run.step:g}" for run in self.runs]
@@ -68,7 +79,7 @@ class Backtest(Tabular):
 
 
 def backtest(
-    history: object,
+    history: Data,
     alpha: float = 0.1,
     *,
     methods: Method | Sequence[Method] | None = None,
@@ -81,19 +92,21 @@ def backtest(
     isotonic: Isotonic | bool = False,
     **reading: Unpack[Reading],
 ) -> Backtest:
-    """Replay rows of `prediction` and `y`, or of `probs` and `answer`, in time order.
+    """A comparison of online methods and step sizes, made by replaying a history in time order.
 
+    history         rows of `prediction` and `y`, or of `probs` and `answer`
     methods, steps  by default every method, at its own step and at four times that
     warm_up         the first rows of each state, which are not scored: by default a fifth of them, at most 365
 
     The rows of a state that share a time are judged together. The other arguments are those of `Online`.
     """
-    new_state = partial(Online, alpha, window=window, by=by, bounds=bounds, max_width=max_width, isotonic=isotonic)
-    rows = new_state().read_history(history, **reading)
+    new_online = partial(Online, alpha, window=window, by=by, bounds=bounds, max_width=max_width, isotonic=isotonic)
+    rows = read_history(state_of(new_online()), table_of(history, FIELDS, reading), reading.get("answer_format"))
     names: Sequence[Method]
     if methods:
-        names = [methods] if isinstance(methods, str) else methods
-    elif isinstance(rows.forecasts[0], Options):
+        given = [methods] if isinstance(methods, str) else methods
+        names = [one_of("method", name, Method) for name in given]
+    elif isinstance(rows[0].forecast, OptionForecast):
         names = ["aci", "tracker"]  # for sets, adaptive is aci
     else:
         names = list(DEFAULT_STEPS)
@@ -102,21 +115,20 @@ def backtest(
         warm_ups = dict.fromkeys(warm_ups, warm_up)
     runs = []
     for method in names:
-        for step in steps or [DEFAULT_STEPS.get(method, 1) * factor for factor in _STEP_FACTORS]:
-            online = new_state(method=method, step=step)
-            runs.append(_scored(online, online.replay(rows), warm_ups))
+        for step in steps or [DEFAULT_STEPS[method] * factor for factor in _STEP_FACTORS]:
+            runs.append(_run(state_of(new_online(method=method, step=step)), rows, warm_ups))
     return Backtest(alpha, runs)
 
 
-def _usual_warm_ups(rows: History, alpha: float) -> dict[str, int]:
+def _usual_warm_ups(rows: Sequence[PastRow], alpha: float) -> dict[str, int]:
     """For each state, a count of rows. It takes in all those of the first time, which are issued knowing nothing."""
     times: dict[str, list[float | None]] = {}
-    for place in rows.places:
+    for place, _, _ in rows:
         times.setdefault(place.stream, []).append(place.time)
     counts = {}
-    for name, own in times.items():
-        first_step = 1 if own[0] is None else own.count(own[0])
-        share = min(round(_WARM_UP_SHARE * len(own)), _LONGEST_WARM_UP)
+    for name, series in times.items():
+        first_step = 1 if series[0] is None else series.count(series[0])
+        share = min(round(_WARM_UP_SHARE * len(series)), _LONGEST_WARM_UP)
         counts[name] = max(labels_needed(alpha) + 1, share, first_step)
     return counts
 
@@ -125,30 +137,32 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4g}"
 
 
-def _scored(online: Online, replayed: Iterable[Replayed], warm_ups: dict[str, int]) -> Run:
+def _run(state: OnlineState, history: Sequence[PastRow], warm_ups: dict[str, int]) -> BacktestRun:
     n = covered = published = infinite = empty = 0
     sizes = penalties = 0.0
-    for place, issued, outcome in replayed:
+    for place, issued, outcome in replay(state, history):
         if issued.turn <= warm_ups[place.stream]:
             continue
         beyond = 0.0
-        if isinstance(issued, IssuedSet):
-            hit = issued.options[int(outcome)] in issued.set
+        if isinstance(issued, PendingSet):
+            assert isinstance(outcome, tuple)
+            hit = issued.covers(outcome)
             size = float(len(issued.set))
-            nothing = not issued.set
+            is_empty = not issued.set
             published += hit
         else:
+            assert not isinstance(outcome, tuple)
             hit = issued.raw_lower <= outcome <= issued.raw_upper
             size = max(issued.upper - issued.lower, 0.0)
-            nothing = issued.lower > issued.upper
-            if nothing:
+            is_empty = issued.lower > issued.upper
+            if is_empty:
                 beyond = abs(outcome - issued.forecast - issued.shift)
             else:
                 beyond = max(issued.lower - outcome, outcome - issued.upper, 0.0)
-            published += not (beyond or nothing)
+            published += not (beyond or is_empty)
         n += 1
         covered += hit
-        empty += nothing
+        empty += is_empty
         if size < math.inf:
             sizes += size
             penalties += beyond
@@ -158,10 +172,10 @@ def _scored(online: Online, replayed: Iterable[Replayed], warm_ups: dict[str, in
         raise InputError(
             f"The history is too short: the first {min(warm_ups.values())} rows of each state only warm up."
         )
-    settings = online.settings
+    settings = state.settings
     finite = n - infinite
-    has_score = finite and not isinstance(issued, IssuedSet)
-    return Run(
+    has_score = finite and state.kind == "intervals"
+    return BacktestRun(
         method=settings.method,
         step=settings.step,
         n=n,
@@ -172,5 +186,5 @@ def _scored(online: Online, replayed: Iterable[Replayed], warm_ups: dict[str, in
         interval_score=(sizes + 2 / settings.alpha * penalties) / finite if has_score else None,
         infinite=infinite,
         empty=empty,
-        last_step=settings.step * min(stream.share for stream in online.streams.values()),
+        last_step=settings.step * min(stream.share for stream in state.streams.values()),
     )

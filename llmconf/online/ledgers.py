@@ -1,80 +1,83 @@
 """Which forecasts are waiting for an outcome, and which have had theirs, so that none counts twice."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Mapping
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Self
 
 from llmconf.data.cells import category
-from llmconf.online.streams import Issued, IssuedInterval, IssuedSet
-from llmconf.storage.documents import digest
+from llmconf.online.issued import Pending, PendingInterval, PendingSet
+from llmconf.storage.documents import Document, digest
 
 MOST_PENDING = 100_000
 REMEMBERED = 20_000
 _AUTOMATIC = "online-step-"
+_ENDS = ("lower", "upper", "raw_lower", "raw_upper")
 
-Key = tuple[str, str]
+ForecastKey = tuple[str, str]  # the names of the stream and of the forecast
 
 
 class Ledger:
-    """`judged` maps a hash of each key to one of its forecast. An automatic id needs no entry: it is never reused."""
+    """The forecasts that are waiting, and the latest that were judged.
+
+    `judged` maps a hash of each key to one of its forecast. An automatic id needs no entry: it is never reused.
+    """
 
     def __init__(self) -> None:
-        self.pending: OrderedDict[Key, Issued] = OrderedDict()
+        self.pending: OrderedDict[ForecastKey, Pending] = OrderedDict()
         self.judged: OrderedDict[str, str] = OrderedDict()
         self.serial = self.expired = 0
 
     @staticmethod
-    def key(stream: str, name: Hashable) -> Key:
+    def key(stream: str, name: Hashable) -> ForecastKey:
         return stream, name if type(name) is str and name.startswith(_AUTOMATIC) else category(name)
 
     def new_id(self) -> str:
         self.serial += 1
         return f"{_AUTOMATIC}{self.serial - 1}"
 
-    def add(self, key: Key, issued: Issued) -> Key | None:
-        """The key of the oldest, if it had to make room."""
+    def add(self, key: ForecastKey, issued: Pending) -> ForecastKey | None:
+        """Keep a forecast, and return the key of the oldest if that had to make room."""
         self.pending[key] = issued
         if len(self.pending) <= MOST_PENDING:
             return None
         self.expired += 1
         return self.pending.popitem(last=False)[0]
 
-    def close(self, key: Key, issued: Issued) -> None:
+    def close(self, key: ForecastKey, issued: Pending) -> None:
         self.pending.pop(key, None)
         if not key[1].startswith(_AUTOMATIC):
-            self.judged[_hash(key)] = _content(issued)
+            forecast = issued.prediction if isinstance(issued, PendingInterval) else issued.probs
+            self.judged[_hash(key)] = _content_hash(issued.time, forecast)
             if len(self.judged) > REMEMBERED:
                 self.judged.popitem(last=False)
 
-    def was_judged(self, key: Key) -> bool:
+    def was_judged(self, key: ForecastKey) -> bool:
         if key[1].startswith(_AUTOMATIC):
             number = key[1].removeprefix(_AUTOMATIC)
             return number.isdecimal() and int(number) < self.serial
         return _hash(key) in self.judged
 
-    def was_judged_as(self, key: Key, issued: Issued) -> bool:
-        return self.judged.get(_hash(key)) == _content(issued)
+    def was_judged_as(self, key: ForecastKey, time: float | None, forecast: float | list[float]) -> bool:
+        return self.judged.get(_hash(key)) == _content_hash(time, forecast)
 
     def to_dict(self) -> dict[str, object]:
         pending = [[*key, issued._asdict()] for key, issued in self.pending.items()]
         return {"serial": self.serial, "expired": self.expired, "pending": pending, "judged": list(self.judged.items())}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+    def from_dict(cls, stored: Document) -> Self:
         ledger = cls()
-        ledger.serial, ledger.expired, ledger.judged = (
-            stored["serial"],
-            stored["expired"],
-            OrderedDict(stored["judged"]),
-        )
+        ledger.serial = stored["serial"]
+        ledger.expired = stored["expired"]
+        ledger.judged = OrderedDict(stored["judged"])
         earlier = Counter[str]()
-        for stream, name, own in stored["pending"]:
+        for stream, name, fields in stored["pending"]:
             counts = stored["streams"][stream]
             earlier[stream] += 1
             # Version 1 has no turns, so its forecasts count as the latest that were issued.
-            own = {"turn": counts["issued"] - counts["outstanding"] + earlier[stream]} | own
-            ends = {end: float(own[end]) for end in IssuedInterval._fields[1:5] if end in own}  # infinity is a text
-            ledger.pending[stream, name] = IssuedInterval(**own | ends) if ends else IssuedSet(**own)
+            fields = {"turn": counts["issued"] - counts["outstanding"] + earlier[stream]} | fields
+            ends = {end: float(fields[end]) for end in _ENDS if end in fields}  # infinity is a text
+            ledger.pending[stream, name] = PendingInterval(**fields | ends) if ends else PendingSet(**fields)
         return ledger
 
 
@@ -82,5 +85,5 @@ def _hash(value: object) -> str:
     return digest(value)[:8].hex()
 
 
-def _content(issued: Issued) -> str:
-    return _hash([issued.time, issued.prediction if isinstance(issued, IssuedInterval) else issued.probs])[:6]
+def _content_hash(time: float | None, forecast: float | list[float]) -> str:
+    return _hash([time, forecast])[:6]

@@ -1,30 +1,31 @@
 """An online state in one file, which jobs and servers share."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self, Unpack, overload
-
-from numpy.typing import ArrayLike
+from typing import Self
 
 from llmconf.errors import InputError, LlmconfError
-from llmconf.online.online import Group, Online, Time
-from llmconf.online.statuses import Status, UpdateCounts
-from llmconf.online.streams import Issued, IssuedInterval, IssuedSet
+from llmconf.online.calibrators import OnlineCalibrator
+from llmconf.online.online import Online, state_of
+from llmconf.online.state import OnlineState
+from llmconf.online.statuses import Status
 from llmconf.storage.documents import check_version, content_id, read_document, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
 from llmconf.storage.forks import PerProcess, ProcessLock
-from llmconf.tasks.reading import Reading
 
 FORMAT_VERSION = 2
 TASK = "online"
 _LOCK_SECONDS = 60
 
 
-class OnlineFile:
-    """The methods of `Online`, on a file. Each call locks it, takes up what other processes have written, and replaces
-    it atomically, so it happens wholly or not at all. `PATH.backup` is a second copy."""
+class OnlineFile(OnlineCalibrator):
+    """An online calibration in a file, which `create` makes. It predicts and learns as `Online` does.
+
+    Each call locks the file, takes up what other processes have written, and replaces it atomically, so it happens
+    wholly or not at all. `PATH.backup` is a second copy.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -35,64 +36,16 @@ class OnlineFile:
 
     @classmethod
     def create(cls, path: PathLike, online: Online) -> Self:
+        """A new file that starts from this calibration. It never replaces a state."""
         check_output(path, ())
+        state = state_of(online)
         file = cls(path)
         with file._locked():
             if existing := next((each for each in (file.path, file._backup) if each.exists()), None):
                 raise InputError(f"{existing} exists, and what it has learnt would be lost. Remove it to start anew.")
-            online.updated = _now() if online.streams else None
+            state.updated = _now() if state.streams else None
             file._write(online)
         return cls(path)
-
-    @property
-    def guarantee(self) -> str:
-        return self.status()["guarantee"]
-
-    @overload
-    def predict(
-        self, prediction: float, *, id: Hashable = None, time: Time | None = None, group: Group = None
-    ) -> IssuedInterval: ...
-
-    @overload
-    def predict(
-        self,
-        *,
-        probs: ArrayLike,
-        choices: Sequence[object] | None = None,
-        id: Hashable = None,
-        time: Time | None = None,
-        group: Group = None,
-    ) -> IssuedSet: ...
-
-    def predict(
-        self,
-        prediction: float | None = None,
-        *,
-        probs: ArrayLike | None = None,
-        choices: Sequence[object] | None = None,
-        id: Hashable = None,
-        time: Time | None = None,
-        group: Group = None,
-    ) -> Issued:
-        """Issue an interval or a set, as `Online.predict` does, and store it."""
-        with self._changing() as online:
-            return online._predict(prediction, probs, choices, id, time, group)
-
-    def predict_many(self, data: object, **reading: Unpack[Reading]) -> list[Issued]:
-        with self._changing() as online:
-            return online.predict_many(data, **reading)
-
-    def update(self, id: Hashable, outcome: float | str, *, group: Group = None) -> bool | None:
-        with self._changing() as online:
-            covered = online.update(id, outcome, group=group)
-            online.updated = online.updated if covered is None else _now()
-            return covered
-
-    def update_many(self, data: object, **reading: Unpack[Reading]) -> UpdateCounts:
-        with self._changing() as online:
-            counts = online.update_many(data, **reading)
-            online.updated = _now() if counts["judged"] else online.updated
-            return counts
 
     def status(self) -> Status:
         """The figures of `Online.status`. Reading them needs no file lock, and no right to write."""
@@ -112,7 +65,17 @@ class OnlineFile:
             ) from None
 
     @contextmanager
+    def _state_to_change(self) -> Iterator[OnlineState]:
+        with self._changing() as online:
+            state = state_of(online)
+            learnt_before = state.outcomes_learnt
+            yield state
+            if state.outcomes_learnt > learnt_before:
+                state.updated = _now()
+
+    @contextmanager
     def _changing(self) -> Iterator[Online]:
+        """The stored calibration, under the lock. It is written back unless the block fails."""
         if not self.path.exists():
             self._read()  # fails before a lock file is left behind
         with self._locked():

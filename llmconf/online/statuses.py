@@ -29,7 +29,7 @@ class StateStatus(_Figures, _OfOneState):
 
 
 class Status(_Figures, _OfOneState):
-    """How all states are doing together. With a single state and no `by`, it has that state's own figures too."""
+    """How all states are doing together. With a single state and no `by`, it has that state's figures too."""
 
     expired: int
     updated: str | None

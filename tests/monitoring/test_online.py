@@ -1,4 +1,6 @@
+import copy
 import math
+import pickle
 import signal
 import subprocess
 import sys
@@ -268,3 +270,86 @@ def test_an_argument_that_would_be_ignored_is_refused():
     ):
         with pytest.raises(InputError, match=r"not both|go with probs|for intervals|widow"):
             call()
+
+
+@pytest.mark.parametrize("method", ["aci", "tracker"])
+def test_a_set_that_holds_any_right_option_is_a_hit_in_whatever_order_they_are_listed(method):
+    probs, truths = classified(RNG(0), 600)
+    pairs = [[int(row.argmin()), int(truth)] for row, truth in zip(probs, truths, strict=True)]
+
+    def result(answers):
+        rows = [{"probs": row, "answer": answer} for row, answer in zip(probs.tolist(), answers, strict=True)]
+        return llmconf.backtest(rows, methods=method, answer_format="index0").to_dict()
+
+    assert result(pairs) == result([pair[::-1] for pair in pairs]) == result(truths.tolist())
+
+
+@pytest.fixture
+def sure_of_x():
+    online = Online().warm_up(recorded_rows(*classified(RNG(0), 300)))
+    issued = [online.predict(probs=[0.98, 0.01, 0.01], choices=["x", "y", "z"], id=at) for at in (1, 2)]
+    assert [each.set for each in issued] == [["x"], ["x"]]
+    return online
+
+
+@pytest.mark.parametrize(
+    ("hit", "miss"), [(["z", "x"], ["y", "z"]), ("C, A", "B, C"), ('["C", "A"]', "C"), ([1, 0, 1], [0, 1, 1])]
+)
+def test_outcomes_may_list_several_right_options(sure_of_x, hit, miss):
+    sure_of_x.update_many([{"id": 1, "answer": hit}, {"id": 2, "answer": miss}])
+    assert sure_of_x.status()["coverage"] == 0.5
+
+
+def test_one_outcome_may_list_several_right_options(sure_of_x):
+    for unclear in ([], [0, 1, 0]):
+        with pytest.raises(InputError, match="each right option once"):
+            sure_of_x.update(1, unclear)
+    assert sure_of_x.update(1, ["z", "x"]) is True
+    assert sure_of_x.update(2, np.array([1, 2])) is False
+
+
+def test_an_outcome_is_read_by_the_format_that_its_row_states(sure_of_x):
+    sure_of_x.update_many([{"id": 1, "answer": 1, "answer_format": "index1"}])
+    assert sure_of_x.status()["coverage"] == 1
+
+
+@pytest.mark.parametrize("command", ["backtest", "init new.json", "predict state.json", "update state.json"])
+def test_the_bad_rows_of_a_series_are_reported_together(folder, command):
+    run("online init state.json --by shop")
+    (folder / "rows.csv").write_text("id,shop,horizon,prediction,y\n1,,1,5,5\n2,a,0,5,5\n3,a,1,x,x\n4,a,1,5,5\n")
+    by = "" if "state" in command else "--by shop"
+    message = run(f"online {command} rows.csv {by}", 1).stderr
+    assert "3 rows cannot be used" in message
+    assert all(cause in message for cause in ("line 2: there is no value", "line 3: horizon", "line 4: "))
+
+
+def test_outcomes_out_of_bounds_and_reused_ids_are_reported_together_and_change_nothing():
+    online = Online(bounds=(0, 10))
+    rows = [{"id": at, "prediction": 5, "y": y} for at, y in enumerate([5, 11, 12])]
+    online.predict_many(rows)
+    before = online.to_dict()
+    clashing = [{"id": "new", "prediction": 5}, {"id": 1, "prediction": 5, "time": 3}, {"prediction": 5}]
+    for call, given_rows in ((online.warm_up, rows), (online.update_many, rows), (online.predict_many, clashing)):
+        with pytest.raises(InputError, match="2 rows cannot be used") as caught:
+            call(given_rows)
+        assert "--by" not in str(caught.value)
+        assert online.to_dict() == before
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_states_and_results_copy_and_pickle(duplicate, waiting):
+    online = Online().warm_up(series(50))
+    issued = online.predict(5)
+    twin = duplicate(online)
+    assert twin.update(issued.id, 5) is online.update(issued.id, 5) is True
+    assert twin.predict(5) == online.predict(5)
+    for result in (issued, Online().predict(probs=[0.5, 0.5]), online.status(), llmconf.backtest(series(50))):
+        assert duplicate(result) == result
+    assert duplicate(waiting).status()["pending"] == 16
+
+
+def test_settings_that_would_be_lost_are_refused():
+    with pytest.raises(InputError, match="needs a history"):
+        OnlineFile.create("state.json", Online(isotonic=True))
+    with pytest.raises(InputError, match="is for rows with probs"):
+        llmconf.backtest(series(50), answer_format="letter")

@@ -1,0 +1,98 @@
+"""Intervals and sets as a user gets them, and as a state keeps them until their outcome is known."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+# A value, or the positions of all right options.
+Outcome = float | tuple[int, ...]
+
+
+class IssuedInterval(NamedTuple):
+    """An interval for one forecast. An empty one has `lower` above `upper`.
+
+    id                    what `update` finds it by
+    lower, upper          the ends to publish
+    raw_lower, raw_upper  the ends that the guarantee is for, which differ only under `max_width`
+    time                  in seconds since 1970
+    """
+
+    id: Hashable
+    lower: float
+    upper: float
+    raw_lower: float
+    raw_upper: float
+    prediction: float
+    time: float | None
+
+    def to_dict(self) -> dict[str, object]:
+        """The fields that `llmconf online predict` writes."""
+        return {name: value for name, value in self._asdict().items() if name != "time"}
+
+
+class IssuedSet(NamedTuple):
+    """A set of options for one question.
+
+    id        what `update` finds it by
+    set       the texts of the options that are kept, or their positions from 0 where they have none
+    escalate  whether the set holds more or fewer than one option
+    time      in seconds since 1970
+    """
+
+    id: Hashable
+    set: list[str | int]
+    escalate: bool
+    options: list[str | int]
+    probs: list[float]
+    time: float | None
+
+    def to_dict(self) -> dict[str, object]:
+        """The fields that `llmconf online predict` writes."""
+        return {"id": self.id, "set": self.set, "escalate": self.escalate}
+
+
+class PendingInterval(NamedTuple):
+    """An issued interval, with what is needed to learn from its outcome.
+
+    `forecast` is the prediction after any isotonic curve. `shift`, `scale` and `features` are the recentring's, and
+    `turn` counts what its state has issued.
+    """
+
+    id: Hashable
+    lower: float
+    upper: float
+    raw_lower: float
+    raw_upper: float
+    prediction: float
+    time: float | None
+    forecast: float
+    shift: float
+    scale: float
+    features: list[float]
+    turn: int
+
+    def as_issued(self) -> IssuedInterval:
+        return IssuedInterval._make(self[: len(IssuedInterval._fields)])
+
+
+class PendingSet(NamedTuple):
+    """An issued set, with the `turn` that counts what its state has issued."""
+
+    id: Hashable
+    set: list[str | int]
+    escalate: bool
+    options: list[str | int]
+    probs: list[float]
+    time: float | None
+    turn: int
+
+    def as_issued(self) -> IssuedSet:
+        # The lists are copied, so that a caller who changes them does not change what is judged.
+        return IssuedSet(self.id, list(self.set), self.escalate, list(self.options), list(self.probs), self.time)
+
+    def covers(self, right: tuple[int, ...]) -> bool:
+        """Whether the set holds any of the options at these positions."""
+        return any(self.options[position] in self.set for position in right)
+
+
+Issued = IssuedInterval | IssuedSet
+Pending = PendingInterval | PendingSet

@@ -1,0 +1,39 @@
+"""A message advises an option only where that option reaches the file."""
+
+import openpyxl
+import pytest
+
+from tests.support import run, write_lines
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "rows.jsonl", [{"response": "One is.", "probs": [0.5, 0.5], "answer": "a"}])
+    (tmp_path / "one_row.csv").write_text("a,b\n")
+    (tmp_path / "twice.csv").write_text("a,a\n1,2\n")
+    (tmp_path / "wide.csv").write_text("label,key\n1,2\n", encoding="utf-16-le")
+    (tmp_path / "lists.jsonl").write_text('{"a": [{"b": 1}], "c": [{"b": 1}]}')
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet()):
+        sheet.append(["label", "key", "question"])
+        sheet.append(["a", "b", "c"])
+    book.save("two.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("file", "option"),
+    [
+        ("one_row.csv", "--header"),
+        ("twice.csv", "--header"),
+        ("wide.csv", "--encoding"),
+        ("lists.jsonl", "--sheet"),
+        ("two.xlsx", "--sheet"),
+    ],
+)
+def test_reading_options_are_advised_for_the_data_and_not_for_a_file_beside_it(file, option):
+    assert option in run(f"label {file} -o out.jsonl", 1).stderr
+    for command in ("label rows.jsonl --import", "calibrate choice rows.jsonl --choices"):
+        message = run(f"{command} {file} -o out.json", 1).stderr
+        assert file in message
+        assert "--" not in message
