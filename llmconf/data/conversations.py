@@ -1,5 +1,6 @@
 """Chat `messages` as APIs and libraries write them, reduced to turns of text that any chat template takes."""
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
@@ -14,6 +15,7 @@ _ROLES = {
     **dict.fromkeys(("assistant", "ai", "gpt", "model"), "assistant"),
     **dict.fromkeys(("tool", "function"), "tool"),
 }
+_LANGCHAIN_CLASS = re.compile("(Human|AI|System|Tool|Function)Message(?:Chunk)?")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
 _CONTENT_FIELDS = ("content", "value", "parts")
@@ -63,6 +65,8 @@ def read_turn(item: object) -> Turn:
     """A message of OpenAI's two APIs, Anthropic's, LangChain or ShareGPT. A tool's result is the user's turn."""
     message = _fields(item)
     kind = text(message.get("type"))
+    if langchain := _LANGCHAIN_CLASS.fullmatch(kind):
+        kind = langchain[1].lower()
     named = text(message.get("role") or message.get("from")).lower()
     if not named and kind not in _ROLES:  # the Responses API lists calls and results beside the messages
         if not kind:
@@ -92,7 +96,9 @@ def _fields(item: object) -> Mapping[str, object]:
     # LangChain stores a message's fields one level down.
     inner = item.get("kwargs") if "lc" in item else item.get("data")
     if isinstance(inner, Mapping) and "content" not in item:
-        return {"type": item.get("type"), **inner}
+        class_path = item.get("id")
+        kind = class_path[-1] if isinstance(class_path, list) and class_path else item.get("type")
+        return {"type": kind, **inner}
     return item
 
 

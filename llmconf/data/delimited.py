@@ -63,7 +63,9 @@ def delimiter_of(head: Sequence[str], layout: Layout) -> tuple[str, int]:
     """The delimiter, and how many rows stand above the header."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CHARACTERS))
     if names := layout.header:
-        fits = {each: sum(len(cells) == len(names) for _, cells in _records(head, each, None)) for each in _DELIMITERS}
+        # Of those that fit alike, the first wins. Among bare numbers, a comma beside semicolons is a decimal mark.
+        order = "\t,;|" if any(map(str.isalpha, "".join(head))) else "\t;,|"
+        fits = {each: sum(len(cells) == len(names) for _, cells in _records(head, each, None)) for each in order}
         return max(fits, key=fits.__getitem__), 0
     headers = {delimiter: _header(_records(head, delimiter, None), layout.known) for delimiter in _DELIMITERS}
     delimiter = max(headers, key=lambda each: headers[each].likelihood())

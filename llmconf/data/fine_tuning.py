@@ -1,5 +1,6 @@
 """Rows whose `messages` end with the assistant's turn. That turn is the label, so no prompt may show it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -44,9 +45,11 @@ def _take_label(row: dict[str, object], field: str) -> str | list[str] | None:
         end -= 1
     if end in (0, len(messages)):
         return None
-    if asked and not _asks(read_turn(messages[end - 1]), asked):
-        return None
     label = _label(list(map(read_turn, messages[end:])), field)
+    stated = row.get(field)
+    is_answered = isinstance(stated, str | int) and text(stated) == label
+    if asked and not _asks(read_turn(messages[end - 1]), asked, is_answered):
+        return None
     row["messages"] = messages[: end - 1] if asked else messages[:end]
     if is_missing(row.get(field)):
         row[field] = label
@@ -73,10 +76,16 @@ def _is_assistant(messages: Sequence[object], position: int) -> bool:
     return position < len(messages) and read_turn(messages[position]).role == "assistant"
 
 
-def _asks(turn: Turn, question: str) -> bool:
-    if turn.role != "user":
+def _asks(turn: Turn, question: str, is_answered: bool = False) -> bool:
+    """Whether a turn puts the question. `is_answered` says that the reply to the turn is the row's own label.
+
+    A short question could be in any turn by chance, so it must otherwise fill a line, perhaps after a title like "Q:".
+    """
+    if turn.role != "user" or question not in turn.text:
         return False
-    return question in turn.text if len(question) >= _SURELY_QUOTED else question == turn.text
+    if is_answered or len(question) >= _SURELY_QUOTED:
+        return True
+    return bool(re.search(rf"^(?:[^:\n]{{1,20}}: *)?{re.escape(question)} *$", turn.text, re.MULTILINE))
 
 
 def _label(turns: Sequence[Turn], field: str) -> str | list[str]:

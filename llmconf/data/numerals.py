@@ -16,12 +16,13 @@ from llmconf.data.tables import Table
 from llmconf.errors import InputError
 
 _SPACES = " '\u2019"
-# By decimal mark: a number whose thousands may be set off by the other mark or by a space.
+# By decimal mark: a number whose thousands may be set off by the other mark or by a space, or as in India.
 _NUMBERS = {
     mark: re.compile(
-        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+        rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|{indian}\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][-+]?\d+)?"
     )
-    for mark, other in ((".", ","), (",", "."))
+    for mark, other, indian in ((".", ",", r"[1-9]\d?(?:,\d\d)+,\d{3}|"), (",", ".", ""))
 }
 _CURRENCY = re.compile(r"[A-Z]{0,2}\$|[\u00a3\u00a5\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|z\u0142")
 _WITH_DECIMAL_POINTS = ("$", "US$", "\u00a3", "\u00a5", "\u20b9")
@@ -121,13 +122,14 @@ def _usual_currency(cells: Sequence[Sequence[object]]) -> str | None:
 
 
 def _without_currency(cell: object, currency: str) -> object:
-    """The amount of -$5, $-5, ($5) or 5 €."""
+    """The amount of -$5, $-5, ($5) or 5 €. A spreadsheet's accounting format shows zero as $ -."""
     if type(cell) is not str or currency not in cell:
         return cell
     before, _, after = map(str.strip, cell.partition(currency))
     if before.strip("(-+\u2212") and after.strip(")"):
         return cell
-    return before + after
+    amount = before + after
+    return "0" if amount == "-" else amount
 
 
 def _number(cell: object, mark: str) -> float:

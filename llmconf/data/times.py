@@ -21,7 +21,7 @@ _COUNTED = {
     "unix_ms": (_UNIX_EPOCH, timedelta(milliseconds=1)),
 }
 _ORDERS = ("month", "day", "year")  # what may come first in 01/02/03
-_NAME_THE_FORMAT = f"Name the format with {option('time_format')}, such as %d/%m/%Y or %m/%d/%Y."
+_NAME_THE_FORMAT = f"Name the format with {option('time_format')}, such as %d/%m/%Y, %m/%d/%Y, excel or unix_ms."
 
 
 def read_time(cell: object) -> tuple[float | None, str | None]:
