@@ -158,7 +158,11 @@ class Labelling:
         """Take over the verdicts of an earlier output, if there is one."""
         if not Path(path).is_file():
             return self
-        for key, _, claim in Labelling(path)._distinct():
+        try:
+            earlier = Labelling(path)
+        except InputError as error:  # its advice would be for the data
+            raise InputError(f"{path} exists, and cannot be read as labelled rows. Choose another output.") from error
+        for key, _, claim in earlier._distinct():
             if _state(claim) != "open":
                 if key not in self._items:
                     raise InputError(

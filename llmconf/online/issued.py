@@ -71,7 +71,9 @@ class PendingInterval(NamedTuple):
     turn: int
 
     def as_issued(self) -> IssuedInterval:
-        return IssuedInterval._make(self[: len(IssuedInterval._fields)])
+        return IssuedInterval(
+            self.id, self.lower, self.upper, self.raw_lower, self.raw_upper, self.prediction, self.time
+        )
 
 
 class PendingSet(NamedTuple):

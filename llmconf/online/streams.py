@@ -159,10 +159,10 @@ class Stream:
         }
 
     def _issue(self, time: float | None) -> float:
-        if time is None:
-            self.settings.check_time(time)
-        else:
+        if time is not None:
             self.window.move_to(time)
+        elif self.window.seconds is not None:
+            self.settings.check_time(time)
         self.tally.most_outstanding = max(self.tally.most_outstanding, self.outstanding)
         self.issued += 1
         self.outstanding += 1

@@ -37,3 +37,4 @@ def test_reading_options_are_advised_for_the_data_and_not_for_a_file_beside_it(f
         message = run(f"{command} {file} -o out.json", 1).stderr
         assert file in message
         assert "--" not in message
+    assert "Choose another output" in run(f"label rows.jsonl -o {file}", 1).stderr
