@@ -12,7 +12,7 @@ from llmconf import Sampling, UnreachableLevelError
 from llmconf.core.sets.answer_sets import NestedRule, TestedRule, abstaining_grid, rejecting_grid
 from llmconf.core.sets.stopping import SET_SCORES, Abstaining, FewDraws, Frequency, Rejecting
 from llmconf.data.tables import read_table
-from llmconf.tasks.sampling.adapter import Drawer
+from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.sampling.batch import draws_of, verdicts_of
 from llmconf.tasks.sampling.rows import FIELDS
 
@@ -22,7 +22,7 @@ MOST = 20
 def as_arrays(rows):
     """Read once, so that a thousand splits need only the core."""
     fingerprint = {"model": None, "max_samples": MOST, "admit": "recorded", "judge": None, "equivalence": "text"}
-    drawer = Drawer(fingerprint)
+    drawer = Sampler(fingerprint)
     questions = drawer.read(read_table(rows, FIELDS), labelled=True)
     drawer.draw(questions, [MOST] * len(questions), batch_work=False)
     return draws_of(questions, MOST, seed=0), verdicts_of(questions, MOST)

@@ -7,25 +7,24 @@ from pathlib import Path
 
 import click
 
-from llmconf.cli import main, options, tasks
+from llmconf.cli import main, options
+from llmconf.cli.task_options import task_options
+from llmconf.tasks.registry import TASKS
 
 SHARED = {
     "Reading": options.reading,
     "Model": options.model,
-    "Prompt": options.prompt,
     "Judge": options.judge,
     "Later tiers": options.later_tiers,
     "Calibrating": options.method,
     "Level": options.level,
     "Engine": options.engine,
-    "Choice scoring": tasks.CHOICE.settings,
-    "Choice method": tasks.CHOICE.method,
-    "Sampling scoring": tasks.SAMPLING.settings,
-    "Sampling method": tasks.SAMPLING.method,
-    "Claims scoring": tasks.CLAIMS.settings,
-    "Claims method": tasks.CLAIMS.method,
-    "Escalation tiers": tasks.ESCALATION.settings,
-    "Regression method": tasks.REGRESSION.method,
+    **{
+        f"{name.title()} {part}": group
+        for name in TASKS
+        for part, group in (("settings", task_options(name).settings), ("method", task_options(name).method))
+        if group.options
+    },
 }
 OPENING = """# Commands
 
@@ -41,31 +40,44 @@ def table(parameters, context):
     return ["| Option | |", "|---|---|", *lines, ""] if lines else []
 
 
+def names(parameters):
+    return {parameter.name for parameter in parameters}
+
+
+def takes(command, title):
+    """A task's settings count by name, since escalation has those of two tasks and they share some."""
+    group = SHARED[title].options
+    return set(group) <= set(command.params) or (title.endswith("settings") and names(group) <= names(command.params))
+
+
 def described(name, command, with_help=True):
-    context, groups = (
-        click.Context(command),
-        [title for title, group in SHARED.items() if set(group.options) <= set(command.params)],
-    )
-    own = [parameter for parameter in command.params if not any(parameter in SHARED[title].options for title in groups)]
-    links = ", ".join(f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in groups)
+    context = click.Context(command)
+    groups = [title for title in SHARED if takes(command, title)]
+    shared = names(option for title in groups for option in SHARED[title].options)
     usage = " ".join(["llmconf", name, *command.collect_usage_pieces(context)[1:]])
     about = " ".join((command.help if with_help else command.short_help).split())
-    return [f"### {usage}", "", about + f" It also takes: {links}." * bool(links), "", *table(own, context)]
+    if groups:
+        links = ", ".join(f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in groups)
+        about += f" It also takes: {links}."
+    own = [parameter for parameter in command.params if parameter.name not in shared]
+    return [f"### {usage}", "", about, "", *table(own, context)]
 
 
 def page():
     lines = [OPENING]
+    context = click.Context(main)
     for name, command in main.commands.items():
         if not isinstance(command, click.Group):
             lines += described(name, command)
             continue
         lines += [f"### llmconf {name}", "", " ".join(command.help.split()), ""]
-        for part, own in command.commands.items():
-            first, *rest = described(f"{name} {part}", own, with_help=not own.short_help)
+        for part in command.list_commands(context):
+            subcommand = command.get_command(context, part)
+            first, *rest = described(f"{name} {part}", subcommand, with_help=not subcommand.short_help)
             lines += [f"#{first}", *rest]
     lines += ["## Shared options", ""]
     for title, group in SHARED.items():
-        lines += [f"### {title}", "", *table(group.options, click.Context(main))]
+        lines += [f"### {title}", "", *table(group.options, context)]
     return "\n".join(lines)
 
 

@@ -1,7 +1,7 @@
 """Statistical guarantees on what a language model says."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
@@ -27,10 +27,12 @@ if TYPE_CHECKING:
     from llmconf.online import Online, OnlineFile, backtest
     from llmconf.report import Report
     from llmconf.routing import Decision, ReviewQueue, Router, Ticket
+    from llmconf.tasks.calibrated import CalibratedTask
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction
     from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, Escalation, EscalationPrediction
     from llmconf.tasks.evaluation import Evaluation
+    from llmconf.tasks.predictions import Prediction, Predictions, Reason
     from llmconf.tasks.regression import CalibratedRegression, Regression, RegressionPrediction
     from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
 
@@ -43,6 +45,7 @@ __all__ = [
     "CalibratedEscalation",
     "CalibratedRegression",
     "CalibratedSampling",
+    "CalibratedTask",
     "ChoicePrediction",
     "ClaimFilter",
     "ClaimsPrediction",
@@ -61,7 +64,10 @@ __all__ = [
     "Online",
     "OnlineFile",
     "OutOfReachWarning",
+    "Prediction",
+    "Predictions",
     "RayEngine",
+    "Reason",
     "Regression",
     "RegressionPrediction",
     "Report",
@@ -82,37 +88,48 @@ __all__ = [
     "split_by_unit",
 ]
 
-# A name is imported on first use, from the first of these that has it, so `import llmconf` costs nothing.
-_HOMES = (
-    "errors",
-    "backends",
-    "tasks.evaluation",
-    "tasks.choice",
-    "tasks.sampling",
-    "tasks.claims",
-    "tasks.regression",
-    "estimators",
-    "data.splitting",
-    "data.tables",
-    "tasks.escalation",
-    "routing",
-    "labelling",
-    "online",
-    "monitoring",
-    "report",
-    "api",
-    "distributed",
-)
+# Each name is imported on first use, so `import llmconf` costs nothing.
+_HOMES = {
+    "api": ("load",),
+    "backends": ("Backend", "backend"),
+    "data.splitting": ("one_per_unit", "split_by_time", "split_by_unit"),
+    "data.tables": ("read_rows",),
+    "distributed": ("RayEngine",),
+    "errors": (
+        "BackendError",
+        "FingerprintError",
+        "InputError",
+        "LlmconfError",
+        "LlmconfWarning",
+        "OutOfReachWarning",
+        "UnreachableLevelError",
+    ),
+    "estimators": ("ConformalClassifier", "ConformalRegressor"),
+    "labelling": ("Labelling",),
+    "monitoring": ("monitor",),
+    "online": ("Online", "OnlineFile", "backtest"),
+    "report": ("Report",),
+    "routing": ("Decision", "ReviewQueue", "Router", "Ticket"),
+    "tasks.calibrated": ("CalibratedTask",),
+    "tasks.choice": ("CalibratedChoice", "ChoicePrediction", "MultipleChoice"),
+    "tasks.claims": ("CalibratedClaims", "ClaimFilter", "ClaimsPrediction"),
+    "tasks.escalation": ("BatchSelection", "CalibratedEscalation", "Escalation", "EscalationPrediction"),
+    "tasks.evaluation": ("Evaluation",),
+    "tasks.predictions": ("Prediction", "Predictions", "Reason"),
+    "tasks.regression": ("CalibratedRegression", "Regression", "RegressionPrediction"),
+    "tasks.sampling": ("CalibratedSampling", "Sampling", "SamplingPrediction"),
+}
 
+if not TYPE_CHECKING:  # or a type checker would take every misspelt name for one of these
 
-def __getattr__(name: str) -> Any:
-    if name == "core":
-        return import_module("llmconf.core")
-    if name not in __all__:
+    def __getattr__(name: str) -> object:
+        if name == "core":
+            return import_module("llmconf.core")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"llmconf.{home}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'llmconf' has no attribute {name!r}")
-    homes = (import_module(f"llmconf.{home}") for home in _HOMES)
-    globals()[name] = next(getattr(home, name) for home in homes if hasattr(home, name))
-    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -1,56 +1,109 @@
-"""`load`, which knows every kind of calibration."""
+"""`load`, which opens every kind of calibration."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, overload
 
-from llmconf import core
 from llmconf.errors import InputError
-from llmconf.estimators.calibrated import around
-from llmconf.storage.calibrations import read_calibration
-from llmconf.storage.documents import as_stored
+from llmconf.storage.calibrations import Calibration, read_calibration
+from llmconf.storage.documents import Document, as_stored
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import require_match
-from llmconf.tasks.choice import CalibratedChoice
-from llmconf.tasks.claims import CalibratedClaims
-from llmconf.tasks.escalation import CalibratedEscalation
-from llmconf.tasks.regression import CalibratedRegression
-from llmconf.tasks.sampling import CalibratedSampling
+from llmconf.tasks.registry import TASKS
 
-_TASKS: dict[str, Any] = {
-    kind.task: kind
-    for kind in (CalibratedChoice, CalibratedSampling, CalibratedClaims, CalibratedEscalation, CalibratedRegression)
-}
-_SETS = (core.Classifier, core.CrossClassifier)
-_INTERVALS = (core.Regressor, core.CrossRegressor, core.Region, core.PredictiveSystem, core.LocalSelection)
-ON_ARRAYS: dict[str, Any] = {kind.task: kind for kind in (*_SETS, *_INTERVALS, core.Temperature, core.Isotonic)}
+if TYPE_CHECKING:
+    from llmconf.backends import Backend, BackendOptions, Model
+    from llmconf.tasks.calibrated import CalibratedTask
+    from llmconf.tasks.claims.adapter import Retriever, Scorer
+    from llmconf.tasks.escalation.restoring import TierOptions
+    from llmconf.tasks.evaluation import Evaluation
+    from llmconf.tasks.predictions import Prediction
+    from llmconf.tasks.sampling.admission import Admit
+
+    class LoadOptions(TierOptions, total=False):
+        """The keywords of `llmconf.backend`, and what a file can hold only by name."""
+
+        sentence_admit: Admit
+        sentence_score: Callable[[str, str], float]
+        scorers: Sequence[Scorer]
+        retriever: Retriever
+        nli: Backend
+        then: Sequence[Model]
+        then_options: BackendOptions
+        scale: object
+        group_column: str
+
+    LoadedTask: TypeAlias = CalibratedTask[Any, Prediction, Evaluation]
+
+Kind = TypeVar("Kind")
 
 
-def load(path: PathLike, model: Any = None, *, depends_on: Mapping[str, Any] | None = None, **options: Any) -> Any:
+@overload
+def load(
+    path: PathLike,
+    model: "Model | None" = None,
+    *,
+    depends_on: Mapping[str, object] | None = None,
+    **options: Unpack["LoadOptions"],
+) -> "LoadedTask": ...
+
+
+@overload
+def load(
+    path: PathLike,
+    model: object = None,
+    *,
+    kind: type[Kind],
+    depends_on: Mapping[str, object] | None = None,
+    **options: Unpack["LoadOptions"],
+) -> Kind: ...
+
+
+def load(
+    path: PathLike,
+    model: object = None,
+    *,
+    kind: type[object] = object,
+    depends_on: Mapping[str, object] | None = None,
+    **options: object,
+) -> object:
     """Read a calibration. No code in it runs, and its model is opened only when a prediction needs it.
 
-    `model` and `depends_on`, if given, must match the fingerprint. Functions that the calibration used, such
-    as `admit`, are passed again under the same names. Further arguments, such as base_url, go to `llmconf.backend`.
-    For a rule on arrays, `model` is the fitted estimator to put it around again.
+    Args:
+        model: The model to use, which must match the fingerprint. For a rule on arrays, the fitted estimator to put
+            it around again.
+        kind: The class that you expect, such as `llmconf.CalibratedChoice` or `llmconf.core.Regressor`. Another is
+            refused, and a type checker then knows all that the result has.
+        depends_on: What the scores depend on now, which must match the fingerprint.
+        options: The functions that the calibration used, such as `admit`, under the same names, and the keywords of
+            `llmconf.backend`, such as `base_url`.
     """
-    return from_document(read_calibration(path), path, model, depends_on=depends_on, **options)
+    loaded = from_document(read_calibration(path), path, model, depends_on=depends_on, **options)
+    if not isinstance(loaded, kind):
+        raise InputError(f"{path} holds a {type(loaded).__name__}, and not a {kind.__name__}.")
+    return loaded
 
 
 def from_document(
-    document: Mapping[str, Any],
-    path: object,
-    model: Any = None,
-    *,
-    depends_on: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> Any:
+    document: Document, path: object, model: object = None, *, depends_on: object = None, **options: object
+) -> object:
     if depends_on is not None:
-        given = {"depends_on": as_stored(depends_on)}
-        require_match(document.get("fingerprint", {}), given, "A setting", str(path))
-    if document["task"] in _TASKS:
-        return _TASKS[document["task"]].from_dict(document, model, **options)
-    if document["task"] not in ON_ARRAYS:
-        raise InputError(f"{path} is for the task {document['task']!r}, which this llmconf lacks. Upgrade llmconf.")
-    rule = ON_ARRAYS[document["task"]].from_dict(document)
+        require_match(document.get("fingerprint", {}), {"depends_on": as_stored(depends_on)}, "A setting", str(path))
+    if document["task"] in TASKS:
+        return TASKS[document["task"]].task_type().calibrated_type.from_dict(document, model, **options)
+    rule = _rule_on_arrays(document, path)
     if model is None and not options:
         return rule
+    from llmconf.estimators.calibrated import around
+
     return around(rule, model, path, **options)
+
+
+def _rule_on_arrays(document: Document, path: object) -> Calibration:
+    from llmconf import core
+
+    sets = (core.Classifier, core.CrossClassifier, core.Temperature, core.Isotonic)
+    intervals = (core.Regressor, core.CrossRegressor, core.Region, core.PredictiveSystem, core.LocalSelection)
+    for kind in (*sets, *intervals):
+        if kind.task == document["task"]:
+            return kind.from_dict(document)
+    raise InputError(f"{path} is for the task {document['task']!r}, which this llmconf lacks. Upgrade llmconf.")

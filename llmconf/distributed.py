@@ -11,19 +11,26 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import chain
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from llmconf.api import from_document
 from llmconf.backends import Usage
-from llmconf.backends.protocol import check_count
-from llmconf.data.tables import Row, Table
+from llmconf.backends.settings import check_count
+from llmconf.data.examples import Example
+from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, LlmconfError, LlmconfWarning, warn
 from llmconf.storage.documents import json_lines
 from llmconf.storage.files import PathLike, new_folder, replacing
-from llmconf.storage.fingerprints import Fingerprint
-from llmconf.tasks.calibrated import CalibratedTask
-from llmconf.tasks.model_task import ModelTask
-from llmconf.tasks.reading import Reading
+from llmconf.tasks.adapter import Adapter
+from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
+from llmconf.tasks.claims import CalibratedClaims
+from llmconf.tasks.model_task import AnyModelTask, ModelTask, scoring_adapter
+from llmconf.tasks.predicting import log_lines, parts_to_predict
+from llmconf.tasks.reading import Reading, parts_of
+from llmconf.tasks.spec import Spec
+
+if TYPE_CHECKING:
+    from ray import ObjectRef
 
 Job = Callable[[Table], list[Row]]
 _COUNTED = ("calls", "cached", "input_tokens", "output_tokens", "retries")
@@ -33,8 +40,9 @@ _OWN_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED":
 
 @dataclass(frozen=True)
 class RayEngine:
-    """Uses the Ray that is running or that RAY_ADDRESS names, or else starts one on this machine.
+    """An engine that scores and predicts on Ray workers.
 
+    It uses the Ray that is running or that RAY_ADDRESS names, or else starts one on this machine.
     The output is a new folder of JSON Lines shards in input order, which every command reads as one file. It appears
     only when it is whole. `model_options` are what `llmconf.load` would be given, since a worker opens its own model.
     """
@@ -53,43 +61,50 @@ class RayEngine:
 
     def predict(
         self,
-        calibrated: CalibratedTask[Any, Any],
-        data: Any,
+        calibrated: AnyCalibrated,
+        data: Data,
         output: PathLike,
-        model_options: Mapping[str, Any] | None = None,
+        model_options: Mapping[str, object] | None = None,
         **reading: Unpack[Reading],
     ) -> int:
-        """The number of rows."""
-        if getattr(calibrated, "selects", False):
+        """Predict every row of the data into the folder `output`, and return their number."""
+        if calibrated.part_rows is None:
             raise InputError("A batch is decided as a whole, so it cannot be spread over workers.")
-        opener = partial(_predicting, calibrated.to_dict(), getattr(calibrated, "rewrites", False))
-        return self._run(opener, calibrated.parts(data, reading, self.shard_rows), output, model_options or {})
+        opener = partial(
+            _predicting, calibrated.to_dict(), isinstance(calibrated, CalibratedClaims) and calibrated.rewrites
+        )
+        parts = parts_to_predict(calibrated, data, reading, self.shard_rows)
+        return self._run(opener, parts, output, model_options or {})
 
     def score(
         self,
-        task: ModelTask[Any, Any],
-        data: Any,
+        task: AnyModelTask,
+        data: Data,
         output: PathLike,
-        model_options: Mapping[str, Any] | None = None,
+        model_options: Mapping[str, object] | None = None,
         *,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> int:
-        """The first shard settles the fingerprint."""
+        """Write the score records of every row into the folder `output`, and return their number."""
         if not isinstance(task, ModelTask):
             raise InputError("Score with the task that calls the model: choice, sampling or claims.")
-        first = next(parts := task.parts(data, reading, self.shard_rows))
-        scorer = task.live_scorer_for(first, seed, reading)
-        opener = partial(_scoring, type(scorer), scorer.fingerprint, reading.get("answer_format"))
+        parts = parts_of(data, task.adapter_type.fields, reading, None, self.shard_rows)
+        first = next(parts)
+        adapter = scoring_adapter(task, first, seed, reading)
+        opener = partial(_scoring, type(adapter), adapter.spec, reading.get("answer_format"))
         return self._run(opener, chain([first], parts), output, model_options or {})
 
     def _run(
-        self, opener: Callable[..., Job], parts: Iterable[Table], output: PathLike, given: Mapping[str, Any]
+        self, opener: Callable[..., Job], parts: Iterable[Table], output: PathLike, given: Mapping[str, object]
     ) -> int:
         options = dict(given)
         if options.get("max_calls") is not None or options.get("dry_run"):
             raise InputError("max_calls and dry_run count in one process. Use them without Ray.")
-        usage, rows, warned = options.pop("usage", Usage()), 0, set[str]()
+        usage = options.pop("usage", Usage())
+        assert isinstance(usage, Usage)
+        rows = 0
+        warned: set[str] = set()
         with new_folder(output) as folder, _ray() as ray:
             shards = [ray.put(part) for part in parts]
             for result in self._results(ray, partial(opener, **options), shards):
@@ -97,13 +112,14 @@ class RayEngine:
                     raise LlmconfError(result["error"])
                 with replacing(folder / f"part-{result['id']:06}.jsonl") as file:
                     file.write(result["lines"])
-                rows, warned = rows + result["lines"].count("\n"), warned | set(result["warnings"].split("\0"))
+                rows += result["lines"].count("\n")
+                warned.update(result["warnings"].split("\0"))
                 usage.add(Usage(**{name: result[name] for name in _COUNTED}))
         for message in sorted(warned - {""})[:10]:
             warn(message)
         return rows
 
-    def _results(self, ray: Any, opener: Callable[..., Job], shards: list[Any]) -> Iterator[Row]:
+    def _results(self, ray: Any, opener: Callable[..., Job], shards: list["ObjectRef[Table]"]) -> Iterator[Row]:
         have = ray.cluster_resources()
         if have.get("GPU", 0) < self.workers * self.gpus_per_worker or have.get("CPU", 0) < self.workers:
             raise InputError(
@@ -115,7 +131,7 @@ class RayEngine:
             node["Resources"]["CPU"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
         )
         done = numbers.map(
-            _Worker,
+            _ShardWorker,
             fn_constructor_args=(opener, shards),
             compute=ray.data.ActorPoolStrategy(size=self.workers, max_tasks_in_flight_per_actor=2),
             num_cpus=max(1, cores[0] // math.ceil(self.workers / len(cores))),
@@ -124,41 +140,47 @@ class RayEngine:
         yield from done.iter_rows()
 
 
-class _Worker:
+class _ShardWorker:
     """Ray starts it again if it dies, and gives the new one the shards that it had not finished."""
 
-    def __init__(self, opener: Callable[..., Job], shards: list[Any]) -> None:
-        self._opener, self._shards, self._usage = opener, shards, Usage()
+    def __init__(self, opener: Callable[..., Job], shards: list["ObjectRef[Table]"]) -> None:
+        self._opener = opener
+        self._shards = shards
+        self._usage = Usage()
         self._job: Job | None = None
 
     def __call__(self, shard: Row) -> Row:
         import ray
 
-        before, lines, error = {name: getattr(self._usage, name) for name in _COUNTED}, "", ""
+        before = {name: getattr(self._usage, name) for name in _COUNTED}
+        lines = error = ""
         with warnings.catch_warnings(record=True, action="always", category=LlmconfWarning) as caught:
             try:
                 self._job = self._job or self._opener(usage=self._usage)
                 lines = "".join(json_lines(self._job(ray.get(self._shards[shard["id"]]))))
             except LlmconfError as failure:
                 error = str(failure)
-        told = "\0".join(str(each.message) for each in caught or () if each.category is LlmconfWarning)
+        warned = "\0".join(str(each.message) for each in caught or () if issubclass(each.category, LlmconfWarning))
         spent = {name: getattr(self._usage, name) - count for name, count in before.items()}
-        return {"id": shard["id"], "lines": lines, "error": error, "warnings": told, **spent}
+        return {"id": shard["id"], "lines": lines, "error": error, "warnings": warned, **spent}
 
 
-def _predicting(document: Mapping[str, Any], rewrites: bool, **options: Any) -> Job:
-    calibrated = from_document(document, "the calibration", **options)
-    calibrated = calibrated.rewriting() if rewrites else calibrated
-    return lambda table: [prediction.to_dict() for prediction in calibrated.predict_part(table)]
+def _predicting(document: Mapping[str, object], rewrites: bool, **options: object) -> Job:
+    loaded = from_document(document, "the calibration", **options)
+    assert isinstance(loaded, CalibratedTask)
+    calibrated: AnyCalibrated = loaded.rewriting() if rewrites and isinstance(loaded, CalibratedClaims) else loaded
+    return partial(log_lines, calibrated)
 
 
-def _scoring(kind: Any, fingerprint: Fingerprint, answer_format: str | None, **options: Any) -> Job:
-    options.pop("depends_on", None)  # which is in the fingerprint
-    scorer = kind(fingerprint, **options)
+def _scoring(
+    kind: Callable[..., Adapter[Example, Spec]], spec: Spec, answer_format: str | None, **options: object
+) -> Job:
+    options.pop("depends_on", None)  # which is in the spec
+    adapter = kind(spec, **options)
 
     def records(table: Table) -> list[Row]:
-        scorer.check_source(table)
-        return list(scorer.records(table, answer_format))
+        adapter.check_source(table)
+        return adapter.records(table, answer_format)
 
     return records
 

@@ -58,8 +58,8 @@ def test_a_pages_commands_take_the_options_that_it_shows(page):
         r"^llmconf ([^#>\n]*)", "".join(re.findall(r"```console\n(.*?)```", page.read_text("utf-8"), re.S)), re.M
     ):
         command, words = main, line.split()
-        while hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
+        while hasattr(command, "get_command"):
+            command = command.get_command(None, words.pop(0))
         assert {word for word in words if word.startswith("-")} <= {
             name for each in command.params for name in each.opts
         }

@@ -20,6 +20,7 @@ from llmconf import (
 )
 from llmconf.backends import ScriptedBackend
 from llmconf.core.risk.gates import Gate
+from llmconf.tasks.evaluating import evaluate_rows, labelled_rows
 from tests.servers.fake import FakeServer
 from tests.support import (
     claimed,
@@ -207,8 +208,8 @@ class TestTies:
         qa, other = (
             MultipleChoice().calibrate(each, 0.2, score=score, tune=False) for each in (rows, shuffled(rng, rows))
         )
-        assert qa.thresholds.table == other.thresholds.table
-        assert qa.evaluate_rows(qa.read(shuffled(rng, rows), {}, True)).coverage >= 0.8
+        assert qa.rule.table == other.rule.table
+        assert evaluate_rows(qa, labelled_rows(qa, shuffled(rng, rows), {})).coverage >= 0.8
 
     def test_the_top_option_is_not_the_first_of_a_tie(self, with_texts):
         rows = [
@@ -262,7 +263,7 @@ class TestSkewedKeys:
     )
     def test_the_skew_of_a_label_list_or_a_pool_is_real(self, settings, columns):
         qa = MultipleChoice(**settings).calibrate([row | columns for row in fond_of_a(RNG(0), 400, 0.58)])
-        assert qa.thresholds.table.shape == (1, 1) and "laid out" not in qa.guarantee
+        assert qa.rule.table.shape == (1, 1) and "laid out" not in qa.guarantee
 
 
 @quiet
@@ -278,7 +279,7 @@ def test_near_the_best_level_in_reach_the_promise_and_the_available_share_hold(m
         bounds.append(float(qa.guarantee.partition("those are at least ")[2].partition("%")[0]) / 100)
     assert 0.7 < share < 0.85 and np.mean(coverages) >= 0.85 and np.mean(np.array(bounds) > share) <= 0.15
     assert "whose distinct answers in 4 draws include an acceptable one" in qa.guarantee
-    figures = qa.evaluate_rows(qa.read(population, {}, True))
+    figures = evaluate_rows(qa, labelled_rows(qa, population, {}))
     assert (figures.available_rate, figures.coverage_where_available) == pytest.approx((share, coverages[-1]))
     assert qa.strata[0].miss_bound(0.01).rate > 1 - figures.coverage
 
@@ -442,7 +443,7 @@ class TestSeveralRightOptions:
         labelled, new = self.rows(rng, 199), self.rows(rng, 500)
         qa = MultipleChoice().calibrate(labelled, tune=False)
         scores = sorted(1 - max(row["probs"][at] for at in row["answer"]) for row in labelled)
-        assert qa.thresholds.table[0, 0] == pytest.approx(scores[179]) and "holds a right option" in qa.guarantee
+        assert qa.rule.table[0, 0] == pytest.approx(scores[179]) and "holds a right option" in qa.guarantee
         hits = [bool(set(row["answer"]) & set(each.set)) for row, each in zip(new, qa.predict_many(new), strict=True)]
         assert qa.evaluate(new).coverage == pytest.approx(np.mean(hits))
         tops = [np.argmax(row["probs"]) in row["answer"] for row in new]

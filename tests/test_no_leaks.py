@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from llmconf import ClaimFilter, Escalation, MultipleChoice, Regression, Sampling, core
-from llmconf.core.risk.cascades import Cascade, Trials
+from llmconf.core.risk.cascades import Cascade, TierOutcomes
 from llmconf.core.risk.claims import Promise
 from llmconf.core.risk.control import ParetoTest, binomial_p, hoeffding_bentkus_p
 from llmconf.data.examples import Example
+from llmconf.tasks.evaluating import labelled_rows
 from tests.support import claimed, classified, rated, recorded_rows, sampled
 
 RNG = np.random.default_rng
@@ -90,7 +91,7 @@ def labelled(rows_of):
 
 
 def relabelled(calibrated, rows, hashes, relabel):
-    read: list[Example] = calibrated.read(rows, {}, labelled=True)
+    read: list[Example] = labelled_rows(calibrated, rows, {})
     return [relabel(row) if own.short_hash() in hashes else row for row, own in zip(rows, read, strict=True)]
 
 
@@ -100,7 +101,7 @@ def test_held_out_rows_change_nothing(name):
     rows = labelled(rows_of)
     before = calibrate(rows, holdout=0.2)
     used = {*before.provenance.row_hashes, *before.provenance.tuning_hashes}
-    held = {row.short_hash() for row in before.read(rows, {}, labelled=True)} - used
+    held = {row.short_hash() for row in labelled_rows(before, rows, {})} - used
     after = calibrate(relabelled(before, rows, held, relabel), holdout=0.2)
     assert len(held) == before.holdout.n == 60
     assert after.to_dict() == before.to_dict() and after.holdout.outcomes != before.holdout.outcomes
@@ -121,10 +122,10 @@ def test_nothing_is_learnt_from_the_rows_that_set_the_threshold(name):
 def test_a_cascade_is_ordered_on_one_part_and_tested_on_the_other():
     rng = RNG(0)
     confidences = rng.random((2, 400))
-    flawless, hopeless = (Trials(confidences, np.full((2, 400), wrong)) for wrong in (False, True))
+    flawless, hopeless = (TierOutcomes(confidences, np.full((2, 400), wrong)) for wrong in (False, True))
     # The second tier alone is right. Tuning rows that show the opposite lead to policies that fail their test.
     second, first = (
-        Trials(confidences, np.array([[wrong], [not wrong]]).repeat(400, axis=1)) for wrong in (True, False)
+        TierOutcomes(confidences, np.array([[wrong], [not wrong]]).repeat(400, axis=1)) for wrong in (True, False)
     )
     shares = [
         Cascade(*parts, [1, 1, 9], 0.1, 0.1).automated
@@ -137,7 +138,7 @@ def test_a_cascade_is_ordered_on_one_part_and_tested_on_the_other():
 def test_a_tested_rule_spends_delta_and_no_more(wrong, certified):
     """Of 100 rows, five wrong ones pass at delta 0.1, and six only at its double."""
     assert binomial_p(5, 100, 0.1) < 0.1 < binomial_p(6, 100, 0.1) < 0.2
-    tuning, testing = (Trials(np.ones((2, 100)), np.tile(np.arange(100) < count, (2, 1))) for count in (0, wrong))
+    tuning, testing = (TierOutcomes(np.ones((2, 100)), np.tile(np.arange(100) < count, (2, 1))) for count in (0, wrong))
     assert Cascade(tuning, testing, [1, 1, 9], 0.1, 0.1).automated == certified
     assert Cascade(tuning, testing, [1, 1, 9], 0.1, 0.2, tries=2).automated == certified
     counts = np.array([[0, 100]]), np.zeros(1), np.array([[wrong, 100]])

@@ -3,13 +3,14 @@
 import numpy as np
 
 from llmconf import ClaimFilter
-from llmconf.core.risk.cascades import Cascade, Trials
+from llmconf.core.risk.cascades import Cascade, TierOutcomes
+from llmconf.tasks.evaluating import labelled_rows
 from tests.support import claimed
 
 
 def test_a_cascades_thresholds_are_confidences_of_the_tuning_rows():
     rng = np.random.default_rng(0)
-    tuning, testing = (Trials(confidences, confidences < 0.5) for confidences in rng.random((2, 2, 400)))
+    tuning, testing = (TierOutcomes(confidences, confidences < 0.5) for confidences in rng.random((2, 2, 400)))
     thresholds = np.array(Cascade(tuning, testing, [1, 2, 9], 0.1, 0.1).policy)
     finite = thresholds[np.isfinite(thresholds)]
     assert len(finite) and np.isin(finite, tuning.confidences).all()
@@ -19,7 +20,7 @@ def test_with_delta_the_scales_of_claim_scores_come_from_other_rows():
     """A hundred responses are too few to learn weights from, so ten of them give the scales."""
     rows = [row | {"question": f"Question {at}?"} for at, row in enumerate(claimed(np.random.default_rng(0), 100))]
     before = ClaimFilter().calibrate(rows, delta=0.1)
-    hashes = [row.short_hash() for row in before.read(rows, {}, labelled=True)]
+    hashes = [row.short_hash() for row in labelled_rows(before, rows, {})]
 
     def stretched(row):
         claims = [claim | {"scores": claim["scores"] | {"a": 9 * claim["scores"]["a"]}} for claim in row["claims"]]

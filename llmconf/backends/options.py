@@ -1,7 +1,7 @@
 """What a user may name as a model, and the keywords that set one up."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, cast
 
 from llmconf.backends.protocol import Backend
 from llmconf.backends.usage import Usage
@@ -57,13 +57,9 @@ _SHARED = frozenset(SharedOptions.__annotations__)
 PROVIDER_OPTIONS = {"hf": {*LocalOptions.__annotations__, "tokenizer"}, "openai": {*ApiOptions.__annotations__}}
 
 
-@overload
-def shared(options: BackendOptions, *more: str) -> BackendOptions: ...
-@overload
-def shared(options: Mapping[str, Any], *more: str) -> dict[str, Any]: ...
-def shared(options: Mapping[str, object], *more: str) -> Mapping[str, object]:
+def shared(options: BackendOptions, *more: str) -> BackendOptions:
     """Select the options that a judge or an NLI model takes over from the main model, and those named in `more`."""
-    return {name: value for name, value in options.items() if name in _SHARED or name in more}
+    return cast(BackendOptions, {name: value for name, value in options.items() if name in _SHARED or name in more})
 
 
 def check_backend_options(options: Mapping[str, object], provider: str | None = None) -> None:

@@ -36,8 +36,6 @@ from llmconf.text.json_values import json_in
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-__all__ = ["Answers", "Backend", "as_generation", "check_count", "sampling_settings"]
-
 Shape = TypeVar("Shape", bound="BaseModel")
 Answers = Mapping[Request, Result]
 _CHARACTERS_PER_TOKEN = 4

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from openai import OpenAI
     from torch.nn import Module
 
-__all__ = ["NLI_MODEL", "backend", "check_backend_options", "entailment_model", "has_local_extra", "reopen", "shared"]
-
 NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 
 

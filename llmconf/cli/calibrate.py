@@ -1,10 +1,13 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, describe, note, show, show_json
-from llmconf.cli.tasks import TaskOptions, for_each_task
+from llmconf.cli.tasks import for_each_task
+
+if TYPE_CHECKING:
+    from llmconf.cli.task_options import TaskOptions
 
 
 @for_each_task(
@@ -12,7 +15,7 @@ from llmconf.cli.tasks import TaskOptions, for_each_task
     click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the calibration."),
     options.as_json,
 )
-def command(kind: TaskOptions, alpha: float, output: str, **arguments: Any) -> None:
+def command(kind: "TaskOptions", alpha: float, output: str, **arguments: Any) -> None:
     """Calibrate on the labelled rows of DATA.
 
     DATA is a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file, a folder of them, - for standard input, or one of

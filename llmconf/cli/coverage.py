@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from llmconf.cli import options
-from llmconf.cli.output import show, show_json
+from llmconf.cli.output import show_result
 
 
 @options.reading
@@ -23,13 +23,13 @@ def command(
     """
     from llmconf.core import CoverageTable
     from llmconf.data.counts import FIELDS, read_counts
-    from llmconf.tasks.reading import table_of
+    from llmconf.tasks.reading import checked_reading, table_of
 
     if table and total is None and covered is None:
-        counts = read_counts(table_of(table, FIELDS, options.reading.given(arguments)))  # type: ignore[arg-type]
+        counts = read_counts(table_of(table, FIELDS, checked_reading(options.reading.given(arguments))))
     elif not table and total is not None and covered is not None:
         counts = [("all", covered, total)]
     else:
         raise click.UsageError("Give --total and --covered, or else a TABLE.")
     result = CoverageTable.of(counts, target, confidence)
-    show_json(result.to_dict()) if arguments["as_json"] else show(result)
+    show_result(result, result.to_dict(), arguments["as_json"])

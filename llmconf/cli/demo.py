@@ -24,9 +24,10 @@ def command(task: str, alpha: float | None, rows: int | None, **arguments: Any) 
 
     demo = DEMOS[task]
     examples = read_table(demo.eval_set).rows
-    new, labelled = examples[:_NEW_ROWS], examples[_NEW_ROWS:][:rows]
+    new = examples[:_NEW_ROWS]
+    labelled = examples[_NEW_ROWS:][:rows]
     with counting_calls(arguments) as usage:
-        settings: dict[str, Any] = {"model": demo.model, "cache": True} | options.model_settings(arguments, usage)
+        settings: options.Arguments = {"model": demo.model, "cache": True} | options.model_settings(arguments, usage)
         note(f"Calibrating {settings['model']} on {len(labelled):,} rows of {demo.eval_set}.")
         calibrated = demo.calibrate(labelled, alpha or demo.alpha, settings)
         show(f"\n{describe(calibrated)}\n\nHeld out:\n{calibrated.holdout}")

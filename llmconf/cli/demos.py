@@ -2,36 +2,41 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 import llmconf
+from llmconf.cli.options import Arguments
 from llmconf.cli.output import show
 from llmconf.terminal import printable
 
+if TYPE_CHECKING:
+    from llmconf.tasks.calibrated import AnyCalibrated
+
 # The smaller model can choose among options, but seldom comes up with the answer by itself.
-_SMALL, _LARGER = "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+_SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+_LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 _HOLDOUT = 0.3
 _SHOWN_OF_EACH = 3
 _FEW_SHOT = 5
 
-_Rows = Sequence[dict[str, Any]]
+_Rows = Sequence[Arguments]
 
 
 class Demo(NamedTuple):
     eval_set: str
     model: str
     alpha: float
-    calibrate: Callable[[_Rows, float, dict[str, Any]], Any]
-    show: Callable[[Any, _Rows], None]
+    calibrate: Callable[[_Rows, float, Arguments], "AnyCalibrated"]
+    show: Callable[["AnyCalibrated", _Rows], None]
 
 
-def _choice(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+def _choice(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
     return llmconf.MultipleChoice(**settings).calibrate(labelled, alpha, holdout=_HOLDOUT)
 
 
-def _sampling(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+def _sampling(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
     task = llmconf.Sampling(few_shot=labelled[:_FEW_SHOT], max_samples=12, max_tokens=12, temperature=0.7, **settings)
     try:
         with warnings.catch_warnings(action="error", category=llmconf.OutOfReachWarning):
@@ -41,22 +46,24 @@ def _sampling(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
         return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT, abstain=True)
 
 
-def _claims(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+def _claims(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
     return llmconf.ClaimFilter(**settings).calibrate(labelled, alpha, holdout=_HOLDOUT)
 
 
-def _escalation(labelled: _Rows, alpha: float, settings: dict[str, Any]) -> Any:
+def _escalation(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
     task = llmconf.MultipleChoice(tools="tool_routing", readouts=["letter", "text"], **settings)
     return llmconf.Escalation(task).calibrate(labelled, alpha, holdout=_HOLDOUT)
 
 
-def _show_sets(qa: Any, new: _Rows) -> None:
+def _show_sets(qa: "AnyCalibrated", new: _Rows) -> None:
+    assert qa.holdout
     sizes = ", ".join(f"{size}: {count}" for size, count in qa.holdout.size_counts.items())
     show(f"Set sizes and how many questions got each: {sizes or 'none'}.")
     _show_routing(qa, new)
 
 
-def _show_routing(qa: Any, new: _Rows) -> None:
+def _show_routing(qa: "AnyCalibrated", new: _Rows) -> None:
+    assert qa.holdout
     show(f"The top answer alone is right in {qa.holdout.accuracy:.0%}.")
     router = llmconf.Router(qa, escalate=lambda decision: None)
     decisions = [(row, router.route(row["question"], choices=row.get("choices"))) for row in new]
@@ -65,12 +72,14 @@ def _show_routing(qa: Any, new: _Rows) -> None:
         show(f"\n{title}:" + ("" if examples else " none"))
         for row, decision in examples:
             given = (
-                f"{{{', '.join(decision.candidates)}}}  ({decision.reason}; " if escalated else f"{decision.answer}  ("
+                f"{{{', '.join(map(str, decision.candidates))}}}  ({decision.reason}; "
+                if escalated
+                else f"{decision.answer}  ("
             )
             show(f"  {row['question']}\n    {given}truth: {row['answer']})")
 
 
-def _show_claims(claim_filter: Any, new: _Rows) -> None:
+def _show_claims(claim_filter: "AnyCalibrated", new: _Rows) -> None:
     for row in [row for row in new if not all(claim["label"] for claim in row["claims"])][:_SHOWN_OF_EACH]:
         result = claim_filter.predict(row["question"], response=row["response"], context=row["context"])
         show(f"\n{row['question']}")

@@ -53,7 +53,8 @@ def command(export_to: str | None, import_from: str | None, output: str | None, 
 
 
 def _ask(labelling: "Labelling", output: str) -> None:
-    items, last = labelling.open_items(), None
+    items = labelling.open_items()
+    last = None
     for number, (key, row, claim) in enumerate(items, 1):
         if row is not last:
             parts = {"Question": row.text, "Context": row.context, "Reference": " ".join(row.references)}

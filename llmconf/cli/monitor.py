@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from llmconf.cli import options
-from llmconf.cli.output import counting_calls, show, show_json
+from llmconf.cli.output import counting_calls, show_result
 
 EXIT_CODES = {"ok": 0, "alarm": 4, "inconclusive": 5}
 
@@ -33,7 +33,8 @@ def command(log: str, truths: str | None, window: int, false_alarm: float, **arg
     from llmconf import monitor
 
     with counting_calls(arguments) as usage:
-        calibrated, reading = options.load_calibration(arguments, usage), options.reading.given(arguments)
+        calibrated = options.load_calibration(arguments, usage)
+        reading = options.reading.given(arguments)
         result = monitor(calibrated, log, truths, window=window, false_alarm=false_alarm, **reading)
-    show_json(result.to_dict()) if arguments["as_json"] else show(result)
+    show_result(result, result.to_dict(), arguments["as_json"])
     raise click.exceptions.Exit(EXIT_CODES[result.status])

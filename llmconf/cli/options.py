@@ -2,15 +2,17 @@
 
 import json
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 if TYPE_CHECKING:
     from llmconf import RayEngine
     from llmconf.backends import Usage
-    from llmconf.tasks.calibrated import CalibratedTask
+    from llmconf.tasks.calibrated import AnyCalibrated
 
+Arguments = dict[str, Any]  # the values of options, by name
+Kind = TypeVar("Kind")
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
@@ -24,7 +26,7 @@ class Options:
         command.params.extend(self.options)
         return command
 
-    def given(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def given(self, arguments: Arguments) -> Arguments:
         names = (str(option.name) for option in self.options)
         return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
@@ -43,7 +45,7 @@ def comma_separated(context: click.Context, parameter: click.Parameter, value: s
     return None if value is None else [name.strip() for name in value.split(",")]
 
 
-def _json_object(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+def _json_object(context: click.Context, parameter: click.Parameter, value: str | None) -> object:
     with suppress(ValueError):
         if value is None or isinstance(json.loads(value), dict):
             return value and json.loads(value)
@@ -81,12 +83,6 @@ model = Options(
     option("--dry-run", is_flag=True, default=None, help="Estimate the calls and tokens, and do nothing else."),
     *depends_on.options,
 )  # fmt: skip
-
-prompt = Options(
-    option("--system", metavar="TEXT", help="A system prompt."),
-    option("--template", metavar="FILE", help="A Jinja template of your own."),
-)
-few_shot = Options(option("--few-shot", metavar="FILE", help="Labelled rows to show in every prompt."))
 
 seed = Options(option("--seed", type=click.IntRange(0), help="For the split and all random draws. Default: 0."))
 
@@ -141,6 +137,11 @@ method = Options(
         default=None,
         help="Count rows that ask the same once, or each. Default: each, except in a named set or a harness log.",
     ),
+    option(
+        "--tune/--no-tune",
+        default=None,
+        help="Learn on 30% of the rows, where there is something to learn (the default).",
+    ),
     option("--holdout", type=RATE, metavar="SHARE", help="Keep this share of the rows back, to evaluate on."),
 )
 
@@ -150,7 +151,7 @@ level = Options(
 )
 
 
-def model_settings(arguments: dict[str, Any], usage: "Usage") -> dict[str, Any]:
+def model_settings(arguments: Arguments, usage: "Usage") -> Arguments:
     """The arguments of a task, or of `load`, that say which models to call."""
     settings = model.given(arguments) | judge.given(arguments) | later_tiers.given(arguments) | {"usage": usage}
     for prefix in ("judge_", "then_"):
@@ -159,7 +160,7 @@ def model_settings(arguments: dict[str, Any], usage: "Usage") -> dict[str, Any]:
     return settings
 
 
-def ray_engine(arguments: dict[str, Any]) -> "RayEngine | None":
+def ray_engine(arguments: Arguments) -> "RayEngine | None":
     settings = engine.given(arguments)
     if settings.pop("engine", "local") == "local":
         if settings:
@@ -170,25 +171,28 @@ def ray_engine(arguments: dict[str, Any]) -> "RayEngine | None":
     return RayEngine(**settings)
 
 
-def input_files(arguments: dict[str, Any]) -> list[object]:
+def input_files(arguments: Arguments) -> list[object]:
     return [arguments.get(name) for name in ("data", "calibration", "choices", "tools", "template", "few_shot")]
 
 
-def load_calibration(arguments: dict[str, Any], usage: "Usage") -> "CalibratedTask[Any, Any]":
+def load_calibration(arguments: Arguments, usage: "Usage") -> "AnyCalibrated":
     from llmconf import InputError, load
-    from llmconf.api import ON_ARRAYS
     from llmconf.storage.calibrations import read_calibration
+    from llmconf.tasks.registry import TASKS
 
     path = arguments["calibration"]
-    if read_calibration(path)["task"] in ON_ARRAYS:
+    if read_calibration(path)["task"] not in TASKS:
+        load(path)  # which refuses a task that this release lacks
         raise InputError(f"{path} was calibrated on arrays. Use it from Python: llmconf.load(path).predict(...).")
-    loaded: CalibratedTask[Any, Any] = load(path, **model_settings(arguments, usage))
+    loaded: AnyCalibrated = load(path, **model_settings(arguments, usage))
     if arguments.get("batch"):
-        loaded = for_task(loaded, "escalation", "--batch").for_batches()
+        from llmconf import CalibratedEscalation
+
+        loaded = as_kind(loaded, CalibratedEscalation, "--batch is for the task escalation").for_batches()
     return loaded.at(**other) if (other := level.given(arguments)) else loaded
 
 
-def for_task(calibrated: "CalibratedTask[Any, Any]", task: str, flag: str) -> Any:
-    if calibrated.task != task:
-        raise click.UsageError(f"{flag} is for the task {task}, and this calibration is for {calibrated.task}.")
+def as_kind(calibrated: "AnyCalibrated", kind: type[Kind], requirement: str) -> Kind:
+    if not isinstance(calibrated, kind):
+        raise click.UsageError(f"{requirement}, and this calibration is for {calibrated.task}.")
     return calibrated

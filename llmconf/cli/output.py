@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,7 +10,7 @@ from llmconf.terminal import printable
 
 if TYPE_CHECKING:
     from llmconf.backends import Usage
-    from llmconf.tasks.calibrated import CalibratedTask
+    from llmconf.tasks.calibrated import AnyCalibrated
 
 RESUMABLE = 3
 
@@ -32,14 +32,21 @@ def ask(prompt: str, choices: Sequence[str] | None = None) -> str | None:
         return None
 
 
-def show_json(value: Any) -> None:
+def show_json(value: object) -> None:
     from llmconf.storage.documents import to_json
 
     click.echo(to_json(value, indent=2))
 
 
+def show_result(result: object, fields: Mapping[str, object], as_json: bool) -> None:
+    if as_json:
+        show_json(fields)
+    else:
+        show(result)
+
+
 @contextmanager
-def counting_calls(arguments: Mapping[str, Any]) -> Iterator["Usage"]:
+def counting_calls(arguments: Mapping[str, object]) -> Iterator["Usage"]:
     """Says at the end what the model was asked, also after a failure. A dry run ends the command here."""
     from llmconf.backends import CallLimitError, DryRun, Usage
 
@@ -49,7 +56,7 @@ def counting_calls(arguments: Mapping[str, Any]) -> Iterator["Usage"]:
         if arguments.get("dry_run"):
             raise DryRun(Usage())
     except DryRun as dry_run:
-        show_json(dry_run.estimate.to_dict()) if arguments.get("as_json") else show(dry_run)
+        show_result(dry_run, dry_run.estimate.to_dict(), bool(arguments.get("as_json")))
         raise click.exceptions.Exit from None
     except CallLimitError as limit:
         note(str(limit))
@@ -59,7 +66,7 @@ def counting_calls(arguments: Mapping[str, Any]) -> Iterator["Usage"]:
             note(str(usage))
 
 
-def describe(calibrated: "CalibratedTask[Any, Any]") -> str:
+def describe(calibrated: "AnyCalibrated") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
     learnt = f", tuned on {tuned:,} other rows" if tuned else ""
     lines = [calibrated.guarantee, f"Method: {calibrated.method}{learnt}."]

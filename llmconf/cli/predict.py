@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import llmconf
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, note
 
@@ -30,6 +31,8 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     """
     from llmconf.data.outputs import check_rows_output, write_rows
     from llmconf.storage.documents import json_lines
+    from llmconf.tasks.predicting import log_lines, parts_to_predict
+    from llmconf.tasks.reading import checked_reading
 
     if (engine := options.ray_engine(arguments)) and not output:
         raise click.UsageError("--engine ray needs -o FOLDER.")
@@ -38,15 +41,22 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     with counting_calls(arguments) as usage:
         calibrated = options.load_calibration(arguments, usage)
         if rewrite:
-            calibrated = options.for_task(calibrated, "claims", "--rewrite").rewriting()
+            calibrated = options.as_kind(
+                calibrated, llmconf.CalibratedClaims, "--rewrite is for the task claims"
+            ).rewriting()
+        reading = options.reading.given(arguments)
         if engine and output:
-            given = (arguments["data"], output, options.model_settings(arguments, usage))
-            note(f"Wrote {engine.predict(calibrated, *given, **options.reading.given(arguments)):,} rows to {output}.")
+            count = engine.predict(
+                calibrated, arguments["data"], output, options.model_settings(arguments, usage), **reading
+            )
+            note(f"Wrote {count:,} rows to {output}.")
             return
-        predict = calibrated.predict_many if arguments["dry_run"] else calibrated.predict_stream
-        predictions, escalated = predict(arguments["data"], **options.reading.given(arguments)), Counter[bool]()
-        if not arguments["dry_run"]:
-            rows = _counted((prediction.to_dict() for prediction in predictions), escalated)
+        escalated = Counter[bool]()
+        if arguments["dry_run"]:
+            calibrated.predict_many(arguments["data"], **reading)
+        else:
+            parts = parts_to_predict(calibrated, arguments["data"], checked_reading(reading), calibrated.part_rows)
+            rows = _counted((line for table in parts for line in log_lines(calibrated, table)), escalated)
             if output:
                 write_rows(output, rows)
             else:
@@ -54,7 +64,7 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     note(f"{escalated.total():,} rows, {escalated[True]:,} to escalate.")
 
 
-def _counted(rows: Iterable[dict[str, Any]], escalated: Counter[bool]) -> Iterator[dict[str, Any]]:
+def _counted(rows: Iterable[options.Arguments], escalated: Counter[bool]) -> Iterator[options.Arguments]:
     for row in rows:
         escalated[row["escalate"]] += 1
         yield row

@@ -8,7 +8,7 @@ from llmconf.errors import InputError
 from llmconf.terminal import text_table
 
 if TYPE_CHECKING:
-    from llmconf.routing.queue import Item, ReviewQueue
+    from llmconf.routing import ReviewItem, ReviewQueue
 
 _LEAVE, _SKIP = ":q", ":s"
 
@@ -67,11 +67,15 @@ def _review(queue: "ReviewQueue", reviewer: str) -> None:
             queue.release(item)
 
 
-def _decide(queue: "ReviewQueue", item: "Item", reviewer: str) -> bool:
-    """Whether to go on."""
+def _decide(queue: "ReviewQueue", item: "ReviewItem", reviewer: str) -> bool:
+    """Ask for one item's truth, and tell whether the reviewer wants to go on."""
     from llmconf.routing.verdicts import PROMPTS
 
-    while (reply := ask(f"{PROMPTS[item.truth_field]} ({_SKIP} skips, {_LEAVE} stops)")) not in (None, _LEAVE, _SKIP):
+    while (reply := ask(f"{PROMPTS.get(item.truth_field, item.truth_field)} ({_SKIP} skips, {_LEAVE} stops)")) not in (
+        None,
+        _LEAVE,
+        _SKIP,
+    ):
         try:
             queue.resolve(item.id, reply, reviewer)
             return True
@@ -80,7 +84,7 @@ def _decide(queue: "ReviewQueue", item: "Item", reviewer: str) -> bool:
     return reply == _SKIP
 
 
-def _described(item: "Item") -> str:
+def _described(item: "ReviewItem") -> str:
     """An audit hides the model's choice, which would sway the label."""
     from llmconf.data.cells import letters
 
@@ -97,9 +101,9 @@ def _described(item: "Item") -> str:
     return "\n".join(map(str, lines))
 
 
-def _asked(item: "Item") -> str:
+def _asked(item: "ReviewItem") -> str:
     return str(item.input.get("question") or (item.input.get("messages") or [None])[-1] or item.input["id"])
 
 
-def _kind(item: "Item") -> str:
+def _kind(item: "ReviewItem") -> str:
     return str(item.decision["reason"] or "audit")

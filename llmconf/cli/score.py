@@ -1,10 +1,13 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, note
-from llmconf.cli.tasks import TaskOptions, for_each_task
+from llmconf.cli.tasks import for_each_task
+
+if TYPE_CHECKING:
+    from llmconf.cli.task_options import TaskOptions
 
 
 @for_each_task(
@@ -12,7 +15,7 @@ from llmconf.cli.tasks import TaskOptions, for_each_task
     options.engine,
     calibrates=False,
 )
-def command(kind: TaskOptions, output: str, **arguments: Any) -> None:
+def command(kind: "TaskOptions", output: str, **arguments: Any) -> None:
     """Run the model over DATA and keep its scores.
 
     Needs --model and -o. The other commands take the records in place of DATA, and then call no model.
@@ -22,7 +25,8 @@ def command(kind: TaskOptions, output: str, **arguments: Any) -> None:
     if not (engine := options.ray_engine(arguments)):
         check_rows_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
-        task, call = kind.build(arguments, usage)
+        built, call = kind.build(arguments, usage)
+        task: Any = built  # the registry says that it can score
         if engine:
             count = engine.score(task, arguments["data"], output, options.model_settings(arguments, usage), **call)
         else:

@@ -1,17 +1,20 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from llmconf.cli import options
-from llmconf.cli.output import counting_calls, show, show_json
-from llmconf.cli.tasks import TaskOptions, for_each_task
+from llmconf.cli.output import counting_calls, show_result
+from llmconf.cli.tasks import for_each_task
+
+if TYPE_CHECKING:
+    from llmconf.cli.task_options import TaskOptions
 
 
 @for_each_task(
     click.option("--alpha", "alphas", type=options.RATE, multiple=True, help="A level to show. May be repeated."),
     options.as_json,
 )
-def command(kind: TaskOptions, alphas: tuple[float, ...], **arguments: Any) -> None:
+def command(kind: "TaskOptions", alphas: tuple[float, ...], **arguments: Any) -> None:
     """Show what each alpha costs: set size, retention, width or escalations.
 
     The figures come from held-out rows of DATA, by default 30% of them.
@@ -19,4 +22,4 @@ def command(kind: TaskOptions, alphas: tuple[float, ...], **arguments: Any) -> N
     with counting_calls(arguments) as usage:
         task, call = kind.build(arguments, usage)
         sweep = task.sweep(arguments["data"], alphas or None, **call)
-    show_json(sweep.to_dict() | {"usage": usage.to_dict()}) if arguments["as_json"] else show(sweep)
+    show_result(sweep, sweep.to_dict() | {"usage": usage.to_dict()}, arguments["as_json"])

@@ -133,11 +133,7 @@ class Thresholds(Levelled):
         """True if each group or class has a threshold of its own."""
         return self.groups is not None or self.classes is not None
 
-    def guarantee(self, event: str, row: str = "row") -> str:
-        """Word the guarantee for a new `row`, which is a bare noun."""
-        return self.statement(event, Subject.of(row))
-
-    def statement(self, event: str, row: Subject) -> str:
+    def guarantee(self, event: str, row: str | Subject = "row") -> str:
         """Word the guarantee. `event` is what happens to a covered row, as in "the set holds the true class"."""
         n = self.available if self.among_available else len(self.scores)
         return sentence(event, row, self.alpha, self.delta, n, self.scope)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from llmconf.core.arrays import Floats, Ints, check_rate, finite, require
 from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, refusal, weighted_ranks
-from llmconf.core.statements import percent
+from llmconf.core.statements import Subject, percent
 from llmconf.core.stored import to_fields
 from llmconf.core.thresholds import NOTHING_RULED_OUT, Thresholds
 from llmconf.errors import InputError, warn
@@ -92,7 +92,7 @@ class WeightedThresholds(Thresholds):
         ranks = weighted_ranks(cumulative, weights, self.alpha, strict=self.by_age)
         return np.asarray(np.append(scores, math.inf)[ranks - 1])
 
-    def guarantee(self, event: str, row: str = "row") -> str:
+    def guarantee(self, event: str, row: str | Subject = "row") -> str:
         """Word the guarantee for a new `row`, with what the weights assume."""
         claim = f"For a new {row}, {event} with probability at least {percent(1 - self.alpha)}{self.scope}"
         if self.by_age:

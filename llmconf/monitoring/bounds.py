@@ -1,10 +1,10 @@
 """The miss rate that each stratum is held to, and how the chance of a false alarm is shared among them."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmconf.core.arrays import check_rate
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated
 from llmconf.tasks.judged_strata import JudgedStrata
 
 CALIBRATION_SHARE = 0.4  # of the false-alarm budget, for a calibration that misses more than alpha by bad luck
@@ -24,7 +24,7 @@ class Bounds:
     Several strata get a test each, and one of all rows together, which sees a small loss in many strata sooner.
     """
 
-    def __init__(self, calibrated: CalibratedTask[Any, Any], false_alarm: float) -> None:
+    def __init__(self, calibrated: AnyCalibrated, false_alarm: float) -> None:
         self.judged = JudgedStrata(calibrated)
         self.place = cache(self._place)
         self._grouped = calibrated.provenance.group_by is not None

@@ -1,17 +1,15 @@
 """Logged predictions, joined with their truths."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmconf.data.cells import category, column_name, is_missing, structure, truth_value
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD, refuse_biased
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated
 from llmconf.tasks.provenance import Provenance
 
 FIELDS = frozenset({"id", "truth", "correct", "answer", "y", "claims", "set", "lower", "upper", "calibration_id"})
-# What a prediction of each task has, and would be mistaken for a truth if it were not set apart.
-_PREDICTED = {"choice": "set", "sampling": "set", "claims": "claims", "escalation": "escalate", "regression": "lower"}
 _LISTS = ("set", "probs", "claims", "candidates")
 
 
@@ -35,8 +33,8 @@ class Entry(NamedTuple):
 
     def category(self, column: str, provenance: Provenance) -> str:
         """Its group or unit, also under the name that the column had in the calibration's data. It may be empty."""
-        if own := category(self.row.get(column)):
-            return own
+        if named := category(self.row.get(column)):
+            return named
         names = (column, column_name(provenance.columns.get(column, column)))
         return next((category(value) for name, value in self.row.items() if column_name(name) in names), "")
 
@@ -54,25 +52,26 @@ class Log(NamedTuple):
     unmatched: int = 0
 
 
-def read_log(table: Table, calibrated: CalibratedTask[Any, Any]) -> Log:
+def read_log(table: Table, calibrated: AnyCalibrated) -> Log:
     """Lines of `predict`, of a router's log, or of a queue's export. Those of other calibrations are left out."""
     refuse_biased(table)
     entries: list[Entry] = []
-    others, other_ids = set(), set()
+    others: set[str] = set()
+    other_ids: set[str] = set()
     for line, place in zip(table.rows, table.places, strict=True):
         exported = not is_missing(line.get("decision"))
         decision = structure(line["decision"]) if exported else line
         if not isinstance(decision, dict) or (
-            _PREDICTED[calibrated.task] not in decision and not decision.get("error")
+            calibrated.loss.logged_field not in decision and not decision.get("error")
         ):
             raise InputError(
-                f"{place}: it has no {_PREDICTED[calibrated.task]!r}, so it is no logged {calibrated.task} prediction."
+                f"{place}: it has no {calibrated.loss.logged_field!r}, so it is no logged {calibrated.task} prediction."
             )
         if (made_by := category(decision.get("calibration_id"))) not in ("", calibrated.calibration_id):
             others.add(made_by)
             other_ids.add(category(decision.get("id")))
         else:
-            hidden = () if exported else ("answer",) if calibrated.task == "escalation" else ("claims",)
+            hidden = () if exported else calibrated.loss.lookalikes
             asked = structure(line.get("input")) if isinstance(structure(line.get("input")), dict) else {}
             row = asked | {name: value for name, value in line.items() if name not in hidden and value is not None}
             lists = {name: structure(decision[name]) for name in _LISTS if name in decision}
@@ -88,13 +87,14 @@ def read_log(table: Table, calibrated: CalibratedTask[Any, Any]) -> Log:
     return Log(entries, known, other_ids, len(known))
 
 
-def joined(log: Log, truths: Table, calibrated: CalibratedTask[Any, Any]) -> Log:
+def joined(log: Log, truths: Table, calibrated: AnyCalibrated) -> Log:
     """The log with the rows of `truths` added to its own. An alarm must see truths in the order that they arrived."""
     refuse_biased(truths)
     if truths.rows and not truths.has("id"):
         raise truths.missing_column("id", ", by which it is joined with the log")
-    if truths.rows and not any(map(truths.has, ("truth", "correct", field := _truth_field(calibrated)))):
-        raise truths.missing_column(field)
+    named = any(map(truths.has, ("truth", "correct", _truth_field(calibrated))))
+    if truths.rows and not (named or any(has_truth(row, calibrated) for row in truths.rows)):
+        raise truths.missing_column(_truth_field(calibrated))
     by_id: dict[str, list[Entry]] = {}
     for entry in log.entries:
         if not entry.failed:  # a retry has the same id
@@ -102,7 +102,8 @@ def joined(log: Log, truths: Table, calibrated: CalibratedTask[Any, Any]) -> Log
     logged_ids = ({category(entry.decision.get("id")) for entry in log.entries} | log.other_ids) - {""}
     entries = list(log.entries)
     known: dict[int, Entry] = {}
-    given, unmatched = 0, 0
+    given = 0
+    unmatched = 0
     for row, place in zip(truths.rows, truths.places, strict=True):
         name = category(row.get("id"))
         row = _with_truth({column: value for column, value in row.items() if not is_missing(value)}, calibrated)
@@ -125,18 +126,13 @@ def joined(log: Log, truths: Table, calibrated: CalibratedTask[Any, Any]) -> Log
     return Log(entries, list(known.values()), log.other_ids, given, unmatched)
 
 
-def has_truth(row: Row, calibrated: CalibratedTask[Any, Any]) -> bool:
-    if calibrated.truth_field == "claims" and is_missing(row.get("correct")):
-        claims = structure(row.get("claims"))
-        return isinstance(claims, list) and (
-            not claims or any(isinstance(each, dict) and each.get("label") is not None for each in claims)
-        )
-    return any(not is_missing(row.get(field)) for field in ("correct", _truth_field(calibrated)))
+def has_truth(row: Row, calibrated: AnyCalibrated) -> bool:
+    return calibrated.loss.has_truth(row) or not is_missing(row.get("correct"))
 
 
-def _truth_field(calibrated: CalibratedTask[Any, Any]) -> str:
-    return "answer" if calibrated.truth_field == "correct" else calibrated.truth_field
+def _truth_field(calibrated: AnyCalibrated) -> str:
+    return "answer" if calibrated.loss.truth_field == "correct" else calibrated.loss.truth_field
 
 
-def _with_truth(row: Row, calibrated: CalibratedTask[Any, Any]) -> Row:
+def _with_truth(row: Row, calibrated: AnyCalibrated) -> Row:
     return row if is_missing(row.get("truth")) else row | {_truth_field(calibrated): row["truth"]}

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from llmconf.core import wilson_interval
 from llmconf.core.online.alarms import miss_alarm, shift_alarm
 from llmconf.core.partitions import few
+from llmconf.data.tables import Data
 from llmconf.errors import InputError, warn
 from llmconf.monitoring import judging, logs
 from llmconf.monitoring.bounds import Bounds, Placement
 from llmconf.monitoring.logs import Entry, Log
 from llmconf.monitoring.results import Monitoring, Status, StratumMonitoring
 from llmconf.monitoring.units import Trials, trials_of
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
+from llmconf.tasks.escalation import BatchSelection
 from llmconf.tasks.reading import Reading, table_of
 
 _TOO_LOOSE = 1.5  # times the bound that a row might have had, if its stratum were known
@@ -36,9 +38,9 @@ class _Test(NamedTuple):
 
 
 def monitor(
-    calibrated: CalibratedTask[Any, Any],
-    log: Any,
-    truths: Any = None,
+    calibrated: AnyCalibrated,
+    log: Data,
+    truths: Data | None = None,
     *,
     window: int = 200,
     false_alarm: float = 0.1,
@@ -52,21 +54,23 @@ def monitor(
     """
     if not isinstance(calibrated, CalibratedTask):
         raise InputError("monitor needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
-    if getattr(calibrated, "selects", False):
+    if isinstance(calibrated, BatchSelection):
         raise InputError(
             "A batch selection bounds the expected wrong share of a batch, which is no rate of single rows, so it "
             "cannot be monitored. Predict with the gate itself, and monitor that."
         )
     if type(window) is not int or window < 1:
         raise InputError(f"window must be a whole number, 1 or more; got {window!r}.")
+    if calibrated.outdated:
+        warn(calibrated.guarantee)
     bounds = Bounds(calibrated, false_alarm)
     logged = logs.read_log(table_of(log, logs.FIELDS, reading if truths is None else {}), calibrated)
     if truths is not None:
         logged = logs.joined(logged, table_of(truths, logs.FIELDS, reading), calibrated)
     predictions = [entry for entry in logged.entries if not entry.failed]
-    known = [entry for entry in logged.known if judging.is_promised(entry, calibrated.task)]
-    if calibrated.task == "escalation":
-        known = _audited(known, sum(judging.is_promised(entry, calibrated.task) for entry in predictions))
+    known = [entry for entry in logged.known if judging.is_promised(entry, calibrated)]
+    if calibrated.loss.needs_audits:
+        known = _audited(known, sum(judging.is_promised(entry, calibrated) for entry in predictions))
     trials = trials_of(logged.entries, known, calibrated)
     judged = _judge(trials, calibrated, bounds, reading.get("answer_format"))
 
@@ -125,19 +129,15 @@ def monitor(
     )
 
 
-def _judge(
-    trials: Trials, calibrated: CalibratedTask[Any, Any], bounds: Bounds, answer_format: str | None
-) -> list[_Judged]:
+def _judge(trials: Trials, calibrated: AnyCalibrated, bounds: Bounds, answer_format: str | None) -> list[_Judged]:
     """The loss of each trial whose stratum has a threshold."""
     losses = iter(judging.losses([entry for rows in trials.rows for entry in rows], calibrated, answer_format))
-    firsts = [rows[0] for rows in trials.rows]
-    truths: Sequence[int | None] = [None] * len(firsts)
-    if bounds.judged.by_truth:
-        truths = judging.truth_positions(firsts, calibrated, answer_format)
     provenance = calibrated.provenance
     judged: list[_Judged] = []
-    for rows, truth in zip(trials.rows, truths, strict=True):
-        loss = max(islice(losses, len(rows)))
+    for rows in trials.rows:
+        of_rows = list(islice(losses, len(rows)))
+        loss = max(each.value for each in of_rows)
+        truth = of_rows[0].truth if bounds.judged.by_truth else None
         group = rows[0].category(provenance.group_by, provenance) if provenance.group_by else ""
         placement = bounds.place(group or None, truth)
         if placement and rows[0].decision.get("reason") != "too_few_labels":
@@ -160,9 +160,7 @@ def _why_alarmed(strata: Sequence[StratumMonitoring], tolerated: float) -> str:
     return f"more than {few(broken) or f'{tolerated:.1%} miss'}. Calibrate again."
 
 
-def _why_inconclusive(
-    log: Log, trials: Trials, judged: Sequence[_Judged], calibrated: CalibratedTask[Any, Any]
-) -> str | None:
+def _why_inconclusive(log: Log, trials: Trials, judged: Sequence[_Judged], calibrated: AnyCalibrated) -> str | None:
     """Why the lack of an alarm says nothing, if it does not."""
     if 2 * log.unmatched > log.truths:
         return f"{log.unmatched:,} of {log.truths:,} truths match no id in the log. Check that the two belong together."
@@ -198,13 +196,13 @@ def _audited(known: Sequence[Entry], automatic: int) -> list[Entry]:
     return fair
 
 
-def _drift(entries: Sequence[Entry], calibrated: CalibratedTask[Any, Any], false_alarm: float) -> str | None:
-    signs = np.array([judging.sign_of(entry.decision, calibrated.task) for entry in entries])
+def _drift(entries: Sequence[Entry], calibrated: AnyCalibrated, false_alarm: float) -> str | None:
+    signs = np.array([judging.drift_of(entry.decision, calibrated) for entry in entries])
     usable = np.flatnonzero(np.isfinite(signs))
     alarm, side = shift_alarm(np.array(calibrated.usual_confidences), signs[usable], false_alarm)
     if alarm.step is None:
         return None
     return (
-        f"by {entries[usable[alarm.step - 1]].place}, the {judging.SIGNS[calibrated.task]} had become {side} than "
+        f"by {entries[usable[alarm.step - 1]].place}, the {calibrated.loss.drift_signal} had become {side} than "
         "before. The traffic or the model has changed."
     )

@@ -1,14 +1,14 @@
 """What the monitor counts once: a row, one random row of a unit, or a whole episode. It is what calibration counts."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD
 from llmconf.errors import InputError, warn
 from llmconf.monitoring.judging import is_promised
 from llmconf.monitoring.logs import Entry
 from llmconf.storage.documents import digest
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated
 from llmconf.tasks.episodes import EPISODE, WHOLE_EPISODE, require_whole_episodes
 
 
@@ -19,7 +19,7 @@ class Trials(NamedTuple):
     waiting: int = 0
 
 
-def trials_of(entries: Sequence[Entry], known: Sequence[Entry], calibrated: CalibratedTask[Any, Any]) -> Trials:
+def trials_of(entries: Sequence[Entry], known: Sequence[Entry], calibrated: AnyCalibrated) -> Trials:
     """`entries` are all that are logged, and `known` those that can be judged, in the order of their truths."""
     column = calibrated.provenance.unit
     if column is None or not known:
@@ -33,13 +33,13 @@ def trials_of(entries: Sequence[Entry], known: Sequence[Entry], calibrated: Cali
             f"{lacking.place} has no {column!r}, and this calibration counts each {column} once. Add that column to "
             "the truths, or monitor a Router's log, which has the input."
         )
-    escalated = {entry.line for entry in entries if not is_promised(entry, calibrated.task)}
+    escalated = {entry.line for entry in entries if not is_promised(entry, calibrated)}
     if escalated and escalated <= nameless:
         raise InputError(
             f"No escalated row has a {column!r}, and one row is drawn among all of each {column}'s. Give those rows "
             f"their id and {column} in the truths too, or monitor a Router's log, which has the input."
         )
-    if getattr(calibrated, "episodes", False):
+    if calibrated.provenance.episodes:
         return _whole_episodes(units, known)
     if all(entry.row.get(SAMPLE_FIELD) == AUDIT for entry in entries) and not (
         column == EPISODE and all(entry.row.get(WHOLE_EPISODE) for entry in entries)

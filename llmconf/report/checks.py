@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from llmconf.core.arrays import Floats
 from llmconf.core.strata import Stratum, least_share
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated
 from llmconf.tasks.evaluation import Evaluation, Outcome
 from llmconf.tasks.judged_strata import JudgedStrata
 
@@ -51,9 +51,7 @@ class Checks:
     available, or whose rule is trivial. A stratum that has the rows of a slice shares its test.
     """
 
-    def __init__(
-        self, calibrated: CalibratedTask[Any, Any], evaluation: Evaluation, slice_names: Sequence[str]
-    ) -> None:
+    def __init__(self, calibrated: AnyCalibrated, evaluation: Evaluation, slice_names: Sequence[str]) -> None:
         self._alpha, self._delta = calibrated.alpha, calibrated.delta
         self._evaluation = evaluation
         judged = JudgedStrata(calibrated)

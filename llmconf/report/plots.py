@@ -99,7 +99,7 @@ def size_plot(evaluation: Evaluation) -> Plot:
     return plot
 
 
-def trade_off_plot(sweep: Sweep, alpha: float, price: str) -> Plot:
+def trade_off_plot(sweep: Sweep[Evaluation], alpha: float, price: str) -> Plot:
     plot, axes = _axes(4.2, 2.9)
     prices: Mapping[float, Any] = {level: getattr(figures, price, None) for level, figures in sweep.levels.items()}
     known = {level: value for level, value in prices.items() if value is not None and value < math.inf}

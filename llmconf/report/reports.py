@@ -4,23 +4,26 @@ import base64
 import hashlib
 import heapq
 import html
+import os
 import warnings
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from jinja2 import Environment, StrictUndefined
 
 from llmconf import __version__
-from llmconf.data.tables import is_file
+from llmconf.data.tables import Data, is_file
 from llmconf.errors import InputError, LlmconfWarning
 from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
 from llmconf.report.verdicts import floor_for, verdict_on
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
-from llmconf.tasks.calibrated import CalibratedTask
-from llmconf.tasks.evaluation import Sweep
+from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
+from llmconf.tasks.escalation import BatchSelection
+from llmconf.tasks.evaluating import evaluate_unseen, labelled_rows, sweep_rows
+from llmconf.tasks.evaluation import Evaluation, Sweep
 from llmconf.tasks.reading import Reading
 from llmconf.terminal import printable
 
@@ -42,31 +45,34 @@ class Report:
     """
 
     def __init__(
-        self, calibrated: CalibratedTask[Any, Any], data: Any, by: str | None = None, **reading: Unpack[Reading]
+        self, calibrated: AnyCalibrated, data: Data, by: str | None = None, **reading: Unpack[Reading]
     ) -> None:
         if not isinstance(calibrated, CalibratedTask):
             raise InputError("A Report needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
-        self._calibrated, self._data, self._rows = calibrated, data, calibrated.read(data, reading, labelled=True)
-        self.evaluation = calibrated.evaluate_unseen(self._rows, by)
+        self._calibrated = calibrated
+        self._data = data
+        self._rows = labelled_rows(calibrated, data, reading)
+        self.evaluation: Evaluation = evaluate_unseen(calibrated, self._rows, by)
         column = self.evaluation.by
         slice_names = [row.category(column) for row in self._rows] if column else []
-        checks = None if getattr(calibrated, "selects", False) else Checks(calibrated, self.evaluation, slice_names)
+        checks = None if isinstance(calibrated, BatchSelection) else Checks(calibrated, self.evaluation, slice_names)
         self._checks = checks
         self.band = checks.overall.band if checks and checks.overall else None
         self.under_covered = sorted(part.name for part in checks.parts if part.too_low) if checks else []
         self.verdict = verdict_on(self.evaluation, checks)
 
     @cached_property
-    def sweep(self) -> Sweep:
+    def sweep(self) -> Sweep[Evaluation]:
         """Where a lower alpha would draw more samples, only higher ones are tried."""
         calibrated = self._calibrated
-        least = calibrated.alpha if calibrated.task == "sampling" else 0
+        least = calibrated.cheapest_alpha
         levels = {calibrated.alpha, *(level for level in (*_ALPHAS, calibrated.alpha + 0.1) if least <= level < 1)}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LlmconfWarning)
-            return calibrated.sweep_rows(self._rows, sorted({round(level, 12) for level in levels}))
+            return sweep_rows(calibrated, self._rows, sorted({round(level, 12) for level in levels}))
 
     def coverage_plot(self) -> "Plot":
+        """Plot the coverage of all rows and of each slice, against what chance allows."""
         from llmconf.report.plots import Line, coverage_plot
 
         lines = [Line(ALL_ROWS, self.evaluation.coverage, None, False)]
@@ -77,17 +83,20 @@ class Report:
         return coverage_plot(lines, 1 - self._calibrated.alpha)
 
     def size_plot(self) -> "Plot":
+        """Plot how large the sets, intervals or answers are."""
         from llmconf.report.plots import size_plot
 
         return size_plot(self.evaluation)
 
     def trade_off_plot(self) -> "Plot":
+        """Plot what each alpha costs."""
         from llmconf.report.plots import trade_off_plot
 
         return trade_off_plot(self.sweep, round(self._calibrated.alpha, 12), self.evaluation.figures.price)
 
     @cached_property
     def html(self) -> str:
+        """The page, as one self-contained text."""
         environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         environment.filters |= {"shown": _shown, "image": _image, "json": lambda value: to_json(value, indent=2)}
         misses = [outcome.miss for outcome in self.evaluation.outcomes if outcome.miss]
@@ -110,6 +119,7 @@ class Report:
         )
 
     def save(self, path: PathLike) -> None:
+        """Write the page to a file."""
         check_output(path, [self._data])
         with replacing(path) as file:
             file.write(self.html)
@@ -118,7 +128,7 @@ class Report:
         return f'<iframe sandbox srcdoc="{html.escape(self.html)}" style="width:100%;height:720px;border:0"></iframe>'
 
     def _source(self) -> tuple[str, str]:
-        if is_file(self._data) and Path(self._data).is_file():
+        if isinstance(self._data, str | os.PathLike) and Path(self._data).is_file():
             with Path(self._data).open("rb") as file:
                 return Path(self._data).name, f"SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
         pairs = zip(self._rows, self.evaluation.outcomes, strict=True)
@@ -135,9 +145,10 @@ def _stratum_cells(checked: StratumCheck, floor: float) -> list[str]:
     return [*about, f"{check.n:,}", f"{check.coverage:.1%}", band, "yes" if check.least >= floor else "no"]
 
 
-def _shown(value: Any) -> str:
-    listed = isinstance(value, list | tuple)
-    text = printable((" \u00b7 ".join(map(str, value)) or "(nothing)") if listed else str(value))
+def _shown(value: object) -> str:
+    if isinstance(value, list | tuple):
+        value = " \u00b7 ".join(map(str, value)) or "(nothing)"
+    text = printable(str(value))
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "\u2026"
 
 

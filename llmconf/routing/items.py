@@ -1,13 +1,12 @@
 """One entry of a review queue."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from llmconf.data.tables import Row
 
 
 @dataclass(frozen=True)
-class Item:
+class ReviewItem:
     """An escalation or an audit. `decision` is as a log has it. `truth_field` is what a review gives, and `options`
     what it chooses among.
 
@@ -19,11 +18,11 @@ class Item:
     added: float
     audit: bool
     open: bool
-    answer: Any
+    answer: object
     reviewer: str | None
     input: Row
     decision: Row
     truth_field: str
-    options: list[Any]
+    options: list[object]
     reviewed: float | None = None
     whole_episode: bool = False

@@ -5,21 +5,21 @@ import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from llmconf.data.recorded import AUDIT, BIASED, SAMPLE_FIELD
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.routing import audits
 from llmconf.routing.decisions import Decision, Ticket
-from llmconf.routing.items import Item
+from llmconf.routing.items import ReviewItem
 from llmconf.routing.verdicts import labelled_row, read_verdict
 from llmconf.storage.databases import Database
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike
 from llmconf.tasks.episodes import WHOLE_EPISODE
+from llmconf.tasks.predictions import Prediction
 
-__all__ = ["Item", "ReviewQueue"]
+__all__ = ["ReviewItem", "ReviewQueue"]
 
 FORMAT_VERSION = 2
 _LEASE_SECONDS = 900
@@ -37,7 +37,9 @@ _COLUMNS = "id, added, audit, open, answer, reviewer, reviewed, case_"
 
 
 class ReviewQueue:
-    """Durable, and safe across threads and processes. Give it to a `Router`.
+    """A file of escalations and audits that wait for a person. Give it to a `Router`.
+
+    It is durable, and safe across threads and processes.
 
     `audit` is the share of *all* rows, answered or not, that go to review at random. Only those are a fair sample.
     Rows with an `episode` and a `step` are drawn by episode: all of its steps, or none.
@@ -52,7 +54,9 @@ class ReviewQueue:
         self._random = random.SystemRandom()  # a seeded one would repeat itself in every forked worker
         self.counts()  # fails now, not at the first escalation
 
-    def add(self, decision: Decision, truth_field: str = "answer", options: Sequence[Any] = ()) -> Ticket | None:
+    def add(
+        self, decision: Decision[Prediction], truth_field: str = "answer", options: Sequence[object] = ()
+    ) -> Ticket | None:
         """Store an escalation, or an automatic answer that is drawn for audit. It is on disk when this returns."""
         episode = audits.episode_of(decision.input)
         audit = self._random.random() < self.audit
@@ -72,40 +76,44 @@ class ReviewQueue:
             query = "INSERT INTO items (added, audit, case_) VALUES (?, ?, ?)"
             return Ticket(database.execute(query, (time.time(), audit, to_json(case))).lastrowid)
 
-    def note_handled(self, ticket: Ticket, answer: Any) -> None:
+    def note_handled(self, ticket: Ticket, answer: object) -> None:
         """A handler's answer closes an escalation. It is no label, so an audit stays open."""
         self._items(
             "UPDATE items SET answer = ?, open = audit WHERE id = ? AND open RETURNING {}", to_json(answer), ticket.id
         )
 
-    def get(self, ticket: Ticket | int) -> Item:
+    def get(self, ticket: Ticket | int) -> ReviewItem:
+        """Look up one item, to see whether it is still `open` and what its `answer` is."""
         number = ticket.id if isinstance(ticket, Ticket) else ticket
         if not (found := self._items("SELECT {} FROM items WHERE id = ?", number)):
             raise InputError(f"{self.path} has no item {number}.")
         return found[0]
 
-    def open_items(self) -> list[Item]:
+    def open_items(self) -> list[ReviewItem]:
+        """List the items that wait for a review, from the oldest."""
         return self._items("SELECT {} FROM items WHERE open ORDER BY id")
 
-    def take(self, after: int = 0) -> Item | None:
+    def take(self, after: int = 0) -> ReviewItem | None:
         """The oldest open item that nobody is looking at. It is offered again after 15 minutes, or `release`."""
         oldest, now = "SELECT min(id) FROM items WHERE open AND id > ? AND taken_until < ?", time.time()
         query = f"UPDATE items SET taken_until = ? WHERE id = ({oldest}) RETURNING {{}}"
         return next(iter(self._items(query, now + _LEASE_SECONDS, after, now)), None)
 
-    def release(self, item: Item) -> None:
+    def release(self, item: ReviewItem) -> None:
+        """Offer an item that `take` gave to the other reviewers again."""
         self._items("UPDATE items SET taken_until = 0 WHERE id = ? RETURNING {}", item.id)
 
-    def resolve(self, ticket: Ticket | int, answer: Any, reviewer: str = "person") -> Item:
+    def resolve(self, ticket: Ticket | int, answer: object, reviewer: str = "person") -> ReviewItem:
         """Record the right answer. An item is reviewed once."""
         item = self.get(ticket)
         verdict = to_json(read_verdict(answer, item.truth_field, item.options, item.decision))
         query = "UPDATE items SET answer = ?, reviewer = ?, reviewed = ?, open = 0 WHERE id = ? AND reviewer IS NULL"
         if not (changed := self._items(query + " RETURNING {}", verdict, reviewer, time.time(), item.id)):
-            raise InputError(f"Item {item.id} has been reviewed already, by {self.get(item.id).reviewer}.")
+            raise InputError(f"ReviewItem {item.id} has been reviewed already, by {self.get(item.id).reviewer}.")
         return changed[0]
 
     def counts(self) -> dict[str, int]:
+        """Count the open escalations, the open audits and the closed items."""
         query = "SELECT total(open AND NOT audit), total(open AND audit), total(NOT open) FROM items"
         with self._database.transaction() as database:
             totals = database.execute(query).fetchone()
@@ -121,10 +129,10 @@ class ReviewQueue:
         if quiet_seconds is not None and not quiet_seconds >= 0:
             raise InputError(f"quiet_seconds must be 0 or more; got {quiet_seconds!r}.")
         query = "SELECT {} FROM items WHERE audit ORDER BY id"
-        sample = audits.Sample(self._items(query), time.time(), quiet_seconds)
+        sample = audits.AuditSample(self._items(query), time.time(), quiet_seconds)
         if 0 < sample.seconds_to_wait <= _LONGEST_WAIT_SECONDS:  # as in a script that routes, reviews and exports
             time.sleep(sample.seconds_to_wait)
-            sample = audits.Sample(self._items(query), time.time(), quiet_seconds)
+            sample = audits.AuditSample(self._items(query), time.time(), quiet_seconds)
         return [
             _exported(item, AUDIT) | ({WHOLE_EPISODE: True} if item.whole_episode else {})
             for item in sample.fair_items()
@@ -149,14 +157,14 @@ class ReviewQueue:
             database.execute("INSERT OR IGNORE INTO episodes VALUES (?, ?)", (name_hash, audit))
             return bool(database.execute("SELECT audit FROM episodes WHERE name_hash = ?", (name_hash,)).fetchone()[0])
 
-    def _items(self, query: str, *parameters: Any) -> list[Item]:
+    def _items(self, query: str, *parameters: object) -> list[ReviewItem]:
         with self._database.transaction() as database:
             found = database.execute(query.format(_COLUMNS), parameters).fetchall()
         items = []
         for number, added, audit, is_open, answer, reviewer, reviewed, case in found:
             try:
                 items.append(
-                    Item(
+                    ReviewItem(
                         number,
                         added,
                         bool(audit),
@@ -168,10 +176,12 @@ class ReviewQueue:
                     )
                 )
             except (ValueError, TypeError) as error:
-                raise InputError(f"Item {number} of {self.path} is damaged ({error}). Restore the file.") from error
+                raise InputError(
+                    f"ReviewItem {number} of {self.path} is damaged ({error}). Restore the file."
+                ) from error
         return items
 
 
-def _exported(item: Item, sample: str) -> Row:
+def _exported(item: ReviewItem, sample: str) -> Row:
     row = labelled_row(item.input, item.answer, item.truth_field, item.options, item.decision)
     return row | {SAMPLE_FIELD: sample, "decision": item.decision}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from llmconf.data.cells import excerpt, number, text, truth_value
 from llmconf.data.tables import Row
@@ -17,7 +16,7 @@ PROMPTS = {
 }
 
 
-def read_verdict(reply: Any, truth_field: str, options: Sequence[Any], decision: Row) -> Any:
+def read_verdict(reply: object, truth_field: str, options: Sequence[object], decision: Row) -> object:
     """An option may be given as its text or its letter."""
     if truth_field == "correct":
         return truth_value(reply, "The verdict")
@@ -41,7 +40,7 @@ def read_verdict(reply: Any, truth_field: str, options: Sequence[Any], decision:
         raise InputError(f"{excerpt(reply)} is none of {excerpt(texts, 200)}, nor the letter of one.") from None
 
 
-def _false_claims(reply: Any, count: int) -> list[int]:
+def _false_claims(reply: object, count: int) -> list[int]:
     parts = list(map(text, reply)) if isinstance(reply, list | tuple) else re.findall(r"[^\s,;]+", text(reply).lower())
     if parts == ["none"]:
         return []
@@ -50,14 +49,15 @@ def _false_claims(reply: Any, count: int) -> list[int]:
     return sorted(set(map(int, parts)))
 
 
-def labelled_row(given: Row, verdict: Any, truth_field: str, options: Sequence[Any], decision: Row) -> Row:
+def labelled_row(given: Row, verdict: object, truth_field: str, options: Sequence[object], decision: Row) -> Row:
     if truth_field == "claims":
         shown = decision.get("claims", ())
-        own = given.get("claims") or [{"text": claim["text"], "span": claim["span"]} for claim in shown]
+        false = verdict if isinstance(verdict, list) else []
+        supplied = given.get("claims") or [{"text": claim["text"], "span": claim["span"]} for claim in shown]
         claims = [
             (claim if isinstance(claim, dict) else {"text": claim})
-            | {"label": at not in verdict, "labelled_by": "person"}
-            for at, claim in enumerate(own, 1)
+            | {"label": at not in false, "labelled_by": "person"}
+            for at, claim in enumerate(supplied, 1)
         ]
         return given | {"response": decision.get("response"), "claims": claims}
     if truth_field == "answer" and options:

@@ -1,129 +1,143 @@
 """What every calibrated task can do: predict, evaluate, change its level, save."""
 
 import asyncio
-import warnings
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, Unpack
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from llmconf.backends import JOB, SERVING, Run
 from llmconf.core.partitions import few
 from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
-from llmconf.data.cells import column_name
-from llmconf.data.recorded import refuse_biased
-from llmconf.data.tables import PART_ROWS, Row, Table, is_file
-from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
+from llmconf.data.tables import PART_ROWS, Data, Row, Table, is_file
 from llmconf.storage.calibrations import Calibration
+from llmconf.storage.documents import Document
 from llmconf.storage.fingerprints import Fingerprint
-from llmconf.tasks.adapter import Item, Scorer
-from llmconf.tasks.evaluation import Evaluation, Figures, Outcome, Sweep
-from llmconf.tasks.overlap import count_overlap, data_hash
+from llmconf.tasks.adapter import Adapter, RowT
+from llmconf.tasks.evaluating import evaluate_unseen, labelled_rows
+from llmconf.tasks.evaluation import Evaluation, Outcome
+from llmconf.tasks.keywords import refuse_slips
+from llmconf.tasks.loss import Loss
+from llmconf.tasks.predicting import parts_to_predict, predict_table
+from llmconf.tasks.predictions import Predictions, PredictionT
 from llmconf.tasks.provenance import Provenance
-from llmconf.tasks.reading import Reading, parts_of, table_of
+from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.splits import unit_of
+from llmconf.tasks.rule import Rule
+from llmconf.tasks.spec import Spec
+
+EvaluationT = TypeVar("EvaluationT", bound=Evaluation)
+_FEWEST_ROWS_OF_A_JOB = 32
 
 
-class AnyPrediction(Protocol):
-    @property
-    def answer(self) -> Any:
-        """What a `Router` passes on, if it does not escalate."""
+class CommonFields(TypedDict):
+    """What every task's calibration is made with, as `common_fields` reads it from a file."""
 
-    @property
-    def candidates(self) -> list[Any]:
-        """What it offers to whoever takes over, if it does."""
-
-    @property
-    def escalate(self) -> bool: ...
-
-    @property
-    def reason(self) -> str | None:
-        """Why it is escalated, if it is."""
-
-    def to_dict(self) -> dict[str, Any]: ...
+    seed: int
+    provenance: Provenance
 
 
-Prediction = TypeVar("Prediction", bound=AnyPrediction)
-
-
-class Fields:
-    """For a dataclass with slots, whose fields are what `predict` writes."""
-
-    __slots__: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__}
-
-
-class SetPrediction(Fields):
-    """A set with one member is an answer."""
-
-    __slots__ = ()
-    set: list[Any]
-
-    @property
-    def answer(self) -> Any:
-        return self.set[0] if len(self.set) == 1 else None
-
-    @property
-    def candidates(self) -> list[Any]:
-        return self.set
-
-
-def reason_for(members: Sequence[Any]) -> str | None:
-    return None if len(members) == 1 else "ambiguous" if members else "empty_set"
+def common_fields(document: Document) -> CommonFields:
+    return {"seed": document["seed"], "provenance": Provenance.model_validate(document)}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedTask(Calibration, Generic[Item, Prediction]):
-    """What `calibrate` and `llmconf.load` return. `guarantee` says what it bounds.
+class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
+    """A calibration of a task, which `calibrate` and `llmconf.load` return. `guarantee` says what it bounds.
 
     `holdout` is the evaluation on the held-out rows, if `calibrate` was asked for one. It is not saved.
     """
 
-    _figures_type: ClassVar[type[Figures]]
+    evaluation_type: ClassVar[type[Evaluation]]
+    part_rows: ClassVar[int | None] = PART_ROWS  # how many rows are decided at a time; None for all together
     _row_noun: ClassVar[str] = "question"
     _if_too_few: ClassVar[str] = "nothing is ruled out"
 
-    scorer: Scorer[Item]
+    adapter: Adapter[RowT, Any]
+    rule: Rule
     seed: int
     provenance: Provenance
-    holdout: Evaluation | None = None
+    holdout: EvaluationT | None = None
 
-    @property
-    @abstractmethod
-    def alpha(self) -> float: ...
-
-    @property
-    @abstractmethod
-    def delta(self) -> float | None: ...
+    # What a task gives.
 
     @property
     @abstractmethod
     def method(self) -> str:
-        """How sets are made, in a few words."""
+        """How predictions are made, in a few words."""
+
+    @property
+    @abstractmethod
+    def loss(self) -> Loss[RowT, Any]:
+        """What the guarantee bounds."""
+
+    @abstractmethod
+    def predict(self, *arguments: Any, **fields: Any) -> PredictionT:
+        """Predict one row, which the arguments give."""
+
+    @abstractmethod
+    def row_of(self, *arguments: Any, **fields: Any) -> Row:
+        """The row that the arguments of `predict` stand for."""
+
+    @abstractmethod
+    def decide(self, rows: Sequence[RowT], run: Run) -> list[PredictionT]:
+        """Predict rows that the adapter has read."""
+
+    @abstractmethod
+    def outcomes(self, rows: Sequence[RowT]) -> list[Outcome]:
+        """Predict labelled rows that the adapter has read, and tell how each went."""
 
     @abstractmethod
     def _promise(self, subject: Subject) -> str:
         """What the rule bounds for that subject, in one sentence or a few."""
 
     @abstractmethod
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Another level from the stored scores, with no model call. What is not given stays."""
+    def _stored(self) -> Mapping[str, object]:
+        """The fields of its file that are the task's own."""
 
+    @classmethod
     @abstractmethod
-    def as_row(self, *arguments: Any, **fields: Any) -> Row:
-        """The row that the arguments of `predict` stand for."""
+    def from_dict(cls, *arguments: Any, **options: Any) -> "AnyCalibrated":
+        """Make the calibration that a document describes. It takes the document, a model and what `load` is given."""
 
-    @abstractmethod
-    def _predict(self, rows: Sequence[Item], run: Run) -> list[Prediction]: ...
+    # What it says of itself.
 
-    @abstractmethod
-    def _outcomes(self, rows: Sequence[Item]) -> list[Outcome]: ...
+    @property
+    def alpha(self) -> float:
+        """The miss rate that it bounds."""
+        return self.rule.alpha
+
+    @property
+    def delta(self) -> float | None:
+        """The chance that this calibration fails its bound, or None if the bound holds on average."""
+        return self.rule.delta
+
+    @property
+    def n(self) -> int:
+        """The number of rows that set the threshold."""
+        return len(self.provenance.row_hashes)
+
+    @property
+    def repeated_rows(self) -> int:
+        """The number of labelled rows that repeat a question or, where one is named, a unit."""
+        return self.provenance.repeated_rows
+
+    @property
+    def strata(self) -> Sequence[Stratum]:
+        """The parts of the traffic that each have a guarantee of their own."""
+        return self.rule.strata
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        """All that the scores depend on."""
+        spec: Spec = self.adapter.spec
+        return spec.dump()
+
+    @property
+    def format_version(self) -> int:
+        return self.provenance.format_version
 
     @property
     def guarantee(self) -> str:
@@ -136,54 +150,12 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
                 "and its other options."
             )
         promise = self._promise(self.provenance.subject(self._row_noun))
-        return " ".join(filter(None, [promise, self._where_too_few(), self._assumption()]))
+        return " ".join(filter(None, [promise, self._where_too_few(), self.provenance.assumption()]))
 
     @property
     def outdated(self) -> str | None:
         """Why a stored calibration's guarantee is no longer proved, or None if it is."""
-        return self.provenance.outdated or self.scorer.outdated
-
-    @property
-    def format_version(self) -> int:
-        return self.provenance.format_version
-
-    @property
-    def repeated_rows(self) -> int:
-        """How many of the labelled rows repeat a question or, where one is named, a unit."""
-        return self.provenance.repeated_rows
-
-    def summary(self) -> dict[str, object]:
-        """What `llmconf calibrate --json` prints."""
-        names = ("calibration_id", "guarantee", "outdated", "alpha", "delta", "n", "repeated_rows", "method")
-        return {name: getattr(self, name) for name in names}
-
-    def _assumption(self) -> str | None:
-        return self.provenance.assumption()
-
-    def _where_too_few(self) -> str | None:
-        trivial = [stratum.name for stratum in self.strata if stratum.law and stratum.law.rank > stratum.law.n]
-        if not trivial:
-            return None
-        where = f" for {few(trivial)}" if trivial[0] else ""
-        return f"The labels are too few{where}, so {self._if_too_few}{' there' if where else ''}."
-
-    @property
-    def _draws(self) -> RowDraws:
-        return RowDraws(self.seed, format_1=self.format_version == 1)
-
-    @property
-    def n(self) -> int:
-        """The rows that set the threshold."""
-        return len(self.provenance.row_hashes)
-
-    @property
-    def fingerprint(self) -> Fingerprint:
-        return dict(self.scorer.fingerprint)
-
-    @property
-    def truth_field(self) -> str:
-        """The field of a labelled row that holds its truth."""
-        return "answer"
+        return self.provenance.outdated or self.adapter.outdated
 
     @property
     def usual_confidences(self) -> Sequence[float]:
@@ -191,119 +163,92 @@ class CalibratedTask(Calibration, Generic[Item, Prediction]):
         return ()
 
     @property
-    @abstractmethod
-    def strata(self) -> Sequence[Stratum]:
-        """The parts of the traffic that each have a guarantee of their own."""
+    def cheapest_alpha(self) -> float:
+        """The least alpha at which predicting takes no more model calls than at its own."""
+        return 0.0
 
-    def options_for(self, row: Row) -> list[Any]:
-        """All that the answer to a row could be, where that is a list."""
-        return []
+    def summary(self) -> dict[str, object]:
+        """The facts that `llmconf calibrate --json` prints."""
+        names = ("calibration_id", "guarantee", "outdated", "alpha", "delta", "n", "repeated_rows", "method")
+        return {name: getattr(self, name) for name in names}
 
-    def predict_row(self, row: Row) -> Prediction:
+    # Using it.
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        """The calibration for another level, from the stored scores and with no model call. What is not given stays."""
+        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
+
+    def predict_row(self, row: Row) -> PredictionT:
+        """Predict one row that is given as a dict."""
         return self.predict_many([row], columns={})[0]
 
-    async def apredict(self, *arguments: Any, **fields: Any) -> Prediction:
-        """`predict` in a thread."""
-        return await asyncio.to_thread(self.predict_row, self.as_row(*arguments, **fields))
+    async def apredict(self, *arguments: object, **fields: object) -> PredictionT:
+        """Run `predict` in a thread."""
+        return await asyncio.to_thread(self.predict_row, self.row_of(*arguments, **fields))
 
-    def predict_many(self, data: Any, **reading: Unpack[Reading]) -> list[Prediction]:
-        """In input order. A row without an id gets its position, from 0. A file goes through the cache."""
-        return self._predict(self.read(data, reading, labelled=False), run=JOB if is_file(data) else SERVING)
+    def predict_many(self, data: Data, **reading: Unpack[Reading]) -> Predictions[PredictionT]:
+        """Predict the rows of any data, or a list of texts, in their order. A row without an id gets its position.
 
-    def predict_stream(self, data: Any, **reading: Unpack[Reading]) -> Iterator[Prediction]:
-        """`predict_many` in flat memory, a few thousand rows at a time. A bad row is found only when it is reached."""
-        for table in self.parts(data, reading):
-            yield from self.predict_part(table, JOB if is_file(data) else SERVING)
+        A file, or 32 rows or more, goes through the cache, so that an interrupted run resumes.
+        """
+        (table,) = parts_to_predict(self, data, reading, None)
+        return Predictions(predict_table(self, table, _run_for(data, table)))
 
-    def parts(self, data: Any, reading: Reading, size: int = PART_ROWS) -> Iterator[Table]:
-        return parts_of(data, self.scorer.fields, reading, self.provenance.columns, size)
+    def predict_stream(self, data: Data, **reading: Unpack[Reading]) -> Iterator[PredictionT]:
+        """Predict as `predict_many` does, but in flat memory. A bad row is found only when its part is reached."""
+        for table in parts_to_predict(self, data, reading, self.part_rows):
+            yield from predict_table(self, table, _run_for(data, table))
 
-    def predict_part(self, table: Table, run: Run = JOB) -> list[Prediction]:
-        self.scorer.check_source(table)
-        return self._predict(self.scorer.read(table, labelled=False), run)
+    def evaluate(self, data: Data, by: str | None = None, **reading: Unpack[Reading]) -> EvaluationT:
+        """Measure coverage, and what it costs, on labelled rows.
 
-    def evaluate(self, data: Any, by: str | None = None, **reading: Unpack[Reading]) -> Evaluation:
-        """Figures on labelled rows, also for each value of the column `by`, by default the group's."""
-        return self.evaluate_unseen(self.read(data, reading, labelled=True), by)
-
-    def evaluate_unseen(self, rows: Sequence[Item], by: str | None) -> Evaluation:
-        """Warns if some of the rows were seen after all."""
-        used = Counter([*self.provenance.row_hashes, *self.provenance.tuning_hashes])
-        hashes = [row.short_hash() for row in rows]
-        if self.provenance.data_hash and self.provenance.data_hash == data_hash(rows):
-            overlap = (used & Counter(hashes)).total()
-        else:
-            overlap = count_overlap(used, Counter(hashes))
-        if overlap:
-            warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
-        else:  # a random model is asked anew, or the cache would give back the very replies that calibrated
-            for row, name in zip(rows, hashes, strict=True):
-                self.scorer.count_as_repeat(row, used[name])
-        return replace(self.evaluate_rows(rows, by), overlap=overlap)
-
-    def evaluate_rows(self, rows: Sequence[Item], by: str | None = None) -> Evaluation:
-        group_by = self.provenance.group_by
-        by = column_name(by) if by else group_by
-        names = [row.category(by) for row in rows] if by else []
-        units = list(map(self._unit_of, rows))
-        sizes = Counter(units)
-        outcomes = [
-            outcome._replace(unit=unit, weight=1 / sizes[unit], group=row.category(group_by) if group_by else None)
-            for row, outcome, unit in zip(rows, self._outcomes(rows), units, strict=True)
-        ]
-        return Evaluation.of(self._figures_type, outcomes, self.alpha, self.calibration_id, by, names)
-
-    def _unit_of(self, row: Item) -> Hashable:
-        """A row that does not name its unit is one by itself."""
-        try:
-            return unit_of(row, self.provenance.unit, self.provenance.merged)
-        except InputError:
-            return row.place
-
-    def sweep_rows(self, rows: Sequence[Item], alphas: Sequence[float]) -> Sweep:
-        levels: dict[float, Figures | None] = dict.fromkeys(alphas)
-        for alpha in alphas:
-            with suppress(UnreachableLevelError), warnings.catch_warnings(action="error", category=OutOfReachWarning):
-                levels[alpha] = self.at(alpha).evaluate_rows(rows).figures
-        return Sweep(levels)
+        Args:
+            by: A column for each of whose values there are figures too. By default, the one that it is grouped by.
+        """
+        return evaluate_unseen(self, labelled_rows(self, data, reading), by)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
 
-    def _row(self, **fields: Any) -> Row:
-        if "group" in fields and self.provenance.group_by:
-            fields.setdefault(self.provenance.group_by, fields["group"])
-        return {name: value for name, value in fields.items() if value is not None}
+    def _row(self, named: Row, fields: Row) -> Row:
+        """The row of `predict`'s named arguments and its other keywords."""
+        if not fields.keys() <= self._known_columns:
+            refuse_slips(fields, self.adapter.fields | {"group"}, self._known_columns)
+        row = named | fields
+        if "group" in row and self.provenance.group_by:
+            row.setdefault(self.provenance.group_by, row["group"])
+        return {name: value for name, value in row.items() if value is not None}
 
-    def _groups(self, rows: Sequence[Item]) -> list[str] | None:
+    @cached_property
+    def _known_columns(self) -> frozenset[str]:
+        provenance = self.provenance
+        named = filter(None, [provenance.group_by, provenance.unit])
+        return self.adapter.fields.union(provenance.other_columns, self.adapter.variables, named)
+
+    def _groups(self, rows: Sequence[RowT]) -> list[str] | None:
         column = self.provenance.group_by
         return [row.category(column) for row in rows] if column else None
 
-    def read(self, data: Any, reading: Reading, labelled: bool) -> list[Item]:
-        table = table_of(data, self.scorer.fields, reading, self.provenance.columns)
-        if labelled:
-            refuse_biased(table)
-        self.scorer.check_source(table)
-        return self.scorer.read(table, labelled, reading.get("answer_format"))
+    @cached_property
+    def _draws(self) -> RowDraws:
+        return RowDraws(self.seed, format_1=self.format_version == 1)
+
+    def _where_too_few(self) -> str | None:
+        trivial = [stratum.name for stratum in self.strata if stratum.law and stratum.law.rank > stratum.law.n]
+        if not trivial:
+            return None
+        if trivial == [""]:
+            return f"The labels are too few, so {self._if_too_few}."
+        return f"The labels are too few for {few(trivial)}, so {self._if_too_few} there."
+
+    def _content(self) -> dict[str, object]:
+        level = {"alpha": self.rule.alpha, "delta": self.rule.delta, "n": self.n, "seed": self.seed}
+        return {"fingerprint": self.fingerprint, **level, **self._stored(), **self.provenance.dump()}
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RuleTask(CalibratedTask[Item, Prediction]):
-    """A task whose level is that of one `rule` of the core."""
+AnyCalibrated: TypeAlias = CalibratedTask[Any, Any, Any]
 
-    rule: Any
 
-    @property
-    def alpha(self) -> float:
-        return float(self.rule.alpha)
-
-    @property
-    def delta(self) -> float | None:
-        return None if self.rule.delta is None else float(self.rule.delta)
-
-    @property
-    def strata(self) -> Sequence[Stratum]:
-        return list(self.rule.strata)
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
+def _run_for(data: Data, table: Table) -> Run:
+    """A few rows in memory are live traffic, whose replies are not kept on disk."""
+    return JOB if is_file(data) or len(table.rows) >= _FEWEST_ROWS_OF_A_JOB else SERVING

@@ -1,16 +1,15 @@
 """The strata of a calibration that rows can be judged against."""
 
-from typing import Any
-
 from llmconf.core import labels_needed
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated
 
 
 class JudgedStrata:
     """The strata that have a threshold. A trivial rule cannot fail, so its rows would only hide the others' misses."""
 
-    def __init__(self, calibrated: CalibratedTask[Any, Any]) -> None:
-        every, needed = calibrated.strata, labels_needed(calibrated.alpha, calibrated.delta)
+    def __init__(self, calibrated: AnyCalibrated) -> None:
+        every = calibrated.strata
+        needed = labels_needed(calibrated.alpha, calibrated.delta)
         self.strata = [each for each in every if (each.law.rank <= each.law.n if each.law else each.size >= needed)]
         self.divided = any(each.name for each in every)
         self.by_truth = any(each.truth is not None for each in every)

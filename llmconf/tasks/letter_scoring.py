@@ -4,56 +4,71 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Literal
+
+from pydantic import ConfigDict, Field
 
 from llmconf.backends import Backend, Failure, Generation, Labels, Request, Sample
-from llmconf.backends.protocol import as_generation, check_count
+from llmconf.backends.protocol import as_generation
 from llmconf.backends.requests import Result
+from llmconf.backends.settings import check_count
+from llmconf.checks import one_of
 from llmconf.data import shipped
 from llmconf.errors import InputError, option, warn
+from llmconf.tasks.spec import Stored
 from llmconf.text.votes import VOTE_FIELD, label_in, shares_in
 
-WAYS = ("logprobs", "votes", "verbalised")
+Way = Literal["logprobs", "votes", "verbalised"]
 _VOTES = 10
 _VOTE_TOKENS = 48
 _TOKENS_PER_SHARE = 12
 _LONGEST_ENUM = 250  # what OpenAI takes in a schema
 
 
-def choose_way(backend: Backend, scoring: str | None, votes: int | None) -> dict[str, Any]:
-    """The fingerprint's `scoring` field. Unless one is named: logprobs where the model has them, or else votes."""
-    if scoring is not None and scoring not in WAYS:
-        raise InputError(f"scoring must be one of {', '.join(WAYS)}; got {scoring!r}.")
-    if votes is not None and scoring not in (None, "votes"):
-        raise InputError(f"{option('votes')} is for scoring by votes, not by {scoring}.")
-    way = scoring or ("logprobs" if votes is None and backend.supports("labels") else "votes")
+class Scoring(Stored):
+    """How letters are scored. `held_to_schema` says that votes are, on a server that can do so."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    way: Way = "logprobs"
+    votes: int = _VOTES
+    instruction: str = ""
+    held_to_schema: bool = Field(default=False, alias="schema")
+
+    def with_schema(self) -> "Scoring":
+        return self.model_copy(update={"held_to_schema": True}) if self.way == "votes" else self
+
+
+def choose_way(backend: Backend, scoring: Way | None, votes: int | None) -> Scoring:
+    """Unless a way is named: logprobs where the model has them, or else votes."""
     name = backend.fingerprint["model"]
-    if way == "logprobs" and not backend.supports("labels"):
+    way = None if scoring is None else one_of("scoring", scoring, Way)
+    if votes is not None and way not in (None, "votes"):
+        raise InputError(f"{option('votes')} is for scoring by votes, not by {way}.")
+    if way == "verbalised":
+        return Scoring(way=way, instruction=shipped.template("verbalised").strip())
+    if way == "votes" or votes is not None:
+        return Scoring(way="votes", votes=check_count("votes", _VOTES if votes is None else votes))
+    if backend.supports("labels"):
+        return Scoring(way="logprobs")
+    if way == "logprobs":
         raise InputError(f"{name} gives no log-probabilities here. Leave {option('scoring')} open to score by votes.")
-    if way == "votes" and scoring is None and votes is None:
-        warn(f"{name} gives no log-probabilities here, so options are scored by votes: {_VOTES} draws a question.")
-    if way == "votes":
-        return {"way": way, "votes": check_count("votes", _VOTES if votes is None else votes)}
-    return {"way": way, "instruction": shipped.template("verbalised").strip()} if way == "verbalised" else {"way": way}
+    warn(f"{name} gives no log-probabilities here, so options are scored by votes: {_VOTES} draws a question.")
+    return Scoring(way="votes", votes=_VOTES)
 
 
-def requests_for(asked: Labels, scoring: Mapping[str, Any]) -> list[Request]:
-    if scoring["way"] == "logprobs":
+def requests_for(asked: Labels, scoring: Scoring) -> list[Request]:
+    if scoring.way == "logprobs":
         return [asked]
-    if scoring["way"] == "votes":
+    if scoring.way == "votes":
         vote = Sample(asked.context, 0, max_tokens=_VOTE_TOKENS)
-        if scoring.get("schema") and len(asked.labels) <= _LONGEST_ENUM:
+        if scoring.held_to_schema and len(asked.labels) <= _LONGEST_ENUM:
             vote = vote._replace(schema=_schema({VOTE_FIELD: {"type": "string", "enum": asked.labels}}))
-        return [vote._replace(number=number) for number in range(scoring["votes"])]
+        return [vote._replace(number=number) for number in range(scoring.votes)]
     schema = _schema({label: {"type": "number"} for label in asked.labels})
-    chat = asked.context.followed_by(scoring["instruction"])
+    chat = asked.context.followed_by(scoring.instruction)
     max_tokens = _VOTE_TOKENS + _TOKENS_PER_SHARE * len(asked.labels)
     return [Sample(chat, 0, max_tokens=max_tokens, schema=schema)]
-
-
-def with_schema(scoring: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a way of scoring whose votes are held to a schema, on a server that can do so. Others ignore it."""
-    return {**scoring, "schema": True} if scoring["way"] == "votes" else dict(scoring)
 
 
 def _schema(properties: Mapping[str, object]) -> str:
@@ -61,16 +76,16 @@ def _schema(properties: Mapping[str, object]) -> str:
     return json.dumps({"type": "object", "properties": properties, "required": required, "additionalProperties": False})
 
 
-def logprobs_from(asked: Labels, results: Sequence[Result], scoring: Mapping[str, Any]) -> Result:
+def logprobs_from(asked: Labels, results: Sequence[Result], scoring: Scoring) -> Result:
     """A vote that cannot be read counts for no letter, and so lowers the mass."""
-    if scoring["way"] == "logprobs":
+    if scoring.way == "logprobs":
         return results[0]
     replies = list(map(as_generation, results))
-    if scoring["way"] == "votes":
+    if scoring.way == "votes":
         votes = Counter(label_in(each.text, asked.labels, asked.options, not each.truncated) for each in replies)
         shares = [votes[at] / len(replies) for at in range(len(asked.labels))]
     else:
-        shares = (not replies[0].truncated and shares_in(replies[0].text, asked.labels)) or []
+        shares = [] if replies[0].truncated else shares_in(replies[0].text, asked.labels) or []
     if not any(shares):
         return Failure(Counter(map(_why_unusable, replies)).most_common(1)[0][0])
     return [math.log(share) if share else -math.inf for share in shares]

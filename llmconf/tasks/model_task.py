@@ -1,126 +1,124 @@
-"""A task that can call a model, and how its settings become a fingerprint."""
+"""A task that can call a model, and how its settings become a spec."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Unpack
+from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 
-from llmconf.backends import Backend, backend
-from llmconf.backends.specs import check_backend_options
+from llmconf.backends import Backend, BackendOptions, Model, backend
+from llmconf.backends.options import check_backend_options
 from llmconf.core.randomness import check_seed
 from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.recorded import shared_fingerprint
-from llmconf.data.tables import Row, Table
-from llmconf.errors import InputError, option, warn
-from llmconf.storage.documents import as_stored
+from llmconf.data.tables import Data, Row, Table
+from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import Fingerprint, require_match
-from llmconf.tasks.adapter import Item, Scorer
-from llmconf.tasks.reading import Reading, labelled_table, parts_of, table_of
-from llmconf.tasks.splits import Method
-from llmconf.tasks.task import Calibrated, Task
+from llmconf.tasks.adapter import Adapter, SpecT
+from llmconf.tasks.calibrated import EvaluationT
+from llmconf.tasks.reading import Reading, labelled_table, table_of
+from llmconf.tasks.task import CalibratedT, Fitted, MethodT, Task
+
+AdapterT = TypeVar("AdapterT", bound=Adapter[Any, Any])
 
 
-class ModelTask(Task[Item, Calibrated]):
-    """A setting of None is one that the user left open: score records then decide it, or the default does."""
+class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT, MethodT, CalibratedT, EvaluationT]):
+    """A task whose scores come from a model, or from rows that carry them.
 
-    _scorer_type: ClassVar[type[Scorer[Any]]]
-    # The fingerprint of scores from elsewhere, and what a model adds to it, with their defaults.
-    _recorded_defaults: ClassVar[Fingerprint]
-    _live_defaults: ClassVar[Fingerprint]
+    A setting of None is one that the user left open: score records then decide it, or the default does.
+    """
 
-    def __init__(self, model: Any, backend_options: Mapping[str, Any]) -> None:
+    adapter_type: type[AdapterT]
+    _spec_type: type[SpecT]
+
+    def __init__(self, model: Model | None, backend_options: BackendOptions) -> None:
         check_backend_options(backend_options)
         if isinstance(model, Backend):
             backend(model, **backend_options)  # refuses options that would be ignored
-        self._model, self._backend_options = model, backend_options
+        self._model = model
+        self._backend_options = backend_options
 
     @abstractmethod
-    def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
-        """The fingerprint's fields as the settings give them. `base` has the others."""
+    def _settings(self, base: SpecT, reading: Reading) -> Mapping[str, object]:
+        """The spec's fields as the user gave them. `base` has those that are left open."""
 
     @abstractmethod
-    def _for_model(self, fingerprint: Fingerprint, table: Table, seed: int) -> Fingerprint:
-        """The fields that are settled only when a model is to run."""
+    def _for_model(self, spec: SpecT, table: Table, seed: int) -> SpecT:
+        """The spec with the fields that are settled only when a model is to run."""
 
     @abstractmethod
-    def _fit(self, scorer: Any, rows: list[Item], method: Any, reading: Reading) -> tuple[Calibrated, list[Item]]:
-        """The calibration, and the rows that were held out."""
+    def _fit_rows(self, adapter: AdapterT, table: Table, method: MethodT, reading: Reading) -> Fitted[CalibratedT]: ...
 
     def score(
-        self, data: Any, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
+        self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
     ) -> list[Row]:
-        """Score records for every row, labelled or not, also written to `output` in the format of its name."""
+        """Run the model over every row, labelled or not, and return the score records.
+
+        Args:
+            output: A file to write them to as well, in the format that its name says.
+        """
         if output is not None:
             check_rows_output(output, [data])
-        table = table_of(data, self._scorer_type.fields, reading)
-        records = self.live_scorer_for(table, seed, reading).records(table, reading.get("answer_format"))
+        table = table_of(data, self.adapter_type.fields, reading)
+        records = scoring_adapter(self, table, seed, reading).records(table, reading.get("answer_format"))
         if output is not None:
             write_rows(output, records)
         return records
 
-    def parts(self, data: Any, reading: Reading, size: int) -> Iterator[Table]:
-        return parts_of(data, self._scorer_type.fields, reading, None, size)
-
-    def live_scorer_for(self, table: Table, seed: int, reading: Reading) -> Scorer[Item]:
-        scorer = self.scorer_for(table, check_seed(seed), reading)
-        if not scorer.live:
-            recorded = " or ".join(scorer.score_fields)
-            raise InputError(f"{table.name} already has scores. Calibrate on it, or remove its {recorded}.")
-        return scorer
-
-    def _read_and_fit(self, data: Any, method: Method, reading: Reading) -> tuple[Calibrated, list[Item]]:
-        table = labelled_table(data, self._scorer_type.fields, reading)
-        scorer = self.scorer_for(table, method.seed, reading)
-        return self._fit(
-            scorer, scorer.read(table, True, reading.get("answer_format")), method.for_table(table), reading
-        )
-
-    def scorer_for(self, table: Table, seed: int, reading: Reading) -> Scorer[Item]:
-        """What reads and scores these rows, under the fingerprint that they and the settings give."""
-        carries_scores = self._scorer_type.carries_scores
+    def adapter_for(self, table: Table, seed: int, reading: Reading) -> AdapterT:
+        """The adapter that reads and scores these rows, under the spec that they and the settings give."""
         if not table.rows:
             raise InputError(f"{table.name} has no rows.")
-        defaults = self._recorded_defaults | self._live_defaults
-        inherited = shared_fingerprint(table, carries_scores)
-        if inherited is not None:
-            _check_whole(inherited, defaults, table.name)
-        given = self._stated(inherited or defaults, reading)
-        stated = as_stored({name: value for name, value in given.items() if value is not None})
-        if inherited is not None:
-            require_match(inherited, stated, "A setting", table.name)
-            return self._scorer(inherited, self._model)
-        if any(map(carries_scores, table.rows)):
-            if self._model is not None or set(stated) - set(self._recorded_defaults):
-                warn(f"{table.name} carries its own scores, so no model or prompt is used, now or in prediction.")
-            fingerprint = {name: stated.get(name, default) for name, default in self._recorded_defaults.items()}
-            return self._scorer(fingerprint | self._for_recorded(fingerprint, table), None)
-        return self._live_scorer(defaults | stated, table, seed)
+        carries_scores = self.adapter_type.carries_scores
+        if (fingerprint := shared_fingerprint(table, carries_scores)) is not None:
+            spec = self._spec_type.read(fingerprint, table.name)
+            spec.require_match(spec.changed(**self._settings(spec, reading)), "A setting", table.name)
+            return self._adapter(spec, self._model)
+        base = self._spec_type.of_defaults(recorded=any(map(carries_scores, table.rows)))
+        spec = base.changed(**self._settings(base, reading))
+        if not any(map(carries_scores, table.rows)):
+            return self._live_adapter(spec, table, seed)
+        if unused := ["model"] if self._model is not None else sorted(spec.model_fields_set - base.model_fields_set):
+            raise InputError(
+                f"{table.name} carries its own scores, so {option(unused[0])} would not be used. Leave that out, or "
+                f"remove the rows' {' and '.join(self.adapter_type.score_fields)}."
+            )
+        return self._adapter(self._for_recorded(spec, table), None)
 
-    def _live_scorer(self, fingerprint: Fingerprint, table: Table, seed: int) -> Scorer[Item]:
+    def _fit(self, data: Data, method: MethodT, reading: Reading) -> Fitted[CalibratedT]:
+        table = labelled_table(data, self.adapter_type.fields, reading)
+        return self._fit_rows(self.adapter_for(table, method.seed, reading), table, method.for_table(table), reading)
+
+    def _live_adapter(self, spec: SpecT, table: Table, seed: int) -> AdapterT:
         if self._model is None:
             raise InputError(
-                f"{table.name} has no {' or '.join(self._scorer_type.score_fields)}, so it needs a model: pass "
+                f"{table.name} has no {' or '.join(self.adapter_type.score_fields)}, so it needs a model: pass "
                 f"{option('model')}, such as hf:HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        fingerprint = fingerprint | self._for_model(fingerprint, table, seed)
-        return self._scorer(fingerprint | self._backend.fingerprint, self._backend)
+        settled = self._for_model(spec, table, seed)
+        return self._adapter(settled.with_fields(self._backend.fingerprint), self._backend)
 
-    def _for_recorded(self, fingerprint: Fingerprint, table: Table) -> Fingerprint:
-        """The fields that scores from elsewhere settle."""
-        return {}
+    def _for_recorded(self, spec: SpecT, table: Table) -> SpecT:
+        """The spec with the fields that scores from elsewhere settle."""
+        return spec
 
-    def _scorer(self, fingerprint: Fingerprint, model: Any) -> Scorer[Item]:
-        return self._scorer_type(fingerprint, model, **self._backend_options)
+    def _adapter(self, spec: SpecT, model: Model | None) -> AdapterT:
+        return self.adapter_type(spec, model, **self._backend_options)
 
     @cached_property
     def _backend(self) -> Backend:
+        assert self._model is not None
         return backend(self._model, **self._backend_options)
 
 
-def _check_whole(fingerprint: Fingerprint, defaults: Fingerprint, name: str) -> None:
-    if fingerprint.get("task") != defaults["task"]:
-        raise InputError(f"{name} holds scores for the task {fingerprint.get('task')!r}, not for {defaults['task']}.")
-    for field, example in defaults.items():
-        if field not in fingerprint or (example is not None and type(fingerprint[field]) is not type(example)):
-            raise InputError(f"The fingerprint in {name} has no valid {field!r}. Score the rows again.")
+AnyModelTask: TypeAlias = ModelTask[Any, Any, Any, Any, Any]
+
+
+def scoring_adapter(
+    task: ModelTask[Any, AdapterT, Any, Any, Any], table: Table, seed: int, reading: Reading
+) -> AdapterT:
+    """The task's adapter for rows that a model is to score."""
+    adapter = task.adapter_for(table, check_seed(seed), reading)
+    if not adapter.live:
+        recorded = " or ".join(adapter.score_fields)
+        raise InputError(f"{table.name} already has scores. Calibrate on it, or remove its {recorded}.")
+    return adapter

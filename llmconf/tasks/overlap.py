@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from llmconf.data.examples import Example
 from llmconf.storage.documents import digest
 
 _FALSE_ALARM = 0.001
@@ -11,10 +10,10 @@ _FEWEST_DISTINCT = 5
 _FEWEST_WHERE_NONE_REPEAT = 4
 
 
-def data_hash(rows: Sequence[Example]) -> str | None:
+def data_hash(row_hashes: Sequence[str]) -> str | None:
     """A hash of the rows in any order. None where they are so alike that a fresh sample could have the same one."""
-    hashes = sorted(row.short_hash() for row in rows)
-    return digest(hashes).hex()[:16] if len(set(hashes)) >= min(_FEWEST_DISTINCT, len(hashes)) else None
+    varied = len(set(row_hashes)) >= min(_FEWEST_DISTINCT, len(row_hashes))
+    return digest(sorted(row_hashes)).hex()[:16] if varied else None
 
 
 def count_overlap(used: Counter[str], new: Counter[str]) -> int:

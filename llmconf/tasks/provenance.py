@@ -1,21 +1,20 @@
 """How the labelled rows were used, and so what a guarantee is about."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import Field
 
 from llmconf.core.statements import Subject
 from llmconf.data.examples import Example
 from llmconf.storage.calibrations import FORMAT_VERSION
-from llmconf.tasks.adapter import Item
+from llmconf.tasks.adapter import RowT
 from llmconf.tasks.reading import Reading
+from llmconf.tasks.spec import Stored
 from llmconf.tasks.splits import Method, Split
 
-_SINCE_FORMAT_2 = ("merged", "data_hash")
 
-
-@dataclass(frozen=True)
-class Provenance:
+class Provenance(Stored):
     """How the labelled rows were divided, as in `Split`. `row_hashes` follows the order of the calibration scores."""
 
     group_by: str | None
@@ -25,19 +24,22 @@ class Provenance:
     failed_rows: dict[str, int]
     row_hashes: list[str]
     tuning_hashes: list[str]
+    episodes: bool = False  # whether the promise is about all the steps of an episode together
     merged: bool = False
     data_hash: str | None = None
-    format_version: int = FORMAT_VERSION
+    other_columns: list[str] = Field(default_factory=list)
+    format_version: int
 
     @classmethod
     def of(
         cls,
         method: Method,
         reading: Reading,
-        split: Split[Item],
+        split: Split[RowT],
         failed: dict[str, int],
         rows: Sequence[Example],
         tuning: Sequence[Example],
+        episodes: bool = False,
     ) -> Self:
         return cls(
             group_by=method.group_by,
@@ -47,17 +49,12 @@ class Provenance:
             failed_rows=failed,
             row_hashes=[row.short_hash() for row in rows],
             tuning_hashes=[row.short_hash() for row in tuning],
+            episodes=episodes,
             merged=split.merged,
             data_hash=split.data_hash,
+            other_columns=split.other_columns,
+            format_version=FORMAT_VERSION,
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        left_out = ("format_version", *_SINCE_FORMAT_2) if self.format_version == 1 else ("format_version",)
-        return {name: value for name, value in vars(self).items() if name not in left_out}
-
-    @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
 
     @property
     def outdated(self) -> str | None:
@@ -78,6 +75,8 @@ class Provenance:
 
     def assumption(self) -> str | None:
         """What the guarantee takes repeated rows to be."""
+        if self.episodes:
+            return None
         if self.unit:
             return (
                 f"It assumes that the distinct values of {self.unit!r} are a random sample. Each counts once, so the "

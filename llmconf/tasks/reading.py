@@ -1,14 +1,16 @@
 """How a call says to read its data."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypedDict, cast
 
 from llmconf.data.cells import column_name, items
 from llmconf.data.delimited import Layout
 from llmconf.data.recorded import is_record, refuse_biased
-from llmconf.data.tables import Table, read_parts
+from llmconf.data.tables import Data, Row, Table, read_parts
 from llmconf.data.times import standard_times
 from llmconf.errors import InputError, option
+
+AnswerFormat = Literal["letter", "text", "index0", "index1"]
 
 
 class Reading(TypedDict, total=False):
@@ -24,7 +26,7 @@ class Reading(TypedDict, total=False):
     """
 
     columns: Mapping[str, str] | None
-    answer_format: str | None
+    answer_format: AnswerFormat | None
     encoding: str | None
     sheet: str | None
     header: Sequence[str] | None
@@ -32,19 +34,33 @@ class Reading(TypedDict, total=False):
     time_format: str | None
 
 
+def checked_reading(keywords: Mapping[str, object]) -> Reading:
+    if unknown := keywords.keys() - Reading.__annotations__.keys():
+        raise InputError(f"There is no argument named {min(unknown)!r}.")
+    return cast(Reading, keywords)
+
+
+def with_texts_as_rows(data: Data, row_of: Callable[[str], Row]) -> Data:
+    """Rows for a list, an array or a column of bare texts. Any other data stays as it is."""
+    is_column = len(getattr(data, "shape", ())) == 1
+    if isinstance(data, Iterable) and (is_column or isinstance(data, list | tuple)):
+        first = next(iter(data), None)
+        if isinstance(first, str):
+            return [row_of(cell) if isinstance(cell, str) else cell for cell in data]
+    return data
+
+
 def table_of(
-    data: Any, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None = None
+    data: Data, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None = None
 ) -> Table:
     return next(parts_of(data, fields, reading, usual_columns, None))
 
 
 def parts_of(
-    data: Any, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None, size: int | None
+    data: Data, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None, size: int | None
 ) -> Iterator[Table]:
     """`usual_columns` applies where the call maps none, and only to the columns that are there."""
-    if unknown := set(reading) - set(Reading.__annotations__):
-        raise InputError(f"There is no argument named {min(unknown)!r}.")
-    columns = reading.get("columns")
+    columns = checked_reading(reading).get("columns")
     layout = Layout(fields, reading.get("encoding"), reading.get("sheet"), reading.get("header"))
     # The rows of a series and of a log do not all go through `read_examples`, which reports unreadable lines.
     are_examples = "question" in fields and "time" not in fields
@@ -79,7 +95,7 @@ def _standardise_times(table: Table, time_format: str | None) -> None:
             row["time"] = time
 
 
-def labelled_table(data: Any, fields: Collection[str], reading: Reading) -> Table:
+def labelled_table(data: Data, fields: Collection[str], reading: Reading) -> Table:
     """The rows to calibrate on."""
     table = table_of(data, fields, reading)
     if not table.rows:

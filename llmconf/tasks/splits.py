@@ -13,7 +13,7 @@ from llmconf.data.examples import Example
 from llmconf.data.splitting import shuffled_units
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option, warn
-from llmconf.tasks.adapter import Item
+from llmconf.tasks.adapter import RowT
 from llmconf.tasks.episodes import EPISODE, is_step, require_whole_episodes
 from llmconf.tasks.overlap import data_hash
 
@@ -32,6 +32,7 @@ class Method:
     group_by: str | None = None
     unit: str | None = None
     merge_repeats: bool | None = None
+    tune: bool = True
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -41,7 +42,7 @@ class Method:
         self.group_by = self.group_by and column_name(self.group_by)
         self.unit = self.unit and column_name(self.unit)
         if "answer" in (self.group_by, self.unit):
-            raise InputError(f"A new row's answer is unknown. For a threshold per label, use {option('per_class')}.")
+            raise InputError("A new row's answer is unknown, so it can be neither a group nor a unit.")
         if self.unit and self.merge_repeats:
             raise InputError(f"{option('unit')} already says which rows count once. Leave out merge_repeats.")
 
@@ -52,7 +53,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Split(Generic[Item]):
+class Split(Generic[RowT]):
     """The labelled rows, divided.
 
     kept      the rows to calibrate on, in random order: all that are not held out, or one random row of each unit
@@ -62,13 +63,14 @@ class Split(Generic[Item]):
     repeated  how many of the rows that are not held out repeat a unit or, without one, a question
     """
 
-    kept: list[Item]
-    held_out: list[Item]
+    kept: list[RowT]
+    held_out: list[RowT]
     unit: str | None
     episodes: bool
     merged: bool
     repeated: int
     data_hash: str | None
+    other_columns: list[str]
 
 
 def unit_of(row: Example, column: str | None, merged: bool) -> Hashable:
@@ -78,7 +80,7 @@ def unit_of(row: Example, column: str | None, merged: bool) -> Hashable:
     return row.identity() if merged and row.has_content else row.place
 
 
-def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> Split[Item]:
+def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method) -> Split[RowT]:
     """Divide the rows at random. `examples` are the few-shot rows, which do not calibrate."""
     if method.group_by:
         for row in rows:
@@ -88,7 +90,8 @@ def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> Spl
         require_whole_episodes((row.place, row.columns) for row in rows)
     unit = EPISODE if episodes else method.unit
     merging = bool(method.merge_repeats) and not unit
-    whole = data_hash(rows)
+    whole = data_hash([row.short_hash() for row in rows])
+    columns = sorted({name for row in rows for name in row.columns})
     rows = _without(examples, rows, every_copy=merging)
     units = shuffled_units([unit_of(row, unit, merging) for row in rows], method.seed)
     held = round((method.holdout or 0) * len(units))
@@ -101,16 +104,16 @@ def split(rows: Sequence[Item], examples: Sequence[Item], method: Method) -> Spl
     else:
         asked = [row.identity() for row in kept if row.has_content]
         repeated = len(asked) - len(set(asked))
-    return Split(kept, held_out, unit, episodes, merging and len(units) < len(rows), repeated, whole)
+    return Split(kept, held_out, unit, episodes, merging and len(units) < len(rows), repeated, whole, columns)
 
 
 def split_off_tuning(
-    rows: Sequence[Item],
+    rows: Sequence[RowT],
     strata: Sequence[Hashable],
     needed: int,
     share: float = TUNING_SHARE,
     fewest: int = FEWEST_TUNING_ROWS,
-) -> tuple[list[Item], list[Item]]:
+) -> tuple[list[RowT], list[RowT]]:
     """The tuning rows and the calibration rows, from rows in random order.
 
     Tuning takes no row that a stratum needs for a finite threshold. That looks at strata alone, within which
@@ -128,7 +131,7 @@ def split_off_tuning(
     return [rows[at] for at in sorted(taken)], [row for at, row in enumerate(rows) if at not in taken]
 
 
-def _without(examples: Sequence[Item], rows: Sequence[Item], every_copy: bool) -> Sequence[Item]:
+def _without(examples: Sequence[RowT], rows: Sequence[RowT], every_copy: bool) -> Sequence[RowT]:
     """A row that was put in the prompt says nothing about new rows. Its repeats do, since traffic has them too."""
     if not examples:
         return rows

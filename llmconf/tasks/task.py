@@ -3,31 +3,53 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from llmconf.core.arrays import check_rate
+from llmconf.data.examples import Example
+from llmconf.data.tables import Data
 from llmconf.errors import InputError
-from llmconf.tasks.adapter import Item
-from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.calibrated import AnyCalibrated, EvaluationT
+from llmconf.tasks.evaluating import evaluate_rows, sweep_rows
 from llmconf.tasks.evaluation import Sweep
-from llmconf.tasks.reading import Reading
+from llmconf.tasks.reading import Reading, checked_reading
 from llmconf.tasks.splits import Method
 
-Calibrated = TypeVar("Calibrated", bound=CalibratedTask[Any, Any])
+CalibratedT = TypeVar("CalibratedT", bound=AnyCalibrated)
+MethodT = TypeVar("MethodT", bound=Method)
+# Texts that may hold commas, so that the command line takes the option once for each.
+Texts = Annotated[Sequence[str], "repeated"]
 
 
-class Task(ABC, Generic[Item, Calibrated]):
-    _method_type: ClassVar[type[Method]]
-    _sweep_alphas: ClassVar[tuple[float, ...]]
+class Fitted(NamedTuple, Generic[CalibratedT]):
+    """A calibration, and the rows that were held out from it."""
+
+    calibrated: CalibratedT
+    held_out: Sequence[Example]
+
+
+class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
+    """A kind of guarantee, with its settings. A subclass has a `calibrate` that spells out its method's keywords.
+
+    The command line takes its options from the signatures of `__init__` and `calibrate`, and their help from the
+    `Args` of the two docstrings.
+    """
+
+    calibrated_type: type[CalibratedT]
+    _method_type: type[MethodT]
+    _sweep_alphas: ClassVar[tuple[float, ...]] = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 
     @abstractmethod
-    def _read_and_fit(self, data: Any, method: Method, reading: Reading) -> tuple[Calibrated, list[Item]]:
-        """The calibration, and the rows that were held out."""
+    def calibrate(self, *arguments: Any, **keywords: Any) -> CalibratedT:
+        """Calibrate on labelled rows. The first two arguments are the data and alpha."""
+
+    @abstractmethod
+    def _fit(self, data: Data, method: MethodT, reading: Reading) -> Fitted[CalibratedT]: ...
 
     def sweep(
-        self, data: Any, alphas: Sequence[float] | None = None, *, holdout: float = 0.3, **arguments: Any
-    ) -> Sweep:
-        """The figures at each alpha, on held-out rows. The model runs once.
+        self, data: Data, alphas: Sequence[float] | None = None, *, holdout: float = 0.3, **arguments: Any
+    ) -> Sweep[EvaluationT]:
+        """Measure what each alpha costs, on held-out rows. The model runs once.
 
         Further arguments are those of `calibrate`.
         """
@@ -36,11 +58,16 @@ class Task(ABC, Generic[Item, Calibrated]):
         ordered = sorted({check_rate("alpha", alpha) for alpha in (self._sweep_alphas if alphas is None else alphas)})
         if not ordered:
             raise InputError("alphas is empty.")
-        given = {each.name: arguments.pop(each.name) for each in fields(self._method_type) if each.name in arguments}
+        given = {
+            field.name: arguments.pop(field.name) for field in fields(self._method_type) if field.name in arguments
+        }
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), **given)
-        calibrated, held_out = self._read_and_fit(data, method, cast(Reading, arguments))
-        return calibrated.sweep_rows(held_out, ordered)
+        calibrated, held_out = self._fit(data, method, checked_reading(arguments))
+        return sweep_rows(calibrated, held_out, ordered)
 
-    def _calibrate(self, data: Any, method: Method, reading: Reading) -> Calibrated:
-        calibrated, held_out = self._read_and_fit(data, method, reading)
-        return replace(calibrated, holdout=calibrated.evaluate_rows(held_out)) if held_out else calibrated
+    def _calibrate(self, data: Data, method: MethodT, reading: Reading) -> CalibratedT:
+        calibrated, held_out = self._fit(data, method, reading)
+        return replace(calibrated, holdout=evaluate_rows(calibrated, held_out)) if held_out else calibrated
+
+
+AnyTask: TypeAlias = Task[Any, Any, Any]

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Any, cast
+from typing import cast
 
 from llmconf.backends import Backend, Chat, Failure, Labels, Message, Run
 from llmconf.backends.requests import Result
 from llmconf.data.examples import Example
 from llmconf.tasks import letter_scoring
-from llmconf.tasks.adapter import answer_for
+from llmconf.tasks.asking import answer_for
 from llmconf.text.templates import Template
 
 
@@ -17,8 +17,8 @@ def chances_of_first(
     backend: Backend,
     template: str,
     options: tuple[str, str],
-    cases: Sequence[tuple[Example, Mapping[str, Any]]],
-    scoring: Mapping[str, Any],
+    cases: Sequence[tuple[Example, Mapping[str, object]]],
+    scoring: letter_scoring.Scoring,
     run: Run,
 ) -> list[float | Failure]:
     """For each row, with the values that the template shows, the probability of A against B."""
@@ -26,11 +26,11 @@ def chances_of_first(
     chats = [Chat((Message("user", prompt.render(values, row.place, with_cue=True)),)) for row, values in cases]
     asks = [Labels(chat, ("A", "B"), options) for chat in chats]
     requests = [letter_scoring.requests_for(ask, scoring) for ask in asks]
-    asked = [(row, request) for (row, _), own in zip(cases, requests, strict=True) for request in own]
+    asked = [(row, request) for (row, _), its_requests in zip(cases, requests, strict=True) for request in its_requests]
     results = iter(answer_for(backend, asked, run))
     return [
-        _chance(letter_scoring.logprobs_from(ask, list(islice(results, len(own))), scoring))
-        for ask, own in zip(asks, requests, strict=True)
+        _chance(letter_scoring.logprobs_from(ask, list(islice(results, len(its_requests))), scoring))
+        for ask, its_requests in zip(asks, requests, strict=True)
     ]
 
 

@@ -1,8 +1,9 @@
 import pytest
 
 from llmconf import BackendError, Escalation, InputError, LlmconfError, LlmconfWarning, Sampling
-from llmconf.backends import Failure, ScriptedBackend
+from llmconf.backends import SERVING, Failure, ScriptedBackend
 from llmconf.data.tables import read_table
+from llmconf.tasks.plugins import Plugin
 from llmconf.tasks.sampling.equivalence import Equivalence
 from llmconf.tasks.sampling.rows import read_open_questions
 
@@ -135,7 +136,8 @@ def test_equivalence_keeps_apart_what_admission_may_tell_apart(settings, samples
 def test_an_entailment_model_is_not_believed_about_signs_and_digits():
     table = read_table([{"samples": ["It is 5", "It is -5", "That is 5", "x > 5"]}])
     (question,) = read_open_questions(table, (), None, False)
-    Equivalence("nli:any", None, lambda: ScriptedBackend({}, kinds=["likelihoods"]), str).assign([question], False)
+    nli = ScriptedBackend({}, kinds=["likelihoods"])
+    Equivalence(Plugin("equivalence", "nli:any", None), lambda: nli, str).assign([question], SERVING)
     assert question.same_as == [0, 1, 0, 3]
 
 
@@ -168,7 +170,7 @@ def test_no_rule_sees_recorded_thinking():
         {"admit": lambda text, row: bool(seen.append(text))},
     ]:
         table = read_table(rows)
-        scorer = Sampling(**settings).scorer_for(table, 0, {})
+        scorer = Sampling(**settings).adapter_for(table, 0, {})
         (question,) = scorer.read(table, labelled=True)
         scorer.label([question])
         assert (question.samples, question.correct) == (["Quito", ""], [False, False])

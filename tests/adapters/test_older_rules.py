@@ -7,10 +7,12 @@ import pytest
 
 import llmconf
 from llmconf import FingerprintError, MultipleChoice, Sampling
-from llmconf.backends import ScriptedBackend
+from llmconf.backends import SERVING, ScriptedBackend
 from llmconf.data.tables import read_table
-from llmconf.tasks.choice.adapter import OptionScorer
-from llmconf.tasks.sampling.adapter import Drawer
+from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.spec import ChoiceSpec
+from llmconf.tasks.sampling.adapter import Sampler
+from llmconf.tasks.sampling.spec import SamplingSpec
 
 FORMATS = Path(__file__).parents[1] / "formats"
 MODEL = ScriptedBackend({"Which": {"$40": 0.5, "-$40": 0.5}})
@@ -30,7 +32,7 @@ def test_older_records_are_compared_again_for_calibration_and_for_evaluation():
     expected = Sampling().calibrate(fresh, alpha=0.3)
     for records in (stale, stale[:20] + fresh[20:]):
         found = Sampling().calibrate(records, alpha=0.3)
-        assert found.to_dict() == expected.to_dict() and found.scorer.outdated is None
+        assert found.to_dict() == expected.to_dict() and found.adapter.outdated is None
         assert str(expected.evaluate([r | {"question": "New?"} for r in records])) == str(
             expected.evaluate([r | {"question": "New?"} for r in fresh])
         )
@@ -40,7 +42,7 @@ def test_older_verdicts_of_a_judge_are_kept():
     judge = ScriptedBackend({"Candidate": "wrong"})
     records = older(Sampling(MODEL, max_samples=2, judge=judge).score([{"question": "Which?", "answer": "$40"}]))
     table = read_table([records[0] | {"correct": [True, False]}])
-    (question,) = Sampling().scorer_for(table, 0, {}).read(table, labelled=True)
+    (question,) = Sampling().adapter_for(table, 0, {}).read(table, labelled=True)
     assert question.correct == [True, False]
 
 
@@ -58,26 +60,26 @@ def test_older_verdicts_of_a_judge_are_kept():
 )
 def test_a_sampling_calibration_is_outdated_where_it_rests_on_the_rules(admit, equivalence, outdated):
     stored = llmconf.load(FORMATS / "v1" / "sampling.json").fingerprint | {"admit": admit, "equivalence": equivalence}
-    assert bool(Drawer(stored).outdated) == outdated
-    assert Drawer(stored | {"text_rules": 2}).outdated is None
+    assert bool(Sampler(SamplingSpec.read(stored, "")).outdated) == outdated
+    assert Sampler(SamplingSpec.read(stored | {"text_rules": 2}, "")).outdated is None
 
 
 def test_one_that_is_not_outdated_merges_draws_as_it_did():
     stored = llmconf.load(FORMATS / "v1" / "sampling.json").fingerprint | {"admit": "recorded"}
     for fingerprint, expected in [(stored, [0, 0]), (stored | {"text_rules": 2}, [0, 1])]:
-        scorer = Drawer(fingerprint)
+        scorer = Sampler(SamplingSpec.read(fingerprint, ""))
         questions = scorer.read(read_table([{"samples": ["Vitamin A", "Vitamin"]}]), labelled=False)
-        scorer.equivalence.assign(questions, batch_work=False)
+        scorer.equivalence.assign(questions, SERVING)
         assert questions[0].same_as == expected
 
 
 def test_an_older_choice_calibration_keeps_its_prompts_and_is_outdated_by_votes_alone():
     stored = llmconf.load(FORMATS / "v1" / "choice.json").fingerprint
-    scorer = OptionScorer(stored)
+    scorer = ChoiceAdapter(ChoiceSpec.read(stored, ""))
     (question,) = scorer.read(read_table([{"question": "Which?", "choices": ["(A)x", "(B)y"]}]), labelled=False)
     assert sorted(scorer.prompts.asks(question, "letter")[0].request.options) == ["(A)x", "(B)y"]
     assert scorer.outdated is None
-    assert "votes" in OptionScorer(stored | {"scoring": {"way": "votes", "votes": 3}}).outdated
+    assert "votes" in ChoiceAdapter(ChoiceSpec.read(stored | {"scoring": {"way": "votes", "votes": 3}}, "")).outdated
 
 
 def test_older_choice_records_are_refused_only_where_their_prompt_has_changed():
@@ -92,6 +94,6 @@ def test_older_choice_records_are_refused_only_where_their_prompt_has_changed():
 def test_the_stored_sample_of_records_with_a_version():
     path = FORMATS / "v2" / "sampling_records.jsonl"
     table = read_table(path)
-    questions = Sampling().scorer_for(table, 0, {}).read(table, labelled=True)
+    questions = Sampling().adapter_for(table, 0, {}).read(table, labelled=True)
     stored = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
     assert [(each.correct, each.same_as) for each in questions] == [(row["correct"], row["same_as"]) for row in stored]

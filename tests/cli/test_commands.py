@@ -26,7 +26,7 @@ def test_recorded_scores_from_calibration_to_evaluation(folder):
     assert "within each group" in summary.stdout and "Held out" in summary.stdout
     predictions = [strict_json(line) for line in run("predict qa.json new.jsonl").stdout.splitlines()]
     assert [prediction["id"] for prediction in predictions] == list(range(600))
-    assert set(predictions[0]) == {"id", "set", "top", "probs", "escalate", "reason", "calibration_id"}
+    assert set(predictions[0]) == {"id", "set", "top", "probs", "escalate", "reason", "calibration_id", "topic"}
     truths = [row["answer"] for row in read_table("new.jsonl").rows]
     figures = strict_json(run("evaluate qa.json new.jsonl --json").stdout)
     assert figures["coverage"] == np.mean(

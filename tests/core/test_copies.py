@@ -9,7 +9,7 @@ import pytest
 
 from llmconf import core
 from llmconf.core.partitions import Partition
-from llmconf.core.risk.cascades import Cascade, Trials
+from llmconf.core.risk.cascades import Cascade, TierOutcomes
 from llmconf.core.risk.claims import ClaimRule, Claims, Promise
 from llmconf.core.risk.gates import Gate
 from llmconf.core.sets.combiner import Combiner
@@ -30,7 +30,7 @@ PAIRS = np.column_stack([X, 2 * X])
 MODELS = {"plain": X, "scaled": core.Candidate(X, scale=X)}
 CLAIMS = Claims(np.column_stack([U, X]), np.arange(N) // 3, U[: N // 3])
 DRAWS, CORRECT = population(RNG, N)
-TIERS = Trials(np.array([U, U**2]), np.array([WRONG, WRONG]))
+TIERS = TierOutcomes(np.array([U, U**2]), np.array([WRONG, WRONG]))
 
 
 def answer_rule(method):

@@ -7,7 +7,9 @@ import pytest
 
 from llmconf import InputError, LlmconfWarning, core
 from llmconf.core.partitions import Partition
-from llmconf.core.risk.gates import SHUT, Gate, advice, first_test, rank_walk
+from llmconf.core.risk.advice import advice
+from llmconf.core.risk.gates import Gate
+from llmconf.core.risk.walks import SHUT, first_test, rank_walk
 
 INF = math.inf
 quiet = pytest.mark.filterwarnings("ignore:Nothing could be certified")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import LlmconfWarning, core
-from llmconf.core.risk.cascades import Cascade, Trials
+from llmconf.core.risk.cascades import Cascade, TierOutcomes
 from llmconf.core.risk.gates import Gate
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing could be certified")
@@ -72,7 +72,7 @@ def test_a_cascade_keeps_one_bound_and_skips_what_does_not_pay(slopes):
 
     def trials(n):
         doubt = rng.random((len(slopes), n))
-        return Trials(-doubt, rng.random(doubt.shape) < doubt * np.array(slopes)[:, None])
+        return TierOutcomes(-doubt, rng.random(doubt.shape) < doubt * np.array(slopes)[:, None])
 
     for _ in range(20):
         cascade = Cascade(trials(200), trials(700), [*range(1, len(slopes) + 1), 10], 0.08, 0.1)

@@ -172,7 +172,7 @@ def test_an_export_of_episodes_calibrates_and_is_monitored(clock):
     assert steps_of(rows) == [(episode, step) for episode in range(12) for step in range(3)]
     assert all(row[WHOLE_EPISODE] for row in rows) and WHOLE_EPISODE not in queue.reviewed_rows()[0]
     calibrated = MultipleChoice().calibrate(rows)
-    assert calibrated.episodes and calibrated.n == 12
+    assert calibrated.provenance.episodes and calibrated.n == 12
     log = [row | {"decision": row["decision"] | {"calibration_id": None}} for row in rows]
     assert llmconf.monitor(calibrated, log).n == 12
 

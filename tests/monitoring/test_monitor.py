@@ -116,8 +116,8 @@ def test_ids_that_repeat_and_positions_without_options_are_refused():
         llmconf.monitor(qa, log * 2, [{"id": 1, "answer": "x"}])
     with pytest.raises(InputError, match="no column 'answer'"):
         llmconf.monitor(qa, log, [{"id": 1, "gold": "x"}])
-    with pytest.raises(InputError, match="looks like a position"):
-        llmconf.monitor(qa, log, [{"id": 1, "answer": "B"}])
+    with pytest.raises(InputError, match="is a position"):
+        llmconf.monitor(qa, [line | {"probs": None} for line in log], [{"id": 1, "answer": "B"}])
 
 
 def test_coverage_from_counts_and_from_a_table(folder):

@@ -23,9 +23,7 @@ def test_a_prediction_has_the_promised_fields():
     assert (result.id, result.calibration_id, result.escalate) == ("q1", qa.calibration_id, len(result.set) != 1)
     assert result.top == row["choices"][np.argmax(result.probs)]
     assert sum(result.probs) == pytest.approx(1)
-    assert result.set == [
-        text for text, p in zip(row["choices"], result.probs, strict=True) if 1 - p <= qa.thresholds.table
-    ]
+    assert result.set == [text for text, p in zip(row["choices"], result.probs, strict=True) if 1 - p <= qa.rule.table]
 
 
 @pytest.mark.parametrize("readouts", [["letter"], None])
@@ -35,7 +33,7 @@ def test_every_answer_at_a_in_calibration_still_covers_shuffled_questions(readou
     calibrations = [task.calibrate(sheet, seed=seed) for seed, sheet in enumerate(sheets)]
     coverages = [qa.evaluate(sums(400, 50_000 + 1000 * qa.seed)).coverage for qa in calibrations]
     assert 0.88 <= np.mean(coverages) <= 0.93
-    assert calibrations[0].thresholds.scores == pytest.approx(task.calibrate(sums(400)).thresholds.scores, abs=1e-4)
+    assert calibrations[0].rule.scores == pytest.approx(task.calibrate(sums(400)).rule.scores, abs=1e-4)
 
 
 @pytest.mark.parametrize(("skills", "kept"), [((0, 2), ["text"]), ((8, 0), ["letter"]), ((1, 0), ["rotated"])])
@@ -60,14 +58,14 @@ def test_nothing_is_learnt_from_the_rows_that_set_the_threshold():
         rows[row]["answer"] = (rows[row]["answer"] + 1) % 4
     second = MultipleChoice().calibrate(rows, score="raps")
     assert (second.combiner, second.score) == (first.combiner, first.score)
-    assert second.thresholds.table > first.thresholds.table
+    assert second.rule.table > first.rule.table
 
 
 def test_few_rows_all_set_the_threshold_of_the_plain_score():
     probs, truths = classified(np.random.default_rng(0), 99)
     qa = MultipleChoice().calibrate(recorded_rows(probs, truths))
     assert qa.n == 99
-    assert qa.thresholds.table[0, 0] == pytest.approx(np.sort(1 - probs[np.arange(99), truths])[89])
+    assert qa.rule.table[0, 0] == pytest.approx(np.sort(1 - probs[np.arange(99), truths])[89])
     assert qa.predict(probs=[0.7, 0.2, 0.1, 0]).probs == [0.7, 0.2, 0.1, 0]
 
 
@@ -187,7 +185,7 @@ def test_groups_by_any_column():
         ({"score": "best"}, "score must be"),
         ({"per_class": True}, "--choices"),
         ({"group_by": "topic"}, "no value for 'topic'"),
-        ({"group_by": "answer"}, "--per-class"),
+        ({"group_by": "answer"}, "neither a group nor a unit"),
         ({"holdout": 0.999}, "one side empty"),
         ({"columns": {"question": "text"}}, "no column 'text'"),
         ({"grouped_by": "x"}, "no argument named 'grouped_by'"),

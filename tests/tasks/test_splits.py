@@ -48,6 +48,10 @@ class TestMethod:
             Method(alpha=0.1, **arguments)
 
 
+def hash_of(rows):
+    return data_hash([row.short_hash() for row in rows])
+
+
 class TestSplit:
     @pytest.mark.parametrize(("holdout", "held"), [(None, 0), (0.1, 1), (0.26, 3), (0.9, 9)])
     def test_each_row_goes_to_one_side(self, holdout, held):
@@ -56,7 +60,7 @@ class TestSplit:
         assert sorted(positions(parts.kept + parts.held_out)) == list(range(10))
         assert len(parts.held_out) == held and positions(parts.held_out) == sorted(positions(parts.held_out))
         assert parts.repeated == len(parts.kept) - len({row.text for row in parts.kept})
-        assert (parts.unit, parts.episodes, parts.merged, parts.data_hash) == (None, False, False, data_hash(rows))
+        assert (parts.unit, parts.episodes, parts.merged, parts.data_hash) == (None, False, False, hash_of(rows))
 
     @pytest.mark.parametrize("holdout", [0.01, 0.99])
     def test_no_side_is_empty(self, holdout):
@@ -120,11 +124,11 @@ class TestTuning:
 
 class TestOverlap:
     def test_the_hash_is_of_the_rows_in_any_order(self):
-        assert data_hash(asking("aabcde")) == data_hash(asking("edcbaa")) != data_hash(asking("abbcde"))
+        assert hash_of(asking("aabcde")) == hash_of(asking("edcbaa")) != hash_of(asking("abbcde"))
 
     @pytest.mark.parametrize(("texts", "hashed"), [("abcd", True), ("aabcd", False), ("aabcde", True)])
     def test_rows_that_are_much_alike_have_none(self, texts, hashed):
-        assert (data_hash(asking(texts)) is not None) == hashed
+        assert (hash_of(asking(texts)) is not None) == hashed
 
     @pytest.mark.parametrize(
         ("used", "new", "overlap"),

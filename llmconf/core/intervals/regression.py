@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, check_rate, finite, without_single_column
 from llmconf.core.coverage import CoverageLaw
-from llmconf.core.intervals.interval_scores import Intervals, IntervalScore, Tail
+from llmconf.core.intervals.interval_scores import Intervals, IntervalScore, IntervalScoreName, Tail
 from llmconf.core.partitions import Partition
-from llmconf.core.statements import percent
+from llmconf.core.statements import Subject, percent
 from llmconf.core.stored import to_fields
 from llmconf.core.strata import MissBound, Stratum
 from llmconf.core.thresholds import Thresholds
@@ -46,8 +46,8 @@ class Regressor(Calibration):
         """The guarantee, in words."""
         return self.sentence("row")
 
-    def sentence(self, row: str) -> str:
-        """Word the guarantee for a new `row`, which is a bare noun."""
+    def sentence(self, row: str | Subject) -> str:
+        """Word the guarantee for a new `row`."""
         whole = replace(self._used[0], alpha=self.alpha, delta=self.delta).guarantee(HOLDS, row)
         if len(self.sides) == 1:
             return whole
@@ -129,7 +129,7 @@ def calibrate_regressor(
     alpha: Level = 0.1,
     *,
     delta: float | None = None,
-    score: str | None = None,
+    score: IntervalScoreName | None = None,
     scale: ArrayLike | None = None,
     power: float | None = None,
     groups: ArrayLike | None = None,

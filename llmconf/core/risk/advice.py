@@ -32,6 +32,11 @@ def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries:
                 f"{enough} Label a new sample and calibrate on it alone: trying again with these rows would break "
                 f"the bound. To try as that sample grows, say beforehand how often, with {option('tries')}."
             )
+    if (overall := rates[-1]) < alpha:  # so the top few were unlucky, or the confidence is no guide
+        return (
+            f"The most confident answers are {rate:.0%} wrong, and all of them {overall:.0%}. Check that a higher "
+            "confidence means a likelier answer, then calibrate on a larger, new sample."
+        )
     return f"Even the most confident answers are {rate:.0%} wrong, so more labels will hardly help: raise alpha."
 
 

@@ -15,6 +15,7 @@ from llmconf.core.risk.gates import check_tries, stored_tries_and_resample
 from llmconf.core.risk.p_values import binomial_p
 from llmconf.core.risk.sequences import pareto_test
 from llmconf.core.stored import from_fields
+from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.storage.documents import Document
 
 _LEVELS = 20
@@ -38,7 +39,7 @@ class Step(NamedTuple):
 _SKIP = Step(math.inf, -math.inf)
 
 
-class Trials(NamedTuple):
+class TierOutcomes(NamedTuple):
     """The outputs of every tier on some labelled rows, as tiers by rows. A confidence of -inf is a failure."""
 
     confidences: Floats
@@ -89,8 +90,8 @@ class Cascade(Levelled):
     rows test them in that order, and the last to pass is the policy. `tries` and `resample` are as for a `Gate`.
     """
 
-    tuning: Trials
-    testing: Trials
+    tuning: TierOutcomes
+    testing: TierOutcomes
     costs: Sequence[float]
     alpha: float
     delta: float
@@ -119,7 +120,7 @@ class Cascade(Levelled):
         p_values = self.testing.p_values(policies, self.costs, alpha)
         if self.resample is None:
             return p_values
-        resampled = Trials(self.testing.confidences[:, self.resample], self.testing.wrong[:, self.resample])
+        resampled = TierOutcomes(self.testing.confidences[:, self.resample], self.testing.wrong[:, self.resample])
         return np.maximum(p_values, resampled.p_values(policies, self.costs, alpha))
 
     @property
@@ -127,6 +128,12 @@ class Cascade(Levelled):
         """The share of the testing rows that it answers."""
         answered, _, _ = self.testing.under(np.array([self.policy]), self.costs)
         return float(answered[0]) / max(self.testing.wrong.shape[1], 1)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        """The one for all rows. None stand behind it if it answers nothing."""
+        shut = all(step.skipped for step in self.policy)
+        return [certified_stratum(None, 0 if shut else self.testing.wrong.shape[1], self.alpha, self.delta)]
 
     def checked(self) -> Self:
         """Warn if no policy could be certified."""
@@ -167,7 +174,7 @@ class Cascade(Levelled):
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
         """Read back a cascade, which keeps its stored policy."""
-        tuning, testing = Trials.from_dict(stored["tuning"]), Trials.from_dict(stored)
+        tuning, testing = TierOutcomes.from_dict(stored["tuning"]), TierOutcomes.from_dict(stored)
         loaded = from_fields(cls, stored, tuning=tuning, testing=testing, costs=stored["rule"]["costs"])
         vars(loaded)["policy"] = [Step(*map(float, step)) for step in stored["rule"]["thresholds"]]
         return loaded

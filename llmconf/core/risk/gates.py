@@ -13,14 +13,13 @@ from llmconf.core.levels import Levelled
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, check_seed
 from llmconf.core.ranks import labels_needed
-from llmconf.core.risk.advice import advice, warn_of_shut
+from llmconf.core.risk.advice import warn_of_shut
 from llmconf.core.risk.batches import check_correct, select_batch
-from llmconf.core.risk.walks import SHUT, Walk, certifies, first_test, rank_walk
+from llmconf.core.risk.walks import SHUT, Walk, certifies, rank_walk
 from llmconf.core.stored import from_fields, to_fields
+from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
-
-__all__ = ["SHUT", "Gate", "advice", "check_tries", "confidence_threshold", "first_test", "stored_tries_and_resample"]
 
 
 def check_tries(tries: int) -> int:
@@ -74,6 +73,15 @@ class Gate(Levelled):
         pairs = zip(self._strata, self.walks, strict=True)
         passing = sum(int((self.confidences[rows] > walk.threshold).sum()) for rows, walk in pairs)
         return passing / max(len(self.wrong), 1)
+
+    @property
+    def strata(self) -> list[Stratum]:
+        """One for each group. No rows stand behind a part that answers nothing."""
+        groups = self.groups.names if self.groups else [None]
+        return [
+            certified_stratum(group, 0 if walk.shut else len(rows), self.alpha, self.delta)
+            for group, rows, walk in zip(groups, self._strata, self.walks, strict=True)
+        ]
 
     def checked(self) -> Self:
         """Warn of each group for which nothing could be certified."""

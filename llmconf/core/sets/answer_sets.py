@@ -41,6 +41,14 @@ class AnswerRule(ABC):
     def level(self) -> tuple[float, float | None]:
         """The rule's alpha and delta."""
 
+    @property
+    def alpha(self) -> float:
+        return self.level[0]
+
+    @property
+    def delta(self) -> float | None:
+        return self.level[1]
+
     @abstractmethod
     def settings_for(self, groups: ArrayLike | None, rows: int) -> Floats:
         """Give each row's threshold or setting. It is all infinite where nothing could be calibrated."""
@@ -50,7 +58,7 @@ class AnswerRule(ABC):
         """Give each prompt's set, under the settings from `settings_for`."""
 
     @abstractmethod
-    def at(self, alpha: float | None, delta: float | None) -> Self:
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         """Return the rule at another level. What is None stays."""
 
     @abstractmethod
@@ -124,11 +132,11 @@ class NestedRule(AnswerRule):
     def sets(self, draws: Draws, settings: Floats) -> Sets:
         return self.family.sets(draws, settings[:, 0])
 
-    def at(self, alpha: float | None, delta: float | None) -> Self:
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         return replace(self, thresholds=self.thresholds.at(alpha, delta))
 
     def guarantee(self, subject: Subject) -> str:
-        return self.thresholds.statement(_EVENT, subject)
+        return self.thresholds.guarantee(_EVENT, subject)
 
     @property
     def availability(self) -> tuple[int, int]:
@@ -197,7 +205,7 @@ class TestedRule(AnswerRule):
             return self.family.sets(draws, np.array([-np.inf, 1.0]))
         return self.family.sets(draws, np.array(Rejecting.KEEP_ALL))
 
-    def at(self, alpha: float | None, delta: float | None) -> Self:
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         alpha = self.test.alpha if alpha is None else alpha
         delta = self.test.delta if delta is None else delta
         return replace(self, test=replace(self.test, alpha=alpha, delta=delta))._checked()

@@ -3,28 +3,30 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from llmconf.backends import JOB, Failure, Labels, Request, Run
 from llmconf.backends.requests import Result
 from llmconf.data.recorded import Scores, as_record
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError, warn
-from llmconf.storage.fingerprints import has_current_rules
 from llmconf.tasks import letter_scoring
-from llmconf.tasks.adapter import Scorer, made_by_other_rules, naming_the_row, request_of
-from llmconf.tasks.choice.prompts import TEMPLATE_OF, Ask, OptionPrompts, question_reader
+from llmconf.tasks.adapter import Adapter, made_by_other_rules
+from llmconf.tasks.asking import naming_the_row, request_of
+from llmconf.tasks.choice.prompts import Ask, OptionPrompts, question_reader
 from llmconf.tasks.choice.rows import FIELDS, SCORE_FIELDS, Question, QuestionReader
+from llmconf.tasks.choice.spec import TEMPLATE_OF, ChoiceSpec
+from llmconf.tasks.letter_scoring import Scoring
 
 _LOW_MASS = 0.05
 _UNLISTED_IN_A_ROTATION = -30.0
 
 
-class OptionScorer(Scorer[Question]):
+class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
     fields = FIELDS
     score_fields = SCORE_FIELDS
 
@@ -38,7 +40,7 @@ class OptionScorer(Scorer[Question]):
 
     def _refuse_other_rules(self, table: Table, questions: Sequence[Question]) -> None:
         """A record keeps neither its prompt nor its votes, so it cannot be brought up to date as samples can."""
-        current = has_current_rules(self.fingerprint)
+        current = self.spec.has_newest_text_rules
         for row, question in zip(table.rows, questions, strict=True):
             if made_by_other_rules(row, current) and (self._by_votes or self.prompts.depends_on_the_rules(question)):
                 remedy = "Score it again" if current else "Calibrate again, on rows that this release has scored"
@@ -49,24 +51,29 @@ class OptionScorer(Scorer[Question]):
 
     @property
     def outdated(self) -> str | None:
-        if self._by_votes and not has_current_rules(self.fingerprint):
+        if self._by_votes and not self.spec.has_newest_text_rules:
             return "its votes were read by an older rule"
         return None
 
     @property
     def _by_votes(self) -> bool:
-        return (
-            self.live and self.fingerprint["scoring"].get("way") == "votes" and self.fingerprint["readouts"] != ["text"]
-        )
+        return self.live and self.spec.scoring.way == "votes" and self.spec.readouts != ["text"]
 
     @cached_property
-    def scoring(self) -> Mapping[str, Any]:
+    def scoring(self) -> Scoring:
         """How letters are scored."""
-        stored = self.fingerprint["scoring"]
-        return letter_scoring.with_schema(stored) if has_current_rules(self.fingerprint) else dict(stored)
+        return self.spec.scoring.with_schema() if self.spec.has_newest_text_rules else self.spec.scoring
+
+    def options_for(self, row: Row) -> Sequence[object]:
+        return self.reader.options_of(row)
+
+    @property
+    def variables(self) -> Collection[str]:
+        return self.reader.variables
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
-        questions, readouts = self.read(table, labelled=False), self.fingerprint["readouts"]
+        questions = self.read(table, labelled=False)
+        readouts = self.spec.readouts
         self.reader.add_answers(table, questions, answer_format, required=False)
         self.complete(questions, readouts)
         count_failures(questions, readouts)
@@ -79,11 +86,11 @@ class OptionScorer(Scorer[Question]):
 
     @cached_property
     def reader(self) -> QuestionReader:
-        return question_reader(self.fingerprint)
+        return question_reader(self.spec)
 
     @cached_property
     def prompts(self) -> OptionPrompts:
-        return OptionPrompts(self.fingerprint)
+        return OptionPrompts(self.spec)
 
     def plan(self, questions: Sequence[Question], readouts: Sequence[str], run: Run = JOB) -> "ScoringPlan":
         """The requests for the read-outs that these rows lack. What would fail halfway through fails here."""
@@ -101,7 +108,7 @@ class OptionScorer(Scorer[Question]):
         row = question.columns | question.to_row(with_options=self.reader.labels is None) | {"logits": question.scores}
         if "letter" in question.scores:
             row["mass"] = _mass(question)
-        return as_record(row | ({"failures": question.failures} if question.failures else {}), self.fingerprint)
+        return as_record(row | ({"failures": question.failures} if question.failures else {}), self.spec.dump())
 
 
 class _Job(NamedTuple):
@@ -114,8 +121,11 @@ class _Job(NamedTuple):
 
 
 class ScoringPlan:
-    def __init__(self, scorer: OptionScorer, questions: Sequence[Question], readouts: Sequence[str], run: Run) -> None:
-        self._scorer, self._run = scorer, run
+    def __init__(
+        self, adapter: ChoiceAdapter, questions: Sequence[Question], readouts: Sequence[str], run: Run
+    ) -> None:
+        self._adapter = adapter
+        self._run = run
         self._jobs: dict[tuple[str, str], _Job] = {}
         for question in questions:
             for readout in readouts:
@@ -125,7 +135,7 @@ class ScoringPlan:
     def check(self) -> None:
         if jobs := list(self._jobs.values()):
             with _naming_the_row(jobs):
-                self._scorer.backend().check(_requests_of(jobs))
+                self._adapter.backend().check(_requests_of(jobs))
 
     def complete(self, questions: Iterable[Question], readouts: Sequence[str]) -> None:
         """Add these read-outs to each question's `scores` or `failures`."""
@@ -133,22 +143,22 @@ class ScoringPlan:
         jobs = [self._jobs.pop(key) for key in keys if key in self._jobs]
         # One batch for each template: its requests share their opening, and letter is one of the rotations.
         for kind in dict.fromkeys(TEMPLATE_OF[job.readout] for job in jobs):
-            own = [job for job in jobs if TEMPLATE_OF[job.readout] == kind]
-            with _naming_the_row(own):
+            of_kind = [job for job in jobs if TEMPLATE_OF[job.readout] == kind]
+            with _naming_the_row(of_kind):
                 run = self._run.named(f"Scoring by {kind}")
-                results = iter(self._scorer.backend().answer(_requests_of(own), run))
-            for job in own:
+                results = iter(self._adapter.backend().answer(_requests_of(of_kind), run))
+            for job in of_kind:
                 self._finish(job, [list(islice(results, len(requests))) for requests in job.requests])
 
     def _add(self, question: Question, readout: str) -> None:
-        if not self._scorer.live:
+        if not self._adapter.live:
             found = f"it has {', '.join(question.scores)}" if question.scores else "it has no probs or logits"
             raise InputError(f"{question.place}: the scores {readout!r} are needed, and {found}.")
         if not question.width:  # an empty pool
             question.scores.update(_scores(readout, [[], []]))
             return
-        asks = self._scorer.prompts.asks(question, readout)
-        scoring = self._scorer.scoring
+        asks = self._adapter.prompts.asks(question, readout)
+        scoring = self._adapter.scoring
         requests: list[list[Request]] = [
             letter_scoring.requests_for(ask.request, scoring) if isinstance(ask.request, Labels) else [ask.request]
             for ask in asks
@@ -157,9 +167,9 @@ class ScoringPlan:
 
     def _finish(self, job: _Job, results: list[list[Result]]) -> None:
         lists = []
-        for (asked, order), own in zip(job.asks, results, strict=True):
-            scoring = self._scorer.scoring
-            result = letter_scoring.logprobs_from(asked, own, scoring) if isinstance(asked, Labels) else own[0]
+        for (asked, order), replies in zip(job.asks, results, strict=True):
+            scoring = self._adapter.scoring
+            result = letter_scoring.logprobs_from(asked, replies, scoring) if isinstance(asked, Labels) else replies[0]
             if isinstance(result, Failure):
                 job.question.failures[job.readout] = result.reason
                 return
@@ -202,7 +212,7 @@ def _scores(readout: str, lists: list[list[float]]) -> Scores:
         return {readout: lists[0]}
     # Over a full turn, a bias for a position adds the same to every option's mean.
     columns = zip(*lists, strict=True)
-    return {readout: [statistics.fmean(max(value, _UNLISTED_IN_A_ROTATION) for value in own) for own in columns]}
+    return {readout: [statistics.fmean(max(value, _UNLISTED_IN_A_ROTATION) for value in turns) for turns in columns]}
 
 
 def _naming_the_row(jobs: Sequence[_Job]) -> AbstractContextManager[None]:

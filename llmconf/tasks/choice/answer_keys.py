@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
 from llmconf.data.cells import WrittenList, excerpt, items, letters, text
@@ -12,7 +12,7 @@ from llmconf.errors import InputError, option
 
 OUTSIDE = -1  # the truth is not among the candidates
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
-_POOLS = f"If the options are retrieved and may lack the truth, pass {option('pools')}."
+_POOLS = "If the options are retrieved and may lack the truth, make the calibration with pools."
 _LETTERS = {letters(position): position for position in range(26 * 27)}
 _MARKED = re.compile(
     r"[(\[]?(?:(?P<alone>[A-Za-z]{1,2}|\d{1,4})[.):\]]?|(?P<mark>[A-Za-z]|\d{1,4})(?:[)\]]|[.:] | - )\s*(?P<text>.+))",
@@ -86,7 +86,7 @@ _READINGS: dict[str, tuple[str, Callable[[Key], int | None]]] = {
 }
 
 
-def key_values(cell: Any, options: Sequence[str] | None) -> list[str] | None:
+def key_values(cell: object, options: Sequence[str] | None) -> list[str] | None:
     """The answers in a cell, as typed, or None if it is empty. A cell that is an option's text is never a list.
 
     >>> key_values('["A", "C"]', None), key_values("A, C", None), key_values("[1]", ["[1]", "[2]"])

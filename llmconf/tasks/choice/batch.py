@@ -21,7 +21,8 @@ class Batch:
     """Rows are padded to the most options. `live` says that the scores are read-outs of a model."""
 
     def __init__(self, questions: Sequence[Question], live: bool) -> None:
-        self._questions, self._live = questions, live
+        self._questions = questions
+        self._live = live
         self._widths = np.array([question.width for question in questions], dtype=np.int64)
         self._listed = np.arange(self._widths.max(initial=1)) < self._widths[:, None]
         # An empty pool gets a stand-in option, which keeps the arithmetic finite and is never offered.
@@ -63,7 +64,8 @@ class Batch:
         if draws.format_1:
             return orders
         for row in np.flatnonzero(self.tied_for_top(probs)).tolist():
-            question, tied = self._questions[row], int((probs[row] == probs[row].max()).sum())
+            question = self._questions[row]
+            tied = int((probs[row] == probs[row].max()).sum())
             key = [draws.seed, question.draw_key().hex()]
             orders[row, :tied] = sorted(orders[row, :tied].tolist(), key=lambda at: digest([key, question.members[at]]))
         return orders
@@ -77,7 +79,8 @@ class Batch:
         if not (self._live and source == "text"):
             return {"logprob": np.maximum(logs, _LEAST_LOG), "prob": np.exp(logs)}
         # A text is unlikely for being long or unusual, as well as for being wrong.
-        prior, length = self._padded("prior"), np.ones(self._listed.shape)
+        prior = self._padded("prior")
+        length = np.ones(self._listed.shape)
         length[self._listed] = [len(text) + 1 for question in self._questions for text in question.options or ()]
         return {
             "logprob": scores,

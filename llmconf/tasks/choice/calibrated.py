@@ -1,181 +1,179 @@
-"""A calibrated multiple-choice task: predict, evaluate, save."""
+"""A calibrated multiple-choice task."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import compress
-from typing import Any, Self
+from typing import Self, Unpack
 
 import numpy as np
+from pydantic import Field
 
-from llmconf.backends import JOB, Run
+from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core.arrays import Floats
 from llmconf.core.sets.classification import rule_from_dict, rule_to_dict
 from llmconf.core.sets.combiner import Combiner
 from llmconf.core.sets.label_scores import LabelScore, SharedTies
 from llmconf.core.statements import Subject
-from llmconf.core.strata import Stratum
 from llmconf.core.thresholds import Thresholds, available_share
 from llmconf.data.tables import Row
-from llmconf.tasks.calibrated import CalibratedTask, SetPrediction, reason_for
-from llmconf.tasks.choice.adapter import OptionScorer, count_failures
+from llmconf.storage.documents import Document
+from llmconf.tasks.calibrated import CalibratedTask, common_fields
+from llmconf.tasks.choice.adapter import ChoiceAdapter, count_failures
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.layout import PositionThresholds, fitted_to, only_as_laid_out
-from llmconf.tasks.choice.rows import Question
+from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
+from llmconf.tasks.choice.rows import Member, Question
+from llmconf.tasks.choice.spec import ChoiceSpec
 from llmconf.tasks.episodes import EPISODE, require_whole_episodes
-from llmconf.tasks.evaluation import Miss, Outcome, SetFigures
-from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.evaluation import Miss, Outcome, SetEvaluation
+from llmconf.tasks.predictions import Prediction, Reason, failure_reason, reason_for
+from llmconf.tasks.spec import Stored
 
 _ROWS_PER_BATCH = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class ChoicePrediction(SetPrediction):
-    """`set` and `top` are option texts, or positions from 0 for rows without texts. `probs` follows the order
-    of the options. `escalate` is true unless the set has one member, and `reason` is then ambiguous or empty_set.
+class ChoicePrediction(Prediction):
+    """A set of options for one question.
 
-    Where the model refused or its reply was unusable, `reason` says so, the set is full and there are no `probs`.
+    `set` and `top` are option texts, or positions from 0 for rows without texts. `probs` follows the order of the
+    options. `escalate` is true unless the set has one member, and `reason` is then ambiguous or empty_set. Where the
+    model refused or its reply was unusable, `reason` says so, the set is full and there are no `probs`.
     """
 
-    id: Any
-    set: list[Any]
-    top: Any
+    id: object
+    set: list[Member]
+    top: Member | None
     probs: list[float] | None
     escalate: bool
-    reason: str | None
+    reason: Reason | None
     calibration_id: str
+
+    @property
+    def answer(self) -> Member | None:
+        """The set's only member, or None if it has none or several."""
+        return self.set[0] if len(self.set) == 1 else None
+
+    @property
+    def candidates(self) -> list[Member]:
+        """The set, as it is offered to whoever takes over."""
+        return self.set
+
+
+class ChoiceDetails(Stored):
+    """What a calibration keeps beside its rule.
+
+    letter_mass    the median probability that the model put on the letters, if they are read
+    several_right  whether some labelled rows have more than one right option
+    by_position    whether each position of the right option has a threshold
+    layout         how the answers favour a position, where the promise is confined to questions laid out alike
+    confidences    the top probability of some calibration rows
+    """
+
+    letter_mass: float | None
+    several_right: bool = False
+    by_position: bool = False
+    layout: str | None = None
+    confidences: list[float] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
-    """`letter_mass` is the median probability that the model put on the letters, if they are read.
-    `episodes` says that the promise is about all the steps of an episode together.
-    `layout` tells of answers that favour one position so much that the promise is about questions laid out alike."""
+class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]):
+    """A calibration of `MultipleChoice`, which gives a set of options for each question."""
 
     task = "choice"
-    _figures_type = SetFigures
+    evaluation_type = SetEvaluation
 
-    scorer: OptionScorer
+    adapter: ChoiceAdapter
+    rule: Thresholds
     combiner: Combiner
     score: LabelScore
-    thresholds: Thresholds
-    letter_mass: float | None
-    episodes: bool = False
-    several_right: bool = False
-    layout: str | None = None
-    confidences: Sequence[float] = ()
-
-    @property
-    def alpha(self) -> float:
-        return self.thresholds.alpha
-
-    @property
-    def delta(self) -> float | None:
-        return self.thresholds.delta
+    details: ChoiceDetails
 
     @property
     def method(self) -> str:
-        way = self.fingerprint.get("scoring", {}).get("way", "logprobs")
-        sources = " and ".join(self.readouts) + ("" if way == "logprobs" else f" ({way})")
-        return f"{self.score.name.upper()} on {sources} scores"
+        way = self.adapter.spec.scoring.way
+        by_way = "" if way == "logprobs" else f" ({way})"
+        return f"{self.score.name.upper()} on {' and '.join(self.readouts)}{by_way} scores"
 
     @property
     def readouts(self) -> list[str]:
         """The read-outs, or recorded prompts, that a prediction needs."""
         return self.combiner.sources
 
-    def _promise(self, subject: Subject) -> str:
-        event = "the set holds a right option" if self.several_right else "the set holds the right option"
-        if self.episodes:
-            event, subject = f"{event} at every step", Subject.of(EPISODE)
-        if self.fingerprint["pools"]:
-            retrieved = f" whose truth is {'always ' if self.episodes else ''}among the options"
-            subject = Subject(subject.one + retrieved, subject.many + retrieved)
-        told = [self.thresholds.statement(event, subject)]
-        if self.fingerprint["pools"] and self.format_version > 1:  # format 1 was refused where the share was low
-            told.append(available_share(self.thresholds.available, self.n, self.delta))
-        if self.episodes:
-            told.append("Whoever takes an escalated step must choose the right option.")
-        if self.layout:
-            told.append(only_as_laid_out(self.layout))
-        return " ".join(told)
-
-    def _assumption(self) -> str | None:
-        return None if self.episodes else super()._assumption()
-
-    def predict(
-        self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any
-    ) -> ChoicePrediction:
-        """One question. `fields` are the rest of its row: context, messages, id, group, probs and so on."""
-        return self.predict_row(self.as_row(question, choices, **fields))
-
-    def as_row(self, question: str | None = None, choices: Sequence[Any] | None = None, **fields: Any) -> Row:
-        return self._row(question=question, choices=choices, **fields)
-
-    def options_for(self, row: Row) -> list[Any]:
-        return self.scorer.reader.options_of(row)
+    @property
+    def letter_mass(self) -> float | None:
+        """The median probability that the model put on the options' letters, if they are read."""
+        return self.details.letter_mass
 
     @property
     def usual_confidences(self) -> Sequence[float]:
-        return self.confidences
+        return self.details.confidences
 
-    @property
-    def strata(self) -> Sequence[Stratum]:
-        return self.thresholds.strata
+    @cached_property
+    def loss(self) -> ChoiceLoss:
+        return ChoiceLoss(self.adapter.reader, takes_the_top=self.rule.classes is None)
 
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        return replace(self, thresholds=self.thresholds.at(alpha, delta), holdout=None)
+    def predict(
+        self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object
+    ) -> ChoicePrediction:
+        """Predict one question. `fields` are the rest of its row: context, messages, id, group, probs and so on."""
+        return self.predict_row(self.row_of(question, choices, **fields))
 
-    def _outcomes(self, rows: Sequence[Question]) -> list[Outcome]:
-        if self.episodes:
-            require_whole_episodes((row.place, row.columns) for row in rows)
-        outcomes = []
-        for question, prediction in zip(rows, self._predict(rows, run=JOB), strict=True):
-            right = [question.members[truth] for truth in question.truths]
-            covered = any(member in prediction.set for member in right)
-            miss = None
-            if not covered:
-                shown = right[0] if len(right) == 1 else right or "none of the options"
-                miss = Miss.of(question, prediction.set, shown, max(prediction.probs or [0.0]))
-            outcomes.append(
-                Outcome(
-                    covered=covered,
-                    size=len(prediction.set),
-                    escalated=prediction.escalate,
-                    failed=prediction.probs is None,
-                    miss=miss,
-                    top_is_right=prediction.top in right,
-                    episode=question.category(EPISODE) if self.episodes else None,
-                    truth=question.truth,
-                    available=bool(right) if self.fingerprint["pools"] else None,
-                )
-            )
-        return outcomes
+    def row_of(self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object) -> Row:
+        return self._row({"question": question, "choices": choices}, fields)
 
-    def _predict(self, questions: Sequence[Question], run: Run) -> list[ChoicePrediction]:
-        groups = self._groups(questions)
-        thresholds = self.thresholds.for_rows(groups, len(questions))
-        self.scorer.complete(questions, self.readouts, run)
-        count_failures(questions, self.readouts, tell=run.cache)
+    def decide(self, rows: Sequence[Question], run: Run) -> list[ChoicePrediction]:
+        groups = self._groups(rows)
+        thresholds = self.rule.for_rows(groups, len(rows))
+        self.adapter.complete(rows, self.readouts, run)
+        count_failures(rows, self.readouts, tell=run.cache)
         predictions: list[ChoicePrediction] = []
-        for start in range(0, len(questions), _ROWS_PER_BATCH):
-            rows = slice(start, start + _ROWS_PER_BATCH)
-            predictions += self._decide(questions[rows], thresholds[rows] if groups else thresholds)
+        for start in range(0, len(rows), _ROWS_PER_BATCH):
+            part = slice(start, start + _ROWS_PER_BATCH)
+            predictions += self._sets(rows[part], thresholds[part] if groups else thresholds)
         return predictions
 
-    def _decide(self, questions: Sequence[Question], thresholds: Floats) -> Iterator[ChoicePrediction]:
-        batch, readouts = Batch(questions, self.scorer.live), self.readouts
+    def outcomes(self, rows: Sequence[Question]) -> list[Outcome]:
+        episodes = self.provenance.episodes
+        if episodes:
+            require_whole_episodes((row.place, row.columns) for row in rows)
+        predictions = self.decide(rows, JOB)
+        losses = self.loss.of(rows, [GivenSet(prediction.set) for prediction in predictions])
+        return [
+            Outcome(
+                covered=not loss,
+                size=len(prediction.set),
+                escalated=prediction.escalate,
+                failed=prediction.probs is None,
+                miss=Miss.of(row, prediction.set, row.shown_truth, max(prediction.probs or [0.0])) if loss else None,
+                top_is_right=prediction.top in row.right_options,
+                episode=row.category(EPISODE) if episodes else None,
+                truth=row.truth,
+                available=bool(row.truths) if self.adapter.spec.pools else None,
+            )
+            for row, prediction, loss in zip(rows, predictions, losses, strict=True)
+        ]
+
+    def _sets(self, questions: Sequence[Question], thresholds: Floats) -> Iterator[ChoicePrediction]:
+        readouts = self.readouts
+        batch = Batch(questions, self.adapter.live)
         probs = batch.probabilities(self.combiner)
-        if isinstance(self.thresholds, PositionThresholds):
+        if self.details.by_position:
             thresholds = fitted_to(thresholds, probs.shape[1])
         sets = self.score.within(probs, thresholds, batch.draws(self.score, self._draws)) & batch.offered
         trivial = np.broadcast_to((thresholds == math.inf).all(axis=1), len(questions)).tolist()
         tops = batch.ranked(probs, self._draws)[:, 0].tolist()
         rows = zip(questions, probs.tolist(), sets.tolist(), tops, trivial, strict=True)
         for question, row, kept, top, uncalibrated in rows:
-            members, failure = question.members, question.failure(readouts)
+            members = question.members
+            failure = failure_reason(question.failure(readouts))
             chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
-            reason = failure or reason_for(chosen) or ("too_few_labels" if uncalibrated else None)  # a pool of one
+            reason = failure or reason_for(chosen)
+            if reason is None and uncalibrated:  # a pool of one
+                reason = "too_few_labels"
             yield ChoicePrediction(
                 id=question.name,
                 set=chosen,
@@ -186,35 +184,40 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction]):
                 calibration_id=self.calibration_id,
             )
 
-    def _content(self) -> dict[str, Any]:
-        rule = rule_to_dict(self.score, self.thresholds, self.seed, combiner=self.combiner.to_dict())
-        optional = {
-            "episodes": self.episodes,
-            "several_right": self.several_right,
-            "by_position": isinstance(self.thresholds, PositionThresholds),
-            "layout": self.layout,
-            "confidences": list(self.confidences),
-        }
-        rule |= {name: value for name, value in optional.items() if value}
-        return {"fingerprint": self.fingerprint, **rule, "letter_mass": self.letter_mass, **self.provenance.to_dict()}
+    def _promise(self, subject: Subject) -> str:
+        episodes = self.provenance.episodes
+        pools = self.adapter.spec.pools
+        event = "the set holds a right option" if self.details.several_right else "the set holds the right option"
+        if episodes:
+            event += " at every step"
+            subject = Subject.of(EPISODE)
+        if pools:
+            retrieved = f" whose truth is {'always ' if episodes else ''}among the options"
+            subject = Subject(subject.one + retrieved, subject.many + retrieved)
+        sentences = [self.rule.guarantee(event, subject)]
+        if pools and self.format_version > 1:  # format 1 was refused where the share was low, which biases a bound
+            sentences.append(available_share(self.rule.available, self.n, self.delta))
+        if episodes:
+            sentences.append("Whoever takes an escalated step must choose the right option.")
+        if self.details.layout:
+            sentences.append(only_as_laid_out(self.details.layout))
+        return " ".join(sentences)
+
+    def _stored(self) -> Mapping[str, object]:
+        return rule_to_dict(self.score, self.rule, self.seed, combiner=self.combiner.to_dict()) | self.details.dump()
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any], model: Any = None, **backend_options: Any) -> Self:
-        score, thresholds, seed = rule_from_dict(document)
-        if document["format_version"] > 1:
-            score = SharedTies(**asdict(score))
-        if document.get("by_position"):
+    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Self:
+        spec = ChoiceSpec.read(document["fingerprint"], "the calibration")
+        details = ChoiceDetails.model_validate(document)
+        score, thresholds, _ = rule_from_dict(document)
+        if details.by_position:
             thresholds = PositionThresholds.from_dict(document, thresholds.alpha, thresholds.delta)
         return cls(
-            scorer=OptionScorer(document["fingerprint"], model, **backend_options),
+            adapter=ChoiceAdapter(spec, model, **options),
+            rule=replace(thresholds, among_available=spec.pools),
             combiner=Combiner(**document["rule"]["combiner"]),
-            score=score,
-            thresholds=replace(thresholds, among_available=document["fingerprint"]["pools"]),
-            letter_mass=document["letter_mass"],
-            episodes=document.get("episodes", False),
-            several_right=document.get("several_right", False),
-            layout=document.get("layout"),
-            confidences=document.get("confidences", ()),
-            seed=seed,
-            provenance=Provenance.from_dict(document),
+            score=score if document["format_version"] == 1 else SharedTies(**asdict(score)),
+            details=details,
+            **common_fields(document),
         )

@@ -7,15 +7,15 @@ import numpy as np
 
 from llmconf.core.arrays import Floats
 from llmconf.core.partitions import Partition
-from llmconf.core.sets.label_scores import SharedTies
+from llmconf.core.sets.label_scores import LabelScoreName, SharedTies
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.cells import letters
 from llmconf.errors import BackendError, InputError, option
 from llmconf.tasks.choice import tuning
-from llmconf.tasks.choice.adapter import OptionScorer, count_failures, letter_mass
+from llmconf.tasks.choice.adapter import ChoiceAdapter, count_failures, letter_mass
 from llmconf.tasks.choice.answer_keys import OUTSIDE
 from llmconf.tasks.choice.batch import Batch
-from llmconf.tasks.choice.calibrated import CalibratedChoice
+from llmconf.tasks.choice.calibrated import CalibratedChoice, ChoiceDetails
 from llmconf.tasks.choice.layout import AnswerPositions, PositionThresholds
 from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.episodes import EPISODE
@@ -23,15 +23,15 @@ from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import Method, Split, split, split_off_tuning
+from llmconf.tasks.task import Fitted
 
 _CONFIDENCES_KEPT = 2000
 
 
 @dataclass(kw_only=True)
 class ChoiceMethod(Method):
-    score: str = "lac"
+    score: LabelScoreName = "lac"
     per_class: bool = False
-    tune: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,58 +39,61 @@ class ChoiceMethod(Method):
 
 
 def fit(
-    scorer: OptionScorer, questions: list[Question], sources: Sequence[str], method: ChoiceMethod, reading: Reading
-) -> tuple[CalibratedChoice, list[Question]]:
-    """The calibration, and the rows that were held out."""
-    _check_per_class(scorer, questions, method)
-    parts = split(questions, scorer.examples, method)
+    adapter: ChoiceAdapter, questions: list[Question], sources: Sequence[str], method: ChoiceMethod, reading: Reading
+) -> Fitted[CalibratedChoice]:
+    _check_per_class(adapter, questions, method)
+    parts = split(questions, adapter.examples, method)
     steps = _steps_by_episode(questions, method) if parts.episodes else {}
-    skew = AnswerPositions.if_skewed(scorer, questions)
-    strata = _Strata.of(scorer, parts, method, skew)
+    skew = AnswerPositions.if_skewed(adapter, questions)
+    strata = _Strata.of(adapter, parts, method, skew)
 
     def unfolded(rows: Sequence[Question]) -> list[Question]:
         return [step for row in rows for step in steps[row.category(EPISODE)]] if steps else list(rows)
 
     # A unit is a row or, for an episode, the step that stands for it.
-    tuning_units, units = list[Question](), parts.kept
+    tuning_units: list[Question] = []
+    units = parts.kept
     if method.tune:
         tuning_units, units = split_off_tuning(units, list(map(strata.of_row, units)), method.needed)
     tuning_rows, rows = unfolded(tuning_units), unfolded(units)
 
-    candidates = sources if tuning_rows else tuning.plain_combiner(sources, scorer.live).sources
-    plan = scorer.plan(tuning_rows + rows + parts.held_out, candidates)
+    candidates = sources if tuning_rows else tuning.plain_combiner(sources, adapter.live).sources
+    plan = adapter.plan(tuning_rows + rows + parts.held_out, candidates)
     plan.complete(tuning_rows, candidates)
-    combiner, score = tuning.learn(scorer, tuning_rows, sources, method.label_score, method.alpha, method.seed)
+    combiner, score = tuning.learn(adapter, tuning_rows, sources, method.label_score, method.alpha, method.seed)
     plan.complete(rows + parts.held_out, combiner.sources)
 
-    # A failed row gets the full set, as a stratum of its own. So the bound holds however often the model fails.
+    # A failed row gets the full set, as a stratum of its earlier. So the bound holds however often the model fails.
     failed = count_failures(rows, combiner.sources)
     if sum(failed.values()) == len(rows):
         raise BackendError(
             f"The model failed on every calibration row, mostly as {max(failed, key=failed.__getitem__)}."
         )
     scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
-    batch = Batch(scored, scorer.live)
+    batch = Batch(scored, adapter.live)
     probs = batch.probabilities(combiner)
     scores = score.of_truth(probs, batch.truths(probs), batch.draws(score, RowDraws(method.seed)))
-    mass = letter_mass(scored) if scorer.live and "letter" in combiner.sources else None
+    mass = letter_mass(scored) if adapter.live and "letter" in combiner.sources else None
     if parts.episodes:
         scores = _worst_of_each_episode(units, scored, scores)
         scored = units
-    calibrated = CalibratedChoice(
-        scorer=scorer,
-        combiner=combiner,
-        score=score,
-        thresholds=strata.thresholds(scored, scores).checked(),
+    details = ChoiceDetails(
         letter_mass=mass,
-        episodes=parts.episodes,
         several_right=any(len(question.truths) > 1 for question in questions),
+        by_position=strata.by_position,
         layout=skew.confine() if skew and not strata.by_position else None,
         confidences=probs[:_CONFIDENCES_KEPT].max(axis=1).tolist(),
-        seed=method.seed,
-        provenance=Provenance.of(method, reading, parts, failed, scored, tuning_rows),
     )
-    return calibrated, parts.held_out
+    calibrated = CalibratedChoice(
+        adapter=adapter,
+        rule=strata.thresholds(scored, scores).checked(),
+        combiner=combiner,
+        score=score,
+        details=details,
+        seed=method.seed,
+        provenance=Provenance.of(method, reading, parts, failed, scored, tuning_rows, episodes=parts.episodes),
+    )
+    return Fitted(calibrated, parts.held_out)
 
 
 @dataclass(frozen=True)
@@ -104,13 +107,13 @@ class _Strata:
 
     @classmethod
     def of(
-        cls, scorer: OptionScorer, parts: Split[Question], method: ChoiceMethod, skew: AnswerPositions | None
+        cls, adapter: ChoiceAdapter, parts: Split[Question], method: ChoiceMethod, skew: AnswerPositions | None
     ) -> "_Strata":
         if skew and not parts.episodes and skew.show_every_position(method.needed):
             widest = max(question.width for question in parts.kept)
             return cls(method, tuple(map(letters, range(widest))), by_position=True, pools=False)
-        labels = scorer.reader.labels if method.per_class else None
-        return cls(method, labels or (), by_position=False, pools=scorer.reader.pools)
+        labels = adapter.reader.labels if method.per_class else None
+        return cls(method, labels or (), by_position=False, pools=adapter.reader.pools)
 
     def of_row(self, question: Question) -> tuple[str, int | None]:
         return _group(question, self.method), question.truth if self.classes else None
@@ -124,10 +127,10 @@ class _Strata:
         return kind(scores, method.alpha, method.delta, groups, classes, among_available=self.pools)
 
 
-def _check_per_class(scorer: OptionScorer, questions: Sequence[Question], method: ChoiceMethod) -> None:
+def _check_per_class(adapter: ChoiceAdapter, questions: Sequence[Question], method: ChoiceMethod) -> None:
     if not method.per_class:
         return
-    if scorer.reader.labels is None or scorer.reader.pools:
+    if adapter.reader.labels is None or adapter.reader.pools:
         raise InputError(f"Calibration per class needs one label list with every answer in it: {option('choices')}.")
     if several := next((question for question in questions if len(question.truths) > 1), None):
         raise InputError(
@@ -147,10 +150,10 @@ def _steps_by_episode(questions: Sequence[Question], method: ChoiceMethod) -> di
         raise InputError(f"An episode has no one class. For a threshold per label, count steps with {option('unit')}.")
     steps: dict[str, list[Question]] = {}
     for question in questions:
-        own = steps.setdefault(question.category(EPISODE), [])
-        if own and _group(question, method) != _group(own[0], method):
+        earlier = steps.setdefault(question.category(EPISODE), [])
+        if earlier and _group(question, method) != _group(earlier[0], method):
             raise InputError(f"{question.place}: its {method.group_by} differs from that of its episode's first step.")
-        own.append(question)
+        earlier.append(question)
     return steps
 
 

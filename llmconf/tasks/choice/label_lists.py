@@ -1,9 +1,9 @@
 """One fixed list of labels, with optional descriptions, for classification by prompt."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from llmconf.data import limits, shipped
 from llmconf.data.cells import listed, read_json, text
@@ -14,7 +14,7 @@ from llmconf.storage.files import format_of, read_text
 NO_TOOL = "no_tool"
 
 
-def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
+def read_labels(choices: object, encoding: str | None = None) -> list[list[str]]:
     """[label, description] pairs, in the order given.
 
     `choices` is a list, a map from label to description, a JSON file of either, a CSV file with the columns
@@ -23,7 +23,7 @@ def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
     source = str(choices) if is_file(choices) else "choices"
     if isinstance(choices, str) and choices in shipped.manifests() and not Path(choices).is_file():
         choices = listed(next(read_parts(choices, size=1)).rows[0].get("choices"), "choices")
-    given = _from_file(Path(choices), encoding) if is_file(choices) else choices
+    given = _from_file(Path(choices), encoding) if isinstance(choices, str | os.PathLike) else choices
     if isinstance(given, set | frozenset | str) or not isinstance(given, Iterable):
         raise InputError(f"{source} must be a list of labels, or a map from each label to its description.")
     items = given.items() if isinstance(given, Mapping) else given
@@ -42,9 +42,9 @@ def read_labels(choices: Any, encoding: str | None = None) -> list[list[str]]:
     return labels
 
 
-def read_tools(tools: Any, encoding: str | None = None) -> list[list[str]]:
+def read_tools(tools: object, encoding: str | None = None) -> list[list[str]]:
     """The labels for OpenAI tool schemas, in the form of either API, and one for calling none."""
-    if is_file(tools):
+    if isinstance(tools, str | os.PathLike):
         path = Path(tools) if Path(tools).is_file() else shipped.tool_sets().get(str(tools), Path(tools))
         tools = read_json(read_text(path, encoding), str(path))
     schemas = tools.get("tools") if isinstance(tools, Mapping) else tools
@@ -58,7 +58,7 @@ def read_tools(tools: Any, encoding: str | None = None) -> list[list[str]]:
     return read_labels(pairs if NO_TOOL in dict(pairs) else [*pairs, (NO_TOOL, "Reply without calling a tool.")])
 
 
-def _from_file(path: Path, encoding: str | None) -> Any:
+def _from_file(path: Path, encoding: str | None) -> object:
     suffix = format_of(path)
     if suffix == ".json":
         return read_json(read_text(path, encoding), str(path))

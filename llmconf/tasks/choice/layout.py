@@ -15,7 +15,7 @@ from llmconf.core.arrays import Floats, Ints
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.cells import letters
 from llmconf.errors import option, warn
-from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.rows import Question
 
 _USUAL_POSITIONS = 4
@@ -47,11 +47,11 @@ class AnswerPositions:
         return cls(counts, ((np.arange(len(counts)) < widths) / widths).mean(axis=0), len(truths) == len(questions))
 
     @classmethod
-    def if_skewed(cls, scorer: OptionScorer, questions: Sequence[Question]) -> Self | None:
+    def if_skewed(cls, adapter: ChoiceAdapter, questions: Sequence[Question]) -> Self | None:
         """None unless the rows have recorded scores for options of their own, and favour a position beyond chance."""
         from scipy.special import chdtrc
 
-        if not _have_own_recorded_options(scorer, questions):
+        if not _have_own_recorded_options(adapter, questions):
             return None
         positions = cls.of(questions)
         expected = positions.even * positions.counts.sum()
@@ -124,9 +124,9 @@ def only_as_laid_out(layout: str) -> str:
     )
 
 
-def _have_own_recorded_options(scorer: OptionScorer, questions: Sequence[Question]) -> bool:
+def _have_own_recorded_options(adapter: ChoiceAdapter, questions: Sequence[Question]) -> bool:
     """A fixed label list and a ranked pool do not: their skew is real, and new rows have it too."""
-    if scorer.live or scorer.reader.labels or scorer.reader.pools:
+    if adapter.live or adapter.reader.labels or adapter.reader.pools:
         return False
     lists = {question.options for question in questions}
     if lists == {None}:

@@ -3,21 +3,22 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from llmconf.backends import Chat, Labels, Likelihoods
 from llmconf.data import shipped
 from llmconf.data.cells import letters
 from llmconf.data.conversations import Message, merged
 from llmconf.errors import InputError
-from llmconf.storage.fingerprints import Fingerprint, has_current_rules
+from llmconf.storage.files import PathLike
 from llmconf.tasks.adapter import few_shot_table
 from llmconf.tasks.choice.option_order import Order, shuffled, shuffled_as_first_released, without_own_letters
 from llmconf.tasks.choice.rows import Question, QuestionReader
+from llmconf.tasks.choice.spec import TEMPLATE_OF, ChoiceSpec, TemplateKind
 from llmconf.text.templates import Template, template_source
 
-READOUTS = ("letter", "text", "rotated")
-TEMPLATE_OF = {"letter": "letter", "rotated": "letter", "text": "text"}
+Family = Literal["choice", "label", "tool"]  # of built-in templates
+_KINDS: tuple[TemplateKind, ...] = ("letter", "text")
 _LISTS_OPTIONS = frozenset({"options", "choices"})
 _NO_CONTENT = "N/A"
 
@@ -37,36 +38,38 @@ class Ask(NamedTuple):
     order: Sequence[int]
 
 
-def template_sources(template: Any, family: str) -> dict[str, str]:
+def template_sources(
+    template: PathLike | Mapping[TemplateKind, PathLike] | None, family: Family
+) -> dict[TemplateKind, str]:
     """The text of the letter and text templates. One template serves both, unless it shows no options."""
-    sources = {kind: shipped.template(f"{family}_{kind}").strip() for kind in ("letter", "text")}
+    sources = {kind: shipped.template(f"{family}_{kind}").strip() for kind in _KINDS}
     if isinstance(template, Mapping):
         if not template or not set(template) <= set(sources):
             raise InputError(f"A map of templates has the keys 'letter' and 'text'; got {list(template)}.")
         return {kind: template_source(given) for kind, given in template.items()}
     if template is not None:
         source = template_source(template)
-        return dict.fromkeys(sources if Template(source).variables & _LISTS_OPTIONS else ["text"], source)
+        return dict.fromkeys(_KINDS, source) if Template(source).variables & _LISTS_OPTIONS else {"text": source}
     return sources
 
 
-def question_reader(fingerprint: Mapping[str, Any]) -> QuestionReader:
-    labels = tuple(label for label, _ in fingerprint["labels"]) if fingerprint["labels"] else None
-    used = {name for source in fingerprint.get("template", {}).values() for name in Template(source).variables}
-    return QuestionReader(labels, fingerprint["pools"], used - _LISTS_OPTIONS if used else ("question",))
+def question_reader(spec: ChoiceSpec) -> QuestionReader:
+    labels = tuple(label for label, _ in spec.labels) if spec.labels else None
+    used = {name for source in spec.template.values() for name in Template(source).variables}
+    return QuestionReader(labels, spec.pools, used - _LISTS_OPTIONS if used else ("question",))
 
 
 class OptionPrompts:
-    """Built from a fingerprint alone, so that calibration and use cannot differ."""
+    """The prompts of a spec. They are built from it alone, so that calibration and use cannot differ."""
 
-    def __init__(self, fingerprint: Fingerprint) -> None:
-        self._templates = {kind: Template(source) for kind, source in fingerprint["template"].items()}
-        self._descriptions = dict(fingerprint["labels"] or ())
-        self._current = has_current_rules(fingerprint)
-        self._seed = fingerprint["shuffle_seed"]
-        self._system = Message("system", fingerprint["system"] or "")
-        table = few_shot_table(fingerprint)
-        self.examples = question_reader(fingerprint).read(table, labelled=True) if table.rows else []
+    def __init__(self, spec: ChoiceSpec) -> None:
+        self._templates = {kind: Template(source) for kind, source in spec.template.items()}
+        self._descriptions = dict(spec.labels or ())
+        self._current = spec.has_newest_text_rules
+        self._seed = spec.shuffle_seed
+        self._system = Message("system", spec.system or "")
+        table = few_shot_table(spec.few_shot)
+        self.examples = question_reader(spec).read(table, labelled=True) if table.rows else []
 
     def asks(self, question: Question, readout: str) -> list[Ask]:
         """letter: one request. rotated: one per rotation. text: with the question, then without it."""
@@ -78,7 +81,9 @@ class OptionPrompts:
             return [self._ask(kind, question, orders[0]), self._ask(kind, question, orders[0], blank)]
         return [self._ask(kind, question, order) for order in (orders if readout == "rotated" else orders[:1])]
 
-    def _ask(self, kind: str, question: Question, order: list[int], blank: Mapping[str, str] | None = None) -> Ask:
+    def _ask(
+        self, kind: TemplateKind, question: Question, order: list[int], blank: Mapping[str, str] | None = None
+    ) -> Ask:
         options = self._options(question, order)
         turns = [*(() if blank else question.history), self._turn(kind, question, options, blank)]
         messages, texts = merged([self._system, *self._shots[kind], *turns]), tuple(o.text for o in options)
@@ -87,8 +92,8 @@ class OptionPrompts:
         return Ask(Labels(Chat(messages), tuple(option.letter for option in options), texts), order)
 
     @cached_property
-    def _shots(self) -> dict[str, list[Message]]:
-        shots: dict[str, list[Message]] = {kind: [] for kind in self._templates}
+    def _shots(self) -> dict[TemplateKind, list[Message]]:
+        shots: dict[TemplateKind, list[Message]] = {kind: [] for kind in self._templates}
         for example in self.examples:
             order = self._order(example).rotations()[0]
             options = self._options(example, order)
@@ -125,7 +130,7 @@ class OptionPrompts:
         ]
 
     def _turn(
-        self, kind: str, question: Question, options: list[Option], blank: Mapping[str, str] | None = None
+        self, kind: TemplateKind, question: Question, options: list[Option], blank: Mapping[str, str] | None = None
     ) -> Message:
         values = {
             **question.prompt_values(),

@@ -1,11 +1,13 @@
 """Multiple-choice rows, checked before any model sees them."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache, partial
 from itertools import count, takewhile
-from typing import Any
+from numbers import Real
 
 from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
@@ -24,6 +26,7 @@ SCORE_FIELDS = ("probs", "logits")
 FIELDS = COMMON_FIELDS | {"choices", "choice_labels", "answer_format", "mass", "failures", *SCORE_FIELDS}
 _LABEL = re.compile(r"\(?(?:[A-Za-z]|\d{1,4})[.):]?")
 _OPTION_PREFIXES = ("", "option_", "choice_")
+Member = str | int
 
 
 @dataclass
@@ -43,9 +46,19 @@ class Question(Example):
     choice_labels: tuple[str, ...] | None = None  # the row's own names for its options, which its answer may use
 
     @property
-    def members(self) -> Sequence[Any]:
+    def members(self) -> Sequence[Member]:
         """What a set is made of: texts, or positions without them."""
         return range(self.width) if self.options is None else self.options
+
+    @property
+    def right_options(self) -> list[Member]:
+        return [self.members[truth] for truth in self.truths]
+
+    @property
+    def shown_truth(self) -> object:
+        """Its truth, as a report quotes it."""
+        right = self.right_options
+        return right[0] if len(right) == 1 else right or "none of the options"
 
     def failure(self, readouts: Sequence[str]) -> str | None:
         """Why the model failed on one of these read-outs, if it did."""
@@ -59,7 +72,7 @@ class Question(Example):
 
     def category(self, column: str) -> str:
         if column == "answer" and self.truth is not None:
-            return "(outside)" if self.truth < 0 else self.options[self.truth] if self.options else str(self.truth)
+            return "(outside)" if self.truth == OUTSIDE else str(self.members[self.truth])
         return super().category(column)
 
     def to_row(self, with_options: bool) -> Row:
@@ -95,7 +108,7 @@ class QuestionReader:
         refuse(faults)
         return questions
 
-    def options_of(self, row: Row) -> list[Any]:
+    def options_of(self, row: Row) -> list[Member]:
         (question,) = self.read(read_table([row]), labelled=False)
         return list(question.members)
 
@@ -134,7 +147,7 @@ class QuestionReader:
                 question.truth = truths[0] if truths else OUTSIDE
         refuse(faults)
 
-    def _answer(self, row: Row) -> Any:
+    def _answer(self, row: Row) -> object:
         """In a fine-tuning row for tools, a reply in words is the choice to call none."""
         answer = row.get("answer")
         if type(answer) is SpokenLabel and answer and self.labels and NO_TOOL in self.labels:
@@ -154,9 +167,10 @@ class QuestionReader:
     def _question(
         self, option_columns: Sequence[str], usual_scores: Callable[[], Scores], row: Row, common: Row
     ) -> Question:
-        scores = read_scores(row)
         cell, labels = _labelled_choices(row) if "choices" in row else (None, None)
         options = self._options(row, cell, option_columns)
+        row, options = _with_scores_in_order(row, options)
+        scores = read_scores(row)
         if FAILURE in row and not (scores or is_missing(row[FAILURE])) and (usual := usual_scores()):
             width = len(options or next(iter(usual.values())))
             failures = dict.fromkeys(usual, text(row[FAILURE]))
@@ -173,7 +187,7 @@ class QuestionReader:
             **common, options=options, width=width, scores=scores, failures=read_failures(row), choice_labels=labels
         )
 
-    def _options(self, row: Row, cell: Any, option_columns: Sequence[str]) -> tuple[str, ...] | None:
+    def _options(self, row: Row, cell: object, option_columns: Sequence[str]) -> tuple[str, ...] | None:
         if cell is not None:
             if not isinstance(cell, list | tuple):
                 raise InputError(
@@ -198,7 +212,7 @@ class QuestionReader:
         return tuple(options)
 
 
-def _labelled_choices(row: Row) -> tuple[Any, tuple[str, ...] | None]:
+def _labelled_choices(row: Row) -> tuple[object, tuple[str, ...] | None]:
     """The value of `choices`, and the options' own labels, from any of these forms or from `choice_labels`.
 
     {"A": "red"}    {"label": ["A"], "text": ["red"]}    [{"label": "A", "text": "red"}]
@@ -218,9 +232,31 @@ def _labelled_choices(row: Row) -> tuple[Any, tuple[str, ...] | None]:
     return cell, names if usable else None
 
 
+def gives_options(row: Row) -> bool:
+    return any(not is_missing(row.get(name)) for name in ("choices", *(f"{prefix}a" for prefix in _OPTION_PREFIXES)))
+
+
+def _with_scores_in_order(row: Row, options: tuple[str, ...] | None) -> tuple[Row, tuple[str, ...] | None]:
+    """Turn scores by label, such as {"yes": 0.9, "no": 0.1}, into a list. Without other options, its keys are those."""
+    for field, unlisted in (("probs", 0.0), ("logits", -math.inf)):
+        cell = row.get(field)
+        if isinstance(cell, str) and cell.lstrip().startswith("{"):
+            cell = structure(cell)
+            row = row | {field: cell}
+        if isinstance(cell, dict) and any(isinstance(score, Real | Decimal) for score in cell.values()):
+            by_label = {text(label): score for label, score in cell.items() if score is not None}
+            options = options or tuple(map(text, cell))
+            if unknown := [label for label in by_label if label not in options]:
+                raise InputError(f"{field} has the label {excerpt(unknown[0])}, which is none of {excerpt(options)}.")
+            row = row | {field: [by_label.get(label, unlisted) for label in options]}
+    return row, options
+
+
 def _first_scores(table: Table) -> Scores:
     """The read-outs that a row whose request failed is without."""
-    return next((read_scores(row) for row in table.rows if has_scores(row, SCORE_FIELDS)), {})
+    return next(
+        (read_scores(_with_scores_in_order(row, None)[0]) for row in table.rows if has_scores(row, SCORE_FIELDS)), {}
+    )
 
 
 def _option_columns(table: Table) -> list[str]:

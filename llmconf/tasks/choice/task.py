@@ -1,83 +1,91 @@
 """`MultipleChoice`: from labelled questions to a calibration."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Unpack
+from typing import Unpack
 
-from llmconf.data.tables import Row, Table
+from llmconf.backends import BackendOptions, Model
+from llmconf.core.sets.label_scores import LabelScoreName
+from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import CURRENT_RULES, Fingerprint
-from llmconf.tasks.adapter import Scorer
-from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.calibrated import CalibratedChoice
 from llmconf.tasks.choice.fit import ChoiceMethod, fit
 from llmconf.tasks.choice.label_lists import read_labels, read_tools
-from llmconf.tasks.choice.prompts import READOUTS, TEMPLATE_OF, question_reader, template_sources
+from llmconf.tasks.choice.prompts import Family, question_reader, template_sources
 from llmconf.tasks.choice.rows import FIELDS, Question
-from llmconf.tasks.letter_scoring import choose_way
+from llmconf.tasks.choice.spec import TEMPLATE_OF, ChoiceSpec, TemplateKind
+from llmconf.tasks.evaluation import SetEvaluation
+from llmconf.tasks.letter_scoring import Way, choose_way
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
+from llmconf.tasks.spec import NEWEST_TEXT_RULES
+from llmconf.tasks.task import Fitted
 
 
-class MultipleChoice(ModelTask[Question, CalibratedChoice]):
-    """Sets of options that hold the right one with a chosen probability.
+class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, CalibratedChoice, SetEvaluation]):
+    """A task that gives sets of options, which hold the right one with a chosen probability.
 
-    model       "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes; none for recorded scores
-    choices     one label list for all rows: a list, a map from label to description, or a file
-    tools       in its place, OpenAI tool schemas or a JSON file of them; the label "no_tool" is added
-    system      a system prompt
-    template    Jinja text or a file, or a map of them with the keys "letter" and "text"
-    few_shot    labelled rows to show in every prompt
-    readouts    which of "letter", "text" and "rotated", or which recorded prompts, to consider
-    scoring     how letters are scored: "logprobs" where the model gives them, or else "votes"; or "verbalised"
-    votes       the draws for each question, when scoring by votes; 10 by default
-    pools       the options are retrieved, and a truth that is not among them is a miss, not an error
-    depends_on  whatever else the scores depend on, such as {"corpus": "v7"}
-
-    Further arguments, such as dtype and cache, go to `llmconf.backend`.
+    Args:
+        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. None for recorded scores.
+        choices: One label list for all rows: a text, JSON or CSV file. In Python, also a list, or a map from label to
+            description.
+        tools: In its place, a JSON list of OpenAI tool schemas to choose among. The label no_tool is added.
+        system: A system prompt.
+        template: A Jinja template of your own. In Python, also its text, or a map with the keys letter and text.
+        few_shot: Labelled rows to show in every prompt.
+        readouts: Which of letter, text and rotated, or which recorded prompts, to consider.
+        scoring: How letters are scored. Default: logprobs where the model gives them, or else votes.
+        votes: The draws for each question, when scoring by votes. Default: 10.
+        pools: The options are retrieved, so a truth that is not among them is a miss and not an error.
+        depends_on: Whatever else the scores depend on, such as {"corpus": "v7"}.
+        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
     """
 
-    _scorer_type, _method_type = OptionScorer, ChoiceMethod
-    _sweep_alphas = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
-    _recorded_defaults: ClassVar = {"task": "choice", "model": None, "labels": None, "pools": False, "depends_on": {}}
-    _live_defaults: ClassVar = {
-        "model": "", "system": None, "template": {}, "few_shot": [], "readouts": [], "scoring": {}, "shuffle_seed": 0,
-    }  # fmt: skip
+    calibrated_type = CalibratedChoice
+    adapter_type = ChoiceAdapter
+    _spec_type = ChoiceSpec
+    _method_type = ChoiceMethod
 
     def __init__(
         self,
-        model: Any = None,
+        model: Model | None = None,
         *,
-        choices: Any = None,
-        tools: Any = None,
+        choices: PathLike | Iterable[object] | None = None,
+        tools: PathLike | Iterable[object] | None = None,
         system: str | None = None,
-        template: PathLike | Mapping[str, PathLike] | None = None,
-        few_shot: Any = None,
+        template: PathLike | Mapping[TemplateKind, PathLike] | None = None,
+        few_shot: Data | None = None,
         readouts: Sequence[str] | None = None,
-        scoring: str | None = None,
+        scoring: Way | None = None,
         votes: int | None = None,
         pools: bool | None = None,
-        depends_on: Mapping[str, Any] | None = None,
-        **backend_options: Any,
+        depends_on: Mapping[str, object] | None = None,
+        **backend_options: Unpack[BackendOptions],
     ) -> None:
         super().__init__(model, backend_options)
         if tools is not None and choices is not None:
             raise InputError("Give tools or choices, not both.")
+        self._choices = choices
         self._tools = tools
-        self._choices, self._template, self._few_shot = choices, template, few_shot
+        self._system = system
+        self._template = template
+        self._few_shot = few_shot
         self._readouts = [readouts] if isinstance(readouts, str) else readouts
-        self._scoring, self._votes = scoring, votes
-        self._plain_settings = {"system": system, "pools": pools, "depends_on": depends_on}
+        self._scoring = scoring
+        self._votes = votes
+        self._pools = pools
+        self._depends_on = depends_on
 
     def calibrate(
         self,
-        data: Any,
+        data: Data,
         alpha: float = 0.1,
         *,
         holdout: float | None = None,
         delta: float | None = None,
-        score: str = "lac",
+        score: LabelScoreName = "lac",
         group_by: str | None = None,
         per_class: bool = False,
         unit: str | None = None,
@@ -88,63 +96,75 @@ class MultipleChoice(ModelTask[Question, CalibratedChoice]):
     ) -> CalibratedChoice:
         """Calibrate on labelled rows, so that a set misses the right option at a rate of at most `alpha`.
 
-        holdout    the share of rows to keep back and evaluate on; the result is in `.holdout`
-        delta      make the bound hold with probability 1 - delta, not just on average
-        score      lac (the default and the smallest sets), aps, raps or saps
-        group_by   a column whose every value gets a threshold and a guarantee of its own
-        per_class  the same for every label of a fixed list
-        unit       a column that marks correlated rows, which are split together and count once. Without one, rows
-                   with `episode` and `step` are calibrated so that every step of an episode is covered
-        tune       False sets the threshold on all rows, and learns nothing
-        seed       decides the split, the order of the options and the draws of a randomised score
+        Args:
+            holdout: The share of the rows to keep back and evaluate on. The result is in `.holdout`.
+            delta: Make the bound hold with probability 1 - delta, and not just on average.
+            score: How probabilities become sets. Default: lac, which gives the smallest.
+            group_by: A column whose every value gets a threshold and a guarantee of its own.
+            per_class: A threshold and a guarantee for each label of a fixed list.
+            unit: A column that marks correlated rows, which are split together and count once. Without one, rows with
+                `episode` and `step` are calibrated so that every step of an episode is covered.
+            merge_repeats: Count rows that ask the same once. By default that is done only for a named set or a
+                harness log.
+            tune: False learns nothing, and sets the threshold on all rows.
+            seed: Decides the split, the order of the options and the draws of a randomised score.
         """
-        common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
-        common["merge_repeats"] = merge_repeats
-        method = ChoiceMethod(alpha=alpha, score=score, per_class=per_class, tune=tune, **common)
+        method = ChoiceMethod(
+            alpha=alpha,
+            holdout=holdout,
+            delta=delta,
+            score=score,
+            group_by=group_by,
+            per_class=per_class,
+            unit=unit,
+            merge_repeats=merge_repeats,
+            tune=tune,
+            seed=seed,
+        )
         return self._calibrate(data, method, reading)
 
-    def _fit(
-        self, scorer: OptionScorer, rows: list[Question], method: ChoiceMethod, reading: Reading
-    ) -> tuple[CalibratedChoice, list[Question]]:
-        return fit(scorer, rows, self.sources(scorer, rows), method, reading)
+    def readouts_for(self, adapter: ChoiceAdapter, rows: Sequence[Question]) -> list[str]:
+        """The read-outs, or recorded prompts, that a calibration on these rows considers."""
+        return self._among(adapter.spec.readouts or sorted({name for question in rows for name in question.scores}))
 
-    def sources(self, scorer: Scorer[Question], rows: Sequence[Question]) -> list[str]:
-        """The read-outs, or recorded prompts, to consider."""
-        recorded = sorted({name for question in rows for name in question.scores})
-        return self._among(scorer.fingerprint.get("readouts", recorded))
+    def _fit_rows(
+        self, adapter: ChoiceAdapter, table: Table, method: ChoiceMethod, reading: Reading
+    ) -> Fitted[CalibratedChoice]:
+        rows = adapter.read(table, True, reading.get("answer_format"))
+        return fit(adapter, rows, self.readouts_for(adapter, rows), method, reading)
 
-    def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
-        stated: Fingerprint = {name: value for name, value in self._plain_settings.items() if value is not None}
+    def _settings(self, base: ChoiceSpec, reading: Reading) -> Mapping[str, object]:
+        settings: dict[str, object] = {"system": self._system, "pools": self._pools, "depends_on": self._depends_on}
         if self._choices is not None:
-            stated["labels"] = read_labels(self._choices, reading.get("encoding"))
+            settings["labels"] = read_labels(self._choices, reading.get("encoding"))
         if self._tools is not None:
-            stated["labels"] = read_tools(self._tools, reading.get("encoding"))
+            settings["labels"] = read_tools(self._tools, reading.get("encoding"))
         if self._template is not None:
-            stated["template"] = template_sources(self._template, self._kind(base | stated))
+            settings["template"] = template_sources(self._template, self._family(base.changed(**settings)))
         if self._few_shot is not None:
-            stated["few_shot"] = self._few_shot_rows(base | stated, reading)
+            settings["few_shot"] = _few_shot_rows(self._few_shot, base.changed(**settings), reading)
         if named := {name: value for name, value in (("way", self._scoring), ("votes", self._votes)) if value}:
-            stated["scoring"] = base["scoring"] | named
-        return stated
+            settings["scoring"] = base.scoring.dump() | named
+        return settings
 
-    def _kind(self, fingerprint: Fingerprint) -> str:
-        return "tool" if self._tools is not None else "label" if fingerprint["labels"] else "choice"
+    def _family(self, spec: ChoiceSpec) -> Family:
+        if self._tools is not None:
+            return "tool"
+        return "label" if spec.labels else "choice"
 
-    def _few_shot_rows(self, fingerprint: Fingerprint, reading: Reading) -> list[Row]:
-        reader = question_reader(fingerprint)
-        examples = reader.read(table_of(self._few_shot, FIELDS, reading), True, reading.get("answer_format"))
-        return [replace(example, id=None).to_row(with_options=reader.labels is None) for example in examples]
+    def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
+        spec = spec.changed(template=spec.template or template_sources(None, self._family(spec)))
+        question_reader(spec).check_columns(table, labelled=False)  # before the model is probed
+        return spec.changed(
+            scoring=choose_way(self._backend, self._scoring, self._votes),
+            readouts=self._usable_readouts(spec),
+            shuffle_seed=seed,
+            text_rules=NEWEST_TEXT_RULES,
+        )
 
-    def _for_model(self, fingerprint: Fingerprint, table: Table, seed: int) -> Fingerprint:
-        templates = fingerprint["template"] or template_sources(None, self._kind(fingerprint))
-        question_reader(fingerprint | {"template": templates}).check_columns(table, labelled=False)  # before a probe
-        scoring = choose_way(self._backend, self._scoring, self._votes)
-        readouts = self._usable(templates)
-        return {"template": templates, "scoring": scoring, "readouts": readouts, "shuffle_seed": seed, **CURRENT_RULES}
-
-    def _usable(self, templates: Mapping[str, str]) -> list[str]:
+    def _usable_readouts(self, spec: ChoiceSpec) -> list[str]:
         """Unless read-outs are named: all that the model can give, less the dear ones where calls cost money."""
-        possible = self._among([readout for readout in READOUTS if TEMPLATE_OF[readout] in templates])
+        possible = self._among([readout for readout, kind in TEMPLATE_OF.items() if kind in spec.template])
         if self._readouts is not None or "letter" not in possible:
             return possible
         if self._scoring not in (None, "logprobs") or self._votes:
@@ -159,3 +179,9 @@ class MultipleChoice(ModelTask[Question, CalibratedChoice]):
         if not self._readouts or not set(self._readouts) <= set(available):
             raise InputError(f"readouts must be among {', '.join(available)} here; got {list(self._readouts)}.")
         return [name for name in available if name in self._readouts]
+
+
+def _few_shot_rows(few_shot: Data, spec: ChoiceSpec, reading: Reading) -> list[Row]:
+    reader = question_reader(spec)
+    examples = reader.read(table_of(few_shot, FIELDS, reading), True, reading.get("answer_format"))
+    return [replace(example, id=None).to_row(with_options=reader.labels is None) for example in examples]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llmconf.core.sets.combiner import Combiner
 from llmconf.core.sets.label_scores import LabelScore
-from llmconf.tasks.choice.adapter import OptionScorer
+from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.answer_keys import OUTSIDE
 from llmconf.tasks.choice.batch import Batch
 from llmconf.tasks.choice.layout import AnswerPositions
@@ -26,17 +26,22 @@ def plain_combiner(sources: Sequence[str], live: bool) -> Combiner:
 
 
 def learn(
-    scorer: OptionScorer, tuning: Sequence[Question], sources: Sequence[str], score: LabelScore, alpha: float, seed: int
+    adapter: ChoiceAdapter,
+    tuning: Sequence[Question],
+    sources: Sequence[str],
+    score: LabelScore,
+    alpha: float,
+    seed: int,
 ) -> tuple[Combiner, LabelScore]:
     """The combiner, and the score's penalty if it has one."""
     usable = [question for question in tuning if question.truth != OUTSIDE and not question.failure(sources)]
     if len(usable) < FEWEST_TUNING_ROWS // 2:
-        return plain_combiner(sources, scorer.live), score
+        return plain_combiner(sources, adapter.live), score
     one_width = len({question.width for question in usable}) == 1
     # Where the answers favour a position, this would learn the sheet's layout and not the model's taste.
-    even = not scorer.live and one_width and AnswerPositions.of(usable).unevenness <= _MOST_UNEVENNESS
-    batch = Batch(usable, scorer.live)
-    truths = batch.truths(batch.probabilities(plain_combiner(sources, scorer.live)))
-    combiner = Combiner.select(batch.features(sources), batch.present, truths, even or bool(scorer.reader.labels))
+    even = not adapter.live and one_width and AnswerPositions.of(usable).unevenness <= _MOST_UNEVENNESS
+    batch = Batch(usable, adapter.live)
+    truths = batch.truths(batch.probabilities(plain_combiner(sources, adapter.live)))
+    combiner = Combiner.select(batch.features(sources), batch.present, truths, even or bool(adapter.reader.labels))
     probs = batch.probabilities(combiner)
     return combiner, score.tuned(probs, batch.truths(probs), batch.draws(score, RowDraws(seed)), alpha)

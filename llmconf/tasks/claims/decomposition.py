@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from llmconf.backends import Backend, Chat, Generation, Message, Run, Sample
 from llmconf.data.cells import text
-from llmconf.tasks.adapter import generate_for
+from llmconf.tasks.asking import generate_for
 from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.text.overlap import sentences
 from llmconf.text.templates import Template
@@ -41,9 +41,12 @@ def split_into_atoms(backend: Backend, template: str, rows: Sequence[Response], 
 
     A sentence whose reply is unusable stays as one claim that cannot be scored.
     """
-    prompt, asked, sources = Template(template), [], []
+    prompt = Template(template)
+    asked = []
+    sources = []
     for row in rows:
-        row.claims, parts = [], sentence_claims(row.response or "")
+        row.claims = []
+        parts = sentence_claims(row.response or "")
         for at, part in enumerate(parts):
             before = " ".join(earlier.text for earlier in parts[max(0, at - _SENTENCES_BEFORE) : at])
             values = {"question": row.text, "before": before, "sentence": part.text}

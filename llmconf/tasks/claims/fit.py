@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from llmconf.backends import JOB
 from llmconf.core.partitions import Partition
-from llmconf.core.risk.claims import ClaimRule, Promise, equal_weights, learn_weights
+from llmconf.core.risk.claims import ClaimRule, Promise, PromiseName, equal_weights, learn_weights
 from llmconf.errors import BackendError, InputError, warn
-from llmconf.tasks.claims.adapter import ClaimScorer, count_unscored
+from llmconf.tasks.claims.adapter import ClaimsAdapter, count_unscored
 from llmconf.tasks.claims.batch import claims_of, false_among
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.rows import Response
@@ -16,13 +16,14 @@ from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import Method, split, split_off_tuning
+from llmconf.tasks.task import Fitted
 
 _SCALING_SHARE = 0.1
 
 
 @dataclass(kw_only=True)
 class ClaimsMethod(Method):
-    promise: str | None = None
+    promise: PromiseName | None = None
     max_false: int | None = None
 
     def __post_init__(self) -> None:
@@ -31,12 +32,11 @@ class ClaimsMethod(Method):
 
 
 def fit(
-    scorer: ClaimScorer, responses: list[Response], names: Sequence[str], method: ClaimsMethod, reading: Reading
-) -> tuple[CalibratedClaims, list[Response]]:
-    """The calibration, and the rows that were held out."""
+    adapter: ClaimsAdapter, responses: list[Response], names: Sequence[str], method: ClaimsMethod, reading: Reading
+) -> Fitted[CalibratedClaims]:
     labelled_by = _labellers(responses)
     parts = split(responses, (), method)
-    scorer.complete(parts.kept + parts.held_out, names, run=JOB)
+    adapter.complete(parts.kept + parts.held_out, names, run=JOB)
     failed = count_unscored(parts.kept, names)
     if failed and not claims_of(parts.kept, names, RowDraws(method.seed))[1]:
         raise BackendError(f"No claim could be scored, mostly as {max(failed, key=failed.__getitem__)}.")
@@ -46,14 +46,14 @@ def fit(
     groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
     rule = ClaimRule(claims, false_among(scored), weights, method.promised, method.alpha, method.delta, groups)
     calibrated = CalibratedClaims(
-        scorer=scorer,
+        adapter=adapter,
         rule=rule.checked(),
         scorers=list(names),
         labelled_by=labelled_by,
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
-    return calibrated, parts.held_out
+    return Fitted(calibrated, parts.held_out)
 
 
 def _combine(
@@ -63,7 +63,7 @@ def _combine(
     if len(names) == 1:
         return [], rows, [1.0]
     strata = [row.category(method.group_by) if method.group_by else "" for row in rows]
-    tuning, others = split_off_tuning(rows, strata, method.needed)
+    tuning, others = split_off_tuning(rows, strata, method.needed) if method.tune else ([], rows)
     if tuning:
         claims, scored = claims_of(tuning, names, RowDraws(method.seed))
         return tuning, others, learn_weights(claims, false_among(scored))

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
@@ -97,13 +96,13 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
     return read_examples(table, FIELDS, variables, parse)
 
 
-def read_label(value: Any, field: str = "label") -> bool | None:
+def read_label(value: object, field: str = "label") -> bool | None:
     if value is None or type(value) is bool:
         return value
     return None if is_missing(value) or str(value).strip().lower() in UNKNOWN else truth_value(value, field)
 
 
-def _claim(position: int, cell: Any, response: str) -> Claim:
+def _claim(position: int, cell: object, response: str) -> Claim:
     try:
         if not isinstance(cell, dict | Mapping):
             cell = {"text": cell}
@@ -125,14 +124,14 @@ def _claim(position: int, cell: Any, response: str) -> Claim:
         raise InputError(f"claim {position}: {error}") from error
 
 
-def _scores(cell: Any) -> dict[str, float | None]:
+def _scores(cell: object) -> dict[str, float | None]:
     if cell is None:
         return {}
     named = cell if isinstance(cell, dict | Mapping) else {UNNAMED: cell}
     return {str(name): _score(name, value) for name, value in named.items()}
 
 
-def _score(name: str, value: Any) -> float | None:
+def _score(name: str, value: object) -> float | None:
     """None where the scorer failed, which a table writes as NaN."""
     try:
         return number(value, "")
@@ -142,7 +141,7 @@ def _score(name: str, value: Any) -> float | None:
         raise InputError(f"the score {name!r} must be a finite number, or null; found {excerpt(value)}.") from None
 
 
-def _span(cell: Any, claim: str, response: str) -> tuple[int, int] | None:
+def _span(cell: object, claim: str, response: str) -> tuple[int, int] | None:
     if cell is None:
         return (start, start + len(claim)) if claim and (start := response.find(claim)) >= 0 else None
     ends = listed(cell, "span")

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice, takewhile
 from operator import is_not
-from typing import Any, cast
+from typing import cast
 
 from llmconf.backends import Backend, Chat, Failure, Likelihoods, Run, Sample
 from llmconf.data.cells import text
-from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks import plugins
-from llmconf.tasks.adapter import answer_for, generate_for
+from llmconf.tasks.asking import answer_for, generate_for
 from llmconf.tasks.claims.rows import Claim, Response
+from llmconf.tasks.claims.spec import ClaimsSpec
+from llmconf.tasks.letter_scoring import Scoring
 from llmconf.tasks.yes_or_no import chances_of_first
 
 OF_A_MODEL = ("p_true", "verbalised", "likelihood", "consistency")
@@ -28,11 +29,11 @@ Score = float | Failure
 class ClaimScores:
     """`prompt` gives the chat that asks a row's question. No scorer is shown a label or a reference."""
 
-    fingerprint: Fingerprint
+    spec: ClaimsSpec
     model: Callable[[], Backend]
     nli: Callable[[], Backend]
     prompt: Callable[[Response], Chat]
-    functions: Mapping[str, Callable[..., Any]]
+    functions: Mapping[str, plugins.Function]
     run: Run
 
     def by(self, name: str, pairs: Sequence[Pair]) -> Sequence[Score]:
@@ -40,7 +41,7 @@ class ClaimScores:
             return [self._by_function(name, *pair) for pair in pairs]
         if name in ("p_true", "verbalised"):
             cases = [(row, claim.text, self._evidence(row, claim)) for row, claim in pairs]
-            return self._ask("truth", cases, self.fingerprint["scoring"][name])
+            return self._ask("truth", cases, self.spec.scoring[name])
         return {"likelihood": self._likelihood, "consistency": self._consistency, "entailment": self._entailment}[name](
             pairs
         )
@@ -70,10 +71,11 @@ class ClaimScores:
 
     def _consistency(self, pairs: Sequence[Pair]) -> list[Score]:
         """The mean support from other answers to the same question. One that failed gives none."""
-        count, settings = self.fingerprint["resamples"], self.fingerprint
+        spec = self.spec
+        count = spec.resamples
         rows = list({row.place: row for row, _ in pairs}.values())
         asked = [
-            (row, Sample(chat, number, settings["sample_seed"], settings["max_tokens"]))
+            (row, Sample(chat, number, spec.sample_seed, spec.max_tokens))
             for row, chat in zip(rows, map(self.prompt, rows), strict=True)
             for number in range(1, count + 1)  # the response itself is number 0
         ]
@@ -88,23 +90,23 @@ class ClaimScores:
 
     def _support(self, pairs: Sequence[Pair], passages: Sequence[Sequence[str]]) -> list[list[Score]]:
         """The chance that each claim follows from each of its passages: by the NLI model, if there is one."""
-        cases = [(row, claim.text, [each]) for (row, claim), own in zip(pairs, passages, strict=True) for each in own]
-        if self.fingerprint["nli"]:
+        cases = [
+            (row, claim.text, [each]) for (row, claim), texts in zip(pairs, passages, strict=True) for each in texts
+        ]
+        if self.spec.nli:
             requests = [Likelihoods(passage, (claim,)) for _, claim, (passage,) in cases]
             logprobs = self._likelihoods(self.nli(), [row for row, _, _ in cases], requests, "Checking entailment")
             scores = iter([each if isinstance(each, Failure) else math.exp(each) for each in logprobs])
         else:
-            scores = iter(self._ask("support", cases, self.fingerprint["scoring"]["p_true"]))
-        return [list(islice(scores, len(own))) for own in passages]
+            scores = iter(self._ask("support", cases, self.spec.scoring["p_true"]))
+        return [list(islice(scores, len(texts))) for texts in passages]
 
     def _ask(
-        self, template: str, cases: Sequence[tuple[Response, str, Sequence[str]]], scoring: Mapping[str, Any]
+        self, template: str, cases: Sequence[tuple[Response, str, Sequence[str]]], scoring: Scoring
     ) -> list[Score]:
         values = [(row, {"question": row.text, "claim": claim, "passages": shown}) for row, claim, shown in cases]
         job = self.run.named("Asking about claims")
-        return chances_of_first(
-            self.model(), self.fingerprint["prompts"][template], ("Yes", "No"), values, scoring, job
-        )
+        return chances_of_first(self.model(), self.spec.prompts[template], ("Yes", "No"), values, scoring, job)
 
     def _likelihoods(
         self, backend: Backend, rows: Sequence[Response], requests: Sequence[Likelihoods], job: str
@@ -113,12 +115,13 @@ class ClaimScores:
         return [result if isinstance(result, Failure) else cast(list[float], result)[0] for result in results]
 
     def _evidence(self, row: Response, claim: Claim) -> tuple[str, ...]:
-        if self.fingerprint["evidence"] == "context":
+        if self.spec.evidence == "context":
             return (row.context,) if row.context else ()
-        return claim.evidence or () if self.fingerprint["evidence"] else ()
+        return (claim.evidence or ()) if self.spec.evidence else ()
 
     def _by_function(self, name: str, row: Response, claim: Claim) -> Score:
         shown = {"question": row.text, "context": row.context, "response": text(row.response)}
         arguments = (claim.text, shown | {"evidence": list(self._evidence(row, claim))})
-        result = plugins.run("scorers", name, self.functions.get(name), row.place, *arguments)
-        return Failure("unscored") if result is None else plugins.as_number(name, row.place, result, finite=True)
+        plugin = plugins.Plugin("scorers", name, self.functions.get(name))
+        result = plugin.run(row.place, *arguments)
+        return Failure("unscored") if result is None else plugin.as_number(row.place, result, finite=True)

@@ -1,87 +1,95 @@
 """`ClaimFilter`: from labelled responses to a calibration."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Unpack
+from typing import Unpack
 
-from llmconf.backends import Backend
-from llmconf.backends.protocol import check_count, sampling_settings
-from llmconf.backends.specs import NLI_MODEL, entailment_model, has_local_extra, shared
+from llmconf.backends import Backend, BackendOptions, Model
+from llmconf.backends.options import shared
+from llmconf.backends.settings import check_count, sampling_settings
+from llmconf.backends.specs import NLI_MODEL, entailment_model, has_local_extra
+from llmconf.checks import one_of
+from llmconf.core.risk.claims import PromiseName
 from llmconf.data import shipped
-from llmconf.data.tables import Row, Table
+from llmconf.data.tables import Data, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import Fingerprint
 from llmconf.tasks import plugins
-from llmconf.tasks.claims.adapter import SUPPLIED, ClaimScorer, as_list, is_split_by_sentence
+from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, as_list, is_split_by_sentence
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.fit import ClaimsMethod, fit
 from llmconf.tasks.claims.rows import Response, read_responses
 from llmconf.tasks.claims.scorers import OF_A_MODEL, SCORERS
+from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec, Decomposer, HowOften
+from llmconf.tasks.evaluation import ClaimEvaluation
 from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading
+from llmconf.tasks.spec import NEWEST_TEXT_RULES
+from llmconf.tasks.task import Fitted
 from llmconf.text.templates import template_source
 
 EVIDENCE_WINDOW = 128
 
 
-class ClaimFilter(ModelTask[Response, CalibratedClaims]):
-    """Answers with their doubtful claims removed, so that a false one is left with a chosen probability.
+class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedClaims, ClaimEvaluation]):
+    """A task that removes the doubtful claims from long answers, so that a false one is left at a chosen rate.
 
-    model       answers, splits and scores, as far as that is needed; none for recorded scores or entailment alone
-    scorers     any of "p_true", "verbalised", "likelihood", "consistency", "entailment" and functions of
-                (claim, row); or which recorded scores to use. By default, those that the model and the rows allow
-    decomposer  "sentences" (the default) or "atomic", for responses that come without claims
-    retriever   a function of (claim, question) that returns passages, in place of context or supplied evidence
-    nli         the model for entailment: cross-encoder/nli-deberta-v3-xsmall, or another name or a backend
-    resamples   the other answers that consistency draws: 5
-    system, template, max_tokens, temperature    how an answer is written: 256 tokens, at temperature 0
-    depends_on  as for `MultipleChoice`
-
-    Further arguments, such as dtype and cache, go to `llmconf.backend`.
+    Args:
+        model: The model that answers, splits and scores, as far as that is needed. None for recorded scores, or for
+            entailment alone.
+        scorers: Any of p_true, verbalised, likelihood, consistency and entailment, or which recorded scores to use.
+            In Python, also functions of (claim, row). Default: those that the model and the rows allow.
+        decomposer: How a response that comes without claims is split. Default: sentences.
+        retriever: A function of (claim, question) that returns passages, in place of context or supplied evidence.
+        nli: The model for entailment. Default: cross-encoder/nli-deberta-v3-xsmall.
+        resamples: How many other answers consistency draws. Default: 5.
+        system: A system prompt.
+        template: A Jinja template of your own. In Python, also its text.
+        max_tokens: The most tokens of an answer that the model writes. Default: 256.
+        temperature: That of an answer that the model writes. Default: 0.
+        depends_on: Whatever else the scores depend on, such as {"corpus": "v7"}.
+        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
     """
 
-    _scorer_type, _method_type = ClaimScorer, ClaimsMethod
+    calibrated_type = CalibratedClaims
+    adapter_type = ClaimsAdapter
+    _spec_type = ClaimsSpec
+    _method_type = ClaimsMethod
     _sweep_alphas = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
-    _recorded_defaults: ClassVar = {"task": "claims", "model": None, "depends_on": {}}
-    _live_defaults: ClassVar = {
-        "generator": SUPPLIED, "decomposer": "sentences", "evidence": None, "inputs": {}, "scorers": [], "scoring": {},
-        "prompts": {}, "nli": None, "resamples": 5, "system": None, "template": "", "max_tokens": 256,
-        "temperature": 0.0, "sample_seed": 0,
-    }  # fmt: skip
 
     def __init__(
         self,
-        model: Any = None,
+        model: Model | None = None,
         *,
-        scorers: Sequence[str | Callable[[str, Row], float | None]] | None = None,
-        decomposer: str | None = None,
-        retriever: Callable[[str, str], str | Sequence[str]] | None = None,
+        scorers: Sequence[Scorer] | None = None,
+        decomposer: Decomposer | None = None,
+        retriever: Retriever | None = None,
         nli: str | Backend | None = None,
         resamples: int | None = None,
         system: str | None = None,
         template: PathLike | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
-        depends_on: Mapping[str, Any] | None = None,
-        **backend_options: Any,
+        depends_on: Mapping[str, object] | None = None,
+        **backend_options: Unpack[BackendOptions],
     ) -> None:
         super().__init__(model, backend_options)
-        if decomposer not in (None, "sentences", "atomic"):
-            raise InputError(f"decomposer must be sentences or atomic; got {decomposer!r}.")
         if retriever is not None and not callable(retriever):
             raise InputError(f"retriever must be a function of (claim, question); got {retriever!r}.")
-        self._scorers, self._retriever, self._nli_named, self._template = as_list(scorers), retriever, nli, template
-        self._names: list[str] = [plugins.name_of(each) for each in self._scorers]
+        self._scorers = as_list(scorers)
+        self._retriever = retriever
+        self._nli_named = nli
+        self._template = template
+        self._names = list(map(plugins.name_of, self._scorers))
         if len(set(self._names)) < len(self._names) or (scorers is not None and not self._names):
             raise InputError(f"scorers must be one or more, each with a name of its own; got {self._names}.")
-        checked = sampling_settings(1 if max_tokens is None else max_tokens, temperature or 0, (), 0)
-        self._plain_settings: Fingerprint = {
-            "decomposer": decomposer,
-            "evidence": plugins.name_of(retriever),
+        checked = sampling_settings(1 if max_tokens is None else max_tokens, temperature or 0, (), seed=0)
+        self._plain_settings: dict[str, object] = {
+            "decomposer": None if decomposer is None else one_of("decomposer", decomposer, Decomposer),
+            "evidence": None if retriever is None else plugins.name_of(retriever),
             "resamples": None if resamples is None else check_count("resamples", resamples),
-            "max_tokens": max_tokens and checked["max_tokens"],
+            "max_tokens": None if max_tokens is None else checked["max_tokens"],
             "temperature": None if temperature is None else checked["temperature"],
             "system": system,
             "depends_on": depends_on,
@@ -89,141 +97,158 @@ class ClaimFilter(ModelTask[Response, CalibratedClaims]):
 
     def calibrate(
         self,
-        data: Any,
+        data: Data,
         alpha: float = 0.1,
         *,
-        promise: str | None = None,
+        promise: PromiseName | None = None,
         max_false: int | None = None,
         delta: float | None = None,
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
         merge_repeats: bool | None = None,
+        tune: bool = True,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedClaims:
         """Calibrate on responses whose claims are labelled true or false.
 
-        promise    "none_false" (the default): with probability 1 - alpha, no kept claim is false
-                   "few_false": the same, for at most `max_false` of them
-                   "false_share": the expected share of false ones among the kept is at most alpha
-        delta, holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`
-        """
-        common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
-        common["merge_repeats"] = merge_repeats
-        return self._calibrate(data, ClaimsMethod(alpha=alpha, promise=promise, max_false=max_false, **common), reading)
+        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`.
 
-    def _fit(
-        self, scorer: ClaimScorer, rows: list[Response], method: ClaimsMethod, reading: Reading
-    ) -> tuple[CalibratedClaims, list[Response]]:
+        Args:
+            promise: What alpha bounds: the chance of any false claim (the default), that of more than a few, or their
+                expected share among the kept ones.
+            max_false: How many false claims an answer may keep, for the promise few_false.
+        """
+        method = ClaimsMethod(
+            alpha=alpha,
+            promise=promise,
+            max_false=max_false,
+            delta=delta,
+            holdout=holdout,
+            group_by=group_by,
+            unit=unit,
+            merge_repeats=merge_repeats,
+            tune=tune,
+            seed=seed,
+        )
+        return self._calibrate(data, method, reading)
+
+    def _fit_rows(
+        self, adapter: ClaimsAdapter, table: Table, method: ClaimsMethod, reading: Reading
+    ) -> Fitted[CalibratedClaims]:
+        rows = adapter.read(table, labelled=True)
         recorded = sorted({name for row in rows for claim in row.claims or () for name in claim.scores})
-        available = scorer.fingerprint.get("scorers", recorded)
+        available = adapter.spec.scorers or recorded
         if not available or not set(self._names) <= set(available):
             raise InputError(f"scorers must be among those that the claims have, {available}; got {self._names}.")
-        return fit(scorer, rows, [name for name in available if name in (self._names or available)], method, reading)
+        return fit(adapter, rows, [name for name in available if name in (self._names or available)], method, reading)
 
-    def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
+    def _settings(self, base: ClaimsSpec, reading: Reading) -> Mapping[str, object]:
         return self._plain_settings | {
-            "template": self._template and template_source(self._template),
-            "nli": self._nli_named and self._nli.fingerprint,
+            "template": template_source(self._template) if self._template else None,
+            "nli": self._nli.fingerprint if self._nli_named else None,
         }
 
-    def _live_scorer(self, fingerprint: Fingerprint, table: Table, seed: int) -> ClaimScorer:
+    def _live_adapter(self, spec: ClaimsSpec, table: Table, seed: int) -> ClaimsAdapter:
         if self._model is None:
-            return self._scorer(fingerprint | self._for_model(fingerprint, table, seed), None)
-        return super()._live_scorer(fingerprint, table, seed)  # type: ignore[return-value]
+            return self._adapter(self._for_model(spec, table, seed), None)
+        return super()._live_adapter(spec, table, seed)
 
-    def _for_model(self, fingerprint: Fingerprint, table: Table, seed: int) -> Fingerprint:
-        rows = read_responses(table)
-        settled = self._sources(fingerprint, rows)
-        names = self._names or self._default_scorers(settled)
+    def _for_model(self, spec: ClaimsSpec, table: Table, seed: int) -> ClaimsSpec:
+        spec = self._with_sources(spec, read_responses(table))
+        names = self._names or self._default_scorers(spec)
         if unknown := [name for name in names if name not in SCORERS and not plugins.is_callable(name)]:
             raise InputError(f"A scorer is one of {', '.join(SCORERS)}, or a function; got {unknown[0]!r}.")
-        self._require_inputs(settled, names, table.name)
-        with_nli = "entailment" in names or (
-            "consistency" in names and (self._nli_named or (not self._backend.paid and has_local_extra()))
-        )
-        asks = {
-            "p_true": "p_true" in names or ("consistency" in names and not with_nli),
-            "verbalised": "verbalised" in names,
-        }
+        self._require_inputs(spec, names, table.name)
+        compares_answers = "consistency" in names
+        by_entailment = compares_answers and bool(self._nli_named or (not self._backend.paid and has_local_extra()))
+        asks_for_support = compares_answers and not by_entailment
+        if self._nli_named and not (by_entailment or "entailment" in names):
+            raise InputError(f"{option('nli')} is for the scorers entailment and consistency, and neither is used.")
+
+        scoring = {}
+        if "p_true" in names or asks_for_support:
+            scoring["p_true"] = choose_way(self._backend, None, None).with_schema().dump()
+        if "verbalised" in names:
+            scoring["verbalised"] = choose_way(self._backend, "verbalised", None).dump()
         prompts = {
-            "atoms": settled["decomposer"] == "atomic",
+            "atoms": spec.decomposer == "atomic",
             "truth": "p_true" in names or "verbalised" in names,
-            "support": "consistency" in names and not with_nli,
+            "support": asks_for_support,
         }
-        ways = {"p_true": None, "verbalised": "verbalised"}
-        return settled | {
-            "inputs": settled["inputs"] if self._model is not None else {"context": settled["inputs"]["context"]},
-            "scorers": names,
-            "scoring": {name: choose_way(self._backend, ways[name], None) for name, used in asks.items() if used},
-            "prompts": {name: shipped.template(f"claims_{name}").strip() for name, used in prompts.items() if used},
-            "nli": self._nli.fingerprint if with_nli else None,
-            "template": fingerprint["template"] or shipped.template("claims_answer").strip(),
-            "sample_seed": seed,
-        }
+        return spec.changed(
+            inputs=spec.inputs if self._model is not None else {"context": spec.inputs["context"]},
+            scorers=names,
+            scoring=scoring,
+            prompts={name: shipped.template(f"claims_{name}").strip() for name, used in prompts.items() if used},
+            nli=self._nli.fingerprint if by_entailment or "entailment" in names else None,
+            template=spec.template or shipped.template("claims_answer").strip(),
+            sample_seed=seed,
+            text_rules=NEWEST_TEXT_RULES,
+        )
 
-    def _sources(self, fingerprint: Fingerprint, rows: Sequence[Response]) -> Fingerprint:
-        """Where responses, claims and evidence come from, as the rows show."""
+    def _with_sources(self, spec: ClaimsSpec, rows: Sequence[Response]) -> ClaimsSpec:
+        """The spec with where responses, claims and evidence come from, as the rows show."""
         split = [row for row in rows if row.claims is not None]
-        decomposer = fingerprint["decomposer"]
         if self._plain_settings["decomposer"] is None and not all(map(is_split_by_sentence, split)):
-            decomposer = SUPPLIED
-        inputs = {
-            "question": _how_often(bool(row.text or row.history) for row in rows),
-            "context": _how_often(bool(row.context) for row in rows),
-        }
-        with_evidence = any(claim.evidence is not None for row in split for claim in row.claims or ())
-        found = SUPPLIED if with_evidence else None if inputs["context"] == "never" else "context"
-        return {
-            "generator": SUPPLIED if split or any(row.response is not None for row in rows) else "model",
-            "decomposer": decomposer,
-            "evidence": fingerprint["evidence"] or found,
-            "inputs": inputs,
-        }
+            spec = spec.changed(decomposer=SUPPLIED)
+        if spec.evidence is None and any(claim.evidence is not None for row in split for claim in row.claims or ()):
+            spec = spec.changed(evidence=SUPPLIED)
+        elif spec.evidence is None and any(row.context for row in rows):
+            spec = spec.changed(evidence="context")
+        return spec.changed(
+            generator=SUPPLIED if split or any(row.response is not None for row in rows) else "model",
+            inputs={
+                "question": _how_often(bool(row.text or row.history) for row in rows),
+                "context": _how_often(bool(row.context) for row in rows),
+            },
+        )
 
-    def _default_scorers(self, sources: Fingerprint) -> list[str]:
+    def _default_scorers(self, spec: ClaimsSpec) -> list[str]:
         """All that can run, less the dear ones where calls cost money."""
         if self._model is None:
-            return ["entailment"] if sources["evidence"] else ["p_true"]
-        asked, free = sources["inputs"]["question"] == "always", not self._backend.paid
+            return ["entailment"] if spec.evidence else ["p_true"]
+        free = not self._backend.paid
+        asked = spec.inputs["question"] == "always"
         wanted = {
             "p_true": True,
             "verbalised": not free,
             "likelihood": asked and free and self._backend.supports("likelihoods"),
-            "consistency": asked and free and not sources["evidence"] and self._backend.supports("sample"),
-            "entailment": sources["evidence"] and (self._nli_named or has_local_extra()),
+            "consistency": asked and free and not spec.evidence and self._backend.supports("sample"),
+            "entailment": bool(spec.evidence and (self._nli_named or has_local_extra())),
         }
         return [name for name, used in wanted.items() if used]
 
-    def _require_inputs(self, sources: Fingerprint, names: Sequence[str], table: str) -> None:
-        jobs = {"to write answers": sources["generator"] == "model", "to split them": sources["decomposer"] == "atomic"}
+    def _require_inputs(self, spec: ClaimsSpec, names: Sequence[str], table: str) -> None:
+        jobs = {"to write answers": spec.generator == "model", "to split them": spec.decomposer == "atomic"}
         jobs |= {f"for the scorer {name}": name in names for name in OF_A_MODEL}
         if self._model is None and (job := next((job for job, needed in jobs.items() if needed), None)):
             raise InputError(f"{table} needs a model {job}: pass {option('model')}.")
-        if "entailment" in names and not sources["evidence"]:
+        if "entailment" in names and not spec.evidence:
             raise InputError(f"Entailment needs evidence, and {table} has no context, no evidence and no retriever.")
-        if sources["inputs"]["question"] != "always" and (
-            sources["generator"] == "model" or {"likelihood", "consistency"} & set(names)
-        ):
+        needs_questions = spec.generator == "model" or "likelihood" in names or "consistency" in names
+        if needs_questions and spec.inputs["question"] != "always":
             raise InputError(f"Every row of {table} needs a question, to be answered or for likelihood or consistency.")
 
-    def _scorer(self, fingerprint: Fingerprint, model: Any) -> ClaimScorer:
-        functions: dict[str, Any] = (
-            {"scorers": self._scorers, "retriever": self._retriever} if "scorers" in fingerprint else {}
+    def _adapter(self, spec: ClaimsSpec, model: Model | None) -> ClaimsAdapter:
+        if not spec.live:
+            return ClaimsAdapter(spec, model, **self._backend_options)
+        nli = self._nli if spec.nli and "_nli" in vars(self) else None  # records bring their own, opened when needed
+        return ClaimsAdapter(
+            spec, model, scorers=self._scorers, retriever=self._retriever, nli=nli, **self._backend_options
         )
-        nli = self._nli if fingerprint.get("nli") and "_nli" in vars(self) else None
-        return ClaimScorer(fingerprint, model, nli=nli, **functions, **self._backend_options)
 
     @cached_property
     def _nli(self) -> Backend:
         if isinstance(self._nli_named, Backend):
             return self._nli_named
-        return entailment_model(
-            self._nli_named or NLI_MODEL, window=EVIDENCE_WINDOW, **shared(self._backend_options, "device")
-        )
+        options = shared(self._backend_options, "device")
+        return entailment_model(self._nli_named or NLI_MODEL, window=EVIDENCE_WINDOW, **options)
 
 
-def _how_often(flags: Iterable[bool]) -> str:
+def _how_often(flags: Iterable[bool]) -> HowOften:
     seen = set(flags)
-    return "sometimes" if len(seen) > 1 else "always" if True in seen else "never"
+    if len(seen) > 1:
+        return "sometimes"
+    return "always" if True in seen else "never"

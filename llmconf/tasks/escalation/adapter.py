@@ -1,63 +1,69 @@
-"""A row as each tier of an escalation reads it."""
+"""Reading a row as each tier of an escalation does."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from llmconf.data.examples import Example
-from llmconf.data.tables import Table
-from llmconf.errors import InputError
-from llmconf.tasks.adapter import Scorer
+from llmconf.data.tables import Row, Table
+from llmconf.tasks.adapter import Adapter
+from llmconf.tasks.escalation.rows import FIELDS, Case, Rated, read_rated
+from llmconf.tasks.escalation.spec import ConfidenceSpec, EscalationSpec
+
+_COMMON_FIELDS = [field.name for field in fields(Example)]
 
 
-@dataclass
-class Case(Example):
-    views: Sequence[Example]
+class ConfidenceAdapter(Adapter[Rated, ConfidenceSpec]):
+    """Reads recorded confidences, which need no model."""
 
-    @property
-    def has_content(self) -> bool:
-        return self.views[0].has_content
+    fields = FIELDS
+    score_fields = ("confidence",)
 
-    def identity(self) -> bytes:
-        return self.views[0].identity()
-
-    def category(self, column: str) -> str:
-        return self.views[0].category(column)
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Rated]:
+        return read_rated(table, self.spec.name, labelled)
 
 
-class CaseReader(Scorer[Case]):
-    """Its fingerprint has that of each tier."""
+class EscalationAdapter(Adapter[Case, EscalationSpec]):
+    """Holds the adapter of each tier."""
 
     score_fields = ("confidence",)
 
-    def __init__(self, scorers: Sequence[Scorer[Any]]) -> None:
-        tiers = [scorer.fingerprint for scorer in scorers]
-        super().__init__({"task": "escalation", "model": None, "depends_on": tiers[0]["depends_on"], "tiers": tiers})
-        self.scorers = scorers
-        self.fields = frozenset().union(*(scorer.fields for scorer in scorers))  # type: ignore[misc]
+    def __init__(self, tiers: Sequence[Adapter[Any, Any]], depends_on: Mapping[str, object]) -> None:
+        spec = EscalationSpec(task="escalation", model=None, tiers=[tier.spec.dump() for tier in tiers])
+        super().__init__(spec.changed(depends_on=depends_on))
+        self.tiers = tiers
+        self.fields = frozenset().union(*(tier.fields for tier in tiers))
 
     def check_source(self, table: Table) -> None:
-        for scorer in self.scorers:
-            scorer.check_source(table)
+        for tier in self.tiers:
+            tier.check_source(table)
 
     def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Case]:
-        if labelled and not table.rows:
-            raise InputError(f"{table.name} has no rows.")
-        common = [field.name for field in fields(Example)]
-        by_tier = [scorer.read(table, labelled, answer_format) for scorer in self.scorers]
+        by_tier = [tier.read(table, labelled, answer_format) for tier in self.tiers]
         return [
-            Case(**{name: getattr(views[0], name) for name in common}, views=views)
+            Case(**{name: getattr(views[0], name) for name in _COMMON_FIELDS}, views=views)
             for views in zip(*by_tier, strict=True)
         ]
 
     def count_as_repeat(self, row: Case, earlier: int) -> None:
-        for scorer, view in zip(self.scorers, row.views, strict=True):
-            scorer.count_as_repeat(view, earlier)
+        for tier, view in zip(self.tiers, row.views, strict=True):
+            tier.count_as_repeat(view, earlier)
+
+    def options_for(self, row: Row) -> Sequence[object]:
+        return self.tiers[0].options_for(row)
+
+    @property
+    def variables(self) -> Collection[str]:
+        return {name for tier in self.tiers for name in tier.variables}
+
+    @property
+    def examples(self) -> Sequence[Case]:
+        return [example for tier in self.tiers for example in tier.examples]
+
+    @property
+    def models(self) -> list[str]:
+        return [name for tier in self.tiers for name in tier.models]
 
     @property
     def outdated(self) -> str | None:
-        return next(filter(None, (scorer.outdated for scorer in self.scorers)), None)
-
-    @property
-    def examples(self) -> Sequence[Any]:
-        return [example for scorer in self.scorers for example in scorer.examples]
+        return next(filter(None, (tier.outdated for tier in self.tiers)), None)

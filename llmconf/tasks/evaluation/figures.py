@@ -5,15 +5,18 @@ import statistics
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from llmconf.core import wilson_interval
+from llmconf.data.tables import Row
 from llmconf.tasks.evaluation.outcomes import Outcome
 
 
 @dataclass(frozen=True, repr=False)
 class Figures:
-    """The 95% Wilson interval counts the rows of one unit as fully correlated, which leaves `effective_n`.
+    """The figures that every task has.
+
+    The 95% Wilson interval counts the rows of one unit as fully correlated, which leaves `effective_n`.
 
     Coverage is that of the rows that did not abstain, and None if there are none. Where the promise is about
     episodes, it is the share of episodes that are covered at every step. Where it is about one random row of each
@@ -35,6 +38,7 @@ class Figures:
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
+        """Work out the figures of some outcomes."""
         given = [outcome for outcome in outcomes if not outcome.abstained]
         promises = promised(given)
         coverage, effective = _coverage(promises), _effective_n(promises)
@@ -45,18 +49,20 @@ class Figures:
             effective_n=effective,
             escalation_rate=sum(outcome.escalated for outcome in outcomes) / len(outcomes),
             failed=sum(outcome.failed for outcome in outcomes),
-            **cls._own(outcomes, given),
+            **cls._task_figures(outcomes, given),
         )
 
     @staticmethod
-    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+    def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         raise NotImplementedError
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Row:
+        """The figures by name, without those that this task or rule lacks."""
         figures = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         return {name: value for name, value in figures.items() if value is not None or name not in self._optional}
 
     def cells(self) -> dict[str, str]:
+        """The figures as a table shows them, by title."""
         interval, figures = self.coverage_interval, self.to_dict()
         return {
             "n": f"{self.n:,}",
@@ -68,6 +74,8 @@ class Figures:
 
 @dataclass(frozen=True, repr=False)
 class SetFigures(Figures):
+    """The figures of sets. `coverage_where_available` is that of the rows whose truth some set could hold."""
+
     _columns: ClassVar = {
         "mean_size": ("mean size", ".2f"),
         "escalation_rate": ("escalated", ".1%"),
@@ -81,7 +89,8 @@ class SetFigures(Figures):
     _optional = frozenset(
         {"mean_draws", "abstention_rate", "sentence_coverage", "available_rate", "coverage_where_available"}
     )
-    size_name, price = "set size", "mean_size"
+    size_name = "set size"
+    price = "mean_size"
 
     mean_size: float | None
     singleton_rate: float
@@ -96,7 +105,7 @@ class SetFigures(Figures):
     coverage_where_available: float | None
 
     @staticmethod
-    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+    def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         sizes = Counter(outcome.size for outcome in given)
         return {
             "mean_size": _mean(outcome.size for outcome in given),
@@ -115,7 +124,9 @@ class SetFigures(Figures):
 
 @dataclass(frozen=True, repr=False)
 class ClaimFigures(Figures):
-    """`retention` and `false_share` are means of a share per response. `failed` counts the responses that
+    """The figures of a claim filter.
+
+    `retention` and `false_share` are means of a share per response. `failed` counts the responses that
     have an unscored claim, or that could not be generated."""
 
     _columns: ClassVar = {
@@ -123,14 +134,15 @@ class ClaimFigures(Figures):
         "empty_rate": ("empty", ".1%"),
         "false_share": ("false share", ".1%"),
     }
-    size_name, price = "share of claims kept", "retention"
+    size_name = "share of claims kept"
+    price = "retention"
 
     retention: float
     empty_rate: float
     false_share: float
 
     @staticmethod
-    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+    def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         return {
             "retention": _mean(outcome.size for outcome in outcomes),
             "empty_rate": _mean(not outcome.size for outcome in outcomes),
@@ -140,7 +152,9 @@ class ClaimFigures(Figures):
 
 @dataclass(frozen=True, repr=False)
 class EscalationFigures(Figures):
-    """Coverage is the share of the automatic answers that are right. `by_tier` is the share of all rows that
+    """The figures of a gate.
+
+    Coverage is the share of the automatic answers that are right. `by_tier` is the share of all rows that
     each tier answers."""
 
     _columns: ClassVar = {
@@ -149,7 +163,8 @@ class EscalationFigures(Figures):
         "mean_cost": ("mean cost", ".4g"),
     }
     _optional = frozenset({"mean_cost"})
-    size_name, price = "candidates", "automated"
+    size_name = "candidates"
+    price = "automated"
 
     automated: float
     error_among_automated: float | None
@@ -158,7 +173,7 @@ class EscalationFigures(Figures):
     mean_cost: float | None
 
     @staticmethod
-    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+    def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         tiers = Counter(outcome.tier or 0 for outcome in given)
         return {
             "automated": len(given) / len(outcomes),
@@ -171,15 +186,18 @@ class EscalationFigures(Figures):
 
 @dataclass(frozen=True, repr=False)
 class IntervalFigures(Figures):
+    """The figures of intervals."""
+
     _columns: ClassVar = {"mean_width": ("mean width", ".4g"), "median_width": ("median width", ".4g")}
-    size_name, price = "interval width", "mean_width"
+    size_name = "interval width"
+    price = "mean_width"
 
     mean_width: float
     median_width: float
     infinite_rate: float
 
     @staticmethod
-    def _own(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> dict[str, Any]:
+    def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         widths = [outcome.size for outcome in outcomes]
         return {
             "mean_width": _mean(widths),

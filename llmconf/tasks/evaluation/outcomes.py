@@ -1,7 +1,7 @@
 """What happened to one labelled row."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from llmconf.data.examples import Example
 
@@ -9,14 +9,14 @@ from llmconf.data.examples import Example
 class Miss(NamedTuple):
     """A row on which the promise failed. `severity` orders the misses of one task: higher is worse."""
 
-    id: Any
+    id: object
     asked: str
-    given: Any
-    truth: Any
+    given: object
+    truth: object
     severity: float
 
     @classmethod
-    def of(cls, row: Example, given: Any, truth: Any, severity: float = 0.0) -> Self:
+    def of(cls, row: Example, given: object, truth: object, severity: float = 0.0) -> Self:
         return cls(row.name, row.text, given, truth, severity)
 
 

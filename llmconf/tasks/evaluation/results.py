@@ -2,79 +2,140 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
-from llmconf.tasks.evaluation.figures import Figures
+from llmconf.data.tables import Row
+from llmconf.tasks.evaluation.figures import ClaimFigures, EscalationFigures, Figures, IntervalFigures, SetFigures
 from llmconf.tasks.evaluation.outcomes import Outcome
 from llmconf.terminal import Tabular
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-@dataclass(frozen=True, repr=False)
-class Evaluation(Tabular):
-    """The `figures` of all rows, which are attributes of this too, and in `slices` those for each value of the
-    column `by`. `overlap` counts the rows that were used to calibrate."""
+_ALL_ROWS = "all"
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Evaluation(Tabular, Figures):
+    """How a calibration did on labelled rows.
+
+    Its attributes are the `figures` of all rows, and `slices` has those for each value of the column `by`. `overlap`
+    counts the rows that were used to calibrate.
+    """
+
+    _figures_type: ClassVar[type[Figures]]
 
     figures: Figures
+    slices: Mapping[str, Figures]
     alpha: float
     calibration_id: str
     by: str | None
-    slices: Mapping[str, Figures]
     outcomes: Sequence[Outcome]
     overlap: int = 0
 
     @classmethod
-    def of(
-        cls,
-        kind: type[Figures],
-        outcomes: Sequence[Outcome],
-        alpha: float,
-        calibration_id: str,
-        by: str | None,
-        slice_names: Sequence[str],
+    def measure(
+        cls, outcomes: Sequence[Outcome], alpha: float, calibration_id: str, by: str | None, slice_names: Sequence[str]
     ) -> Self:
+        """Work out the figures of these outcomes. `slice_names` is empty, or has each outcome's value of `by`."""
         parts: dict[str, list[Outcome]] = {}
         for name, outcome in zip(slice_names, outcomes, strict=False):
             parts.setdefault(name, []).append(outcome)
-        slices = {name: kind.of(parts[name]) for name in sorted(parts)}
-        return cls(kind.of(outcomes), alpha, calibration_id, by, slices, outcomes)
+        figures = cls._figures_type.of(outcomes)
+        return cls(
+            **vars(figures),
+            figures=figures,
+            slices={name: cls._figures_type.of(parts[name]) for name in sorted(parts)},
+            alpha=alpha,
+            calibration_id=calibration_id,
+            by=by,
+            outcomes=outcomes,
+        )
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "figures"), name)
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *vars(self.figures)]
-
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Row:
+        """The figures as `llmconf evaluate --json` prints them."""
         about = {"alpha": self.alpha, "calibration_id": self.calibration_id, "overlap": self.overlap, "by": self.by}
         slices = {name: figures.to_dict() for name, figures in self.slices.items()}
         return self.figures.to_dict() | about | {"slices": slices}
 
+    def to_pandas(self) -> "DataFrame":
+        """A table with the figures of all rows, and then those of each slice."""
+        import pandas
+
+        names = pandas.Index([_ALL_ROWS, *self.slices], name=self.by)
+        return pandas.DataFrame([figures.to_dict() for figures in (self.figures, *self.slices.values())], index=names)
+
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
-        parts = [("all", self.figures), *self.slices.items()]
+        parts = [(_ALL_ROWS, self.figures), *self.slices.items()]
         header = (f"target {1 - self.alpha:.1%}", *self.figures.cells())
         return header, [[name, *figures.cells().values()] for name, figures in parts]
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SetEvaluation(Evaluation, SetFigures):
+    """The evaluation of sets of options or answers."""
+
+    _figures_type = SetFigures
+    figures: SetFigures
+    slices: Mapping[str, SetFigures]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ClaimEvaluation(Evaluation, ClaimFigures):
+    """The evaluation of a claim filter."""
+
+    _figures_type = ClaimFigures
+    figures: ClaimFigures
+    slices: Mapping[str, ClaimFigures]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class EscalationEvaluation(Evaluation, EscalationFigures):
+    """The evaluation of a gate, a cascade or a router."""
+
+    _figures_type = EscalationFigures
+    figures: EscalationFigures
+    slices: Mapping[str, EscalationFigures]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class IntervalEvaluation(Evaluation, IntervalFigures):
+    """The evaluation of intervals."""
+
+    _figures_type = IntervalFigures
+    figures: IntervalFigures
+    slices: Mapping[str, IntervalFigures]
+
+
+Level = TypeVar("Level", bound=Evaluation, covariant=True)
+
+
 @dataclass(frozen=True, repr=False)
-class Sweep(Tabular):
-    """Held-out figures for each alpha: None where that level is out of reach."""
+class Sweep(Tabular, Generic[Level]):
+    """The held-out evaluation for each alpha, or None where that level is out of reach over all rows."""
 
-    levels: Mapping[float, Figures | None]
+    levels: Mapping[float, Level | None]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Row:
+        """The figures as `llmconf sweep --json` prints them."""
         return {
             "levels": [
-                {"alpha": alpha, "reachable": figures is not None, **(figures.to_dict() if figures else {})}
-                for alpha, figures in self.levels.items()
+                {"alpha": alpha, "reachable": level is not None, **(level.figures.to_dict() if level else {})}
+                for alpha, level in self.levels.items()
             ]
         }
 
+    def to_pandas(self) -> "DataFrame":
+        """A table with a row for each alpha."""
+        import pandas
+
+        return pandas.DataFrame(self.to_dict()["levels"]).set_index("alpha")
+
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
         rows = {
-            alpha: figures.cells() if figures else {"coverage": "out of reach"}
-            for alpha, figures in self.levels.items()
+            alpha: level.figures.cells() if level else {"coverage": "out of reach"}
+            for alpha, level in self.levels.items()
         }
         titles = max(rows.values(), key=len)
-        return ("alpha", *titles), [
-            [f"{alpha:g}", *(row.get(title, "-") for title in titles)] for alpha, row in rows.items()
-        ]
+        cells = [[f"{alpha:g}", *(row.get(title, "-") for title in titles)] for alpha, row in rows.items()]
+        return ("alpha", *titles), cells

@@ -4,107 +4,120 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, Unpack
 
 import numpy as np
 
-from llmconf.backends import JOB, Run
+from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core import Regressor
 from llmconf.core.arrays import BadEntryError, Floats
 from llmconf.core.statements import Subject
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
-from llmconf.tasks.calibrated import Fields, RuleTask
-from llmconf.tasks.evaluation import IntervalFigures, Miss, Outcome
-from llmconf.tasks.provenance import Provenance
-from llmconf.tasks.regression.adapter import ForecastReader
+from llmconf.storage.documents import Document
+from llmconf.tasks.calibrated import CalibratedTask, common_fields
+from llmconf.tasks.evaluation import IntervalEvaluation, Miss, Outcome
+from llmconf.tasks.predictions import Prediction, Reason
+from llmconf.tasks.regression.adapter import RegressionAdapter
+from llmconf.tasks.regression.loss import RegressionLoss, distance_beyond
 from llmconf.tasks.regression.rows import Forecast
+from llmconf.tasks.regression.spec import RegressionSpec
 
 
 @dataclass(frozen=True, slots=True)
-class RegressionPrediction(Fields):
-    """`escalate` is true where the interval is empty (`lower` above `upper`), or infinite for want of labels."""
+class RegressionPrediction(Prediction):
+    """An interval around one forecast.
 
-    id: Any
+    `escalate` is true where it is empty (`lower` above `upper`), or infinite for want of labels.
+    """
+
+    id: object
     lower: float
     upper: float
     escalate: bool
-    reason: str | None
+    reason: Reason | None
     calibration_id: str
 
     @property
     def width(self) -> float:
+        """The interval's length, which is 0 if it is empty."""
         return max(self.upper - self.lower, 0.0)
 
     @property
     def answer(self) -> tuple[float, float]:
+        """The interval's two ends."""
         return self.lower, self.upper
 
     @property
-    def candidates(self) -> list[Any]:
+    def candidates(self) -> list[float]:
+        """An empty list, since an interval offers nothing to choose among."""
         return []
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedRegression(RuleTask[Forecast, RegressionPrediction]):
+class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction, IntervalEvaluation]):
+    """A calibration of `Regression`, which gives an interval for each forecast."""
+
     task = "regression"
-    _figures_type = IntervalFigures
+    evaluation_type = IntervalEvaluation
     _row_noun = "row"
     _if_too_few = "the interval is unbounded"
 
+    adapter: RegressionAdapter
     rule: Regressor
-
-    @property
-    def truth_field(self) -> str:
-        return "y"
 
     @property
     def method(self) -> str:
         return f"the {self.rule.score.name} score"
 
-    def _promise(self, subject: Subject) -> str:
-        return self.rule.sentence(subject)  # type: ignore[arg-type]
+    @property
+    def loss(self) -> RegressionLoss:
+        return RegressionLoss()
 
-    def predict(self, prediction: float | None = None, **fields: Any) -> RegressionPrediction:
-        """One row. `fields` are the rest of it: lower, upper, scale, id and group."""
-        return self.predict_row(self.as_row(prediction, **fields))
+    def predict(self, prediction: float | None = None, **fields: object) -> RegressionPrediction:
+        """Predict one row. `fields` are the rest of it: lower, upper, scale, id and group."""
+        return self.predict_row(self.row_of(prediction, **fields))
 
-    def as_row(self, prediction: float | None = None, **fields: Any) -> Row:
-        return self._row(prediction=prediction, **fields)
+    def row_of(self, prediction: float | None = None, **fields: object) -> Row:
+        return self._row({"prediction": prediction}, fields)
 
-    def _predict(self, rows: Sequence[Forecast], run: Run) -> list[RegressionPrediction]:
-        pred, scale = arrays_of(rows, self.scorer.fingerprint["inputs"])
+    def decide(self, rows: Sequence[Forecast], run: Run) -> list[RegressionPrediction]:
+        pred, scale = arrays_of(rows, self.adapter.spec.inputs)
         with naming_rows(rows):
             intervals = self.rule.predict(pred, self._groups(rows), scale=scale)
-        open_ends, predictions = self.rule.sides.count(None), []
+        open_ends = self.rule.sides.count(None)
+        predictions = []
         for row, lower, upper in zip(rows, intervals.lower.tolist(), intervals.upper.tolist(), strict=True):
-            unbounded = (lower == -math.inf) + (upper == math.inf) > open_ends
-            reason = "too_few_labels" if unbounded else "empty_set" if lower > upper else None
+            reason: Reason | None = None
+            if (lower == -math.inf) + (upper == math.inf) > open_ends:
+                reason = "too_few_labels"
+            elif lower > upper:
+                reason = "empty_set"
             predictions.append(RegressionPrediction(row.name, lower, upper, bool(reason), reason, self.calibration_id))
         return predictions
 
-    def _outcomes(self, rows: Sequence[Forecast]) -> list[Outcome]:
-        outcomes = []
-        for row, given in zip(rows, self._predict(rows, run=JOB), strict=True):
-            assert row.y is not None
-            beyond = max(given.lower - row.y, row.y - given.upper)
-            miss = (
-                Miss.of(row, f"{given.lower:.6g} to {given.upper:.6g}", f"{row.y:.6g}", beyond) if beyond > 0 else None
-            )
-            outcomes.append(Outcome(miss is None, given.width, given.escalate, miss=miss))
-        return outcomes
+    def outcomes(self, rows: Sequence[Forecast]) -> list[Outcome]:
+        predictions = self.decide(rows, JOB)
+        losses = self.loss.of(rows, [prediction.answer for prediction in predictions])
+        return [
+            Outcome(not loss, prediction.width, prediction.escalate, miss=_miss(row, prediction) if loss else None)
+            for row, prediction, loss in zip(rows, predictions, losses, strict=True)
+        ]
 
-    def _content(self) -> dict[str, Any]:
-        return {"fingerprint": self.fingerprint, "seed": self.seed, **self.rule._content(), **self.provenance.to_dict()}
+    def _promise(self, subject: Subject) -> str:
+        return self.rule.sentence(subject)
+
+    def _stored(self) -> Mapping[str, object]:
+        return self.rule._content()
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any], model: Any = None, **options: Any) -> Self:
-        return cls(
-            scorer=ForecastReader(document["fingerprint"], model, **options),
-            rule=Regressor.from_dict(document),
-            seed=document["seed"],
-            provenance=Provenance.from_dict(document),
-        )
+    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Self:
+        adapter = RegressionAdapter(RegressionSpec.read(document["fingerprint"], "the calibration"), model, **options)
+        return cls(adapter=adapter, rule=Regressor.from_dict(document), **common_fields(document))
+
+
+def _miss(row: Forecast, given: RegressionPrediction) -> Miss:
+    return Miss.of(row, f"{given.lower:.6g} to {given.upper:.6g}", f"{row.y:.6g}", distance_beyond(given.answer, row))
 
 
 def arrays_of(rows: Sequence[Forecast], inputs: Sequence[str]) -> tuple[Floats, Floats | None]:

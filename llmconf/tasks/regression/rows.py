@@ -1,12 +1,11 @@
 """Rows with a forecast from elsewhere, and the value that came true."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from llmconf.data.cells import category
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
 from llmconf.data.numerals import read_numbers, refuse_totals
-from llmconf.data.tables import Table
+from llmconf.data.tables import Row, Table
 from llmconf.storage.documents import digest
 
 FIELDS = COMMON_FIELDS | {"y", "prediction", "lower", "upper", "scale"}
@@ -32,8 +31,10 @@ def read_forecasts(table: Table, columns: list[str], labelled: bool) -> list[For
         refuse_totals(table, arrays)
     numbers = zip(*(array.tolist() for array in arrays), strict=True)
 
-    def parse(row: object, common: dict[str, Any]) -> Forecast:
-        own = next(numbers)
-        return Forecast(**common, values=list(own[: len(columns)]), y=own[-1] if labelled else None)
+    def parse(row: object, common: Row) -> Forecast:
+        numbers_of_row = next(numbers)
+        return Forecast(
+            **common, values=list(numbers_of_row[: len(columns)]), y=numbers_of_row[-1] if labelled else None
+        )
 
     return read_examples(table, FIELDS, (), parse)

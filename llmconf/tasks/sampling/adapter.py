@@ -1,94 +1,108 @@
 """Draws for open-ended questions: from a model, or from the rows themselves."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Unpack
 
-from llmconf.backends import JOB, Backend, Chat, Message, Run, Sample
-from llmconf.backends.protocol import sampling_settings
-from llmconf.backends.specs import reopen, shared
+from llmconf.backends import JOB, Backend, BackendOptions, Chat, Message, Model, Run, Sample
+from llmconf.backends.options import shared
+from llmconf.backends.settings import sampling_settings
+from llmconf.backends.specs import reopen
 from llmconf.data.conversations import merged
 from llmconf.data.recorded import as_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import InputError, option, warn
-from llmconf.storage.fingerprints import Fingerprint, has_current_rules
+from llmconf.errors import FingerprintError, InputError, warn
 from llmconf.tasks import plugins
-from llmconf.tasks.adapter import (
-    Scorer,
-    few_shot_table,
-    generate_for,
-    made_by_other_rules,
-    naming_the_row,
-    request_of,
-)
-from llmconf.tasks.sampling.admission import RECORDED, Admission, check_admission
-from llmconf.tasks.sampling.equivalence import Equivalence, check_equivalence, first_released_key, key_for
+from llmconf.tasks.adapter import Adapter, few_shot_table, made_by_other_rules
+from llmconf.tasks.asking import generate_for, naming_the_row, request_of
+from llmconf.tasks.sampling.admission import RECORDED, Admission, Admit, check_admission
+from llmconf.tasks.sampling.equivalence import Equivalence, SameAnswer, check_equivalence, first_released_key, key_for
 from llmconf.tasks.sampling.rows import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
+from llmconf.tasks.sampling.spec import SamplingSpec
 from llmconf.tasks.sampling.text_rules import text_rule
 from llmconf.text.templates import Template
 from llmconf.text.thinking import may_hold_thinking, without_thinking
 
 
-def template_variables(fingerprint: Fingerprint) -> frozenset[str]:
-    return Template(fingerprint["template"]).variables if fingerprint.get("template") else frozenset({"question"})
+def template_variables(spec: SamplingSpec) -> frozenset[str]:
+    return Template(spec.template).variables if spec.template else frozenset({"question"})
 
 
-class Drawer(Scorer[OpenQuestion]):
-    """`admit`, `equivalence` and `judge` are what a fingerprint holds by name alone."""
+class Sampler(Adapter[OpenQuestion, SamplingSpec]):
+    """Draws answers, merges those that are the same, and judges them.
+
+    `admit`, `equivalence` and `judge` are passed again, since a spec has only their names.
+    """
 
     fields = FIELDS
     score_fields = SCORE_FIELDS
 
     def __init__(
         self,
-        fingerprint: Fingerprint,
-        model: Any = None,
+        spec: SamplingSpec,
+        model: Model | None = None,
         *,
-        admit: Any = None,
-        equivalence: Any = None,
-        judge: Any = None,
-        judge_options: Mapping[str, Any] | None = None,
-        **backend_options: Any,
+        admit: Admit | None = None,
+        equivalence: SameAnswer | None = None,
+        judge: Model | None = None,
+        judge_options: BackendOptions | None = None,
+        nli: Backend | None = None,
+        **options: Unpack[BackendOptions],
     ) -> None:
-        super().__init__(fingerprint, model, **backend_options)
-        plugins.require_same("admit", fingerprint["admit"], admit and check_admission("admit", admit))
-        plugins.require_same("equivalence", fingerprint["equivalence"], equivalence and check_equivalence(equivalence))
-        self.most_draws: int = fingerprint["max_samples"]
-        self._judge, self._judge_options = judge, dict(judge_options or {})
-        self._shared = shared(backend_options)
-        self.admission = self.admission_by("admit", fingerprint["admit"], admit)
-        name = fingerprint["equivalence"]
+        super().__init__(spec, model, nli=nli, **options)
+        if admit is not None:
+            plugins.require_same("admit", spec.admit, check_admission("admit", admit))
+        if equivalence is not None:
+            plugins.require_same("equivalence", spec.equivalence, check_equivalence(equivalence))
+        if judge is not None and not (spec.judge and spec.judge.model):
+            raise FingerprintError("The fingerprint field 'judge' names no model of its own, and one was given.")
+        self.most_draws = spec.max_samples
+        self._admit = admit
+        self._same_answer = equivalence
+        self._judge = judge
+        self._judge_options: BackendOptions = judge_options or {}
         # Verdicts from elsewhere have not changed, so their stored calibration holds if its draws merge as they did.
-        self._as_first_released = not has_current_rules(fingerprint) and self.outdated is None
+        self._as_first_released = not spec.has_newest_text_rules and self.outdated is None
+
+    @cached_property
+    def admission(self) -> Admission:
+        return self.admission_by("admit", self.spec.admit, self._admit)
+
+    @cached_property
+    def equivalence(self) -> Equivalence:
+        name = self.spec.equivalence
         key = key_for(name, self.admission.name, self.admission.rule)
         if self._as_first_released and name == "text":
             key = first_released_key
-        self.equivalence = Equivalence(name, equivalence, self.nli, key)
+        plugin = plugins.Plugin("equivalence", name, self._same_answer)
+        return Equivalence(plugin, lambda: self._entailment_model(self.spec.nli or {}), key)
 
     @property
     def outdated(self) -> str | None:
-        equivalence = self.fingerprint["equivalence"]
+        equivalence = self.spec.equivalence
         rests_on_the_rules = self.admission.rule or not (equivalence == "text" or plugins.is_callable(equivalence))
         return self.outdated_overlap if rests_on_the_rules else None
 
     @property
     def outdated_overlap(self) -> str | None:
         """This is `outdated` for a method that itself measures ROUGE-L, as CLM and selecting sentences do."""
-        return None if has_current_rules(self.fingerprint) else "its answers were compared by an older rule"
+        return None if self.spec.has_newest_text_rules else "its answers were compared by an older rule"
 
-    def admission_by(self, argument: str, name: str, function: Any) -> Admission:
-        final_only = argument == "admit" and self.fingerprint["equivalence"] == "final_answer"
-        return Admission(
-            argument, name, text_rule(name, final_only), function, self._judge_backend, self.fingerprint["judge"]
-        )
+    def admission_by(self, argument: str, name: str, given: Admit | None) -> Admission:
+        final_only = argument == "admit" and self.spec.equivalence == "final_answer"
+        plugin = plugins.Plugin(argument, name, given)
+        return Admission(plugin, text_rule(name, final_only), self._judge_backend, self.spec.judge)
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[OpenQuestion]:
-        if labelled and not table.rows:
-            raise InputError(f"{table.name} has no rows.")
-        questions = read_open_questions(table, self._variables, self.most_draws, self.admission.name == RECORDED)
+    def questions_in(self, table: Table, variables: Collection[str]) -> list[OpenQuestion]:
+        """The table's rows, for a prompt that shows these variables."""
+        questions = read_open_questions(table, variables, self.most_draws, self.admission.name == RECORDED)
         for row, question in zip(table.rows, questions, strict=True):
             self._bring_up_to_date(question, made_by_other_rules(row, current=not self._as_first_released))
+        return questions
+
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[OpenQuestion]:
+        questions = self.questions_in(table, self.variables)
         if labelled:
             if not (table.has("answer") or table.has("correct") or plugins.is_callable(self.admission.name)):
                 raise table.missing_column("answer")
@@ -120,7 +134,7 @@ class Drawer(Scorer[OpenQuestion]):
 
     @cached_property
     def examples(self) -> Sequence[OpenQuestion]:
-        return read_open_questions(few_shot_table(self.fingerprint), self._variables, None, False)
+        return read_open_questions(few_shot_table(self.spec.few_shot), self.variables, None, False)
 
     def check(self, questions: Sequence[OpenQuestion]) -> None:
         """Fail now on a prompt that could not be drawn from. A dry run ends here."""
@@ -145,16 +159,16 @@ class Drawer(Scorer[OpenQuestion]):
             question.correct.append(verdict)
 
     @cached_property
-    def _variables(self) -> frozenset[str]:
-        return template_variables(self.fingerprint)
+    def variables(self) -> frozenset[str]:
+        return template_variables(self.spec)
 
     @cached_property
     def _template(self) -> Template:
-        return Template(self.fingerprint["template"])
+        return Template(self.spec.template)
 
     @cached_property
     def _opening(self) -> list[Message]:
-        turns = [Message("system", self.fingerprint["system"] or "")]
+        turns = [Message("system", self.spec.system or "")]
         for example in self.examples:
             turns += [*self._turns(example), Message("assistant", example.references[0])]
         return turns
@@ -164,6 +178,8 @@ class Drawer(Scorer[OpenQuestion]):
         return [*question.history, Message("user", asked)]
 
     def _requests(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[tuple[OpenQuestion, Sample]]:
+        spec = self.spec
+        settings = sampling_settings(spec.max_tokens, spec.temperature, spec.stop, spec.sample_seed)
         requests = []
         for question, count in zip(questions, counts, strict=True):
             if len(question.samples) >= count:
@@ -171,12 +187,9 @@ class Drawer(Scorer[OpenQuestion]):
             if not self.live:
                 raise InputError(
                     f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
-                    f"row as many, or calibrate on fewer with {option('max_samples')}."
+                    "row as many, or make a calibration with a lower max_samples."
                 )
             chat = Chat(merged([*self._opening, *self._turns(question)]))
-            settings = sampling_settings(
-                *(self.fingerprint[name] for name in ("max_tokens", "temperature", "stop", "sample_seed"))
-            )
             requests += [(question, Sample(chat, number, **settings)) for number in range(len(question.samples), count)]
         return requests
 
@@ -184,15 +197,17 @@ class Drawer(Scorer[OpenQuestion]):
         drawn = {
             name: getattr(question, name) for name in ("samples", "correct", "logprobs", "same_as", "failed_draws")
         }
-        return as_record(question.columns | question.to_row() | {n: v for n, v in drawn.items() if v}, self.fingerprint)
+        return as_record(question.columns | question.to_row() | {n: v for n, v in drawn.items() if v}, self.spec.dump())
 
     def _judge_backend(self) -> Backend:
-        stored = self.fingerprint["judge"]["model"]
+        stored = self.spec.judge.model if self.spec.judge else None
         if stored is None:
             return self.backend()
-        options = {} if isinstance(self._judge, Backend) else self._shared | self._judge_options
-        self._judge = reopen(stored, self._judge, **options)
-        return self._judge  # type: ignore[no-any-return]
+        options: BackendOptions = {}
+        if not isinstance(self._judge, Backend):
+            options = shared(self._backend_options) | self._judge_options
+        self._judge = judge = reopen(stored, self._judge, **options)
+        return judge
 
 
 def count_failed_draws(questions: Sequence[OpenQuestion]) -> dict[str, int]:

@@ -1,27 +1,31 @@
 """Whether a generation is acceptable. This defines what a guarantee is about."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from llmconf.backends import JOB, Backend, Failure
+from llmconf.data.bad_rows import Fault, refuse
+from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError, warn
 from llmconf.tasks import plugins
 from llmconf.tasks.sampling.rows import OpenQuestion
+from llmconf.tasks.sampling.spec import JudgeSpec
 from llmconf.tasks.sampling.text_rules import OVERLAPS, TextRule
 from llmconf.tasks.yes_or_no import chances_of_first
 
 RECORDED = "recorded"
 
 Candidate = tuple[OpenQuestion, str]
+# The name of a rule, or a function of a generation and its row.
+Admit = str | Callable[[str, Row], bool]
 
 
-def check_admission(argument: str, setting: Any) -> str:
+def check_admission(argument: str, setting: Admit) -> str:
     """The setting as the fingerprint has it."""
     name = plugins.name_of(setting)
     if callable(setting) or name in ("match", "number", "judge"):
-        return str(name)
+        return name
     kind, _, threshold = str(name).partition(":")
     with suppress(ValueError):
         if kind in OVERLAPS and 0 < (least := float(threshold or OVERLAPS[kind])) <= 1:
@@ -31,26 +35,27 @@ def check_admission(argument: str, setting: Any) -> str:
 
 @dataclass(frozen=True)
 class Admission:
-    """`argument` is the setting that this is, and `name` its value in the fingerprint."""
+    """A rule for what is acceptable. `plugin` has its name, and the user's function if it is one."""
 
-    argument: str
-    name: str
+    plugin: plugins.Plugin
     rule: TextRule | None  # None for a function, a judge or recorded verdicts
-    function: Callable[..., Any] | None
     judge: Callable[[], Backend]
-    judging: Mapping[str, Any] | None  # the judge's template and way of scoring
+    judging: JudgeSpec | None
+
+    @property
+    def name(self) -> str:
+        return self.plugin.stored
 
     def require_labels(self, questions: Sequence[OpenQuestion]) -> None:
         """Refuse a row that could not be judged, before any draw is paid for."""
-        for question in questions:
-            if self.name == RECORDED:
-                raise InputError(
-                    f"{question.place}: it has no `correct`, which this calibration takes as the verdicts."
-                )
-            if not (question.references or plugins.is_callable(self.name)):
-                raise InputError(f"{question.place}: it has no answer. Every row needs one here.")
-            if self.rule and (fault := self.rule.fault_in(question.references)):
-                raise InputError(f"{question.place}: {fault}")
+        refuse([Fault(question.place, cause) for question in questions if (cause := self._fault_in(question))])
+
+    def _fault_in(self, question: OpenQuestion) -> str | None:
+        if self.name == RECORDED:
+            return "it has no `correct`, which this calibration takes as the verdicts."
+        if not (question.references or plugins.is_callable(self.name)):
+            return "it has no answer. Every row needs one here."
+        return self.rule.fault_in(question.references) if self.rule else None
 
     def verdicts(self, candidates: Sequence[Candidate]) -> list[bool]:
         """Each distinct text of a row is decided once. An empty one is never acceptable."""
@@ -64,16 +69,17 @@ class Admission:
         if self.rule:
             return self.rule.accepts(text, question.references)
         row = question.columns | question.to_row()
-        return bool(plugins.call(self.argument, self.name, self.function, question.place, text, row))
+        return self.plugin.verdict(question.place, text, row)
 
     def _ask_the_judge(self, candidates: Sequence[Candidate]) -> list[bool]:
         assert self.judging is not None
         cases = [(q, {"question": q.text, "references": q.references, "candidate": text}) for q, text in candidates]
-        template, scoring = self.judging["template"], self.judging["scoring"]
-        scores = chances_of_first(self.judge(), template, ("right", "wrong"), cases, scoring, JOB.named("Judging"))
+        scores = chances_of_first(
+            self.judge(), self.judging.template, ("right", "wrong"), cases, self.judging.scoring, JOB.named("Judging")
+        )
         if failures := [score.reason for score in scores if isinstance(score, Failure)]:
-            told = f"The judge gave no verdict on {len(failures):,} of {len(scores):,} answers ({failures[0]})."
+            lacking = f"The judge gave no verdict on {len(failures):,} of {len(scores):,} answers ({failures[0]})."
             if len(failures) == len(scores) > 1:
-                raise BackendError(f"{told} Take another judge: the cache keeps the draws.")
-            warn(f"{told} They count as wrong.")
+                raise BackendError(f"{lacking} Take another judge: the cache keeps the draws.")
+            warn(f"{lacking} They count as wrong.")
         return [not isinstance(score, Failure) and score > 0.5 for score in scores]

@@ -14,7 +14,9 @@ from llmconf.text.overlap import rouge_l
 
 def draws_of(questions: Sequence[OpenQuestion], most_draws: int, row_draws: RowDraws) -> Draws:
     shape = (len(questions), most_draws)
-    answers, quality, similarity = np.full(shape, NO_ANSWER), np.zeros(shape), np.zeros((*shape, most_draws))
+    answers = np.full(shape, NO_ANSWER)
+    quality = np.zeros(shape)
+    similarity = np.zeros((*shape, most_draws))
     for row, question in enumerate(questions):
         if drawn := len(question.samples):
             answers[row, :drawn] = question.same_as

@@ -1,72 +1,79 @@
-"""A calibrated sampling task: draws in rounds until its rule stops."""
+"""A calibrated sampling task, which draws in rounds until its rule stops."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, Unpack
 
 import numpy as np
 
-from llmconf.backends import JOB, Run
+from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core.arrays import Floats
 from llmconf.core.sets.answer_sets import AnswerRule
-from llmconf.core.sets.stopping import Abstaining, FewDraws, Frequency
+from llmconf.core.sets.stopping import Abstaining, FewDraws, Frequency, Rejecting
 from llmconf.core.statements import Subject
-from llmconf.core.strata import Stratum
 from llmconf.core.thresholds import available_share
 from llmconf.data.tables import Row
+from llmconf.errors import InputError
+from llmconf.storage.documents import Document
 from llmconf.tasks import plugins
-from llmconf.tasks.calibrated import CalibratedTask, SetPrediction, reason_for
-from llmconf.tasks.evaluation import Miss, Outcome, SetFigures
-from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.calibrated import CalibratedTask, common_fields
+from llmconf.tasks.evaluation import Miss, Outcome, SetEvaluation
+from llmconf.tasks.predictions import Prediction, Reason, failure_reason, reason_for
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.sampling.adapter import Drawer, count_failed_draws
-from llmconf.tasks.sampling.admission import RECORDED
+from llmconf.tasks.sampling.adapter import Sampler, count_failed_draws
+from llmconf.tasks.sampling.admission import RECORDED, Admit, check_admission
 from llmconf.tasks.sampling.batch import draws_of
+from llmconf.tasks.sampling.equivalence import SameAnswer
+from llmconf.tasks.sampling.loss import SamplingLoss
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
+from llmconf.tasks.sampling.spec import SamplingSpec
 
 _CELLS_PER_BATCH = 2**22
+_METHODS = {Frequency: "frequency sets", Abstaining: "frequency sets that abstain", Rejecting: "CLM"}
+_JUDGED_BY = {RECORDED: "the recorded verdicts", "judge": "the judge model"}
 
 
 @dataclass(frozen=True, slots=True)
-class SamplingPrediction(SetPrediction):
-    """`set` has one generation for each answer, the most frequent first, from `draws` draws.
+class SamplingPrediction(Prediction):
+    """A set of answers to one question.
 
-    `escalate` is true unless it has exactly one member; `reason` is then ambiguous, empty_set, abstained,
-    too_few_labels, or why every draw failed. `sentences` is None unless sentences were calibrated.
+    `set` has one generation for each answer, the most frequent first, from `draws` draws. `escalate` is true unless
+    it has exactly one member. `reason` is then ambiguous, empty_set, abstained, too_few_labels, or why every draw
+    failed. `sentences` is None unless sentences were calibrated.
     """
 
-    id: Any
+    id: object
     set: list[str]
     draws: int
     escalate: bool
-    reason: str | None
+    reason: Reason | None
     sentences: list[str] | None
     calibration_id: str
 
+    @property
+    def answer(self) -> str | None:
+        """The set's only member, or None if it has none or several."""
+        return self.set[0] if len(self.set) == 1 else None
 
-class _Decided(NamedTuple):
-    prediction: SamplingPrediction
-    kept: list[int]
+    @property
+    def candidates(self) -> list[str]:
+        """The set, as it is offered to whoever takes over."""
+        return self.set
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
+class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEvaluation]):
+    """A calibration of `Sampling`, which gives a set of generations for each question."""
+
     task = "sampling"
-    _figures_type = SetFigures
+    evaluation_type = SetEvaluation
     _if_too_few = "every answer is kept and the question is escalated"
 
-    scorer: Drawer
+    adapter: Sampler
     rule: AnswerRule
     sentence_rule: SentenceRule | None
-
-    @property
-    def alpha(self) -> float:
-        return self.rule.level[0]
-
-    @property
-    def delta(self) -> float | None:
-        return self.rule.level[1]
 
     @property
     def method(self) -> str:
@@ -74,123 +81,128 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
         if isinstance(family, FewDraws):
             name = "few draws" if family.weight else "a fixed count"
         else:
-            name = {Frequency: "frequency sets", Abstaining: "frequency sets that abstain"}.get(type(family), "CLM")
-        return f"{name}, from at most {self.scorer.most_draws} draws"
+            name = _METHODS[type(family)]
+        return f"{name}, from at most {self.adapter.most_draws} draws"
 
     @property
     def available_share(self) -> float | None:
         """The share of the calibration rows with an acceptable answer in reach. None for a rule that abstains."""
-        return self.rule.availability and self.rule.availability[0] / self.rule.availability[1]
+        if self.rule.availability is None:
+            return None
+        available, rows = self.rule.availability
+        return available / rows
+
+    @property
+    def outdated(self) -> str | None:
+        measures_overlap = isinstance(self.rule.family, Rejecting) or self.sentence_rule is not None
+        return super().outdated or (self.adapter.outdated_overlap if measures_overlap else None)
+
+    @property
+    def cheapest_alpha(self) -> float:
+        return self.alpha
+
+    @cached_property
+    def loss(self) -> SamplingLoss:
+        return SamplingLoss(self.adapter)
 
     def summary(self) -> dict[str, object]:
         return super().summary() | {"available_share": self.available_share}
 
-    def _promise(self, subject: Subject) -> str:
-        if self.rule.availability is None:
-            told = [self.rule.guarantee(subject)]
-        else:
-            in_reach = f" whose distinct answers in {self.scorer.most_draws} draws include an acceptable one"
-            told = [self.rule.guarantee(Subject(subject.one + in_reach, subject.many + in_reach))]
-            if self.format_version > 1:  # format 1 was refused where the share was low, which biases a bound on it
-                told.append(available_share(*self.rule.availability, self.delta))
-        admit = self.fingerprint["admit"]
-        by = {RECORDED: "the recorded verdicts", "judge": "the judge model"}.get(admit, f"the rule {admit!r}")
-        told.append(f"Acceptable means by {by}.")
-        if self.sentence_rule:
-            told.append(self.sentence_rule.guarantee(subject))
-        return " ".join(told)
+    def predict(self, question: str | None = None, **fields: object) -> SamplingPrediction:
+        """Predict one question. `fields` are the rest of its row: context, messages, id, group, samples and so on."""
+        return self.predict_row(self.row_of(question, **fields))
 
-    def predict(self, question: str | None = None, **fields: Any) -> SamplingPrediction:
-        """One question. `fields` are the rest of its row: context, messages, id, group, samples and so on."""
-        return self.predict_row(self.as_row(question, **fields))
+    def row_of(self, question: str | None = None, **fields: object) -> Row:
+        return self._row({"question": question}, fields)
 
-    def as_row(self, question: str | None = None, **fields: Any) -> Row:
-        return self._row(question=question, **fields)
+    def decide(self, rows: Sequence[OpenQuestion], run: Run) -> list[SamplingPrediction]:
+        settings = self.rule.settings_for(self._groups(rows), len(rows))
+        if run.cache:
+            self.adapter.check(rows)
+        predictions: list[SamplingPrediction] = []
+        step = max(1, _CELLS_PER_BATCH // self.adapter.most_draws**2)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            self._draw_in_rounds(rows[part], settings[part], run)
+            predictions += self._sets(rows[part], settings[part])
+        if run.cache:
+            count_failed_draws(rows)
+        return predictions
 
-    @property
-    def strata(self) -> Sequence[Stratum]:
-        return self.rule.strata
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
-
-    def _predict(self, rows: Sequence[OpenQuestion], run: Run) -> list[SamplingPrediction]:
-        return [decided.prediction for decided in self._decide(rows, run)]
-
-    def _outcomes(self, rows: Sequence[OpenQuestion]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[OpenQuestion]) -> list[Outcome]:
         if self.sentence_rule:
             self.sentence_rule.scorer.admission.require_labels(rows)
-        pairs = list(zip(rows, self._decide(rows, run=JOB), strict=True))
-        # Only what is in a set is judged.
-        unjudged = [(row, row.samples[at]) for row, (_, kept) in pairs for at in kept if at >= len(row.correct)]
-        verdicts = iter(self.scorer.admission.verdicts(unjudged))
-        selected = [(row, text) for row, (prediction, _) in pairs for text in prediction.sentences or ()]
-        sentence_verdicts = iter(self.sentence_rule.scorer.verdicts(selected) if self.sentence_rule else ())
-        outcomes = []
-        for row, (prediction, kept) in pairs:
-            right = [row.correct[at] if at < len(row.correct) else next(verdicts) for at in kept]
-            sentences_right = [next(sentence_verdicts) for _ in prediction.sentences or ()]
-            agreement = row.same_as[: prediction.draws].count(row.same_as[kept[0]]) / prediction.draws if kept else 0
-            outcomes.append(
-                Outcome(
-                    covered=any(right),
-                    size=len(kept),
-                    escalated=prediction.escalate,
-                    top_is_right=any(right[:1]),
-                    failed=bool(row.failed_draws),
-                    miss=None if any(right) else Miss.of(row, prediction.set, row.references[:1], agreement),
-                    draws=prediction.draws,
-                    abstained=prediction.reason == "abstained" if isinstance(self.rule.family, Abstaining) else None,
-                    sentences_right=all(sentences_right) if self.sentence_rule else None,
-                )
+        predictions = self.decide(rows, JOB)
+        verdicts = self.loss.verdicts(rows, [prediction.set for prediction in predictions])
+        sentences = self._sentences_right(rows, predictions)
+        abstains = isinstance(self.rule.family, Abstaining)
+        outcomes = [
+            Outcome(
+                covered=any(right),
+                size=len(prediction.set),
+                escalated=prediction.escalate,
+                top_is_right=any(right[:1]),
+                failed=bool(row.failed_draws),
+                miss=None
+                if any(right)
+                else Miss.of(row, prediction.set, row.references[:1], _agreement(row, prediction)),
+                draws=prediction.draws,
+                abstained=prediction.reason == "abstained" if abstains else None,
+                sentences_right=sentences_right,
             )
-        return outcomes if self.rule.availability is None else self._with_availability(rows, outcomes)
+            for row, prediction, right, sentences_right in zip(rows, predictions, verdicts, sentences, strict=True)
+        ]
+        return outcomes if abstains else self._with_availability(rows, outcomes)
+
+    def _sentences_right(
+        self, rows: Sequence[OpenQuestion], predictions: Sequence[SamplingPrediction]
+    ) -> list[bool | None]:
+        if self.sentence_rule is None:
+            return [None for _ in rows]
+        selected = [prediction.sentences or [] for prediction in predictions]
+        asked = [(row, text) for row, texts in zip(rows, selected, strict=True) for text in texts]
+        verdicts = iter(self.sentence_rule.scorer.verdicts(asked))
+        by_row = [[next(verdicts) for _ in texts] for texts in selected]
+        return list(map(all, by_row))
 
     def _with_availability(self, rows: Sequence[OpenQuestion], outcomes: Sequence[Outcome]) -> list[Outcome]:
         """A miss is drawn in full, to see whether the promise was about it. Recorded rows may lack those draws."""
-        most = self.scorer.most_draws
+        most = self.adapter.most_draws
         missed = [row for row, outcome in zip(rows, outcomes, strict=True) if not outcome.covered]
-        missed = [row for row in missed if self.scorer.live or len(row.samples) >= most]
-        self.scorer.draw(missed, [most] * len(missed), run=JOB)
-        self.scorer.label(missed)
+        missed = [row for row in missed if self.adapter.live or len(row.samples) >= most]
+        self.adapter.draw(missed, [most] * len(missed), JOB)
+        self.adapter.label(missed)
         hopeless = {row.place for row in missed if not any(row.correct[first] for first in row.same_as if first >= 0)}
         return [each._replace(available=row.place not in hopeless) for row, each in zip(rows, outcomes, strict=True)]
 
-    def _decide(self, rows: Sequence[OpenQuestion], run: Run) -> list[_Decided]:
-        settings = self.rule.settings_for(self._groups(rows), len(rows))
-        if run.cache:
-            self.scorer.check(rows)
-        decided: list[_Decided] = []
-        step = max(1, _CELLS_PER_BATCH // self.scorer.most_draws**2)
-        for start in range(0, len(rows), step):
-            decided += self._decide_batch(rows[start : start + step], settings[start : start + step], run)
-        if run.cache:
-            count_failed_draws(rows)
-        return decided
-
     def _draw_in_rounds(self, rows: Sequence[OpenQuestion], settings: Floats, run: Run) -> None:
         """Each round draws only what the rule is sure to need, for all the unfinished prompts together."""
-        most, wanted = self.scorer.most_draws, dict.fromkeys(range(len(rows)), 0)
+        most = self.adapter.most_draws
+        wanted = dict.fromkeys(range(len(rows)), 0)
         while wanted:
-            self.scorer.draw([rows[at] for at in wanted], list(wanted.values()), run)
+            self.adapter.draw([rows[at] for at in wanted], list(wanted.values()), run)
             unfinished = [at for at in wanted if len(rows[at].samples) < most]
             draws = draws_of([rows[at] for at in unfinished], most, self._draws)
             needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
             wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
 
-    def _decide_batch(self, rows: Sequence[OpenQuestion], settings: Floats, run: Run) -> Iterator[_Decided]:
-        self._draw_in_rounds(rows, settings, run)
-        draws = draws_of(rows, self.scorer.most_draws, self._draws)
+    def _sets(self, rows: Sequence[OpenQuestion], settings: Floats) -> Iterator[SamplingPrediction]:
+        draws = draws_of(rows, self.adapter.most_draws, self._draws)
         sets = self.rule.sets(draws, settings)
         votes = np.take_along_axis(draws.votes(sets.draws), np.maximum(draws.answers, 0), axis=1)
         for at, (row, taken) in enumerate(zip(rows, sets.draws.tolist(), strict=True)):
             kept = np.flatnonzero(sets.kept[at])
             kept = kept[np.argsort(-votes[at, kept], kind="stable")].tolist()
-            if sets.abstained[at] or np.isinf(settings[at]).all():
-                reason: str | None = "abstained" if sets.abstained[at] else "too_few_labels"
+            reason: Reason | None
+            if sets.abstained[at]:
+                reason = "abstained"
+            elif np.isinf(settings[at]).all():
+                reason = "too_few_labels"
+            elif row.failed_draws and not kept:
+                reason = failure_reason(row.failed_draws[0])
             else:
-                reason = row.failed_draws[0] if row.failed_draws and not kept else reason_for(kept)
-            prediction = SamplingPrediction(
+                reason = reason_for(kept)
+            yield SamplingPrediction(
                 id=row.name,
                 set=[row.samples[position] for position in kept],
                 draws=taken,
@@ -199,41 +211,64 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction]):
                 sentences=self.sentence_rule.select(row, taken, kept) if self.sentence_rule else None,
                 calibration_id=self.calibration_id,
             )
-            yield _Decided(prediction, kept)
 
-    def _content(self) -> dict[str, Any]:
-        level = {"alpha": self.alpha, "delta": self.delta, "n": self.n, "seed": self.seed}
-        sentences = {"sentences": self.sentence_rule and self.sentence_rule.to_dict()}
-        return {
-            "fingerprint": self.fingerprint,
-            **level,
-            **self.rule.to_dict(),
-            **sentences,
-            **self.provenance.to_dict(),
-        }
+    def _promise(self, subject: Subject) -> str:
+        if self.rule.availability is None:
+            sentences = [self.rule.guarantee(subject)]
+        else:
+            in_reach = f" whose distinct answers in {self.adapter.most_draws} draws include an acceptable one"
+            sentences = [self.rule.guarantee(Subject(subject.one + in_reach, subject.many + in_reach))]
+            if self.format_version > 1:  # format 1 was refused where the share was low, which biases a bound on it
+                sentences.append(available_share(*self.rule.availability, self.delta))
+        admit = self.adapter.spec.admit
+        sentences.append(f"Acceptable means by {_JUDGED_BY.get(admit, f'the rule {admit!r}')}.")
+        if self.sentence_rule:
+            sentences.append(self.sentence_rule.guarantee(subject))
+        return " ".join(sentences)
+
+    def _stored(self) -> Mapping[str, object]:
+        return {**self.rule.to_dict(), "sentences": self.sentence_rule.to_dict() if self.sentence_rule else None}
 
     @classmethod
     def from_dict(
         cls,
-        document: Mapping[str, Any],
-        model: Any = None,
+        document: Document,
+        model: Model | None = None,
         *,
-        sentence_admit: Any = None,
-        sentence_score: Any = None,
-        **options: Any,
+        admit: Admit | None = None,
+        equivalence: SameAnswer | None = None,
+        judge: Model | None = None,
+        judge_options: BackendOptions | None = None,
+        sentence_admit: Admit | None = None,
+        sentence_score: Callable[[str, str], float] | None = None,
+        **options: Unpack[BackendOptions],
     ) -> Self:
-        scorer, sentence_rule = Drawer(document["fingerprint"], model, **options), None
-        if stored := document["sentences"]:
-            plugins.require_same("sentence_admit", stored["admit"], sentence_admit)
-            plugins.require_same("sentence_score", stored["score"], sentence_score)
-            admission = scorer.admission_by("sentence_admit", stored["admit"], sentence_admit)
-            draws = RowDraws(document["seed"], format_1=document["format_version"] == 1)
-            sentence_scorer = SentenceScorer(admission, stored["score"], sentence_score, draws)
-            sentence_rule = SentenceRule.from_dict(stored, sentence_scorer)
-        return cls(
-            scorer=scorer,
-            rule=AnswerRule.from_dict(document),
-            sentence_rule=sentence_rule,
-            seed=document["seed"],
-            provenance=Provenance.from_dict(document),
+        spec = SamplingSpec.read(document["fingerprint"], "the calibration")
+        sampler = Sampler(
+            spec, model, admit=admit, equivalence=equivalence, judge=judge, judge_options=judge_options, **options
         )
+        sentence_rule = None
+        if stored := document["sentences"]:
+            if sentence_admit is not None:
+                plugins.require_same(
+                    "sentence_admit", stored["admit"], check_admission("sentence_admit", sentence_admit)
+                )
+            plugins.require_same("sentence_score", stored["score"], sentence_score)
+            scorer = SentenceScorer(
+                sampler.admission_by("sentence_admit", stored["admit"], sentence_admit),
+                plugins.Plugin("sentence_score", stored["score"], sentence_score),
+                RowDraws(document["seed"], format_1=document["format_version"] == 1),
+            )
+            sentence_rule = SentenceRule.from_dict(stored, scorer)
+        elif sentence_admit or sentence_score:
+            raise InputError("This calibration selects no sentences, so it takes no sentence_admit or sentence_score.")
+        return cls(
+            adapter=sampler, rule=AnswerRule.from_dict(document), sentence_rule=sentence_rule, **common_fields(document)
+        )
+
+
+def _agreement(row: OpenQuestion, prediction: SamplingPrediction) -> float:
+    """The share of the draws that gave the set's first answer."""
+    if not prediction.set:
+        return 0.0
+    return row.same_as[: prediction.draws].count(row.same_as[row.samples.index(prediction.set[0])]) / prediction.draws

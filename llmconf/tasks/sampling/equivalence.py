@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, cast
+from typing import cast
 
 from llmconf.backends import Backend, Failure, Likelihoods, Run
 from llmconf.backends.specs import NLI_MODEL
 from llmconf.errors import InputError
 from llmconf.tasks import plugins
-from llmconf.tasks.adapter import naming_the_row
+from llmconf.tasks.asking import naming_the_row
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.text_rules import MatchRule, TextRule
 from llmconf.text.answers import read_reply
@@ -21,9 +21,11 @@ from llmconf.text.overlap import figures
 from llmconf.text.prose import spelling
 
 _Pair = tuple[OpenQuestion, str, str]
+# The name of a rule, or a function of two generations.
+SameAnswer = str | Callable[[str, str], bool]
 
 
-def check_equivalence(setting: Any) -> str:
+def check_equivalence(setting: SameAnswer) -> str:
     """The setting as the fingerprint has it."""
     name = f"nli:{NLI_MODEL}" if setting == "nli" else str(plugins.name_of(setting))
     if not (callable(setting) or name in ("text", "final_answer") or name.startswith("nli:")):
@@ -62,10 +64,13 @@ def first_released_key(draw: str) -> Hashable:
 class Equivalence:
     """Draws with the same `key` are one answer. An NLI model or the user's function may join others."""
 
-    name: str
-    function: Callable[..., Any] | None
+    plugin: plugins.Plugin
     nli: Callable[[], Backend]
     key: Callable[[str], Hashable]
+
+    @property
+    def name(self) -> str:
+        return self.plugin.stored
 
     def assign(self, questions: Sequence[OpenQuestion], run: Run) -> None:
         """Extend each question's `same_as` to all its samples: -1 for an empty one."""
@@ -97,7 +102,7 @@ class Equivalence:
 
     def _same(self, pairs: Sequence[_Pair], run: Run) -> list[bool]:
         if plugins.is_callable(self.name):
-            return [bool(plugins.call("equivalence", self.name, self.function, q.place, *texts)) for q, *texts in pairs]
+            return [self.plugin.verdict(q.place, *texts) for q, *texts in pairs]
         # An NLI model takes -5 for 5 and x > 3 for x < 3. For the others, each must follow from the other.
         possible = [at for at, (_, first, second) in enumerate(pairs) if figures(first) == figures(second)]
         forth = list(compress(possible, self._follows([pairs[at] for at in possible], run)))

@@ -1,10 +1,11 @@
 """Calibration: draw in full for the labelled rows, then replay the stopping rule on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from llmconf.backends import JOB
+from llmconf.checks import one_of
 from llmconf.core.arrays import Bools, check_rate
 from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
@@ -14,42 +15,43 @@ from llmconf.tasks import plugins
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.sampling.adapter import Drawer, count_failed_draws
-from llmconf.tasks.sampling.admission import check_admission
+from llmconf.tasks.sampling.adapter import Sampler, count_failed_draws
+from llmconf.tasks.sampling.admission import Admit, check_admission
 from llmconf.tasks.sampling.batch import draws_of, verdicts_of
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.sentences import AGREEMENT, SentenceRule, SentenceScorer
 from llmconf.tasks.splits import TUNING_SHARE, Method, split
+from llmconf.tasks.task import Fitted
 
-_PREFERENCES = {"small_sets": "frequency", "few_draws": "few_draws"}
-_METHODS = ("frequency", "few_draws", "fixed_count", "clm")
+Preference = Literal["small_sets", "few_draws"]
+MethodName = Literal["frequency", "few_draws", "fixed_count", "clm"]
+_PREFERRED: dict[Preference, MethodName] = {"small_sets": "frequency", "few_draws": "few_draws"}
 _DELTA = 0.1
 
 
 @dataclass(kw_only=True)
 class SamplingMethod(Method):
-    prefer: str | None = None
-    method: str | None = None
+    prefer: Preference | None = None
+    method: MethodName | None = None
     set_score: SetScoreName | None = None
     abstain: bool = False
     sentence_alpha: float | None = None
-    sentence_admit: Any = None
-    sentence_score: Any = None
+    sentence_admit: Admit | None = None
+    sentence_score: Callable[[str, str], float] | None = None
 
     def __post_init__(self) -> None:
-        prefer = self.prefer and self.prefer.replace("-", "_")
-        for name, value, allowed in (
-            ("prefer", prefer, _PREFERENCES),
-            ("method", self.method, _METHODS),
-            ("set_score", self.set_score, SET_SCORES),
-        ):
-            if value is not None and value not in allowed:
-                raise InputError(f"{name} must be one of {', '.join(allowed)}; got {value!r}.")
-        if prefer and self.method not in (None, _PREFERENCES[prefer]):
+        preferred = None if self.prefer is None else _PREFERRED[one_of("prefer", self.prefer, Preference)]
+        named = None if self.method is None else one_of("method", self.method, MethodName)
+        if preferred and named not in (None, preferred):
             raise InputError(f"{option('prefer')} chooses a method. Give it or {option('method')}, not both.")
-        self.method = self.method or _PREFERENCES[prefer or "small_sets"]
+        self.method = named or preferred or "frequency"
+        self.set_score = None if self.set_score is None else one_of("set_score", self.set_score, SetScoreName)
         self.tested = self.abstain or self.method == "clm"
+        if self.tested and not self.tune:
+            raise InputError(
+                "The method clm, and abstaining, order their candidates on tuning rows, so they must tune."
+            )
         if self.set_score and self.method != "clm":
             raise InputError(f"{option('set_score')} is for the method clm.")
         if self.abstain and self.method != "frequency":
@@ -65,28 +67,29 @@ class SamplingMethod(Method):
 
 
 def fit(
-    scorer: Drawer, questions: list[OpenQuestion], method: SamplingMethod, reading: Reading
-) -> tuple[CalibratedSampling, list[OpenQuestion]]:
-    """The calibration, and the rows that were held out."""
-    parts = split(questions, scorer.examples, method)
+    adapter: Sampler, questions: list[OpenQuestion], method: SamplingMethod, reading: Reading
+) -> Fitted[CalibratedSampling]:
+    parts = split(questions, adapter.examples, method)
     kept = parts.kept
-    sentence_scorer = _sentence_scorer(scorer, method, questions) if method.sentence_alpha else None
-    scorer.check(kept + parts.held_out)
-    scorer.draw(kept, [scorer.most_draws] * len(kept), run=JOB)
-    scorer.label(kept)
+    sentence_scorer = _sentence_scorer(adapter, method, questions) if method.sentence_alpha else None
+    adapter.check(kept + parts.held_out)
+    adapter.draw(kept, [adapter.most_draws] * len(kept), run=JOB)
+    adapter.label(kept)
     failed = count_failed_draws(kept)
 
     tuning = max(0, min(round(TUNING_SHARE * len(kept)), len(kept) - method.needed)) if method.tested else 0
     rows = kept[tuning:]
-    draws, correct = draws_of(kept, scorer.most_draws, RowDraws(method.seed)), verdicts_of(kept, scorer.most_draws)
+    draws = draws_of(kept, adapter.most_draws, RowDraws(method.seed))
+    correct = verdicts_of(kept, adapter.most_draws)
     rule = _tested(draws, correct, tuning, method) if method.tested else _nested(draws, correct, rows, method)
     sentence_rule = None
     if sentence_scorer and method.sentence_alpha:
         sentence_rule = SentenceRule.calibrate(sentence_scorer, rows, method.sentence_alpha, method.delta)
     provenance = Provenance.of(method, reading, parts, failed, rows, kept[:tuning])
-    return CalibratedSampling(
-        scorer=scorer, rule=rule, sentence_rule=sentence_rule, seed=method.seed, provenance=provenance
-    ), parts.held_out
+    calibrated = CalibratedSampling(
+        adapter=adapter, rule=rule, sentence_rule=sentence_rule, seed=method.seed, provenance=provenance
+    )
+    return Fitted(calibrated, parts.held_out)
 
 
 def _nested(draws: Draws, correct: Bools, rows: Sequence[OpenQuestion], method: SamplingMethod) -> AnswerRule:
@@ -106,22 +109,19 @@ def _tested(draws: Draws, correct: Bools, tuning: int, method: SamplingMethod) -
     elif method.set_score in ("max", "sum") and not draws.quality.any():
         raise InputError(f"The set score {method.set_score} needs likelihoods, and these draws have none. Use count.")
     else:
-        family, grid = (
-            Rejecting(),
-            rejecting_grid(draws[:tuning], [method.set_score] if method.set_score else SET_SCORES),
-        )
+        family = Rejecting()
+        grid = rejecting_grid(draws[:tuning], [method.set_score] if method.set_score else SET_SCORES)
     parts = [(draws[rows], correct[rows]) for rows in (slice(tuning), slice(tuning, None))]
     return TestedRule.calibrate(family, grid, parts[0], parts[1], method.alpha, method.delta)
 
 
-def _sentence_scorer(scorer: Drawer, method: SamplingMethod, questions: Sequence[OpenQuestion]) -> SentenceScorer:
+def _sentence_scorer(adapter: Sampler, method: SamplingMethod, questions: Sequence[OpenQuestion]) -> SentenceScorer:
     name = check_admission("sentence_admit", method.sentence_admit or "rouge_l:0.4")
-    if name == "judge" and scorer.fingerprint["judge"] is None:
+    if name == "judge" and adapter.spec.judge is None:
         raise InputError(f"Sentences are judged by the task's judge: name one with {option('judge')}.")
-    if not (method.sentence_score in (None, AGREEMENT) or callable(method.sentence_score)):
+    score = plugins.Plugin("sentence_score", plugins.name_of(method.sentence_score or AGREEMENT), method.sentence_score)
+    if not (score.stored == AGREEMENT or callable(method.sentence_score)):
         raise InputError(f"sentence_score must be {AGREEMENT} or a function; got {method.sentence_score!r}.")
-    admission = scorer.admission_by("sentence_admit", name, method.sentence_admit)
+    admission = adapter.admission_by("sentence_admit", name, method.sentence_admit)
     admission.require_labels(questions)
-    return SentenceScorer(
-        admission, plugins.name_of(method.sentence_score or AGREEMENT), method.sentence_score, RowDraws(method.seed)
-    )
+    return SentenceScorer(admission, score, RowDraws(method.seed))

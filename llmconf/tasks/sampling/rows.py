@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
-from typing import Any
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
@@ -71,10 +70,8 @@ def _question(
     if recorded_verdicts or is_record(row):
         question.correct = [truth_value(value, "correct") for value in per_draw["correct"]][:most_draws]
     if is_record(row):
-        question.same_as, question.failed_draws = (
-            per_draw["same_as"],
-            list(map(text, listed(row.get("failed_draws"), "failed_draws"))),
-        )
+        question.same_as = per_draw["same_as"]
+        question.failed_draws = list(map(text, listed(row.get("failed_draws"), "failed_draws")))
         if not all(type(first) is int and -1 <= first <= at for at, first in enumerate(question.same_as)):
             raise InputError("same_as was changed. Remove it, and it is worked out again.")
     return question
@@ -109,9 +106,9 @@ def _references(row: Row) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(text, texts))))
 
 
-def _logprob(value: Any) -> float | None:
+def _logprob(value: object) -> float | None:
     try:
-        logprob = None if value is None else float(value)
+        logprob = None if value is None else float(value if isinstance(value, float) else str(value))
     except (TypeError, ValueError):
         logprob = math.nan
     if logprob is not None and not logprob <= 1e-4:

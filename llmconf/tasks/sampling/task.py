@@ -1,133 +1,145 @@
 """`Sampling`: from labelled open-ended questions to a calibration."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Unpack
+from typing import Unpack
 
-from llmconf.backends import Backend, backend
-from llmconf.backends.protocol import check_count, sampling_settings
-from llmconf.backends.specs import entailment_model, shared
+from llmconf.backends import Backend, BackendOptions, Model, backend
+from llmconf.backends.options import shared
+from llmconf.backends.settings import check_count, sampling_settings
+from llmconf.backends.specs import entailment_model
 from llmconf.core.sets.stopping import SetScoreName
 from llmconf.data import limits, shipped
-from llmconf.data.cells import is_missing
-from llmconf.data.tables import Row, Table
+from llmconf.data.cells import is_missing, items
+from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import CURRENT_RULES, Fingerprint
-from llmconf.tasks.letter_scoring import choose_way, with_schema
+from llmconf.tasks.evaluation import SetEvaluation
+from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.reading import Reading, table_of
-from llmconf.tasks.sampling.adapter import Drawer, template_variables
-from llmconf.tasks.sampling.admission import RECORDED, check_admission
+from llmconf.tasks.sampling.adapter import Sampler, template_variables
+from llmconf.tasks.sampling.admission import RECORDED, Admit, check_admission
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
-from llmconf.tasks.sampling.equivalence import check_equivalence
-from llmconf.tasks.sampling.fit import SamplingMethod, fit
-from llmconf.tasks.sampling.rows import FIELDS, OpenQuestion, read_open_questions
+from llmconf.tasks.sampling.equivalence import SameAnswer, check_equivalence
+from llmconf.tasks.sampling.fit import MethodName, Preference, SamplingMethod, fit
+from llmconf.tasks.sampling.rows import FIELDS, read_open_questions
+from llmconf.tasks.sampling.spec import JudgeSpec, SamplingSpec
+from llmconf.tasks.spec import NEWEST_TEXT_RULES
+from llmconf.tasks.task import Fitted, Texts
 from llmconf.text.templates import template_source
 
-_SHORT_ANSWERS: Fingerprint = {"max_tokens": 32, "stop": ["\n"]}
+_SHORT_ANSWER_TOKENS = 32
 
 
-class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
-    """Sets of generations that hold an acceptable one with a chosen probability, from as few draws as it takes.
+class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampling, SetEvaluation]):
+    """A task that gives sets of generations, which hold an acceptable one with a chosen probability.
 
-    model        "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes; none for recorded samples
-    max_samples  the most draws for a question: 20, or as many as the rows carry
-    admit        what is acceptable: "match" (the default), "number", "f1:0.5", "rouge_l:0.35", "judge", or a
-                 function of (text, row)
-    judge        the model that judges, if not the one that answers; `judge_options` go to `llmconf.backend` for it
-    equivalence  which draws are one answer: "text" (the default), "final_answer", "nli", or a function of two texts
-    system, template, few_shot, depends_on    as for `MultipleChoice`
-    max_tokens, stop    32 and the end of the line; with a template of your own, 256 and none
-    temperature  1
-
-    Further arguments, such as dtype and cache, go to `llmconf.backend`.
+    Args:
+        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. None for recorded samples.
+        max_samples: The most draws for a question. Default: 20, or as many as the rows carry.
+        admit: What is acceptable: match (the default), number, f1:LEAST, rouge_l:LEAST or judge. In Python, also a
+            function of (text, row).
+        judge: The model that judges, if not the one that answers.
+        judge_options: The keywords of `llmconf.backend` for the judge.
+        equivalence: Which draws are one answer: text (the default), final_answer, nli or nli:MODEL. In Python, also a
+            function of two texts.
+        system: A system prompt.
+        template: A Jinja template of your own. In Python, also its text.
+        few_shot: Labelled rows to show in every prompt.
+        max_tokens: The most tokens of a draw. Default: 32, or with a template of your own 256.
+        stop: A text that ends a draw. Default: the end of the line, or with a template of your own none.
+        temperature: That of the draws. Default: 1.
+        depends_on: Whatever else the draws depend on, such as {"corpus": "v7"}.
+        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
     """
 
-    _scorer_type, _method_type = Drawer, SamplingMethod
+    calibrated_type = CalibratedSampling
+    adapter_type = Sampler
+    _spec_type = SamplingSpec
+    _method_type = SamplingMethod
     _sweep_alphas = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
-    _recorded_defaults: ClassVar = {
-        "task": "sampling", "model": None, "max_samples": 20, "admit": "match", "judge": None, "equivalence": "text",
-        "nli": None, "depends_on": {},
-    }  # fmt: skip
-    _live_defaults: ClassVar = {
-        "model": "", "system": None, "template": "", "few_shot": [], "max_tokens": 256, "temperature": 1.0, "stop": [],
-        "sample_seed": 0,
-    }  # fmt: skip
 
     def __init__(
         self,
-        model: Any = None,
+        model: Model | None = None,
         *,
         max_samples: int | None = None,
-        admit: str | Callable[[str, Row], bool] | None = None,
-        judge: Any = None,
-        judge_options: Mapping[str, Any] | None = None,
-        equivalence: str | Callable[[str, str], bool] | None = None,
+        admit: Admit | None = None,
+        judge: Model | None = None,
+        judge_options: BackendOptions | None = None,
+        equivalence: SameAnswer | None = None,
         system: str | None = None,
         template: PathLike | None = None,
-        few_shot: Any = None,
+        few_shot: Data | None = None,
         max_tokens: int | None = None,
-        stop: Sequence[str] | None = None,
+        stop: Texts | None = None,
         temperature: float | None = None,
-        depends_on: Mapping[str, Any] | None = None,
-        **backend_options: Any,
+        depends_on: Mapping[str, object] | None = None,
+        **backend_options: Unpack[BackendOptions],
     ) -> None:
         super().__init__(model, backend_options)
+        if judge_options and (judge is None or isinstance(judge, Backend)):
+            raise InputError(f"The judge's settings need a judge by name, in {option('judge')}.")
         self._admit = "judge" if admit is None and judge is not None else admit
-        self._judge, self._judge_options, self._equivalence = judge, dict(judge_options or {}), equivalence
-        self._template, self._few_shot = template, few_shot
-        decoding: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "stop": stop}
-        given = {name: value for name, value in decoding.items() if value is not None}
-        checked = sampling_settings(**{name: self._live_defaults[name] for name in decoding} | given, seed=0)
-        self._plain_settings: Fingerprint = {
-            **{name: checked[name] for name in given},
+        self._judge = judge
+        self._judge_options: BackendOptions = judge_options or {}
+        self._equivalence = equivalence
+        self._template = template
+        self._few_shot = few_shot
+        checked = sampling_settings(1 if max_tokens is None else max_tokens, temperature or 0, stop or (), seed=0)
+        self._plain_settings: dict[str, object] = {
             "max_samples": None
             if max_samples is None
             else check_count("max_samples", max_samples, most=limits.SAMPLES),
             "admit": None if self._admit is None else check_admission("admit", self._admit),
             "equivalence": None if equivalence is None else check_equivalence(equivalence),
+            "max_tokens": None if max_tokens is None else checked["max_tokens"],
+            "temperature": None if temperature is None else checked["temperature"],
+            "stop": None if stop is None else checked["stop"],
             "system": system,
             "depends_on": depends_on,
         }
 
     def calibrate(
         self,
-        data: Any,
+        data: Data,
         alpha: float = 0.1,
         *,
         delta: float | None = None,
-        prefer: str | None = None,
+        prefer: Preference | None = None,
         abstain: bool = False,
-        method: str | None = None,
+        method: MethodName | None = None,
         set_score: SetScoreName | None = None,
         sentence_alpha: float | None = None,
-        sentence_admit: str | Callable[[str, Row], bool] | None = None,
+        sentence_admit: Admit | None = None,
         sentence_score: Callable[[str, str], float] | None = None,
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
         merge_repeats: bool | None = None,
+        tune: bool = True,
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedSampling:
         """Calibrate on labelled rows, so that a set holds no acceptable answer at a rate of at most `alpha`.
 
-        prefer          "small_sets" (the default) or "few_draws"
-        abstain         escalate the questions that the model is unsure of, and bound the misses among the others
-        method          in place of `prefer`: "frequency", "few_draws", "fixed_count" or "clm"
-        set_score       for clm, stop on the "count", "max" or "sum" of the kept draws; by default, the best
-        sentence_alpha  also select sentences, so that any of them is unacceptable at a rate of at most this
-        sentence_admit  as `admit`, against the sentences of the reference; "rouge_l:0.4" by default
-        sentence_score  a function of (sentence, question), in place of agreement between draws
-        delta, holdout, group_by, unit, merge_repeats, seed    as for `MultipleChoice`
-        The method clm, and abstaining, always have a delta: 0.1 by default.
+        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`. The
+        method clm, and abstaining, always tune, and always have a delta: 0.1 by default.
+
+        Args:
+            prefer: What to keep small. Default: small_sets.
+            abstain: Escalate the questions that the model is unsure of, and bound the misses among the others.
+            method: A method by name, in place of a preference.
+            set_score: What clm stops on, over the kept draws. Default: the best.
+            sentence_alpha: Also select sentences, so that any of them is unacceptable at a rate of at most this.
+            sentence_admit: What is an acceptable sentence, against those of the answer. Default: rouge_l:0.4.
+            sentence_score: A function of (sentence, question), in place of agreement between draws.
         """
-        common: dict[str, Any] = {"holdout": holdout, "delta": delta, "group_by": group_by, "unit": unit, "seed": seed}
-        common["merge_repeats"] = merge_repeats
         chosen = SamplingMethod(
             alpha=alpha,
+            delta=delta,
             prefer=prefer,
             abstain=abstain,
             method=method,
@@ -135,61 +147,68 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
             sentence_alpha=sentence_alpha,
             sentence_admit=sentence_admit,
             sentence_score=sentence_score,
-            **common,
+            holdout=holdout,
+            group_by=group_by,
+            unit=unit,
+            merge_repeats=merge_repeats,
+            tune=tune,
+            seed=seed,
         )
         return self._calibrate(data, chosen, reading)
 
-    def _fit(
-        self, scorer: Drawer, rows: list[OpenQuestion], method: SamplingMethod, reading: Reading
-    ) -> tuple[CalibratedSampling, list[OpenQuestion]]:
-        return fit(scorer, rows, method, reading)
+    def _fit_rows(
+        self, adapter: Sampler, table: Table, method: SamplingMethod, reading: Reading
+    ) -> Fitted[CalibratedSampling]:
+        return fit(adapter, adapter.read(table, labelled=True), method, reading)
 
-    def _stated(self, base: Fingerprint, reading: Reading) -> Fingerprint:
-        stated = dict(self._plain_settings)
+    def _settings(self, base: SamplingSpec, reading: Reading) -> Mapping[str, object]:
+        settings = dict(self._plain_settings)
         if self._template is not None:
-            stated["template"] = template_source(self._template)
+            settings["template"] = template_source(self._template)
         if self._few_shot is not None:
-            table = table_of(self._few_shot, FIELDS, reading)
-            examples = read_open_questions(table, template_variables(base | stated), None, False)
-            if unanswered := next((example for example in examples if not example.references), None):
-                raise InputError(f"{unanswered.place}: a few-shot example needs an answer.")
-            stated["few_shot"] = [replace(e, id=None, references=e.references[:1]).to_row() for e in examples]
-        return stated
+            settings["few_shot"] = _few_shot_rows(self._few_shot, base.changed(**settings), reading)
+        return settings
 
-    def _for_model(self, fingerprint: Fingerprint, table: Table, seed: int) -> Fingerprint:
-        settled: Fingerprint = {"sample_seed": seed}
+    def _for_model(self, spec: SamplingSpec, table: Table, seed: int) -> SamplingSpec:
         if self._template is None:
-            settled["template"] = shipped.template("sampling").strip()
-            settled |= {name: value for name, value in _SHORT_ANSWERS.items() if name not in self._plain_settings}
-        read_open_questions(table, template_variables(fingerprint | settled), None, False)  # before a probe
-        return settled | self._helpers(fingerprint)
+            spec = spec.changed(
+                template=shipped.template("sampling").strip(), max_tokens=_SHORT_ANSWER_TOKENS, stop=["\n"]
+            )
+            spec = spec.changed(**self._plain_settings)
+        read_open_questions(table, template_variables(spec), None, False)  # before the model is probed
+        return self._with_helpers(spec).changed(sample_seed=seed)
 
-    def _for_recorded(self, fingerprint: Fingerprint, table: Table) -> Fingerprint:
-        settled = self._helpers(fingerprint)
+    def _for_recorded(self, spec: SamplingSpec, table: Table) -> SamplingSpec:
+        if self._judge is None and spec.admit == "judge":
+            raise InputError(f"Recorded samples come with no model to judge them: name one with {option('judge')}.")
+        spec = self._with_helpers(spec)
         if self._admit is None and any(not is_missing(row.get("correct")) for row in table.rows):
-            settled["admit"] = RECORDED
+            spec = spec.changed(admit=RECORDED)
         if self._plain_settings["max_samples"] is None:
-            settled["max_samples"] = max(1, *(len(row.samples) for row in read_open_questions(table, (), None, False)))
-        return settled
+            most = max(len(items(row.get("samples")) or ()) for row in table.rows)
+            spec = spec.changed(max_samples=max(most, 1))
+        return spec
 
-    def _helpers(self, fingerprint: Fingerprint) -> Fingerprint:
-        """The fingerprints of the judge and the NLI model, where there are any."""
-        helpers: Fingerprint = {"nli": self._nli and self._nli.fingerprint}
-        if self._judge is not None or fingerprint["admit"] == "judge":
-            if self._judge is None and fingerprint["model"] is None:
-                raise InputError(f"Recorded samples come with no model to judge them: name one with {option('judge')}.")
-            helpers["judge"] = {
-                "model": self._judge_backend and self._judge_backend.fingerprint,
-                "template": shipped.template("judge").strip(),
-                "scoring": with_schema(choose_way(self._judge_backend or self._backend, None, None)),
-            }
-        return helpers
+    def _with_helpers(self, spec: SamplingSpec) -> SamplingSpec:
+        """The spec with its judge and its entailment model, where it has any."""
+        if self._judge is not None or spec.admit == "judge":
+            judge = JudgeSpec(
+                model=self._judge_backend.fingerprint if self._judge_backend else None,
+                template=shipped.template("judge").strip(),
+                scoring=choose_way(self._judge_backend or self._backend, None, None).with_schema(),
+            )
+            spec = spec.changed(judge=judge)
+        return spec.changed(nli=self._nli.fingerprint) if self._nli else spec
 
-    def _scorer(self, fingerprint: Fingerprint, model: Any) -> Drawer:
-        functions: dict[str, Any] = {"admit": self._admit, "equivalence": self._equivalence}
-        fingerprint = fingerprint | CURRENT_RULES  # also for older records, whose draws are compared again
-        return Drawer(
-            fingerprint, model, judge=self._judge_backend, nli=self._nli, **functions, **self._backend_options
+    def _adapter(self, spec: SamplingSpec, model: Model | None) -> Sampler:
+        return Sampler(
+            spec.changed(text_rules=NEWEST_TEXT_RULES),  # also for older records, whose draws are compared again
+            model,
+            admit=self._admit,
+            equivalence=self._equivalence,
+            judge=self._judge_backend,
+            nli=self._nli,
+            **self._backend_options,
         )
 
     @cached_property
@@ -203,5 +222,12 @@ class Sampling(ModelTask[OpenQuestion, CalibratedSampling]):
 
     @cached_property
     def _nli(self) -> Backend | None:
-        kind, _, name = (self._plain_settings["equivalence"] or "").partition(":")
+        kind, _, name = check_equivalence(self._equivalence or "text").partition(":")
         return entailment_model(name, **shared(self._backend_options, "device")) if kind == "nli" else None
+
+
+def _few_shot_rows(few_shot: Data, spec: SamplingSpec, reading: Reading) -> list[Row]:
+    examples = read_open_questions(table_of(few_shot, FIELDS, reading), template_variables(spec), None, False)
+    if unanswered := next((example for example in examples if not example.references), None):
+        raise InputError(f"{unanswered.place}: a few-shot example needs an answer.")
+    return [replace(example, id=None, references=example.references[:1]).to_row() for example in examples]

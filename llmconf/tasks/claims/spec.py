@@ -1,0 +1,44 @@
+"""What the scores of claims depend on."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from llmconf.tasks.letter_scoring import Scoring
+from llmconf.tasks.spec import Spec
+
+SUPPLIED = "supplied"
+Decomposer = Literal["sentences", "atomic"]
+HowOften = Literal["always", "sometimes", "never"]
+
+
+class ClaimsSpec(Spec):
+    """Where responses, claims and evidence come from, and how claims are scored.
+
+    evidence  supplied, context, the name of a retriever, or None
+    inputs    how often the calibration's rows had a question, and a context
+    scoring   how the scorers that ask a model read its reply
+    prompts   the templates that they ask with
+    nli       the fingerprint of the entailment model
+    """
+
+    task: str = "claims"
+    generator: Literal["supplied", "model"] = "supplied"
+    decomposer: Decomposer | Literal["supplied"] = "sentences"
+    evidence: str | None = None
+    inputs: dict[Literal["question", "context"], HowOften] = Field(default_factory=dict)
+    scorers: list[str] = Field(default_factory=list)
+    scoring: dict[str, Scoring] = Field(default_factory=dict)
+    prompts: dict[str, str] = Field(default_factory=dict)
+    nli: dict[str, JsonValue] | None = None
+    resamples: int = 5
+    system: str | None = None
+    template: str = ""
+    max_tokens: int = 256
+    temperature: float = 0.0
+    sample_seed: int = 0
+
+    @property
+    def live(self) -> bool:
+        """Some scorers need no language model."""
+        return bool(self.scorers)

@@ -1,0 +1,152 @@
+"""Calibration: run every tier on the labelled rows, and certify a gate or a cascade on what they answer."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from llmconf.backends import JOB
+from llmconf.core import labels_needed
+from llmconf.core.arrays import Ints
+from llmconf.core.partitions import Partition
+from llmconf.core.risk.cascades import Cascade, TierOutcomes
+from llmconf.core.risk.gates import Gate, check_tries
+from llmconf.errors import InputError, warn
+from llmconf.tasks.adapter import Adapter
+from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.layout import AnswerPositions
+from llmconf.tasks.escalation.adapter import ConfidenceAdapter, EscalationAdapter
+from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationDetails
+from llmconf.tasks.escalation.proposals import carry_proposals, held_to
+from llmconf.tasks.escalation.rows import Case, views_of
+from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, SamplingTier, TierOutput
+from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.sampling.adapter import Sampler
+from llmconf.tasks.splits import Method, split, split_off_tuning
+from llmconf.tasks.task import Fitted
+
+_DELTA = 0.1
+_FEWEST_FOR_A_CASCADE = 10
+
+
+@dataclass(kw_only=True)
+class EscalationMethod(Method):
+    tries: int = 1
+
+    def __post_init__(self) -> None:
+        self.delta = self.risk = _DELTA if self.delta is None else self.delta
+        super().__post_init__()
+        self.needed = labels_needed(self.alpha, self.risk / check_tries(self.tries))
+
+    def check_for_a_cascade(self) -> None:
+        if self.group_by:
+            raise InputError("A cascade has one bound for all rows. For groups, calibrate one for each.")
+        if not self.tune:
+            raise InputError("A cascade orders its thresholds on tuning rows, so it must tune.")
+
+
+def fit(
+    adapter: EscalationAdapter,
+    cases: list[Case],
+    readouts: Sequence[Sequence[str]],
+    costs: Sequence[float],
+    method: EscalationMethod,
+    reading: Reading,
+) -> Fitted[CalibratedEscalation]:
+    """`readouts` are those that each tier may use, and `costs` is empty for a gate."""
+    parts = split(cases, adapter.examples, method)
+    guards = carry_proposals(cases)
+    strata = [case.category(method.group_by) if method.group_by else "" for case in parts.kept]
+    tuning: list[Case] = []
+    rows = parts.kept
+    if costs:
+        tuning, rows = split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
+    elif method.tune and _can_learn(adapter.tiers[0], readouts[0]):
+        tuning, rows = split_off_tuning(rows, strata, method.needed)
+    tiers = [_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
+
+    outputs = _outputs(tiers, rows, guards)
+    failed = _count_failures(outputs)
+    trials = _trials(tiers, rows, outputs)
+    resample, layout = _for_shuffled_options(adapter, cases, rows, method)
+    rule: Gate | Cascade
+    if costs:
+        tuning_trials = _trials(tiers, tuning, _outputs(tiers, tuning, guards))
+        rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
+    else:
+        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+        level = method.alpha, method.risk
+        rule = Gate(trials.confidences[0], trials.wrong[0], *level, method.seed, groups, method.tries, resample)
+    calibrated = CalibratedEscalation(
+        adapter=adapter,
+        tiers=tiers,
+        rule=rule.checked(),
+        details=EscalationDetails(guards=guards, layout=layout),
+        seed=method.seed,
+        provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
+    )
+    return Fitted(calibrated, parts.held_out)
+
+
+def _can_learn(adapter: Adapter[Any, Any], readouts: Sequence[str]) -> bool:
+    """One list of probabilities alone is already in the order that matters, so all the labels go to the gate."""
+    if not isinstance(adapter, ChoiceAdapter):
+        return False
+    return len(readouts) > 1 or (adapter.live and ("text" in readouts or bool(adapter.spec.labels)))
+
+
+def _tier(
+    adapter: Adapter[Any, Any],
+    tier: int,
+    readouts: Sequence[str],
+    tuning: Sequence[Case],
+    rows: Sequence[Case],
+    method: Method,
+) -> AnyTier:
+    if isinstance(adapter, ChoiceAdapter):
+        return ChoiceTier.learn(
+            adapter, readouts, views_of(tuning, tier), views_of(rows, tier), method.alpha, method.seed
+        )
+    if isinstance(adapter, Sampler):
+        return SamplingTier(adapter)
+    assert isinstance(adapter, ConfidenceAdapter)
+    return RecordedTier(adapter)
+
+
+def _outputs(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) -> list[list[TierOutput]]:
+    by_tier = [tier.outputs(views_of(cases, at), JOB) for at, tier in enumerate(tiers)]
+    return [list(map(held_to, outputs, cases)) for outputs in by_tier] if guards else by_tier
+
+
+def _trials(tiers: Sequence[AnyTier], cases: Sequence[Case], by_tier: Sequence[Sequence[TierOutput]]) -> TierOutcomes:
+    wrong = [
+        tier.losses(views_of(cases, at), [output.answer for output in outputs])
+        for at, (tier, outputs) in enumerate(zip(tiers, by_tier, strict=True))
+    ]
+    confidences = [[output.standing for output in outputs] for outputs in by_tier]
+    return TierOutcomes(np.array(confidences, dtype=np.float64), np.array(wrong, dtype=np.bool_))
+
+
+def _count_failures(by_tier: Sequence[Sequence[TierOutput]]) -> dict[str, int]:
+    """How many rows some tier failed on, by the first reason."""
+    of_rows = [[output.failure for output in outputs if output.failure] for outputs in zip(*by_tier, strict=True)]
+    failed = Counter[str](failures[0] for failures in of_rows if failures)
+    if failed:
+        warn(f"A model failed on {failed.total():,} of {len(of_rows):,} rows ({', '.join(failed)}). It answers none.")
+    return dict(failed)
+
+
+def _for_shuffled_options(
+    adapter: EscalationAdapter, cases: Sequence[Case], rows: Sequence[Case], method: EscalationMethod
+) -> tuple[Ints | None, str | None]:
+    """Where recorded answers favour a position: those of `rows` that are a sample of shuffled questions or, if there
+    can be none, the layout that the guarantee is confined to."""
+    for at, tier in enumerate(adapter.tiers):
+        if isinstance(tier, ChoiceAdapter) and (skew := AnswerPositions.if_skewed(tier, views_of(cases, at))):
+            if skew.show_every_position(method.needed):
+                return skew.even_sample(views_of(rows, at), method.seed), None
+            return None, skew.confine()
+    return None, None

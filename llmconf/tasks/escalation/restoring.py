@@ -1,0 +1,77 @@
+"""Making the tiers of a stored escalation again."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from llmconf.backends import BackendOptions, Model
+from llmconf.backends.options import check_backend_options, shared
+from llmconf.core.sets.combiner import Combiner
+from llmconf.errors import InputError
+from llmconf.storage.documents import Document
+from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.spec import ChoiceSpec
+from llmconf.tasks.escalation.adapter import ConfidenceAdapter
+from llmconf.tasks.escalation.spec import ConfidenceSpec
+from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, SamplingTier
+from llmconf.tasks.row_draws import RowDraws
+from llmconf.tasks.sampling.adapter import Sampler
+from llmconf.tasks.sampling.admission import Admit
+from llmconf.tasks.sampling.equivalence import SameAnswer
+from llmconf.tasks.sampling.spec import SamplingSpec
+
+_SOURCE = "the calibration"
+_OF_SAMPLING = ("admit", "equivalence", "judge", "judge_options")
+
+
+class TierOptions(BackendOptions, total=False):
+    """What `load` takes for the first tier. The last four are for every tier that samples."""
+
+    admit: Admit
+    equivalence: SameAnswer
+    judge: Model
+    judge_options: BackendOptions
+
+
+def restore_tiers(
+    document: Document, models: Sequence[Model | None], options: TierOptions, later_options: BackendOptions
+) -> list[AnyTier]:
+    fingerprints = document["fingerprint"]["tiers"]
+    if len(models) > len(fingerprints) or (later_options and len(fingerprints) == 1):
+        raise InputError(f"This calibration has {len(fingerprints)} tier(s), and a later one is named.")
+    first = cast(BackendOptions, {name: value for name, value in options.items() if name not in _OF_SAMPLING})
+    check_backend_options(first)
+    tiers = [
+        _tier(
+            document,
+            at,
+            models[at] if at < len(models) else None,
+            shared(first) | later_options if at else first,
+            options,
+        )
+        for at in range(len(fingerprints))
+    ]
+    if (unused := options.keys() - first.keys()) and not any(isinstance(tier, SamplingTier) for tier in tiers):
+        raise InputError(f"{min(unused)} is for sampled answers, and no tier of this calibration samples.")
+    return tiers
+
+
+def _tier(document: Document, at: int, model: Model | None, backend: BackendOptions, options: TierOptions) -> AnyTier:
+    fingerprint = document["fingerprint"]["tiers"][at]
+    stored = document["tiers"][at]
+    if fingerprint["task"] == "choice":
+        adapter = ChoiceAdapter(ChoiceSpec.read(fingerprint, _SOURCE), model, **backend)
+        draws = RowDraws(document["seed"], format_1=document["format_version"] == 1)
+        return ChoiceTier(adapter, Combiner(**stored["combiner"]), float(stored["candidates"]), draws)
+    if fingerprint["task"] == "sampling":
+        spec = SamplingSpec.read(fingerprint, _SOURCE)
+        sampler = Sampler(
+            spec,
+            model,
+            admit=options.get("admit"),
+            equivalence=options.get("equivalence"),
+            judge=options.get("judge"),
+            judge_options=options.get("judge_options"),
+            **backend,
+        )
+        return SamplingTier(sampler)
+    return RecordedTier(ConfidenceAdapter(ConfidenceSpec.read(fingerprint, _SOURCE), model, **backend))

@@ -1,0 +1,40 @@
+"""Predicting the rows of a table."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from llmconf.backends import JOB, Run
+from llmconf.data.tables import Data, Row, Table
+from llmconf.tasks.adapter import RowT
+from llmconf.tasks.episodes import STEP
+from llmconf.tasks.predictions import PredictionT
+from llmconf.tasks.reading import Reading, parts_of, with_texts_as_rows
+
+if TYPE_CHECKING:
+    from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask, EvaluationT
+
+
+def parts_to_predict(calibrated: "AnyCalibrated", data: Data, reading: Reading, size: int | None) -> Iterator[Table]:
+    adapter = calibrated.adapter
+    rows = with_texts_as_rows(data, adapter.row_of_text)
+    return parts_of(rows, adapter.fields, reading, calibrated.provenance.columns, size)
+
+
+def predict_table(
+    calibrated: "CalibratedTask[RowT, PredictionT, EvaluationT]", table: Table, run: Run
+) -> list[PredictionT]:
+    calibrated.adapter.check_source(table)
+    return calibrated.decide(calibrated.adapter.read(table, labelled=False), run)
+
+
+def log_lines(calibrated: "AnyCalibrated", table: Table) -> list[Row]:
+    """The lines that `llmconf predict` writes. They keep a row's group and unit, which `monitor` judges by."""
+    provenance = calibrated.provenance
+    columns = [name for name in (provenance.group_by, provenance.unit) if name]
+    if provenance.episodes:
+        columns.append(STEP)
+    lines = [prediction.to_dict() for prediction in predict_table(calibrated, table, JOB)]
+    for name in columns:
+        for line, row in zip(lines, table.rows, strict=True):
+            line.setdefault(name, row.get(name))
+    return lines

@@ -1,0 +1,69 @@
+"""What the predictions of all tasks have in common."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
+
+from llmconf.backends.requests import FailureReason
+from llmconf.data.tables import Row
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Reason = Literal[
+    # from a rule
+    "ambiguous", "empty_set", "too_few_labels", "abstained", "low_confidence", "nothing_certified",
+    # from a router
+    "backend_error", "low_retention", "too_wide", "disagrees", "no_call",
+    # from a model that failed on the row
+    FailureReason, "no_confidence", "unscored", "no_resamples",
+]  # fmt: skip
+
+
+def failure_reason(failure: str | None) -> Reason | None:
+    """Why a model failed, as a reason. A user's own backend may give one that `Reason` does not list."""
+    return cast(Reason | None, failure)
+
+
+class Prediction:
+    """What a calibration makes of one row. A subclass is a dataclass with slots, which are what `predict` writes."""
+
+    __slots__: tuple[str, ...] = ()
+
+    id: object
+    escalate: bool
+    reason: Reason | None
+    calibration_id: str
+
+    if TYPE_CHECKING:  # each subclass has these, as fields or as properties
+
+        @property
+        def answer(self) -> object:
+            """What a `Router` passes on, if it does not escalate."""
+
+        @property
+        def candidates(self) -> Sequence[object]:
+            """What it offers to whoever takes over, if it does."""
+
+    def to_dict(self) -> Row:
+        """The prediction as `llmconf predict` writes it."""
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+PredictionT = TypeVar("PredictionT", bound=Prediction)
+
+
+class Predictions(list[PredictionT]):
+    """A list of predictions, in the order of their rows."""
+
+    def to_pandas(self) -> "DataFrame":
+        """A table with a row for each prediction, and a column for each field."""
+        import pandas
+
+        return pandas.DataFrame([prediction.to_dict() for prediction in self])
+
+
+def reason_for(members: Sequence[object]) -> Reason | None:
+    """Why a set is escalated. One with a single member is an answer."""
+    if len(members) == 1:
+        return None
+    return "ambiguous" if members else "empty_set"
