@@ -52,7 +52,7 @@ def entailment_model(name: str, *, window: int | None = None, **options: Unpack[
 
     Of the options, it takes the shared ones, `device` and `revision`.
     """
-    taken = shared(dict(options), "device", "revision")
+    taken: dict[str, Any] = dict(shared(options, "device", "revision"))
     if others := options.keys() - taken.keys():
         raise InputError(f"An NLI model has no argument named {min(others)!r}.")
     _require_local()
