@@ -1,7 +1,8 @@
 """Statistical guarantees on what a language model says."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from llmconf import lazy
 
 __version__ = "0.1.0"
 
@@ -88,10 +89,10 @@ __all__ = [
     "split_by_unit",
 ]
 
-# Each name is imported on first use, so `import llmconf` costs nothing.
 _HOMES = {
     "api": ("load",),
     "backends": ("Backend", "backend"),
+    "core": ("core",),
     "data.splitting": ("one_per_unit", "split_by_time", "split_by_unit"),
     "data.tables": ("read_rows",),
     "distributed": ("RayEngine",),
@@ -121,15 +122,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # or a type checker would take every misspelt name for one of these
-
-    def __getattr__(name: str) -> object:
-        if name == "core":
-            return import_module("llmconf.core")
-        for home, names in _HOMES.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f"llmconf.{home}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'llmconf' has no attribute {name!r}")
+    __getattr__ = lazy.on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

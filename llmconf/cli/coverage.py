@@ -28,6 +28,7 @@ def command(
     if table and total is None and covered is None:
         counts = read_counts(table_of(table, FIELDS, checked_reading(options.reading.given(arguments))))
     elif not table and total is not None and covered is not None:
+        options.reading.refuse(arguments, "needs a TABLE")
         counts = [("all", covered, total)]
     else:
         raise click.UsageError("Give --total and --covered, or else a TABLE.")

@@ -6,7 +6,7 @@ import click
 
 from llmconf.cli import options
 from llmconf.cli.options import RATE, Options, comma_separated, option
-from llmconf.cli.output import note, show, show_json
+from llmconf.cli.output import note, show, show_json, show_result
 from llmconf.terminal import text_table
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def backtest(data: str, methods: list["Method"], steps: list[float], warm_up: in
 
     given = _settings.given(arguments) | options.reading.given(arguments)
     result = llmconf.backtest(data, methods=methods, steps=steps, warm_up=warm_up, **given)
-    show_json(result.to_dict()) if arguments["as_json"] else show(result)
+    show_result(result, result.to_dict(), arguments["as_json"])
 
 
 @options.reading
@@ -66,6 +66,8 @@ def init(state: str, history: str | None, method: "Method", step: float | None, 
         online.warm_up(history, **options.reading.given(arguments))
     elif arguments["isotonic"]:
         raise click.UsageError("--isotonic needs a HISTORY.")
+    else:
+        options.reading.refuse(arguments, "needs a HISTORY")
     _show_status(OnlineFile.create(state, online).status())
 
 
@@ -101,8 +103,11 @@ def update(state: str, outcomes: str, as_json: bool, **arguments: Any) -> None:
     from llmconf import OnlineFile
 
     counts = OnlineFile(state).update_many(outcomes, **options.reading.given(arguments))
-    told = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
-    show_json(dict(counts)) if as_json else note(f"Outcomes: {told}.")
+    if as_json:
+        show_json(dict(counts))
+    else:
+        tallies = [f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items()]
+        note(f"Outcomes: {', '.join(tallies)}.")
 
 
 @command.command("status")
@@ -112,14 +117,18 @@ def status(state: str, as_json: bool) -> None:
     """Show level, quantile, coverage, warm-up and age."""
     from llmconf import OnlineFile
 
-    (show_json if as_json else _show_status)(dict(OnlineFile(state).status()))
+    current = OnlineFile(state).status()
+    if as_json:
+        show_json(dict(current))
+    else:
+        _show_status(current)
 
 
 def _show_status(status: Mapping[str, Any]) -> None:
     columns = {"working_level": ".4f", "raw_quantile": ".4g", "n": ",", "coverage": ".1%", "raw_width": ".4g"}
     if status["max_width"]:
         columns |= {"published_width": ".4g", "published_coverage": ".1%"}
-    columns |= {"pending": ",", "warming_up": ""}
+    columns |= {"step": ".3g", "pending": ",", "warming_up": ""}
     rows = [
         [name or "all", *("-" if state[key] is None else format(state[key], form) for key, form in columns.items())]
         for name, state in status["states"].items()

@@ -30,6 +30,12 @@ class Options:
         names = (str(option.name) for option in self.options)
         return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
+    def refuse(self, arguments: Arguments, why: str) -> None:
+        """Stop if any of the options was given, where it would be ignored."""
+        for option in self.options:
+            if arguments.get(str(option.name)) is not None:
+                raise click.UsageError(f"{option.opts[0]} {why}.")
+
 
 def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
     if bad := [value for value in values if not all(value.partition("="))]:

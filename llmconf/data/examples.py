@@ -34,6 +34,7 @@ class Example:
     columns: Row
     shown: Row
     repeat: int = field(default=0, kw_only=True)
+    _short_hash: str = field(default="", init=False, repr=False, compare=False)
 
     @property
     def has_content(self) -> bool:
@@ -53,7 +54,9 @@ class Example:
         return digest([self.identity().hex(), category(self.id)])
 
     def short_hash(self) -> str:
-        return self.identity().hex()[:12]
+        if not self._short_hash:
+            self._short_hash = self.identity().hex()[:12]
+        return self._short_hash
 
     def category(self, column: str) -> str:
         """The row's group, unit or slice by that column."""

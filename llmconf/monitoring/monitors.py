@@ -9,7 +9,7 @@ import numpy as np
 from llmconf.core import wilson_interval
 from llmconf.core.online.alarms import miss_alarm, shift_alarm
 from llmconf.core.partitions import few
-from llmconf.data.tables import Data
+from llmconf.data.tables import Data, read_table
 from llmconf.errors import InputError, warn
 from llmconf.monitoring import judging, logs
 from llmconf.monitoring.bounds import Bounds, Placement
@@ -64,8 +64,10 @@ def monitor(
     if calibrated.outdated:
         warn(calibrated.guarantee)
     bounds = Bounds(calibrated, false_alarm)
-    logged = logs.read_log(table_of(log, logs.FIELDS, reading if truths is None else {}), calibrated)
-    if truths is not None:
+    if truths is None:
+        logged = logs.read_log(table_of(log, logs.FIELDS, reading), calibrated)
+    else:  # the reading options are for the truths
+        logged = logs.read_log(read_table(log, known=logs.FIELDS), calibrated)
         logged = logs.joined(logged, table_of(truths, logs.FIELDS, reading), calibrated)
     predictions = [entry for entry in logged.entries if not entry.failed]
     known = [entry for entry in logged.known if judging.is_promised(entry, calibrated)]

@@ -1,6 +1,5 @@
 """What every calibrated task can do: predict, evaluate, change its level, save."""
 
-import asyncio
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -184,6 +183,8 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     async def apredict(self, *arguments: object, **fields: object) -> PredictionT:
         """Run `predict` in a thread."""
+        import asyncio  # slow to import, and already loaded for whoever awaits
+
         return await asyncio.to_thread(self.predict_row, self.row_of(*arguments, **fields))
 
     def predict_many(self, data: Data, **reading: Unpack[Reading]) -> Predictions[PredictionT]:

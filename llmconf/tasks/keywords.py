@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-from rapidfuzz.distance import OSA
-
 from llmconf.data.cells import column_name
 from llmconf.errors import InputError
 
@@ -35,6 +33,8 @@ def refuse_slips(keywords: Iterable[str], fields: Collection[str], columns: Coll
 
 
 def _misspells(name: str, field: str) -> bool:
+    from rapidfuzz.distance import OSA
+
     if len(field) < _SHORTEST_TO_MISSPELL:
         return False
     edits = 2 if _SHORTEST_TO_MISSPELL_TWICE <= len(field) >= len(name) else 1

@@ -16,7 +16,6 @@ from llmconf.checks import one_of
 from llmconf.data import shipped
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.spec import Stored
-from llmconf.text.votes import VOTE_FIELD, label_in, shares_in
 
 Way = Literal["logprobs", "votes", "verbalised"]
 _VOTES = 10
@@ -60,6 +59,8 @@ def choose_way(backend: Backend, scoring: Way | None, votes: int | None) -> Scor
 def requests_for(asked: Labels, scoring: Scoring) -> list[Request]:
     if scoring.way == "logprobs":
         return [asked]
+    from llmconf.text.votes import VOTE_FIELD  # its patterns are slow to compile
+
     if scoring.way == "votes":
         vote = Sample(asked.context, 0, max_tokens=_VOTE_TOKENS)
         if scoring.held_to_schema and len(asked.labels) <= _LONGEST_ENUM:
@@ -80,6 +81,8 @@ def logprobs_from(asked: Labels, results: Sequence[Result], scoring: Scoring) ->
     """A vote that cannot be read counts for no letter, and so lowers the mass."""
     if scoring.way == "logprobs":
         return results[0]
+    from llmconf.text.votes import label_in, shares_in
+
     replies = list(map(as_generation, results))
     if scoring.way == "votes":
         votes = Counter(label_in(each.text, asked.labels, asked.options, not each.truncated) for each in replies)

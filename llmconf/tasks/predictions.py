@@ -21,7 +21,7 @@ Reason = Literal[
 
 def failure_reason(failure: str | None) -> Reason | None:
     """Why a model failed, as a reason. A user's own backend may give one that `Reason` does not list."""
-    return cast(Reason | None, failure)
+    return cast("Reason | None", failure)
 
 
 class Prediction:

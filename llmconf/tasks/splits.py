@@ -102,7 +102,7 @@ def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method) -> Spl
     if unit or merging:
         repeated = len(rows) - len(held_out) - len(kept)
     else:
-        asked = [row.identity() for row in kept if row.has_content]
+        asked = [row.short_hash() for row in kept if row.has_content]
         repeated = len(asked) - len(set(asked))
     return Split(kept, held_out, unit, episodes, merging and len(units) < len(rows), repeated, whole, columns)
 

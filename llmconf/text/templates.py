@@ -3,14 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
 from llmconf.data.cells import column_name
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, read_text
 
-_ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 _CLOSING_CUE = re.compile(r"(?:\n|(?<=%\}))([^\n{}]{1,40}:)\Z")
 _DEFAULT_CUE = "Answer:"
 _NEVER_SHOWN = ("answer", "answer_format", "probs", "logits", "mass", "id", "aliases", "samples", "correct")
@@ -32,13 +28,18 @@ class Template:
     """
 
     def __init__(self, source: str) -> None:
+        # Imported here, since recorded scores need no template.
+        from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+        sandbox = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         self._source = source
         closing = _CLOSING_CUE.search(source)
         self.cue = closing.group(1).strip() if closing else _DEFAULT_CUE
         try:
-            parsed = _ENVIRONMENT.parse(source[: closing.start()] if closing else source)
+            parsed = sandbox.parse(source[: closing.start()] if closing else source)
             self._columns = {name: column_name(name) for name in meta.find_undeclared_variables(parsed)}
-            self._compiled = _ENVIRONMENT.from_string(parsed)
+            self._compiled = sandbox.from_string(parsed)
         except TemplateSyntaxError as error:
             raise InputError(f"The template is not valid Jinja, at line {error.lineno}: {error.message}") from error
         self.variables = frozenset(self._columns.values())

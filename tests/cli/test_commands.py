@@ -64,6 +64,12 @@ def test_plan():
     assert "within 1 points of 90%" in run("plan --tolerance 0.01").stdout
 
 
+@pytest.mark.parametrize("command", ["online init state.json", "coverage --total 10 --covered 9"])
+def test_a_reading_option_without_a_file_is_refused(folder, command):
+    assert "--encoding needs a" in run(f"{command} --encoding cp1252", exit_code=2).stderr
+    assert not (folder / "state.json").exists()
+
+
 def test_a_warning_goes_to_stderr_alone():
     result = run("calibrate choice labelled.jsonl --alpha 0.0001 -o qa.json --json")
     assert "9999 are needed" in result.stderr and strict_json(result.stdout)["n"] > 0
@@ -90,7 +96,8 @@ def test_a_mistake_is_one_short_message(folder, command, message):
 @pytest.mark.parametrize("statement", ["import llmconf.cli", "import llmconf; llmconf.MultipleChoice, llmconf.load"])
 def test_no_heavy_library_is_imported(statement):
     loaded = subprocess.check_output([sys.executable, "-c", f"{statement}; import sys; print(*sys.modules)"], text=True)
-    assert not {"torch", "transformers", "datasets", "pandas", "openai", "sklearn", "scipy"} & set(loaded.split())
+    heavy = {"torch", "transformers", "datasets", "pandas", "openai", "sklearn", "scipy", "jinja2", "asyncio"}
+    assert not heavy & set(loaded.split())
 
 
 @pytest.mark.model

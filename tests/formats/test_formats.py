@@ -16,10 +16,11 @@ from llmconf.backends import ScriptedBackend
 from llmconf.storage.documents import as_stored
 
 FOLDER = Path(__file__).parent / "v1"
+SECOND = FOLDER.with_name("v2")
 
 
-def lines(name):
-    return [json.loads(line) for line in (FOLDER / name).read_text(encoding="utf-8").splitlines()]
+def lines(name, folder=FOLDER):
+    return [json.loads(line) for line in (folder / name).read_text(encoding="utf-8").splitlines()]
 
 
 @pytest.fixture
@@ -43,11 +44,29 @@ def test_a_classifier():
     assert llmconf.load(FOLDER / "classification.json").predict(stored["probs"]).tolist() == stored["sets"]
 
 
-@pytest.mark.parametrize("stored", lines("task_predictions.jsonl"), ids=lambda stored: stored["file"])
-def test_the_other_tasks(stored):
-    predictions = llmconf.load(FOLDER / stored["file"]).predict_many(stored["rows"])
+@pytest.mark.parametrize(
+    ("folder", "stored"),
+    [
+        pytest.param(folder, stored, id=f"{folder.name}/{stored['file']}")
+        for folder in (FOLDER, SECOND)
+        for stored in lines("task_predictions.jsonl", folder)
+    ],
+)
+def test_the_other_tasks(folder, stored):
+    predictions = llmconf.load(folder / stored["file"]).predict_many(stored["rows"])
     rounded = json.loads(json.dumps(stored["predictions"]), parse_float=lambda text: pytest.approx(float(text)))
     assert as_stored([each.to_dict() for each in predictions]) == rounded
+
+
+def test_a_calibration_that_merged_repeats_still_predicts_and_says_that_it_is_not_proved(tmp_path):
+    path = FOLDER.with_name("v1_outdated") / "merged_repeats.json"
+    qa = llmconf.load(path)
+    assert "no longer proved: 3 rows that repeated" in qa.guarantee and "llmconf calibrate choice" in qa.guarantee
+    assert qa.summary()["outdated"] and "no longer proved" in qa.at(0.4).guarantee
+    prediction = qa.predict(probs=[0.6, 0.3, 0.1])
+    assert (prediction.set, prediction.calibration_id) == ([0, 1], "a0080803d7516100")
+    qa.save(tmp_path / "again.json")
+    assert repr(llmconf.load(tmp_path / "again.json")) == repr(qa)
 
 
 @pytest.mark.parametrize("stored", lines("array_predictions.jsonl"), ids=lambda stored: stored["file"])

@@ -61,13 +61,9 @@ class Batch:
     def ranked(self, probs: Floats, draws: RowDraws) -> Ints:
         """Each row's columns from the most probable. A tie for the top is decided by a draw, not by its order."""
         orders = np.argsort(-probs, axis=1, kind="stable")
-        if draws.format_1:
-            return orders
         for row in np.flatnonzero(self.tied_for_top(probs)).tolist():
-            question = self._questions[row]
-            tied = int((probs[row] == probs[row].max()).sum())
-            key = [draws.seed, question.draw_key().hex()]
-            orders[row, :tied] = sorted(orders[row, :tied].tolist(), key=lambda at: digest([key, question.members[at]]))
+            tied = _most_probable(self._questions[row], probs[row].tolist(), draws)
+            orders[row, : len(tied)] = tied
         return orders
 
     def tied_for_top(self, probs: Floats) -> Bools:
@@ -106,6 +102,22 @@ class Batch:
             for column, text in enumerate(question.options)
             if (first := question.options.index(text)) < column
         ]
+
+
+def top_of(question: Question, probs: list[float], draws: RowDraws) -> int:
+    """The first column of `Batch.ranked`, for one row."""
+    highest = max(probs)
+    return probs.index(highest) if probs.count(highest) == 1 else _most_probable(question, probs, draws)[0]
+
+
+def _most_probable(question: Question, probs: list[float], draws: RowDraws) -> list[int]:
+    """The columns that tie for the top, in the order of a draw."""
+    highest = max(probs)
+    tied = [at for at, prob in enumerate(probs) if prob == highest]
+    if draws.format_1:
+        return tied
+    key = [draws.seed, question.draw_key().hex()]
+    return sorted(tied, key=lambda at: digest([key, question.members[at]]))
 
 
 def _draw_key(question: Question, draws: RowDraws) -> bytes:

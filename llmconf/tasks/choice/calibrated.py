@@ -21,7 +21,7 @@ from llmconf.data.tables import Row
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
 from llmconf.tasks.choice.adapter import ChoiceAdapter, count_failures
-from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.choice.batch import Batch, top_of
 from llmconf.tasks.choice.layout import PositionThresholds, fitted_to, only_as_laid_out
 from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
 from llmconf.tasks.choice.rows import Member, Question
@@ -164,10 +164,9 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
         if self.details.by_position:
             thresholds = fitted_to(thresholds, probs.shape[1])
         sets = self.score.within(probs, thresholds, batch.draws(self.score, self._draws)) & batch.offered
-        trivial = np.broadcast_to((thresholds == math.inf).all(axis=1), len(questions)).tolist()
-        tops = batch.ranked(probs, self._draws)[:, 0].tolist()
-        rows = zip(questions, probs.tolist(), sets.tolist(), tops, trivial, strict=True)
-        for question, row, kept, top, uncalibrated in rows:
+        trivial = np.full(len(questions), (thresholds == math.inf).all(axis=1))
+        rows = zip(questions, probs.tolist(), sets.tolist(), trivial.tolist(), strict=True)
+        for question, row, kept, uncalibrated in rows:
             members = question.members
             failure = failure_reason(question.failure(readouts))
             chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
@@ -177,7 +176,7 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
             yield ChoicePrediction(
                 id=question.name,
                 set=chosen,
-                top=members[top] if members and not failure else None,
+                top=members[top_of(question, row, self._draws)] if members and not failure else None,
                 probs=None if failure else row[: question.width],
                 escalate=reason is not None,
                 reason=reason,

@@ -160,7 +160,8 @@ class QuestionReader:
         if table.rows and not any(has_scores(row, SCORE_FIELDS) for row in table.rows):
             require_question_column(table, self.variables, "probs or logits")
             if self.labels is None and not (table.has("choices") or _option_columns(table)):
-                raise table.missing_column("choices", f" (nor A, B, ..., nor a label list in {option('choices')})")
+                label_list = f"a label list that `calibrate` is given as {option('choices')}"
+                raise table.missing_column("choices", f" (nor A, B, ..., nor {label_list})")
         if labelled and not table.has("answer"):
             raise table.missing_column("answer")
 
@@ -180,7 +181,8 @@ class QuestionReader:
         if options is not None and len(options) != width:
             raise InputError(f"it has {len(options)} options and {width} scores.")
         if width < 2 and not (self.pools and (scores or options is not None)):
-            raise InputError(f"it has {width} option(s), and needs two or more unless you pass {option('pools')}.")
+            unless = f"unless `calibrate` is given {option('pools')}"
+            raise InputError(f"it has {width} option(s), and needs two or more {unless}.")
         if not scores:
             require_question(common, self.variables)
         return Question(

@@ -25,7 +25,7 @@ class ChoiceSpec(Spec):
     template: dict[TemplateKind, str] = Field(default_factory=dict)
     few_shot: list[Row] = Field(default_factory=list)
     readouts: list[Readout] = Field(default_factory=list)
-    scoring: Scoring = Scoring()
+    scoring: Scoring = Field(default_factory=Scoring)
     shuffle_seed: int = 0
 
     def _damaged_field(self) -> str | None:

@@ -10,7 +10,7 @@ from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.escalation.rows import FIELDS, Case, Rated, read_rated
 from llmconf.tasks.escalation.spec import ConfidenceSpec, EscalationSpec
 
-_COMMON_FIELDS = [field.name for field in fields(Example)]
+_COMMON_FIELDS = [field.name for field in fields(Example) if field.init]
 
 
 class ConfidenceAdapter(Adapter[Rated, ConfidenceSpec]):
