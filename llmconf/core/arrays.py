@@ -22,7 +22,9 @@ class BadEntryError(InputError):
 
     def __init__(self, name: str, row: int, fault: str) -> None:
         super().__init__(name, row, fault)
-        self.name, self.row, self.fault = name, row, fault
+        self.name = name
+        self.row = row
+        self.fault = fault
 
     def __str__(self) -> str:
         return f"{self.name}[{self.row}] {self.fault}"

@@ -52,7 +52,8 @@ class Checks:
     """
 
     def __init__(self, calibrated: AnyCalibrated, evaluation: Evaluation, slice_names: Sequence[str]) -> None:
-        self._alpha, self._delta = calibrated.alpha, calibrated.delta
+        self._alpha = calibrated.alpha
+        self._delta = calibrated.delta
         self._evaluation = evaluation
         judged = JudgedStrata(calibrated)
         self._strata = judged.strata

@@ -74,7 +74,8 @@ def coverage_plot(parts: Sequence[Line], target: float) -> Plot:
 
 def size_plot(evaluation: Evaluation) -> Plot:
     plot, axes = _axes(4.2, 2.9)
-    figures, outcomes = evaluation.figures, evaluation.outcomes
+    figures = evaluation.figures
+    outcomes = evaluation.outcomes
     sizes = [outcome.size for outcome in outcomes if outcome.size < math.inf]
     if isinstance(figures, EscalationFigures):
         tiers = {

@@ -137,7 +137,8 @@ class Report:
 
 
 def _stratum_cells(checked: StratumCheck, floor: float) -> list[str]:
-    stratum, check = checked.stratum, checked.check
+    stratum = checked.stratum
+    check = checked.check
     about = [stratum.name, f"{stratum.size:,}", f"{stratum.law.rank:,}" if stratum.law else "-"]
     if check is None:
         return [*about, "0", "-", "-", "-"]

@@ -242,7 +242,8 @@ class ClaimRule(Levelled):
         if self._budgets[stratum] < 0:
             return _KEEP_NONE
         rows = self._claims_of[stratum]
-        values, owners = confidences[rows], self.claims.owners[rows]
+        values = confidences[rows]
+        owners = self.claims.owners[rows]
         rises = self.promise.rises(values, owners, self.false[rows])
         rising = rises > 0
         values, owners, rises = values[rising], owners[rising], rises[rising]

@@ -88,7 +88,8 @@ class AnswerRule(ABC):
     def from_dict(document: Document) -> "AnswerRule":
         """Read back a rule of any family, at the document's level."""
         rule = document["rule"]
-        alpha, delta = document["alpha"], document["delta"]
+        alpha = document["alpha"]
+        delta = document["delta"]
         family = from_fields(_FAMILIES[rule["family"]], rule["constants"])
         if isinstance(family, Frequency | FewDraws):
             thresholds = Thresholds.from_dict(document, alpha, delta)

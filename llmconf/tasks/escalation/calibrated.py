@@ -1,20 +1,18 @@
-"""A calibrated gate or cascade, and the selection within batches that a gate's labels also allow."""
+"""A calibrated gate or cascade."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self, Unpack
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from llmconf.backends import JOB, BackendOptions, Model, Run
-from llmconf.core.arrays import Ints, check_rate
+from llmconf.core.arrays import Ints
 from llmconf.core.partitions import few
 from llmconf.core.risk.cascades import Cascade
 from llmconf.core.risk.gates import Gate
 from llmconf.core.risk.walks import SHUT
-from llmconf.core.statements import Subject, most_likely, on_average, percent
+from llmconf.core.statements import Subject, most_likely, percent
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
@@ -30,9 +28,11 @@ from llmconf.tasks.evaluation import EscalationEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
 from llmconf.tasks.spec import Stored
 
+if TYPE_CHECKING:
+    from llmconf.tasks.escalation.batches import BatchSelection
+
 _NOBODY_ASKED = TierOutput(None, [], -math.inf, "nothing_certified")
 _PLAIN_FIELDS = frozenset({"confidence", "prediction", "id", "question"})
-_NOT_A_BATCH = "Selection is for a batch, and says nothing of a single row. For one row at a time, use the gate itself."
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class EscalationDetails(Stored):
     layout: str | None = None
 
 
-class _Route(NamedTuple):
+class Route(NamedTuple):
     """The output of the `last_tier` that was asked, and the `reason` if it is not given as the answer."""
 
     output: TierOutput
@@ -133,6 +133,8 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
     def for_batches(self) -> "BatchSelection":
         """The same labels, used to decide the rows of each call to `predict_many` together."""
+        from llmconf.tasks.escalation.batches import BatchSelection
+
         if not isinstance(self.rule, Gate):
             raise InputError("Selection within a batch is for one tier, and this is a cascade.")
         return BatchSelection(
@@ -165,7 +167,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             return super().predict_row(row)
         output = RecordedTier.output(row.get("prediction"), confidence)
         return self._prediction(
-            row.get("id", 0), _Route(output, 0, None if confidence > threshold else "low_confidence")
+            row.get("id", 0), Route(output, 0, None if confidence > threshold else "low_confidence")
         )
 
     def decide(self, rows: Sequence[Case], run: Run) -> list[EscalationPrediction]:
@@ -202,7 +204,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         plain = isinstance(self.tiers[0], RecordedTier) and self.certified and not self.details.guards
         return self.threshold if plain and isinstance(self.threshold, float) else None
 
-    def _prediction(self, name: object, route: _Route) -> EscalationPrediction:
+    def _prediction(self, name: object, route: Route) -> EscalationPrediction:
         output = route.output
         escalate = route.reason is not None
         return EscalationPrediction(
@@ -216,7 +218,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             self.calibration_id,
         )
 
-    def _routes(self, rows: Sequence[Case], run: Run) -> list[_Route]:
+    def _routes(self, rows: Sequence[Case], run: Run) -> list[Route]:
         if isinstance(self.rule, Cascade):
             return self._through_cascade(self.rule, rows, run)
         strata = self.rule.strata_of(self._groups(rows), len(rows))
@@ -228,24 +230,24 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             return [output._replace(barred=None) for output in outputs]
         return list(map(held_to, outputs, rows)) if self.details.guards else outputs
 
-    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> list[_Route]:
+    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> list[Route]:
         walks = [*rule.walks, SHUT]  # an unseen group is -1
         routes = []
         for output, stratum in zip(outputs, strata.tolist(), strict=True):
             walk = walks[stratum]
             reason: Reason = "nothing_certified" if walk.shut else "low_confidence"
-            routes.append(_Route(output, 0, None if output.standing > walk.threshold else reason))
+            routes.append(Route(output, 0, None if output.standing > walk.threshold else reason))
         return routes
 
-    def _through_cascade(self, rule: Cascade, rows: Sequence[Case], run: Run) -> list[_Route]:
-        routes = [_Route(_NOBODY_ASKED, None, "nothing_certified", cost=0.0)] * len(rows)
+    def _through_cascade(self, rule: Cascade, rows: Sequence[Case], run: Run) -> list[Route]:
+        routes = [Route(_NOBODY_ASKED, None, "nothing_certified", cost=0.0)] * len(rows)
         waiting = list(range(len(rows)))
         for tier, step in enumerate(rule.policy):
             if step.skipped or not waiting:
                 continue
             for at, output in zip(waiting, self._outputs(tier, [rows[at] for at in waiting], run), strict=True):
                 reason: Reason | None = None if output.standing >= step.answer_from else "low_confidence"
-                routes[at] = _Route(output, tier, reason, cost=(routes[at].cost or 0) + rule.costs[tier])
+                routes[at] = Route(output, tier, reason, cost=(routes[at].cost or 0) + rule.costs[tier])
             waiting = [at for at in waiting if step.pass_from <= routes[at].output.standing < step.answer_from]
         return routes
 
@@ -305,64 +307,6 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             **common_fields(document),
         )
         return loaded.for_batches() if document.get("selects") else loaded
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class BatchSelection(CalibratedEscalation):
-    """A calibration that decides the rows of a batch together, by conformal selection. `for_batches` makes one.
-
-    It answers more than the gate, but bounds only a batch's expected share of wrong answers, and a row's decision
-    depends on the other rows.
-    """
-
-    part_rows = None
-
-    rule: Gate
-
-    @property
-    def delta(self) -> None:
-        return None
-
-    @property
-    def method(self) -> str:
-        return "conformal selection"
-
-    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        if delta is not None:
-            raise InputError("Selection within a batch bounds an expected share, and takes no delta.")
-        level = self.alpha if alpha is None else check_rate("alpha", alpha)
-        return replace(self, rule=replace(self.rule, alpha=level), holdout=None)
-
-    def summary(self) -> dict[str, object]:
-        """The facts of a calibration, without the gate's threshold, which a batch does not use."""
-        return CalibratedTask.summary(self)
-
-    def predict_row(self, row: Row) -> EscalationPrediction:
-        raise InputError(_NOT_A_BATCH)
-
-    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> list[_Route]:
-        if len(outputs) == 1:
-            raise InputError(_NOT_A_BATCH)
-        selected = rule.select(np.array([output.standing for output in outputs]), strata).tolist()
-        return [
-            _Route(output, 0, None if chosen else "low_confidence")
-            for output, chosen in zip(outputs, selected, strict=True)
-        ]
-
-    def _promise(self, subject: Subject) -> str:
-        scope = ", within each group" if self.provenance.group_by else ""
-        share = f"the expected share of wrong answers among the batch's automatic ones is at most {percent(self.alpha)}"
-        sentences = [
-            on_average(f"For a batch of {subject.many}, {share}{scope}", self.n),
-            "A batch with no automatic answer counts as 0%, so of all the answers given to many small batches, far "
-            "more can be wrong.",
-        ]
-        if self.details.layout or self.rule.resample is not None:
-            sentences.append(only_as_laid_out(self.details.layout or "the right options favour a position"))
-        return " ".join(sentences)
-
-    def _stored(self) -> Mapping[str, object]:
-        return {**super()._stored(), "selects": True}
 
 
 def _what_is_answered(threshold: float | dict[str, float] | list[float], share: float) -> str:

@@ -63,7 +63,8 @@ class Figures:
 
     def cells(self) -> dict[str, str]:
         """The figures as a table shows them, by title."""
-        interval, figures = self.coverage_interval, self.to_dict()
+        interval = self.coverage_interval
+        figures = self.to_dict()
         return {
             "n": f"{self.n:,}",
             "coverage": _shown(self.coverage, ".1%"),

@@ -1,0 +1,77 @@
+"""The selection within batches that a gate's labels also allow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from llmconf.core.arrays import Ints, check_rate
+from llmconf.core.risk.gates import Gate
+from llmconf.core.statements import Subject, on_average, percent
+from llmconf.data.tables import Row
+from llmconf.errors import InputError
+from llmconf.tasks.calibrated import CalibratedTask
+from llmconf.tasks.choice.layout import only_as_laid_out
+from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationPrediction, Route
+from llmconf.tasks.escalation.tiers import TierOutput
+
+_NOT_A_BATCH = "Selection is for a batch, and says nothing of a single row. For one row at a time, use the gate itself."
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BatchSelection(CalibratedEscalation):
+    """A calibration that decides the rows of a batch together, by conformal selection. `for_batches` makes one.
+
+    It answers more than the gate, but bounds only a batch's expected share of wrong answers, and a row's decision
+    depends on the other rows.
+    """
+
+    part_rows = None
+
+    rule: Gate
+
+    @property
+    def delta(self) -> None:
+        return None
+
+    @property
+    def method(self) -> str:
+        return "conformal selection"
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        if delta is not None:
+            raise InputError("Selection within a batch bounds an expected share, and takes no delta.")
+        level = self.alpha if alpha is None else check_rate("alpha", alpha)
+        return replace(self, rule=replace(self.rule, alpha=level), holdout=None)
+
+    def summary(self) -> dict[str, object]:
+        """The facts of a calibration, without the gate's threshold, which a batch does not use."""
+        return CalibratedTask.summary(self)
+
+    def predict_row(self, row: Row) -> EscalationPrediction:
+        raise InputError(_NOT_A_BATCH)
+
+    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> list[Route]:
+        if len(outputs) == 1:
+            raise InputError(_NOT_A_BATCH)
+        selected = rule.select(np.array([output.standing for output in outputs]), strata).tolist()
+        return [
+            Route(output, 0, None if chosen else "low_confidence")
+            for output, chosen in zip(outputs, selected, strict=True)
+        ]
+
+    def _promise(self, subject: Subject) -> str:
+        scope = ", within each group" if self.provenance.group_by else ""
+        share = f"the expected share of wrong answers among the batch's automatic ones is at most {percent(self.alpha)}"
+        sentences = [
+            on_average(f"For a batch of {subject.many}, {share}{scope}", self.n),
+            "A batch with no automatic answer counts as 0%, so of all the answers given to many small batches, far "
+            "more can be wrong.",
+        ]
+        if self.details.layout or self.rule.resample is not None:
+            sentences.append(only_as_laid_out(self.details.layout or "the right options favour a position"))
+        return " ".join(sentences)
+
+    def _stored(self) -> Mapping[str, object]:
+        return {**super()._stored(), "selects": True}
