@@ -9,23 +9,26 @@ import numpy as np
 from common import public_rows, report
 
 from llmconf import Sampling, UnreachableLevelError
+from llmconf.backends import SERVING
 from llmconf.core.sets.answer_sets import NestedRule, TestedRule, abstaining_grid, rejecting_grid
 from llmconf.core.sets.stopping import SET_SCORES, Abstaining, FewDraws, Frequency, Rejecting
 from llmconf.data.tables import read_table
+from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.sampling.batch import draws_of, verdicts_of
 from llmconf.tasks.sampling.rows import FIELDS
+from llmconf.tasks.sampling.spec import SamplingSpec
+from llmconf.tasks.spec import NEWEST_TEXT_RULES
 
 MOST = 20
 
 
 def as_arrays(rows):
     """Read once, so that a thousand splits need only the core."""
-    fingerprint = {"model": None, "max_samples": MOST, "admit": "recorded", "judge": None, "equivalence": "text"}
-    drawer = Sampler(fingerprint)
+    drawer = Sampler(SamplingSpec(max_samples=MOST, admit="recorded", text_rules=NEWEST_TEXT_RULES))
     questions = drawer.read(read_table(rows, FIELDS), labelled=True)
-    drawer.draw(questions, [MOST] * len(questions), batch_work=False)
-    return draws_of(questions, MOST, seed=0), verdicts_of(questions, MOST)
+    drawer.draw(questions, [MOST] * len(questions), SERVING)
+    return draws_of(questions, MOST, RowDraws(0)), verdicts_of(questions, MOST)
 
 
 def nested(family):

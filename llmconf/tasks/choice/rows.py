@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from itertools import count, takewhile
 from numbers import Real
 
@@ -94,7 +95,7 @@ class QuestionReader:
     def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
         self.check_columns(table, labelled)
         option_columns = [] if self.labels or all("choices" in row for row in table.rows) else _option_columns(table)
-        parse = partial(self._question, option_columns, cache(partial(_first_scores, table)))
+        parse = partial(self._question, option_columns, _first_scores(table) if table.has(FAILURE) else {})
         faults: list[Fault] = []
         questions = read_examples(table, FIELDS.union(option_columns), self.variables, parse, faults)
         if labelled:
@@ -165,14 +166,12 @@ class QuestionReader:
         if labelled and not table.has("answer"):
             raise table.missing_column("answer")
 
-    def _question(
-        self, option_columns: Sequence[str], usual_scores: Callable[[], Scores], row: Row, common: Row
-    ) -> Question:
+    def _question(self, option_columns: Sequence[str], usual: Scores, row: Row, common: Row) -> Question:
         cell, labels = _labelled_choices(row) if "choices" in row else (None, None)
         options = self._options(row, cell, option_columns)
         row, options = _with_scores_in_order(row, options)
         scores = read_scores(row)
-        if FAILURE in row and not (scores or is_missing(row[FAILURE])) and (usual := usual_scores()):
+        if FAILURE in row and not (scores or is_missing(row[FAILURE])) and usual:
             width = len(options or next(iter(usual.values())))
             failures = dict.fromkeys(usual, text(row[FAILURE]))
             return Question(**common, options=options, width=width, scores={}, failures=failures, choice_labels=labels)
@@ -256,15 +255,16 @@ def _with_scores_in_order(row: Row, options: tuple[str, ...] | None) -> tuple[Ro
 
 def _first_scores(table: Table) -> Scores:
     """The read-outs that a row whose request failed is without."""
-    return next(
-        (read_scores(_with_scores_in_order(row, None)[0]) for row in table.rows if has_scores(row, SCORE_FIELDS)), {}
-    )
+    for row in table.rows:
+        if has_scores(row, SCORE_FIELDS):
+            with suppress(InputError):  # which is reported for that row
+                return read_scores(_with_scores_in_order(row, None)[0])
+    return {}
 
 
 def _option_columns(table: Table) -> list[str]:
     present = set[str]().union(*table.rows)
     for prefix in _OPTION_PREFIXES:
-        names = list(takewhile(present.__contains__, (prefix + letters(at).lower() for at in count())))
-        if len(names) > 1:
-            return names
+        if f"{prefix}a" in present and f"{prefix}b" in present:
+            return list(takewhile(present.__contains__, (prefix + letters(at).lower() for at in count())))
     return []
