@@ -29,17 +29,17 @@ class Template:
 
     def __init__(self, source: str) -> None:
         # Imported here, since recorded scores need no template.
-        from jinja2 import StrictUndefined, TemplateSyntaxError, meta
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
+        from jinja2 import TemplateSyntaxError, meta
 
-        sandbox = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+        from llmconf.text.sandbox import SANDBOX
+
         self._source = source
         closing = _CLOSING_CUE.search(source)
         self.cue = closing.group(1).strip() if closing else _DEFAULT_CUE
         try:
-            parsed = sandbox.parse(source[: closing.start()] if closing else source)
+            parsed = SANDBOX.parse(source[: closing.start()] if closing else source)
             self._columns = {name: column_name(name) for name in meta.find_undeclared_variables(parsed)}
-            self._compiled = sandbox.from_string(parsed)
+            self._compiled = SANDBOX.from_string(parsed)
         except TemplateSyntaxError as error:
             raise InputError(f"The template is not valid Jinja, at line {error.lineno}: {error.message}") from error
         self.variables = frozenset(self._columns.values())

@@ -90,10 +90,10 @@ def shuffled(options: Sequence[str], item: bytes, seed: int) -> Order:
     So where a sheet puts its answers reaches neither the model nor the calibration.
     """
     texts = without_own_letters(options)
-    if _depend_on_their_order(texts):
+    last = [at for at, text in enumerate(texts) if _sums_up_the_rest(text)]
+    if _depend_on_their_order(texts, ordinary=[text for at, text in enumerate(texts) if at not in last]):
         own = [_letter(found) for found in _own_letters(options)]
         return Order([], [*sorted(range(len(own)), key=own.__getitem__), *range(len(own), len(options))])
-    last = [at for at, text in enumerate(texts) if _SUMS_UP.fullmatch(text) or _SPEAKS_OF_THE_REST.search(text)]
     last.sort(key=lambda at: (bool(_DENIES_ALL.match(texts[at])), texts[at].casefold()))
     return _with_last(texts, last, item, seed)
 
@@ -111,10 +111,13 @@ def _with_last(texts: Sequence[str], last: list[int], item: bytes, seed: int) ->
     return Order(sorted(free, key=lambda at: digest([seed, item.hex(), texts[at]])), last)
 
 
-def _depend_on_their_order(texts: Sequence[str]) -> bool:
+def _sums_up_the_rest(text: str) -> bool:
+    return bool(_SUMS_UP.fullmatch(text) or _SPEAKS_OF_THE_REST.search(text))
+
+
+def _depend_on_their_order(texts: Sequence[str], ordinary: Sequence[str]) -> bool:
     if any(_POINTS_AT_OTHERS.fullmatch(text) or _NAMES_ANOTHER.search(text) for text in texts):
         return True
-    ordinary = [text for text in texts if not (_SUMS_UP.fullmatch(text) or _SPEAKS_OF_THE_REST.search(text))]
     if len(ordinary) > 2 and any(map(_TWO_ABOVE.match, texts)):
         return True
     # Options that are only letters point into the question, and "A. C" would make no sense.
@@ -129,8 +132,9 @@ def _own_letters(options: Sequence[str]) -> list[re.Match[str]]:
         if not (letter := _OWN_LETTER.match(text)):
             break
         found.append(letter)
-    rest_sums_up = all(_SUMS_UP.fullmatch(text) or _SPEAKS_OF_THE_REST.search(text) for text in options[len(found) :])
-    return found if len(found) > 1 and rest_sums_up and sorted(map(_letter, found)) == _alphabet(len(found)) else []
+    if len(found) < 2 or sorted(map(_letter, found)) != _alphabet(len(found)):
+        return []
+    return found if all(map(_sums_up_the_rest, options[len(found) :])) else []
 
 
 def _letter(found: re.Match[str]) -> str:
