@@ -110,6 +110,7 @@ def test_labels_keep_their_order_and_show_descriptions():
         ("{{ question }} {{ subject }}", "row 1: .*'subject' is undefined"),
         ("{{ question", "not valid Jinja"),
         ("{{ question.__class__.__mro__ }}", "unsafe"),
+        ("{{ question }} {{ options[0].__class__.__mro__ }}", "unsafe"),
         ("no_such.jinja", "Cannot read"),
     ],
 )
