@@ -223,9 +223,9 @@ class Thresholds(Levelled):
 
     def _describe(self, stratum: int) -> str:
         group, label = divmod(stratum, self._shape[1])
-        return stratum_name(
-            self.groups.names[group] if self.groups else None, self.classes.names[label] if self.classes else None
-        )
+        group_name = self.groups.names[group] if self.groups else None
+        class_name = self.classes.names[label] if self.classes else None
+        return stratum_name(group_name, class_name)
 
 
 def miss_bound_by(law: CoverageLaw, alpha: float, error: float) -> MissBound:

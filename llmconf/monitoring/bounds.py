@@ -51,4 +51,7 @@ class Bounds:
             for stratum, limit in zip(self.judged.strata, self.limits, strict=True)
             if (not group_known or stratum.group == group) and (not truth_known or stratum.truth in (None, truth))
         ]
-        return Placement(None if len(self.limits) > 1 else 0, min(rates), max(rates)) if rates else None
+        if not rates:
+            return None
+        only_stratum = 0 if len(self.limits) == 1 else None
+        return Placement(only_stratum, min(rates), max(rates))
