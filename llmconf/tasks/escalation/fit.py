@@ -17,14 +17,14 @@ from llmconf.errors import InputError, warn
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.layout import AnswerPositions
-from llmconf.tasks.escalation.adapter import ConfidenceAdapter, EscalationAdapter
+from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationDetails
 from llmconf.tasks.escalation.proposals import carry_proposals, held_to
 from llmconf.tasks.escalation.rows import Case, views_of
-from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, SamplingTier, TierOutput
+from llmconf.tasks.escalation.tiers import AnyTier, TierOutput
+from llmconf.tasks.escalation.tiers.sources import learn_tier
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.splits import Method, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
@@ -66,7 +66,7 @@ def fit(
         tuning, rows = split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
     elif method.tune and _can_learn(adapter.tiers[0], readouts[0]):
         tuning, rows = split_off_tuning(rows, strata, method.needed)
-    tiers = [_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
+    tiers = [learn_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
 
     outputs = _outputs(tiers, rows, guards)
     failed = _count_failures(outputs)
@@ -96,24 +96,6 @@ def _can_learn(adapter: Adapter[Any, Any], readouts: Sequence[str]) -> bool:
     if not isinstance(adapter, ChoiceAdapter):
         return False
     return len(readouts) > 1 or (adapter.live and ("text" in readouts or bool(adapter.spec.labels)))
-
-
-def _tier(
-    adapter: Adapter[Any, Any],
-    tier: int,
-    readouts: Sequence[str],
-    tuning: Sequence[Case],
-    rows: Sequence[Case],
-    method: Method,
-) -> AnyTier:
-    if isinstance(adapter, ChoiceAdapter):
-        return ChoiceTier.learn(
-            adapter, readouts, views_of(tuning, tier), views_of(rows, tier), method.alpha, method.seed
-        )
-    if isinstance(adapter, Sampler):
-        return SamplingTier(adapter)
-    assert isinstance(adapter, ConfidenceAdapter)
-    return RecordedTier(adapter)
 
 
 def _outputs(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) -> list[list[TierOutput]]:

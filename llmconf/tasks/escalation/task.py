@@ -2,30 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 from llmconf.core.arrays import numbers
-from llmconf.data.recorded import has_scores
-from llmconf.data.tables import Data, Row, Table
+from llmconf.data.tables import Data, Row
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
-from llmconf.tasks.adapter import Adapter
-from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
+from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice import rows as choice_rows
-from llmconf.tasks.choice.adapter import ChoiceAdapter
-from llmconf.tasks.escalation.adapter import ConfidenceAdapter, EscalationAdapter
+from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, fit
-from llmconf.tasks.escalation.rows import FIELDS, Case, views_of
-from llmconf.tasks.escalation.spec import ConfidenceSpec
+from llmconf.tasks.escalation.rows import FIELDS
+from llmconf.tasks.escalation.tiers.sources import TierSource, adapter_of, readouts_of, task_for
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.reading import Reading, labelled_table
-from llmconf.tasks.sampling import CalibratedSampling, Sampling
+from llmconf.tasks.sampling import Sampling
 from llmconf.tasks.sampling import rows as sampling_rows
 from llmconf.tasks.task import Fitted, Task
 
-# What gives a tier its answers: a task, a calibration of one, the name of a recorded tier, or the rows themselves.
-TierSource = MultipleChoice | Sampling | CalibratedChoice | CalibratedSampling | str | None
 _PERSON_PER_DEAREST_TIER = 3
 
 
@@ -112,12 +107,12 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         if self._costs:
             method.check_for_a_cascade()
         table = labelled_table(data, FIELDS | choice_rows.FIELDS | sampling_rows.FIELDS, reading)
-        sources = [_task_for(source, table) for source in self._sources]
-        tiers = [_adapter_of(source, table, method.seed, reading) for source in sources]
+        sources = [task_for(source, table) for source in self._sources]
+        tiers = [adapter_of(source, table, method.seed, reading) for source in sources]
         depends_on = {name: value for tier in reversed(tiers) for name, value in tier.spec.depends_on.items()}
         adapter = EscalationAdapter(tiers, depends_on | dict(self._depends_on))
         cases = adapter.read(table, True, reading.get("answer_format"))
-        readouts = [_readouts(source, tiers[at], cases, at) for at, source in enumerate(sources)]
+        readouts = [readouts_of(source, tiers[at], cases, at) for at, source in enumerate(sources)]
         return fit(adapter, cases, readouts, self._costs, method.for_table(table), reading)
 
 
@@ -131,29 +126,3 @@ def _with_a_person(costs: Sequence[float] | None, tiers: int) -> list[float]:
             f"for a person; got {costs} for {tiers} tier(s)."
         )
     return [*given, _PERSON_PER_DEAREST_TIER * max(given)] if len(given) == tiers else given
-
-
-def _task_for(source: TierSource, table: Table) -> TierSource:
-    """Where no task is given, the rows say what they have recorded."""
-    if not isinstance(source, str | None) or any(name.startswith("confidence") for name in table.rows[0]):
-        return source
-    if any(has_scores(row, choice_rows.SCORE_FIELDS) for row in table.rows):
-        return MultipleChoice(readouts=None if source is None else [source])
-    return Sampling() if table.has("samples") and source is None else source
-
-
-def _adapter_of(source: TierSource, table: Table, seed: int, reading: Reading) -> Adapter[Any, Any]:
-    if source is None or isinstance(source, str):
-        return ConfidenceAdapter(ConfidenceSpec(task="confidence", model=None, name=source, depends_on={}))
-    if isinstance(source, MultipleChoice | Sampling):
-        return source.adapter_for(table, seed, reading)
-    source.adapter.check_source(table)
-    return source.adapter
-
-
-def _readouts(source: TierSource, adapter: Adapter[Any, Any], cases: Sequence[Case], tier: int) -> list[str]:
-    """What a calibrated task learnt is learnt anew, since it may have seen these very rows."""
-    if not isinstance(adapter, ChoiceAdapter):
-        return []
-    task = source if isinstance(source, MultipleChoice) else MultipleChoice()
-    return task.readouts_for(adapter, views_of(cases, tier))

@@ -1,0 +1,54 @@
+"""The tier whose answers and confidences come with the rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from llmconf.backends import Run
+from llmconf.data.cells import is_missing, truth_value
+from llmconf.data.tables import Table
+from llmconf.errors import InputError
+from llmconf.tasks.choice.loss import ChoiceLoss
+from llmconf.tasks.choice.rows import QuestionReader
+from llmconf.tasks.escalation.adapter import ConfidenceAdapter
+from llmconf.tasks.escalation.rows import Rated, cell_of_tier
+from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
+
+
+@dataclass(frozen=True)
+class RecordedTier(Tier[Rated]):
+    """The answer and its confidence come with the row, and a label says whether that answer was right."""
+
+    truth_field = "correct"
+
+    adapter: ConfidenceAdapter
+
+    def outputs(self, rows: Sequence[Rated], run: Run) -> list[TierOutput]:
+        if lacking := next((row for row in rows if row.confidence is None), None):
+            name = self.adapter.spec.name
+            raise InputError(f"{lacking.place}: it needs a confidence{f' for {name!r}' if name else ''}.")
+        return [self.output(row.prediction, row.confidence or 0.0) for row in rows]
+
+    @staticmethod
+    def output(answer: object, confidence: float) -> TierOutput:
+        candidates = [] if answer is None else [answer]
+        return TierOutput(answer, candidates, confidence, None if confidence > -math.inf else "no_confidence")
+
+    def losses(self, rows: Sequence[Rated], answers: Sequence[object]) -> list[float]:
+        return [float(not row.correct) for row in rows]
+
+    def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
+        """A row without a verdict may give the right answer instead."""
+        verdicts = [cell_of_tier(row, "correct", self.adapter.spec.name)[1] for row in table.rows]
+        unjudged = [at for at, verdict in enumerate(verdicts) if is_missing(verdict)]
+        part = replace(table, rows=[table.rows[at] for at in unjudged], places=[table.places[at] for at in unjudged])
+        by_answer = iter(
+            as_sets_of_one(ChoiceLoss(QuestionReader()), part, [answers[at] for at in unjudged], answer_format)
+        )
+        return [
+            next(by_answer) if is_missing(verdict) else float(not truth_value(verdict, f"{place}: correct"))
+            for verdict, place in zip(verdicts, table.places, strict=True)
+        ]
+
+    def truth_of(self, row: Rated) -> object:
+        return "another answer"
