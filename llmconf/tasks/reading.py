@@ -5,7 +5,8 @@ from typing import Literal, TypedDict, cast
 
 from llmconf.data.cells import column_name, items
 from llmconf.data.delimited import Layout
-from llmconf.data.recorded import is_record, refuse_biased
+from llmconf.data.drawn import Mark, require_sample
+from llmconf.data.recorded import is_record
 from llmconf.data.tables import Data, Row, Table, read_parts
 from llmconf.data.times import standard_times
 from llmconf.errors import InputError, option
@@ -95,10 +96,12 @@ def _standardise_times(table: Table, time_format: str | None) -> None:
             row["time"] = time
 
 
-def labelled_table(data: Data, fields: Collection[str], reading: Reading) -> Table:
-    """The rows to calibrate on."""
+def labelled_table(
+    data: Data, fields: Collection[str], reading: Reading, marks: Collection[Mark] = ("chosen",)
+) -> Table:
+    """Read the rows to calibrate on. They are a random sample, but for those with one of these `marks`."""
     table = table_of(data, fields, reading)
     if not table.rows:
         raise InputError(f"{table.name} has no rows.")
-    refuse_biased(table)
+    require_sample(table, but=marks)
     return table

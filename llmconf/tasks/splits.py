@@ -9,6 +9,7 @@ from llmconf.core import labels_needed
 from llmconf.core.arrays import check_rate
 from llmconf.core.randomness import check_seed
 from llmconf.data.cells import column_name
+from llmconf.data.drawn import DRAWN, marks_of
 from llmconf.data.examples import Example
 from llmconf.data.splitting import shuffled_units
 from llmconf.data.tables import Table
@@ -57,6 +58,7 @@ class Split(Generic[RowT]):
     """The labelled rows, divided.
 
     kept      the rows to calibrate on, in random order: all that are not held out, or one random row of each unit
+    chosen    the rows that were not drawn at random, and so may only train; they are neither kept nor held out
     unit      the column whose values count once each
     episodes  whether that unit comes from the rows' being the steps of episodes
     merged    whether rows that ask the same were counted once
@@ -65,6 +67,7 @@ class Split(Generic[RowT]):
 
     kept: list[RowT]
     held_out: list[RowT]
+    chosen: list[RowT]
     unit: str | None
     episodes: bool
     merged: bool
@@ -80,8 +83,12 @@ def unit_of(row: Example, column: str | None, merged: bool) -> Hashable:
     return row.identity() if merged and row.has_content else row.place
 
 
-def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method) -> Split[RowT]:
-    """Divide the rows at random. `examples` are the few-shot rows, which do not calibrate."""
+def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method, trains: bool = False) -> Split[RowT]:
+    """Divide the rows at random. `examples` are the few-shot rows, which do not calibrate.
+
+    `trains` says that the caller learns from the chosen rows. If it does not, a warning says that they are left out.
+    """
+    chosen, rows = _chosen_and_random(rows, trains)
     if method.group_by:
         for row in rows:
             row.category(method.group_by)
@@ -104,7 +111,23 @@ def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method) -> Spl
     else:
         asked = [row.short_hash() for row in kept if row.has_content]
         repeated = len(asked) - len(set(asked))
-    return Split(kept, held_out, unit, episodes, merging and len(units) < len(rows), repeated, whole, columns)
+    merged = merging and len(units) < len(rows)
+    return Split(kept, held_out, chosen, unit, episodes, merged, repeated, whole, columns)
+
+
+def _chosen_and_random(rows: Sequence[RowT], trains: bool) -> tuple[list[RowT], Sequence[RowT]]:
+    marks = marks_of([row.columns for row in rows])
+    chosen = [row for row, mark in zip(rows, marks, strict=True) if mark != "random"]
+    if not chosen:
+        return [], rows
+    if len(chosen) == len(rows):
+        raise InputError(
+            f"Every row was chosen to train ({DRAWN} is 'chosen'), and a guarantee needs rows that were drawn at "
+            "random. Label a random sample, and add it to these rows."
+        )
+    if not trains:
+        warn(f"{len(chosen):,} rows were chosen to train, and nothing is trained here, so they are left out.")
+    return chosen, [row for row, mark in zip(rows, marks, strict=True) if mark == "random"]
 
 
 def split_off_tuning(
