@@ -1,0 +1,76 @@
+"""What both judges change in multiple choice: which columns a row needs, and how a verdict is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import ClassVar, Self, Unpack
+
+from llmconf.backends import BackendOptions, Model
+from llmconf.data.recorded import has_scores
+from llmconf.data.tables import Table
+from llmconf.storage.documents import Document
+from llmconf.tasks.choice import CalibratedChoice
+from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.prompts import question_reader
+from llmconf.tasks.choice.rows import SCORE_FIELDS, Question, QuestionReader
+from llmconf.tasks.choice.spec import ChoiceSpec
+from llmconf.tasks.task import Fitted
+
+
+class VerdictReader(QuestionReader):
+    """Reads rows whose `responses` are judged. They need no question, and an answer is a label and not a position."""
+
+    responses: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def for_spec(cls, spec: ChoiceSpec) -> "VerdictReader":
+        plain = question_reader(spec)
+        return cls(plain.labels, variables={*plain.variables} - {"question"} if spec.template else cls.responses)
+
+    def check_columns(self, table: Table, labelled: bool) -> None:
+        if not all(has_scores(row, SCORE_FIELDS) for row in table.rows):
+            for column in self.responses:
+                if column in self.variables and not table.has(column):
+                    raise table.missing_column(column, " (nor probs or logits)")
+        super().check_columns(table, labelled)
+
+    def add_answers(
+        self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool
+    ) -> None:
+        super().add_answers(table, questions, answer_format or "text", required)
+
+
+class JudgeAdapter(ChoiceAdapter):
+    """The base of both judges' adapters."""
+
+    spec_type: ClassVar[type[ChoiceSpec]]
+    reader_type: ClassVar[type[VerdictReader]]
+
+    @cached_property
+    def reader(self) -> QuestionReader:
+        return self.reader_type.for_spec(self.spec)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CalibratedJudge(CalibratedChoice):
+    """The base of both judges' calibrations."""
+
+    adapter_type: ClassVar[type[JudgeAdapter]]
+
+    @classmethod
+    def of(cls, fitted: Fitted[CalibratedChoice]) -> Fitted[CalibratedChoice]:
+        """Make what multiple choice has fitted a calibration of this judge."""
+        own = {field.name: getattr(fitted.calibrated, field.name) for field in fields(cls)}
+        return Fitted(cls(**own), fitted.held_out)
+
+    @classmethod
+    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Self:
+        fingerprint = document["fingerprint"]
+        adapter = cls.adapter_type(cls.adapter_type.spec_type.read(fingerprint, "the calibration"), model, **options)
+        as_choice = {**document, "fingerprint": fingerprint | {"task": "choice"}}
+        return replace(super().from_dict(as_choice), adapter=adapter)
+
+
+def instruction(criterion: str | None) -> str | None:
+    """The system prompt that names what is judged."""
+    return None if criterion is None else f"You are a judge. Judge by this criterion alone: {criterion}"

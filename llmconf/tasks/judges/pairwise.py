@@ -1,0 +1,146 @@
+"""`Pairwise`: which of two responses is better, asked in both orders."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Unpack
+
+from llmconf.backends import BackendOptions, Model
+from llmconf.data import shipped
+from llmconf.data.cells import column_name
+from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
+from llmconf.storage.files import PathLike
+from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
+from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.fit import ChoiceMethod
+from llmconf.tasks.choice.prompts import Ask, OptionPrompts
+from llmconf.tasks.choice.rows import Question
+from llmconf.tasks.choice.spec import ChoiceSpec
+from llmconf.tasks.judges.judging import CalibratedJudge, JudgeAdapter, VerdictReader, instruction
+from llmconf.tasks.letter_scoring import Way
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.task import Fitted
+from llmconf.text.templates import Template, template_source
+
+_VERDICTS = {"A": "Response A is better.", "B": "Response B is better.", "tie": "They are equally good."}
+_RESPONSES = ("response_a", "response_b")
+_SPELLINGS = {
+    **dict.fromkeys(("response_a", "model_a"), "A"),
+    **dict.fromkeys(("response_b", "model_b"), "B"),
+    **dict.fromkeys(("draw", "equal", "tie_(bothbad)"), "tie"),
+}
+_SWAPPED = "swapped"  # the name of the recorded scores that were made with the responses exchanged
+
+
+class PairwiseSpec(ChoiceSpec):
+    task: str = "pairwise"
+
+
+class PairReader(VerdictReader):
+    responses = _RESPONSES
+
+    def _answer(self, row: Row) -> object:
+        answer = row.get("answer")
+        return _SPELLINGS.get(column_name(answer), answer) if isinstance(answer, str) else answer
+
+
+class BothOrders(OptionPrompts):
+    """Asks about a row as it is, and again with its responses exchanged."""
+
+    def asks(self, question: Question, readout: str) -> list[Ask]:
+        exchanged = {name: question.shown[other] for name, other in zip(_RESPONSES, reversed(_RESPONSES), strict=True)}
+        (first,) = super().asks(question, "letter")
+        (second,) = super().asks(replace(question, shown=question.shown | exchanged), "letter")
+        return [first, second._replace(order=[1, 0, *second.order[2:]])]
+
+
+class PairwiseAdapter(JudgeAdapter):
+    spec_type = PairwiseSpec
+    reader_type = PairReader
+
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Question]:
+        questions = super()._read(table, labelled, answer_format)
+        for question in questions:
+            if shown := question.scores.get(_SWAPPED):
+                question.scores[_SWAPPED] = [shown[1], shown[0], *shown[2:]]
+        return questions
+
+    @cached_property
+    def prompts(self) -> OptionPrompts:
+        return BothOrders(self.spec)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CalibratedPairwise(CalibratedJudge):
+    """A calibration of `Pairwise`, which gives a set of verdicts among A, B and tie for each pair of responses."""
+
+    task = "pairwise"
+    adapter_type = PairwiseAdapter
+    _row_noun = "pair"
+
+    @property
+    def method(self) -> str:
+        return "LAC on the scores of both orders" if self.adapter.live else super().method
+
+
+class Pairwise(MultipleChoice):
+    """A task in which a model judges which of `response_a` and `response_b` is better. The `answer` is A, B or tie.
+
+    The model is asked twice, with the responses exchanged, so its taste for a position cancels out.
+
+    Args:
+        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. None for recorded scores.
+        criterion: What to judge by, such as "Which is more accurate?".
+        ties: Whether tie is a verdict (the default).
+        template: A Jinja template of your own, which shows response_a and response_b. In Python, also its text.
+        scoring: How letters are scored. Default: logprobs where the model gives them, or else votes.
+        votes: The draws for each order, when scoring by votes. Default: 10.
+        depends_on: Whatever else the scores depend on, such as {"rubric": "v7"}.
+        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+    """
+
+    calibrated_type = CalibratedPairwise
+    adapter_type = PairwiseAdapter
+    _spec_type = PairwiseSpec
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        *,
+        criterion: str | None = None,
+        ties: bool = True,
+        template: PathLike | None = None,
+        scoring: Way | None = None,
+        votes: int | None = None,
+        depends_on: Mapping[str, object] | None = None,
+        **backend_options: Unpack[BackendOptions],
+    ) -> None:
+        if template is not None and not Template(template_source(template)).variables >= set(_RESPONSES):
+            raise InputError("The template must show {{ response_a }} and {{ response_b }}, which are exchanged.")
+        super().__init__(
+            model,
+            system=instruction(criterion),
+            template=None if template is None else {"letter": template},
+            scoring=scoring,
+            votes=votes,
+            depends_on=depends_on,
+            **backend_options,
+        )
+        self._ties = ties
+
+    def _settings(self, base: ChoiceSpec, reading: Reading) -> Mapping[str, object]:
+        if base.labels and self._ties:  # score records say whether they have ties
+            return super()._settings(base, reading)
+        verdicts = list(_VERDICTS.items())
+        return {**super()._settings(base, reading), "labels": verdicts if self._ties else verdicts[:2]}
+
+    def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
+        spec = spec.changed(template=spec.template or {"letter": shipped.template("pairwise_letter").strip()})
+        return super()._for_model(spec, table, seed).changed(readouts=["rotated"])
+
+    def _fit_rows(
+        self, adapter: ChoiceAdapter, table: Table, method: ChoiceMethod, reading: Reading
+    ) -> Fitted[CalibratedChoice]:
+        # Tuning would learn a taste for A or B, which is what asking in both orders takes out.
+        return CalibratedPairwise.of(super()._fit_rows(adapter, table, replace(method, tune=False), reading))
