@@ -40,7 +40,9 @@ def exchanged(rows):
 
 def ratings(rng, n):
     """Recorded probabilities of 1 to 5 that often have two peaks, and ratings that are drawn from them."""
-    logits = rng.normal(0, 1.5, (n, 5)) - np.abs(np.arange(5) - rng.integers(5, size=(n, 1))) * rng.uniform(0, 3, (n, 1))
+    logits = rng.normal(0, 1.5, (n, 5)) - np.abs(np.arange(5) - rng.integers(5, size=(n, 1))) * rng.uniform(
+        0, 3, (n, 1)
+    )
     truths = (logits + rng.gumbel(size=(n, 5))).argmax(axis=1) + 1
     return [{"probs": p, "answer": truth} for p, truth in zip(softmax(logits).tolist(), truths.tolist(), strict=True)]
 

@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import ClassVar, Self, Unpack
 
 from llmconf.backends import BackendOptions, Model
+from llmconf.data import shipped
 from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Table
 from llmconf.storage.documents import Document
-from llmconf.tasks.choice import CalibratedChoice
+from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.prompts import question_reader
 from llmconf.tasks.choice.rows import SCORE_FIELDS, Question, QuestionReader
-from llmconf.tasks.choice.spec import ChoiceSpec
+from llmconf.tasks.choice.spec import ChoiceSpec, TemplateKind
 from llmconf.tasks.task import Fitted
 
 
@@ -69,6 +70,19 @@ class CalibratedJudge(CalibratedChoice):
         adapter = cls.adapter_type(cls.adapter_type.spec_type.read(fingerprint, "the calibration"), model, **options)
         as_choice = {**document, "fingerprint": fingerprint | {"task": "choice"}}
         return replace(super().from_dict(as_choice), adapter=adapter)
+
+
+class JudgeTask(MultipleChoice):
+    """The base of both judges. `_templates` names the shipped prompt for each kind of template."""
+
+    adapter_type: type[JudgeAdapter]
+    _templates: ClassVar[dict[TemplateKind, str]]
+
+    def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
+        own = {kind: shipped.template(name).strip() for kind, name in self._templates.items()}
+        spec = spec.changed(template=spec.template or own)
+        self.adapter_type.reader_type.for_spec(spec).check_columns(table, labelled=False)
+        return super()._for_model(spec, replace(table, rows=[]), seed)  # which would ask the rows for a question
 
 
 def instruction(criterion: str | None) -> str | None:

@@ -3,21 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Unpack
+from typing import ClassVar, Unpack
 
 from llmconf.backends import BackendOptions, Model
-from llmconf.data import shipped
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
-from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
+from llmconf.tasks.choice import CalibratedChoice
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.fit import ChoiceMethod
 from llmconf.tasks.choice.prompts import Ask, OptionPrompts
 from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.choice.spec import ChoiceSpec
-from llmconf.tasks.judges.judging import CalibratedJudge, JudgeAdapter, VerdictReader, instruction
+from llmconf.tasks.judges.judging import CalibratedJudge, JudgeAdapter, JudgeTask, VerdictReader, instruction
 from llmconf.tasks.letter_scoring import Way
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.task import Fitted
@@ -84,7 +83,7 @@ class CalibratedPairwise(CalibratedJudge):
         return "LAC on the scores of both orders" if self.adapter.live else super().method
 
 
-class Pairwise(MultipleChoice):
+class Pairwise(JudgeTask):
     """A task in which a model judges which of `response_a` and `response_b` is better. The `answer` is A, B or tie.
 
     The model is asked twice, with the responses exchanged, so its taste for a position cancels out.
@@ -103,6 +102,7 @@ class Pairwise(MultipleChoice):
     calibrated_type = CalibratedPairwise
     adapter_type = PairwiseAdapter
     _spec_type = PairwiseSpec
+    _templates: ClassVar = {"letter": "pairwise_letter"}
 
     def __init__(
         self,
@@ -136,7 +136,6 @@ class Pairwise(MultipleChoice):
         return {**super()._settings(base, reading), "labels": verdicts if self._ties else verdicts[:2]}
 
     def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
-        spec = spec.changed(template=spec.template or {"letter": shipped.template("pairwise_letter").strip()})
         return super()._for_model(spec, table, seed).changed(readouts=["rotated"])
 
     def _fit_rows(

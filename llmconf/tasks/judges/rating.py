@@ -3,23 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self, Unpack
+from typing import ClassVar, Self, Unpack
 
 from llmconf.backends import BackendOptions, Model
 from llmconf.core.sets.ranges import UnbrokenRanges
 from llmconf.core.statements import Subject
-from llmconf.data import shipped
 from llmconf.data.cells import category, excerpt, is_missing, items, number
-from llmconf.data.tables import Data, Row, Table
+from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
 from llmconf.storage.files import PathLike
-from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
+from llmconf.tasks.choice import CalibratedChoice
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.fit import ChoiceMethod
 from llmconf.tasks.choice.label_lists import read_labels
 from llmconf.tasks.choice.spec import ChoiceSpec, TemplateKind
-from llmconf.tasks.judges.judging import CalibratedJudge, JudgeAdapter, VerdictReader, instruction
+from llmconf.tasks.judges.judging import CalibratedJudge, JudgeAdapter, JudgeTask, VerdictReader, instruction
 from llmconf.tasks.letter_scoring import Way
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.task import Fitted
@@ -43,9 +42,7 @@ class RatingReader(VerdictReader):
         labels = [by_value.get(number(each, "a rating")) for each in items(answer) or [answer]]
         if None in labels:
             scale = ", ".join(by_value.values())
-            raise InputError(
-                f"{excerpt(answer)} is not on the scale {scale}. Round it, or name its scale."
-            )
+            raise InputError(f"{excerpt(answer)} is not on the scale {scale}. Round it, or name its scale.")
         return labels
 
 
@@ -74,7 +71,7 @@ class CalibratedRating(CalibratedJudge):
         return replace(super().from_dict(document, model, **options), score=UnbrokenRanges())
 
 
-class Rating(MultipleChoice):
+class Rating(JudgeTask):
     """A task in which a model rates a `response`. It gives a range, which holds a person's rating with a chosen
     probability.
 
@@ -83,7 +80,6 @@ class Rating(MultipleChoice):
         scale: The ratings, as rising numbers. Default: 1 to 5. In Python, also a map from each to what it means.
         criterion: What to judge by, such as "Is it polite?".
         template: A Jinja template of your own. In Python, also its text, or a map with the keys letter and text.
-        few_shot: Labelled rows to show in every prompt.
         scoring: How letters are scored. Default: logprobs where the model gives them, or else votes.
         votes: The draws for each response, when scoring by votes. Default: 10.
         depends_on: Whatever else the scores depend on, such as {"rubric": "v7"}.
@@ -93,6 +89,7 @@ class Rating(MultipleChoice):
     calibrated_type = CalibratedRating
     adapter_type = RatingAdapter
     _spec_type = RatingSpec
+    _templates: ClassVar = {"letter": "rating_letter", "text": "rating_text"}
 
     def __init__(
         self,
@@ -101,7 +98,6 @@ class Rating(MultipleChoice):
         scale: Sequence[float | str] | Mapping[int, str] | None = None,
         criterion: str | None = None,
         template: PathLike | Mapping[TemplateKind, PathLike] | None = None,
-        few_shot: Data | None = None,
         scoring: Way | None = None,
         votes: int | None = None,
         depends_on: Mapping[str, object] | None = None,
@@ -112,7 +108,6 @@ class Rating(MultipleChoice):
             choices=None if scale is None else _checked(scale),
             system=instruction(criterion),
             template=template,
-            few_shot=few_shot,
             scoring=scoring,
             votes=votes,
             depends_on=depends_on,
@@ -124,8 +119,7 @@ class Rating(MultipleChoice):
         return {"labels": base.labels, **super()._settings(base, reading)}
 
     def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
-        shipped_templates = {kind: shipped.template(f"rating_{kind}").strip() for kind in ("letter", "text")}
-        spec = super()._for_model(spec.changed(template=spec.template or shipped_templates), table, seed)
+        spec = super()._for_model(spec, table, seed)
         return spec.changed(readouts=[name for name in spec.readouts if name != "rotated"])  # a scale keeps its order
 
     def _fit_rows(

@@ -26,10 +26,6 @@ class TolerantTier(ChoiceTier):
 
     tolerance: float
 
-    @property
-    def meaning_of_wrong(self) -> str:
-        return f"A rating counts as wrong if it is more than {self.tolerance:g} away from a labeller's."
-
     def outputs(self, rows: Sequence[Question], run: Run) -> list[TierOutput]:
         outputs = super().outputs(rows, run)
         probs = Batch(rows, self.adapter.live).probabilities(self.combiner).tolist()
@@ -71,6 +67,13 @@ def check_tolerance(tolerance: float | None, adapters: Sequence[object]) -> None
         raise InputError(f"{option('tolerance')} is for ratings: pass --over rating, or Escalation(Rating(...)).")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise InputError(f"tolerance must be a number of 0 or more; got {tolerance!r}.")
+
+
+def tolerance_sentences(tier: AnyTier) -> list[str]:
+    """What a guarantee must add to say which of this tier's answers are wrong."""
+    if not isinstance(tier, TolerantTier):
+        return []
+    return [f"A rating counts as wrong if it is more than {tier.tolerance:g} away from a labeller's."]
 
 
 def with_tolerance(tier: AnyTier, tolerance: float | None) -> AnyTier:
