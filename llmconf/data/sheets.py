@@ -68,8 +68,6 @@ def _write_workbook(
         longest = max(map(len, [*(cell.value for cell in column), *options]))
         width = min(max(longest + 3, _NARROWEST_COLUMN), _WIDEST_COLUMN)
         sheet.column_dimensions[column[0].column_letter].width = width
-            max(longest + 3, _NARROWEST_COLUMN), _WIDEST_COLUMN
-        )
         column[0].font = Font(bold=True)
         for cell in column:
             cell.data_type = "s"
