@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from llmconf.data.cells import category, column_name, is_missing, structure, truth_value
-from llmconf.data.recorded import AUDIT, SAMPLE_FIELD, refuse_biased
+from llmconf.data.drawn import require_sample
+from llmconf.data.recorded import AUDIT, SAMPLE_FIELD
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
 from llmconf.tasks.calibrated import AnyCalibrated
@@ -54,7 +55,7 @@ class Log(NamedTuple):
 
 def read_log(table: Table, calibrated: AnyCalibrated) -> Log:
     """Lines of `predict`, of a router's log, or of a queue's export. Those of other calibrations are left out."""
-    refuse_biased(table)
+    require_sample(table)
     entries: list[Entry] = []
     others: set[str] = set()
     other_ids: set[str] = set()
@@ -89,7 +90,7 @@ def read_log(table: Table, calibrated: AnyCalibrated) -> Log:
 
 def joined(log: Log, truths: Table, calibrated: AnyCalibrated) -> Log:
     """The log with the rows of `truths` added to its own. An alarm must see truths in the order that they arrived."""
-    refuse_biased(truths)
+    require_sample(truths)
     if truths.rows and not truths.has("id"):
         raise truths.missing_column("id", ", by which it is joined with the log")
     named = any(map(truths.has, ("truth", "correct", _truth_field(calibrated))))

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from llmconf.data.cells import column_name
+from llmconf.data.drawn import require_sample
 from llmconf.data.examples import Example
-from llmconf.data.recorded import refuse_biased
 from llmconf.data.tables import Data
 from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
 from llmconf.tasks.adapter import RowT
@@ -29,7 +29,7 @@ def labelled_rows(
 ) -> list[RowT]:
     adapter = calibrated.adapter
     table = table_of(data, adapter.fields, reading, calibrated.provenance.columns)
-    refuse_biased(table)
+    require_sample(table)
     adapter.check_source(table)
     return adapter.read(table, True, reading.get("answer_format"))
 
