@@ -17,6 +17,7 @@ class TierOutput(NamedTuple):
     """A tier's answer to one row. Where the model failed, the confidence is -inf and `failure` says why.
 
     `barred` says why the answer may not be given at any confidence, although the model did not fail.
+    `doubtful` has the fields to ask about, where the answer is an object.
     """
 
     answer: object
@@ -24,6 +25,7 @@ class TierOutput(NamedTuple):
     confidence: float
     failure: Reason | None = None
     barred: Reason | None = None
+    doubtful: Sequence[str] = ()
 
     @property
     def standing(self) -> float:
