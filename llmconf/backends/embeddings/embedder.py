@@ -1,0 +1,61 @@
+"""The base of every embedding model."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from llmconf.backends.protocol import Answers, Backend
+from llmconf.backends.requests import Failure, Likelihoods, Request, RequestKind, Result, text_of
+from llmconf.backends.runs import SERVING, Run
+from llmconf.errors import BackendError
+
+Vectors = NDArray[np.float32]
+_DECIMALS = 8  # as fine as float32 is, and half as long in the cache
+
+
+class Embedder(Backend):
+    """A model that gives each text a vector. A subclass gives `fingerprint` and `vectors_of`.
+
+    A request is a `Likelihoods` without continuations, and its list of numbers is the vector. So vectors go through
+    the same cache, budget and dry run as all other results.
+    """
+
+    deterministic = True
+
+    @abstractmethod
+    def vectors_of(self, texts: Sequence[str]) -> Iterable[Mapping[str, ArrayLike | Failure]]:
+        """Yield each text's vector, of any length, in batches as they are finished."""
+
+    def supports(self, kind: RequestKind) -> bool:
+        return kind == "likelihoods"
+
+    def validate(self, requests: Sequence[Request]) -> None:
+        if any(request != _request(text_of(request.context)) for request in requests):
+            raise BackendError(f"{self.fingerprint['model']} gives embeddings, and cannot give likelihoods.")
+
+    def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
+        for batch in self.vectors_of([text_of(request.context) for request in requests]):
+            yield {_request(text): self._as_result(vector) for text, vector in batch.items()}
+
+    def embed(self, texts: Sequence[str], run: Run = SERVING) -> list[Vectors | Failure]:
+        """Return each text's vector at unit length, or why it has none."""
+        results = self.answer(list(map(_request, texts)), run.named("Embedding"))
+        return [result if isinstance(result, Failure) else np.array(result, dtype=np.float32) for result in results]
+
+    def _as_result(self, vector: ArrayLike | Failure) -> Result:
+        if isinstance(vector, Failure):
+            return vector
+        values = np.asarray(vector, dtype=np.float64)
+        length = float(np.linalg.norm(values))
+        if not np.isfinite(length):
+            raise BackendError(f"{self.fingerprint['model']} gave a vector with numbers that are not finite.")
+        if not length:
+            return Failure("unreadable")
+        rounded: list[float] = (values / length).round(_DECIMALS).tolist()
+        return rounded
+
+
+def _request(text: str) -> Likelihoods:
+    return Likelihoods(text, ())
