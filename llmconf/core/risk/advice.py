@@ -46,3 +46,18 @@ def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, 
         f"Nothing could be certified{where} at {describe_level(alpha, delta)}, so everything is escalated. "
         + advice(confidences, wrong, alpha, delta, tries)
     )
+
+
+def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float) -> None:
+    """Warn that everything is escalated, for a pool of `rows` whose labels from the top were `wrong` or not."""
+    needed = labels_needed(alpha, delta)
+    found = f"{int(wrong.sum()):,} of the {len(wrong):,} most confident answers were wrong or skipped."
+    if rows < needed:
+        cause = f"The model could answer {rows:,} rows of the pool, and {needed:,} are needed."
+    elif not len(wrong):
+        cause = f"The budget is too small: it takes {needed:,} labels or more, and enough for all rows that tie."
+    elif wrong.mean() >= alpha:
+        cause = f"{found} More labels of this pool cannot help: raise alpha, or improve the model."
+    else:
+        cause = f"{found} Those are too few labels to show the rate. It takes a larger budget."
+    warn(f"Nothing could be certified at {describe_level(alpha, delta)}, so everything is escalated. {cause}")

@@ -12,10 +12,10 @@ from llmconf.core.arrays import Bools, Floats, Ints, check_rate, check_scores
 from llmconf.core.levels import Levelled
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, check_seed
-from llmconf.core.ranks import labels_needed
-from llmconf.core.risk.advice import warn_of_shut
+from llmconf.core.ranks import describe_level, labels_needed
+from llmconf.core.risk.advice import warn_of_shut, warn_of_shut_pool
 from llmconf.core.risk.batches import check_correct, select_batch
-from llmconf.core.risk.walks import SHUT, Walk, certifies, rank_walk
+from llmconf.core.risk.walks import SHUT, Bound, Walk, certifies, final_walk, from_the_top, rank_walk
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.errors import InputError
@@ -38,6 +38,10 @@ class Gate(Levelled):
 
     `tries` is how often a growing sample may be calibrated. Each try spends an equal share of delta.
     `resample` numbers those of the rows that are a sample of other traffic, for which the bound must hold too.
+    With the `bound` "final", it is at most alpha of all rows that pass and are wrong.
+
+    For a pool that is labelled from the top, `labelled` says which rows have a label. The others are `wrong`, which
+    can only stop the walk earlier. `start` is the count at which the walk starts, if it was planned.
     """
 
     confidences: Floats
@@ -48,19 +52,34 @@ class Gate(Levelled):
     groups: Partition | None = None
     tries: int = 1
     resample: Ints | None = None
+    bound: Bound = "automatic"
+    labelled: Bools | None = None
+    start: int | None = None
 
     @cached_property
     def walks(self) -> list[Walk]:
         """The walk of each group."""
-        u = np.random.default_rng([self.seed, 1]).random(len(self.wrong))
         alpha = check_rate("alpha", self.alpha)
         delta = check_rate("delta", self.delta) / check_tries(self.tries)
-        return [self._walk(rows, u, alpha, delta) for rows in self._strata]
+        return [self._walk(rows, self._tie_draws, alpha, delta) for rows in self._strata]
+
+    @property
+    def order(self) -> Ints:
+        """The rows that could pass, in the order in which a walk meets them."""
+        order = from_the_top(self.confidences, self._tie_draws)
+        return order[self.confidences[order] > -math.inf]
+
+    @cached_property
+    def _tie_draws(self) -> Floats:
+        return np.random.default_rng([self.seed, 1]).random(len(self.wrong))
 
     def _walk(self, rows: Ints, u: Floats, alpha: float, delta: float) -> Walk:
         """The stricter of the walks on these rows and on their resample, if both certify it."""
         samples = [rows] if self.resample is None else [rows, np.intersect1d(rows, self.resample)]
-        walks = [rank_walk(self.confidences[sample], self.wrong[sample], u[sample], alpha, delta) for sample in samples]
+        trials = [(self.confidences[sample], self.wrong[sample], u[sample]) for sample in samples]
+        if self.bound == "final":
+            return max((final_walk(*trial, alpha, delta) for trial in trials), key=lambda walk: walk.threshold)
+        walks = [rank_walk(*trial, alpha, delta, self.start) for trial in trials]
         strictest = max(walks, key=lambda walk: walk.threshold)
         for sample, walk in zip(samples, walks, strict=True):
             if not certifies(self.confidences[sample], walk, strictest.threshold, alpha, delta):
@@ -85,6 +104,10 @@ class Gate(Levelled):
 
     def checked(self) -> Self:
         """Warn of each group for which nothing could be certified."""
+        if self.labelled is not None:
+            if self.walks[0].shut:
+                warn_of_shut_pool(self.wrong[self.labelled], len(self.order), self.alpha, self.delta)
+            return self
         names = [f" for group {name!r}" for name in self.groups.names] if self.groups else [""]
         for where, rows, walk in zip(names, self._strata, self.walks, strict=True):
             if walk.shut:
@@ -92,6 +115,15 @@ class Gate(Levelled):
                     where += " that also holds for shuffled options,"
                 warn_of_shut(self.confidences[rows], self.wrong[rows], self.alpha, self.delta, self.tries, where)
         return self
+
+    def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
+        """Return the gate at another level, from the stored scores. What is not given stays."""
+        if self.labelled is not None and (alpha not in (None, self.alpha) or delta not in (None, self.delta)):
+            raise InputError(
+                f"This gate's pool was labelled from the top, as far as {describe_level(self.alpha, self.delta)} "
+                "needed, so it serves no other level. Label a new pool for that level, or calibrate on a random sample."
+            )
+        return super().at(alpha, delta)
 
     def strata_of(self, groups: ArrayLike | None, rows: int) -> Ints:
         """Give the code of each row's group, or -1 for an unseen one."""
@@ -119,6 +151,8 @@ class Gate(Levelled):
             "wrong": self.wrong.astype(int).tolist(),
             **to_fields(self, "groups"),
             **stored_tries_and_resample(self.tries, self.resample),
+            **({} if self.bound == "automatic" else {"bound": self.bound}),
+            **({} if self.labelled is None else {"labelled": self.labelled.astype(int).tolist(), "start": self.start}),
         }
 
     @classmethod

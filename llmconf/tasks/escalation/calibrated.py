@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
@@ -11,10 +11,10 @@ from llmconf.core.arrays import Ints
 from llmconf.core.partitions import few
 from llmconf.core.risk.cascades import Cascade
 from llmconf.core.risk.gates import Gate
-from llmconf.core.risk.walks import SHUT
+from llmconf.core.risk.walks import SHUT, Bound
 from llmconf.core.statements import Subject, most_likely, percent
 from llmconf.data.tables import Row
-from llmconf.errors import InputError
+from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
 from llmconf.tasks.choice.layout import only_as_laid_out
@@ -57,12 +57,14 @@ class EscalationPrediction(Prediction):
 class EscalationDetails(Stored):
     """What a calibration keeps beside its rule.
 
-    guards   whether its bound is on the proposed tool calls that it lets proceed
-    layout   how recorded answers favour a position, where the promise is confined to questions laid out alike
+    guards       whether its bound is on the proposed tool calls that it lets proceed
+    layout       how recorded answers favour a position, where the promise is confined to questions laid out alike
+    labelled_by  the dearer model whose answers stood in for the truth, if one did
     """
 
     guards: bool = False
     layout: str | None = None
+    labelled_by: str | None = None
 
 
 class Route(NamedTuple):
@@ -76,7 +78,10 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, EscalationEvaluation]):
-    """A calibration of `Escalation`: a gate, which answers or escalates each row, or a cascade of such tiers."""
+    """A calibration of `Escalation`: a gate, which answers or escalates each row, or a cascade of such tiers.
+
+    After `calibrate_from`, `labelled` has the marked rows with their labels. They are not saved with it.
+    """
 
     task = "escalation"
     evaluation_type = EscalationEvaluation
@@ -85,11 +90,32 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     rule: Gate | Cascade
     tiers: Sequence[AnyTier]
     details: EscalationDetails
+    labelled: Sequence[Row] = field(default=())
+
+    @property
+    def bound(self) -> Bound:
+        """Whether alpha bounds the wrong share of the "automatic" answers, or of the "final" answers to all rows."""
+        return self.rule.bound if isinstance(self.rule, Gate) else "automatic"
+
+    @property
+    def labels_used(self) -> int:
+        """The number of labels that it rests on, with those that trained or tuned."""
+        return self._pool_labels + len(self.provenance.tuning_hashes)
+
+    @property
+    def _from_the_top(self) -> bool:
+        return isinstance(self.rule, Gate) and self.rule.labelled is not None
+
+    @property
+    def _pool_labels(self) -> int:
+        labelled = self.rule.labelled if isinstance(self.rule, Gate) else None
+        return self.n if labelled is None else int(labelled.sum())
 
     @property
     def method(self) -> str:
         if isinstance(self.rule, Gate):
-            return "a rank walk over the confidences"
+            how = "a rank walk over" if self.bound == "automatic" else "a tolerance limit on"
+            return f"{how} the confidences{', labelled from the top' if self._from_the_top else ''}"
         used = [str(tier) for tier, step in enumerate(self.rule.policy) if not step.skipped]
         return f"a cascade that asks tier {', then '.join(used)}" if used else "a cascade that asks no tier"
 
@@ -111,7 +137,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
     @property
     def expected_automation(self) -> float:
-        """The share of the labelled rows that it answers, and so about that of new ones."""
+        """The share of the calibration rows that it answers, and so about that of new ones."""
         return self.rule.automated
 
     @property
@@ -128,7 +154,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         return EscalationLoss(self.tiers, self.tiers[0].truth_field)
 
     def summary(self) -> dict[str, object]:
-        names = ("certified", "threshold", "expected_automation")
+        names = ("certified", "threshold", "expected_automation", "labels_used")
         return super().summary() | {name: getattr(self, name) for name in names}
 
     def for_batches(self) -> "BatchSelection":
@@ -137,6 +163,13 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
         if not isinstance(self.rule, Gate):
             raise InputError("Selection within a batch is for one tier, and this is a cascade.")
+        if self._from_the_top:
+            raise InputError(
+                "Selection within a batch needs the labels of a random sample, and this gate's pool was labelled from "
+                "the top. Use the gate itself, or calibrate on a random sample."
+            )
+        if self.bound == "final":
+            raise InputError(f"Selection within a batch bounds the automatic answers. Leave out {option('bound')}.")
         return BatchSelection(
             adapter=self.adapter,
             rule=self.rule,
@@ -266,8 +299,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         )
 
     def _promise(self, subject: Subject) -> str:
-        answers = "tool calls that the guard lets proceed for" if self.details.guards else "automatic answers to"
-        claim = f"at most {percent(self.alpha)} of the {answers} {subject.many} are wrong"
+        claim = self._claim(subject)
         if not self.certified:
             return (
                 "Nothing could be certified, so every row is escalated. Taken as independent, the labelled rows do not "
@@ -275,14 +307,36 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             )
         scope = ", within each group taken alone" if self.provenance.group_by else ""
         sentences = [most_likely(claim, self.rule.delta, self.n, scope)]
+        if self._from_the_top:
+            sentences.append(
+                f"Of those, the {self._pool_labels:,} most confident were labelled, and the others count as wrong."
+            )
+        sentences += self._relative_to()
         if self.rule.tries > 1:
             sentences.append(f"That allows for up to {self.rule.tries} tries in all, as the labels grow.")
-        if not self.details.guards:
+        if self.bound == "final":
+            sentences.append("Among the automatic answers alone, the share of misses is higher.")
+        elif not self.details.guards:
             sentences.append("A part of those answers, such as the tool calls that a guard lets proceed, can be worse.")
         sentences.append(_what_is_answered(self.threshold, self.expected_automation))
         if self.details.layout:
             sentences.append(only_as_laid_out(self.details.layout))
         return " ".join(sentences)
+
+    def _claim(self, subject: Subject) -> str:
+        model = self.details.labelled_by
+        if self.bound == "final":
+            finals = f"at least {percent(1 - self.alpha)} of the final answers to {subject.many}"
+            if model:
+                return f"{finals} equal those of {model}, if it answers the escalated ones"
+            return f"{finals} are right, if the escalated ones are answered rightly"
+        answers = "tool calls that the guard lets proceed for" if self.details.guards else "automatic answers to"
+        misses = f"differ from those of {model}" if model else "are wrong"
+        return f"at most {percent(self.alpha)} of the {answers} {subject.many} {misses}"
+
+    def _relative_to(self) -> list[str]:
+        model = self.details.labelled_by
+        return [f"The bound is relative to {model}, which gave the labels and may itself be wrong."] if model else []
 
     def _stored(self) -> Mapping[str, object]:
         return {**self.rule.to_dict(), "tiers": [tier.to_dict() for tier in self.tiers], **self.details.dump()}

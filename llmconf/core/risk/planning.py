@@ -1,0 +1,165 @@
+"""What a gate can expect from a budget of labels, and the pool that makes the most of it.
+
+A plan rests on a guess at how the error grows as the confidence falls. A poor guess costs automation. It never costs
+the bound, as long as the rows that it is made from are not in the pool.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.core.risk.walks import Bound, first_test, most_errors
+
+MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
+_POOL_SIZES = 12
+_STARTS = 12
+_RUNS = 400
+_FEWEST_RUNS = 60
+_MOST_SIMULATED_ROWS = 400_000
+_POSITIONS = 1000
+
+# At the position u from the top, an answer is wrong with chance floor + (1 - floor) expit(level + slope probit(u)).
+_LEVELS = np.linspace(-7, 3, 81)
+_SLOPES = np.linspace(0, 3, 16)
+_FLOORS = np.array([0.0, 0.005, 0.015, 0.03])
+_USUAL_LEVEL = -1.8
+_LEVEL_SPREAD = 1.5
+_USUAL_SLOPE = 1.3
+_SLOPE_SPREAD = 0.5
+
+
+class PoolPlan(NamedTuple):
+    """A pool of so many `rows`, whose walk has this `start`, and what to expect of it.
+
+    automation  the mean share of the traffic that the gate answers, where a shut gate counts as 0
+    low, high   the shares that one run in ten falls below, and one in ten exceeds
+    shut        the chance that nothing is certified
+    labels      the mean number of labels that are asked for
+    """
+
+    rows: int
+    start: int
+    automation: float
+    low: float
+    high: float
+    shut: float
+    labels: float
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """Ways in which the error may depend on the confidence, drawn by how well each fits a pilot.
+
+    Positions run from the top to the bottom of the rows that the model can answer, which are the share `answerable`.
+    `chances` has, for each way, the chance of an error at each position. `tie_starts` has the position at which the
+    tie of each position begins, or -1 where it is in none.
+    """
+
+    chances: Floats
+    tie_starts: Floats
+    answerable: float
+
+    @classmethod
+    def of(cls, confidences: Floats, pilot: Floats, wrong: Bools) -> Self:
+        """Guess from the `confidences` of some traffic, and from those of a labelled `pilot`, which may be empty."""
+        from scipy.special import expit, ndtri
+
+        known = np.sort(-confidences[confidences > -math.inf])
+        answerable = len(known) / len(confidences) if len(confidences) else 1.0
+        if not len(known):
+            known = np.arange(_POSITIONS, dtype=np.float64)
+        middles = (np.arange(_POSITIONS) + 0.5) / _POSITIONS
+        values = known[(middles * len(known)).astype(np.int64)]
+        before = np.searchsorted(known, values, side="left")
+        after = np.searchsorted(known, values, side="right")
+        tied = after - before > 1
+
+        levels, slopes, floors = (axis.reshape(-1, 1) for axis in np.meshgrid(_LEVELS, _SLOPES, _FLOORS))
+
+        def chances_at(ways: Ints, positions: Floats) -> Floats:
+            return np.asarray(floors[ways] + (1 - floors[ways]) * expit(levels[ways] + slopes[ways] * ndtri(positions)))
+
+        answered = pilot > -math.inf
+        ranks = (np.searchsorted(known, -pilot[answered]) + np.searchsorted(known, -pilot[answered], "right")) / 2
+        bins, members = np.unique(
+            np.minimum(ranks / len(known) * _POSITIONS, _POSITIONS - 1).astype(np.int64), return_inverse=True
+        )
+        errors = np.bincount(members, wrong[answered], len(bins))
+        rights = np.bincount(members, ~wrong[answered], len(bins))
+        seen = chances_at(np.arange(len(levels)), middles[bins])
+        fit = np.log(seen) @ errors + np.log1p(-seen) @ rights
+        usual = ((levels - _USUAL_LEVEL) / _LEVEL_SPREAD) ** 2 + ((slopes - _USUAL_SLOPE) / _SLOPE_SPREAD) ** 2
+        log_weights = fit - usual[:, 0] / 2
+        weights = np.exp(log_weights - log_weights.max())
+        ways = np.random.default_rng(0).choice(len(weights), _RUNS, p=weights / weights.sum())
+        positions = np.where(tied, (before + after) / (2 * len(known)), middles)
+        return cls(chances_at(ways, positions), np.where(tied, before / len(known), -1.0), answerable)
+
+    def best_pool(self, budget: int, most_rows: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
+        """Choose the pool, of at most `most_rows`, and the start that automate the most with these labels."""
+        largest = min(most_rows, round(MOST_ROWS_PER_LABEL * budget / max(self.answerable, 0.1)))
+        sizes = np.geomspace(max(min(budget, largest), 1), max(largest, 1), _POOL_SIZES).round().astype(np.int64)
+        plans = (self.pool(rows, budget, alpha, delta, bound) for rows in np.unique(sizes).tolist())
+        return max(plans, key=lambda plan: plan.automation)
+
+    def pool(self, rows: int, budget: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
+        """Choose the start that automates the most, for a pool of this size that is labelled from the top."""
+        runs = _Runs(self, rows, budget, alpha, delta, bound)
+        return max(map(runs.starting_at, runs.starts), key=lambda plan: plan.automation)
+
+    def random_sample(self, rows: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
+        """Tell what to expect where every row of a random sample is labelled."""
+        runs = _Runs(self, rows, rows, alpha, delta, bound)
+        return runs.starting_at(runs.usual_start)._replace(labels=rows)
+
+
+class _Runs:
+    """Simulated pools of one size, one for each way of an outlook."""
+
+    def __init__(self, outlook: Outlook, rows: int, budget: int, alpha: float, delta: float, bound: Bound) -> None:
+        self._outlook = outlook
+        self._rows = rows
+        self._budget = budget
+        self._bound = bound
+        self._count = count = max(round(rows * outlook.answerable), 1)
+        self.usual_start = min(first_test(count, alpha, delta), count) if bound == "automatic" else 1
+        tested = np.arange(1, count + 1) if bound == "automatic" else np.full(count, count)
+        self._allowed = most_errors(tested, alpha, delta)
+        self._positions = np.arange(1, count + 2) / (count + 1)
+        self._bins = np.minimum((self._positions * _POSITIONS).astype(np.int64), _POSITIONS - 1)
+
+    @property
+    def starts(self) -> list[int]:
+        """The starts worth trying: those at which one more error is allowed, within the budget."""
+        steps = np.flatnonzero(np.diff(self._allowed[: self._budget], prepend=-1)) + 1
+        if self._bound == "final" or not len(steps):
+            return [self.usual_start]
+        spread = np.unique(np.geomspace(1, len(steps), _STARTS).round().astype(np.int64))
+        return [int(start) for start in steps[spread - 1]]
+
+    @cached_property
+    def _fails(self) -> Bools:
+        """For each run, whether the test on each count fails. Rows beyond the budget are wrong."""
+        runs = min(max(_MOST_SIMULATED_ROWS // self._budget, _FEWEST_RUNS), _RUNS) if self._budget else 1
+        reach = min(self._count, self._budget + max(int(self._allowed[-1]), 0) * 2 + 2)
+        # Drawn row by row, so that pools of all sizes share their luck and can be compared.
+        luck = np.random.default_rng(1).random((reach, runs)).T
+        wrong = luck < self._outlook.chances[:runs, self._bins[:reach]]
+        wrong[:, self._budget :] = True
+        return np.asarray(wrong.cumsum(axis=1) > self._allowed[:reach])
+
+    def starting_at(self, start: int) -> PoolPlan:
+        fails = self._fails[:, start - 1 :]
+        passed = start - 1 + np.logical_and.accumulate(~fails, axis=1).sum(axis=1)
+        tie_starts = self._outlook.tie_starts[self._bins[passed]]
+        reached = np.where(tie_starts >= 0, tie_starts, self._positions[passed])
+        reached[passed == self._count] = 1.0
+        opens = (passed >= start) & ((reached > self._positions[start]) | (passed == self._count))
+        shares = np.where(opens, reached * self._outlook.answerable, 0.0)
+        low, high = np.quantile(shares, [0.1, 0.9]).tolist()
+        labels = float(np.minimum(passed + 1, min(self._budget, self._count)).mean())
+        return PoolPlan(self._rows, start, float(shares.mean()), low, high, float(1 - opens.mean()), labels)
