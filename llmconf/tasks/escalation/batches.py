@@ -68,7 +68,7 @@ class BatchSelection(CalibratedEscalation):
             on_average(f"For a batch of {subject.many}, {share}{scope}", self.n),
             "A batch with no automatic answer counts as 0%, so of all the answers given to many small batches, far "
             "more can be wrong.",
-            *self._relative_to(),
+            *self._what_is_wrong(),
         ]
         if self.details.layout or self.rule.resample is not None:
             sentences.append(only_as_laid_out(self.details.layout or "the right options favour a position"))

@@ -24,6 +24,7 @@ from llmconf.tasks.escalation.proposals import held_to
 from llmconf.tasks.escalation.restoring import TierOptions, restore_tiers
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, TierOutput
+from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 from llmconf.tasks.evaluation import EscalationEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
 from llmconf.tasks.spec import Stored
@@ -41,7 +42,8 @@ class EscalationPrediction(Prediction):
 
     `answer` and `tier`, which counts from 0, are None where the row is escalated. `reason` is then low_confidence,
     nothing_certified, ambiguous (the top answers tie), disagrees or no_call (for a proposed call), or why the model
-    failed. `candidates` and `confidence` are those of the last tier that was asked.
+    failed. `candidates` and `confidence` are those of the last tier that was asked. Where that extracts an object or a
+    tool call and escalates, `doubtful` has the paths of the fields to ask about, the least sure first.
     """
 
     id: object
@@ -52,6 +54,13 @@ class EscalationPrediction(Prediction):
     reason: Reason | None
     tier: int | None
     calibration_id: str
+    doubtful: Sequence[str] = ()
+
+    def to_dict(self) -> Row:
+        fields = Prediction.to_dict(self)
+        if not self.doubtful:
+            del fields["doubtful"]
+        return fields
 
 
 class EscalationDetails(Stored):
@@ -249,6 +258,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             output.failure or output.barred or route.reason,
             None if escalate else route.last_tier,
             self.calibration_id,
+            output.doubtful if escalate else (),
         )
 
     def _routes(self, rows: Sequence[Case], run: Run) -> list[Route]:
@@ -311,7 +321,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             sentences.append(
                 f"Of those, the {self._pool_labels:,} most confident were labelled, and the others count as wrong."
             )
-        sentences += self._relative_to()
+        sentences += self._what_is_wrong()
         if self.rule.tries > 1:
             sentences.append(f"That allows for up to {self.rule.tries} tries in all, as the labels grow.")
         if self.bound == "final":
@@ -334,9 +344,12 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         misses = f"differ from those of {model}" if model else "are wrong"
         return f"at most {percent(self.alpha)} of the {answers} {subject.many} {misses}"
 
-    def _relative_to(self) -> list[str]:
-        model = self.details.labelled_by
-        return [f"The bound is relative to {model}, which gave the labels and may itself be wrong."] if model else []
+    def _what_is_wrong(self) -> list[str]:
+        """The sentences that say what counts as a wrong answer, where that is not the usual."""
+        sentences = tolerance_sentences(self.tiers[0])
+        if model := self.details.labelled_by:
+            sentences.append(f"The bound is relative to {model}, which gave the labels and may itself be wrong.")
+        return sentences
 
     def _stored(self) -> Mapping[str, object]:
         return {**self.rule.to_dict(), "tiers": [tier.to_dict() for tier in self.tiers], **self.details.dump()}

@@ -22,7 +22,9 @@ from llmconf.tasks.escalation.calibrated import CalibratedEscalation, Escalation
 from llmconf.tasks.escalation.proposals import carry_proposals, held_to
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, TierOutput
+from llmconf.tasks.escalation.tiers.rating import check_tolerance, with_tolerance
 from llmconf.tasks.escalation.tiers.sources import learn_tier
+from llmconf.tasks.judges.pairwise import PairwiseAdapter
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import Method, split, split_off_tuning
@@ -35,6 +37,7 @@ _FEWEST_FOR_A_CASCADE = 10
 @dataclass(kw_only=True)
 class EscalationMethod(Method):
     tries: int = 1
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
         self.delta = self.risk = _DELTA if self.delta is None else self.delta
@@ -57,6 +60,7 @@ def fit(
     reading: Reading,
 ) -> Fitted[CalibratedEscalation]:
     """`readouts` are those that each tier may use, and `costs` is empty for a gate."""
+    check_tolerance(method.tolerance, adapter.tiers)
     parts = split(cases, adapter.examples, method)
     guards = carry_proposals(cases)
     strata = [case.category(method.group_by) if method.group_by else "" for case in parts.kept]
@@ -67,6 +71,7 @@ def fit(
     elif method.tune and _can_learn(adapter.tiers[0], readouts[0]):
         tuning, rows = split_off_tuning(rows, strata, method.needed)
     tiers = [learn_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
+    tiers = [with_tolerance(tier, method.tolerance) for tier in tiers]
 
     outputs = _outputs(tiers, rows, guards)
     failed = _count_failures(outputs)
@@ -93,7 +98,7 @@ def fit(
 
 def _can_learn(adapter: Adapter[Any, Any], readouts: Sequence[str]) -> bool:
     """One list of probabilities alone is already in the order that matters, so all the labels go to the gate."""
-    if not isinstance(adapter, ChoiceAdapter):
+    if not isinstance(adapter, ChoiceAdapter) or isinstance(adapter, PairwiseAdapter):  # which must stay even-handed
         return False
     return len(readouts) > 1 or (adapter.live and ("text" in readouts or bool(adapter.spec.labels)))
 

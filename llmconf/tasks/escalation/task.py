@@ -62,6 +62,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         delta: float = 0.1,
         *,
         tries: int = 1,
+        tolerance: float | None = None,
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
@@ -79,11 +80,13 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         Args:
             tries: How often in all you may calibrate as the labels grow, fixed before the first time. Each try spends
                 an equal share of delta. Default: 1.
+            tolerance: For ratings, how far from the truth an answer may be and still count as right. Default: 0.
         """
         method = EscalationMethod(
             alpha=alpha,
             delta=delta,
             tries=tries,
+            tolerance=tolerance,
             holdout=holdout,
             group_by=group_by,
             unit=unit,
