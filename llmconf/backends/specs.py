@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Unpack
 
+from llmconf.backends.embeddings import is_embedder, open_embedder
 from llmconf.backends.openai.endpoint import unnamed_endpoint
 from llmconf.backends.options import PROVIDER_OPTIONS, BackendOptions, Model, check_backend_options, shared
 from llmconf.backends.protocol import Backend
@@ -26,19 +27,21 @@ def backend(
 
         backend("hf:NAME_OR_FOLDER", dtype="float32")       backend(model, tokenizer)
         backend("openai:NAME", base_url=...)                backend(client, "NAME")
+        backend("embed:NAME_OR_FOLDER")                     backend("embed:openai:NAME", base_url=...)
 
-    The last two may also be written as a pair. `Backend`, `TransformersBackend` and `OpenAIBackend` explain these:
+    Those with two arguments may also be written as a pair. Each backend's class explains its keywords:
 
     every model    cache, max_calls, dry_run, usage
     hf:            dtype, device, revision, chat, max_length
     openai:        base_url, api_key, api_key_env, client, concurrency, timeout, retries, extra_body
+    embed:         device, revision, max_length; or, for embed:openai:, those of openai:
     """
     return _open(model if tokenizer is None else (model, tokenizer), options, None)
 
 
 def reopen(fingerprint: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Backend:
     """Open the backend that a fingerprint describes or, if given, `model` set up in the same way and held to it."""
-    if model is None and fingerprint["model"].partition(":")[0] not in PROVIDER_OPTIONS:
+    if model is None and fingerprint["model"].partition(":")[0] not in (*PROVIDER_OPTIONS, "embed"):
         raise InputError(f"These scores came from {fingerprint['model']!r}, which has no spec. Pass that model again.")
     if model is None and fingerprint.get("endpoint") == "custom" and not {"base_url", "client"} & set(options):
         raise unnamed_endpoint()
@@ -72,9 +75,11 @@ def _open(model: object, options: Mapping[str, object], calibrated: Document | N
             raise InputError(f"This backend is already built, so it cannot take {', '.join(options)}.")
         return model
     if isinstance(model, str):
+        if is_embedder(model):
+            return open_embedder(model, options, calibrated)
         provider, _, name = model.partition(":")
         if provider not in PROVIDER_OPTIONS or not name:
-            raise InputError(f"Unknown model {model!r}. Write hf:NAME_OR_FOLDER or openai:NAME.")
+            raise InputError(f"Unknown model {model!r}. Write hf:NAME_OR_FOLDER, openai:NAME or embed:NAME.")
         opener = _open_api if provider == "openai" else _open_local
         return opener(name, options, calibrated)
     first, second = model if isinstance(model, tuple) and len(model) == 2 else (model, options.get("tokenizer"))

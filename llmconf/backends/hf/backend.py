@@ -77,6 +77,8 @@ class TransformersBackend(Backend):
 
     def validate(self, requests: Sequence[Request]) -> None:
         self._source.require_unchanged()
+        if requests:
+            self._source.require_a_language_model()
         distinct = list(dict.fromkeys(r.series if isinstance(r, Sample) else r for r in requests))
         for chunk in self._chunks(distinct):
             for request, length in self._engine.too_long(chunk):

@@ -60,6 +60,18 @@ class ModelSource(RecomputedInCopies, ABC):
                 "field 'revision' no longer holds. Build the task anew, and calibrate again."
             )
 
+    def require_a_language_model(self) -> None:
+        """Refuse an encoder such as BERT, which reads a text but cannot continue one."""
+        from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+        config = self.config
+        decodes = config.is_encoder_decoder or getattr(config, "is_decoder", False)
+        if config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decodes:
+            raise BackendError(
+                f"{self.spec} is an encoder, and writes no text. To classify by its embeddings, write "
+                f"embed:{self.spec.partition(':')[2]} and give a label list."
+            )
+
 
 class StoredModel(ModelSource):
     """A hub name, known by its commit, or a folder, known by a hash of its files."""
