@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction
     from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, Escalation, EscalationPrediction
     from llmconf.tasks.evaluation import Evaluation
+    from llmconf.tasks.judges import CalibratedPairwise, CalibratedRating, Pairwise, Rating
     from llmconf.tasks.predictions import Prediction, Predictions, Reason
     from llmconf.tasks.regression import CalibratedRegression, Regression, RegressionPrediction
     from llmconf.tasks.sampling import CalibratedSampling, Sampling, SamplingPrediction
@@ -44,6 +45,8 @@ __all__ = [
     "CalibratedChoice",
     "CalibratedClaims",
     "CalibratedEscalation",
+    "CalibratedPairwise",
+    "CalibratedRating",
     "CalibratedRegression",
     "CalibratedSampling",
     "CalibratedTask",
@@ -65,8 +68,10 @@ __all__ = [
     "Online",
     "OnlineFile",
     "OutOfReachWarning",
+    "Pairwise",
     "Prediction",
     "Predictions",
+    "Rating",
     "RayEngine",
     "Reason",
     "Regression",
@@ -116,6 +121,7 @@ _HOMES = {
     "tasks.claims": ("CalibratedClaims", "ClaimFilter", "ClaimsPrediction"),
     "tasks.escalation": ("BatchSelection", "CalibratedEscalation", "Escalation", "EscalationPrediction"),
     "tasks.evaluation": ("Evaluation",),
+    "tasks.judges": ("CalibratedPairwise", "CalibratedRating", "Pairwise", "Rating"),
     "tasks.predictions": ("Prediction", "Predictions", "Reason"),
     "tasks.regression": ("CalibratedRegression", "Regression", "RegressionPrediction"),
     "tasks.sampling": ("CalibratedSampling", "Sampling", "SamplingPrediction"),

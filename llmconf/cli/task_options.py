@@ -14,7 +14,7 @@ from llmconf.tasks.task import AnyTask
 
 # The groups that several commands share, by the parameter of a task that calls for each.
 _SHARED = {"judge": options.judge, "model": options.model, "depends_on": options.depends_on}
-_TIERS = ("choice", "sampling")
+_TIERS = ("choice", "sampling", "pairwise", "rating")
 _FOR_EVERY_TIER = {"cache", "max_calls", "dry_run", "usage", "depends_on"}
 _OF_EVERY_METHOD = [each.name or "" for each in (*options.method.options, *options.seed.options)]
 
@@ -30,6 +30,11 @@ class TaskOptions:
         self.shared = [group for parameter, group in _SHARED.items() if parameter in parameters]
         if options.model in self.shared:  # which has depends_on
             self.shared = [group for group in self.shared if group is not options.depends_on]
+
+    @property
+    def names(self) -> set[str | None]:
+        """The names of the options that set up the task."""
+        return {each.name for group in (self.settings, *self.shared) for each in group.options}
 
     def build(self, arguments: Arguments, usage: Usage) -> tuple[AnyTask, Arguments]:
         """The task that the options describe, and the keywords of the call to it."""
@@ -56,16 +61,15 @@ class EscalationOptions(TaskOptions):
             ),
             *self.settings.options,
         )
-        by_name = {each.name: each for tier in _TIERS for each in task_options(tier).settings.options}
+        by_name = {each.name: each for tier in reversed(_TIERS) for each in task_options(tier).settings.options}
         self.shared = [options.later_tiers, Options(*by_name.values()), options.judge, options.model]
 
     def _task(self, settings: Arguments, arguments: Arguments) -> AnyTask:
         over = settings.pop("over", "choice")
         inner = task_options(over)
         of_tiers = self.shared[1].given(arguments) | options.judge.given(arguments)
-        known = {each.name for group in (inner.settings, *inner.shared) for each in group.options}
-        if misplaced := sorted(of_tiers.keys() - known):
-            other = next(tier for tier in _TIERS if tier != over)
+        if misplaced := sorted(of_tiers.keys() - inner.names):
+            other = next(tier for tier in _TIERS if misplaced[0] in task_options(tier).names)
             raise click.UsageError(f"--{misplaced[0].replace('_', '-')} needs --over {other}.")
         own = {name: settings.pop(name, None) for name in ("costs", "depends_on")}
         names = settings.pop("tiers", None)

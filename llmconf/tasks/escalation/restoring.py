@@ -13,6 +13,9 @@ from llmconf.tasks.choice.spec import ChoiceSpec
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, SamplingTier
+from llmconf.tasks.escalation.tiers.rating import with_tolerance
+from llmconf.tasks.judges.pairwise import PairwiseAdapter, PairwiseSpec
+from llmconf.tasks.judges.rating import RatingAdapter, RatingSpec
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.sampling.admission import Admit
@@ -20,6 +23,11 @@ from llmconf.tasks.sampling.equivalence import SameAnswer
 from llmconf.tasks.sampling.spec import SamplingSpec
 
 _SOURCE = "the calibration"
+_WITH_OPTIONS: dict[str, tuple[type[ChoiceAdapter], type[ChoiceSpec]]] = {
+    "choice": (ChoiceAdapter, ChoiceSpec),
+    "pairwise": (PairwiseAdapter, PairwiseSpec),
+    "rating": (RatingAdapter, RatingSpec),
+}
 _OF_SAMPLING = ("admit", "equivalence", "judge", "judge_options")
 
 
@@ -58,10 +66,12 @@ def restore_tiers(
 def _tier(document: Document, at: int, model: Model | None, backend: BackendOptions, options: TierOptions) -> AnyTier:
     fingerprint = document["fingerprint"]["tiers"][at]
     stored = document["tiers"][at]
-    if fingerprint["task"] == "choice":
-        adapter = ChoiceAdapter(ChoiceSpec.read(fingerprint, _SOURCE), model, **backend)
+    if fingerprint["task"] in _WITH_OPTIONS:
+        adapter_type, spec_type = _WITH_OPTIONS[fingerprint["task"]]
+        adapter = adapter_type(spec_type.read(fingerprint, _SOURCE), model, **backend)
         draws = RowDraws(document["seed"], format_1=document["format_version"] == 1)
-        return ChoiceTier(adapter, Combiner(**stored["combiner"]), float(stored["candidates"]), draws)
+        tier = ChoiceTier(adapter, Combiner(**stored["combiner"]), float(stored["candidates"]), draws)
+        return with_tolerance(tier, stored.get("tolerance"))
     if fingerprint["task"] == "sampling":
         spec = SamplingSpec.read(fingerprint, _SOURCE)
         sampler = Sampler(
