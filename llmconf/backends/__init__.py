@@ -1,7 +1,9 @@
 """Talking to models."""
 
 from llmconf.backends.options import BackendOptions, DType, Model
+from llmconf.backends.pipeline import Pipeline
 from llmconf.backends.protocol import Backend
+from llmconf.backends.replies import Reply
 from llmconf.backends.requests import (
     Chat,
     Failure,
@@ -36,6 +38,8 @@ __all__ = [
     "Likelihoods",
     "Message",
     "Model",
+    "Pipeline",
+    "Reply",
     "Request",
     "RequestError",
     "RequestKind",

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from llmconf.backends.protocol import Backend
-from llmconf.backends.requests import Chat, Failure, Generation, Labels, Likelihoods, Request, Result, Sample
+from llmconf.backends.requests import Chat, Failure, Generation, Labels, Likelihoods, Output, Request, Result, Sample
 from llmconf.backends.usage import CallLimitError, DryRun
 from llmconf.data.conversations import Message
 
@@ -111,5 +111,7 @@ def _requests(backend: Backend) -> list[Request]:
 
 
 def _close(first: Result, second: Result) -> bool:
-    assert not isinstance(first, Failure | Generation) and not isinstance(second, Failure | Generation)
+    assert not isinstance(first, Failure | Generation | Output) and not isinstance(
+        second, Failure | Generation | Output
+    )
     return all(a == b or abs(a - b) <= _TOLERANCE for a, b in zip(first, second, strict=True))

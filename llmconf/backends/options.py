@@ -54,7 +54,11 @@ class BackendOptions(SharedOptions, LocalOptions, ApiOptions, total=False):
 
 _SHARED = frozenset(SharedOptions.__annotations__)
 # The second half of a loaded model may come as a keyword too.
-PROVIDER_OPTIONS = {"hf": {*LocalOptions.__annotations__, "tokenizer"}, "openai": {*ApiOptions.__annotations__}}
+PROVIDER_OPTIONS = {
+    "hf": {*LocalOptions.__annotations__, "tokenizer"},
+    "openai": {*ApiOptions.__annotations__},
+    "py": {"concurrency", "timeout"},
+}
 
 
 def shared(options: BackendOptions, *more: str) -> BackendOptions:
@@ -69,4 +73,5 @@ def check_backend_options(options: Mapping[str, object], provider: str | None = 
         if not owners:
             raise InputError(f"There is no argument named {name!r}.")
         if provider and provider not in owners:
-            raise InputError(f"{option(name)} is for {owners[0]}: models, and this is an {provider}: model.")
+            this = "a pipeline" if provider == "py" else f"an {provider}: model"
+            raise InputError(f"{option(name)} is for {owners[0]}: models, and this is {this}.")

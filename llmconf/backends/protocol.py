@@ -17,6 +17,7 @@ from llmconf.backends.requests import (
     Failure,
     Generation,
     Likelihoods,
+    Output,
     Request,
     RequestKind,
     Result,
@@ -27,9 +28,9 @@ from llmconf.backends.runs import SERVING, Run
 from llmconf.backends.settings import check_count, sampling_settings
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.errors import BackendError, InputError
-from llmconf.storage.documents import digest
+from llmconf.storage.documents import Document, digest
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.terminal import progress_bar
 from llmconf.text.json_values import json_in
 
@@ -53,6 +54,7 @@ class Backend(ABC):
 
     paid: ClassVar[bool] = False  # whether a read-out that takes many calls is left out unless asked for
     deterministic: bool = False  # whether a request always gets the same result, so that repeats can share one call
+    _draw_type: ClassVar[type[Generation | Output]] = Generation  # what answers a `Sample`
 
     def __init__(
         self,
@@ -83,6 +85,10 @@ class Backend(ABC):
 
     def validate(self, requests: Sequence[Request]) -> None:  # noqa: B027
         """Raise `RequestError` for a request that `compute` could not take, without running the model."""
+
+    def require_calibrated(self, calibrated: Document) -> None:
+        """Refuse to stand in for the model with this fingerprint, unless it is that model."""
+        require_match(calibrated, self.fingerprint, "The model", "the one that was calibrated")
 
     def cost(self, answers: Answers) -> Usage:
         """Return what a batch from `compute` cost."""
@@ -185,6 +191,10 @@ class Backend(ABC):
         """The part of every cache key that names the model. Only backends on which it is equal share results."""
         return digest(self.fingerprint).hex()
 
+    @property
+    def _model_name(self) -> str:
+        return str(self.fingerprint["model"])
+
     def _key(self, request: Request) -> bytes:
         """Make a request's cache key. That of a first asking leaves out `repeat`, as stored caches do."""
         return digest([self.cache_scope, request if request.repeat else request[:-1]])
@@ -203,7 +213,7 @@ class Backend(ABC):
         if cache:
             keys = {self._key(request): request for request in distinct}
             for key, stored in cache.get(list(keys)).items():
-                found[keys[key]] = Generation(*stored) if isinstance(keys[key], Sample) else stored
+                found[keys[key]] = self._draw_type(*stored) if isinstance(keys[key], Sample) else stored
         missing = [request for request in distinct if request not in found]
         for kind in {request.kind for request in missing}:
             if not (self.dry_run or self.supports(kind)):
@@ -221,7 +231,7 @@ class Backend(ABC):
         if any(value != value for result in usable.values() for value in result):  # true of NaN alone
             raise BackendError(f"{self.fingerprint['model']} gave NaN scores. On a local model, try dtype float32.")
         if cache and usable:
-            cache.put({self._key(request): result for request, result in usable.items()}, self.fingerprint["model"])
+            cache.put({self._key(request): result for request, result in usable.items()}, self._model_name)
 
 
 _GIVES = {"likelihoods": "the likelihood of given text", "labels": "log-probabilities", "sample": "samples"}

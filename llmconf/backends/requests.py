@@ -4,15 +4,17 @@
 a repeat is asked exactly as live traffic is, with the same seed, and so varies exactly as much.
 """
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+import hashlib
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Self
 
 from llmconf.data.conversations import Message
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 
 RequestKind = Literal["likelihoods", "labels", "sample"]
-FailureReason = Literal["refusal", "filtered", "truncated", "no_logprobs", "unreadable", "too_long"]
+FailureReason = Literal["refusal", "filtered", "truncated", "no_logprobs", "unreadable", "too_long", "pipeline_error"]
 
 
 class Chat(NamedTuple):
@@ -93,6 +95,34 @@ class Sample(NamedTuple):
         return (int.from_bytes(digest([self.seed, self.context])[:4]) >> 2) + self.number
 
 
+class Inputs(str):
+    """What a pipeline sees of a row, as the context of a `Sample`. As a text it is the hash of `row`."""
+
+    row: dict[str, object]
+
+    def __new__(cls, row: Mapping[str, object]) -> Self:
+        inputs = super().__new__(cls, digest(_exactly(row)).hex())
+        inputs.row = dict(row)
+        return inputs
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.row,)
+
+
+def _exactly(value: object) -> object:
+    """Give a JSON value that differs whenever the value does. The text of an image or a table leaves most of it out."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {repr(key): _exactly(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_exactly, value))
+    try:
+        return {"pickle": hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()}
+    except (TypeError, AttributeError, pickle.PicklingError):
+        raise InputError(f"it holds a {type(value).__name__}, which is no data. Leave that column out.") from None
+
+
 Request = Likelihoods | Labels | Sample
 
 
@@ -101,6 +131,8 @@ class Generation(NamedTuple):
 
     `logprob` and `tokens` are those of the text, without its stop string or end token, at temperature 1.
     They are None where the server gives none that can be trusted.
+    `token_logprobs` has, for each token, where it ends in the text and its log-probability. Only a draw with a `schema`
+    has them.
     """
 
     text: str
@@ -108,6 +140,14 @@ class Generation(NamedTuple):
     tokens: int | None = None
     truncated: bool = False
     failure: str | None = None
+    token_logprobs: Sequence[Sequence[float]] | None = None
+
+
+class Output(NamedTuple):
+    """What a `Pipeline` returned, as a JSON value, and its own confidence if it gave one."""
+
+    value: object
+    confidence: float | None = None
 
 
 class Failure(NamedTuple):
@@ -116,7 +156,7 @@ class Failure(NamedTuple):
     reason: FailureReason | str
 
 
-Result = Sequence[float] | Generation | Failure
+Result = Sequence[float] | Generation | Output | Failure
 
 
 class RequestError(InputError):

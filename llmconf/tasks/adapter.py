@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar, Unpack
 
 from llmconf.backends import Backend, BackendOptions, Model
 from llmconf.backends.options import check_backend_options, shared
+from llmconf.backends.pipeline import is_pipeline
 from llmconf.backends.specs import entailment_model, reopen
 from llmconf.data.cells import structure
 from llmconf.data.examples import Example
@@ -17,6 +18,7 @@ from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.documents import Document
 from llmconf.storage.fingerprints import has_current_rules, require_match
 from llmconf.storage.forks import ProcessLock
+from llmconf.tasks.pipelines import show_inputs
 from llmconf.tasks.spec import Spec
 
 RowT = TypeVar("RowT", bound=Example)
@@ -41,6 +43,7 @@ class Adapter(ABC, Generic[RowT, SpecT]):
         check_backend_options(options)
         self.spec = spec
         self.live = spec.live
+        self.calls_a_pipeline = is_pipeline(spec.model)
         self._model = model
         self._backend_options = options
         self._backend: Backend | None = None
@@ -67,6 +70,8 @@ class Adapter(ABC, Generic[RowT, SpecT]):
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
         rows = self._read(table, labelled, answer_format)
+        if self.calls_a_pipeline:
+            show_inputs(rows, table, self.fields, self.spec)
         if self.live and len(rows) > 1:
             earlier = Counter[bytes]()
             for row in rows:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 
-from llmconf.backends import Backend, BackendOptions, Model, backend
+from llmconf.backends import Backend, BackendOptions, Model, Pipeline, backend
 from llmconf.backends.options import check_backend_options
 from llmconf.core.randomness import check_seed
 from llmconf.data.outputs import check_rows_output, write_rows
@@ -36,6 +36,11 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
             backend(model, **backend_options)  # refuses options that would be ignored
         self._model = model
         self._backend_options = backend_options
+
+    @property
+    def calls_a_pipeline(self) -> bool:
+        """Whether its model is the user's own function. Asking opens no language model."""
+        return isinstance(self._model, Pipeline) or (isinstance(self._model, str) and self._model.startswith("py:"))
 
     @abstractmethod
     def _settings(self, base: SpecT, reading: Reading) -> Mapping[str, object]:

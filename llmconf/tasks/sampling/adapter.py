@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Unpack
 
-from llmconf.backends import JOB, Backend, BackendOptions, Chat, Message, Model, Run, Sample
+from llmconf.backends import JOB, Backend, BackendOptions, Chat, Failure, Message, Model, Run, Sample
 from llmconf.backends.options import shared
+from llmconf.backends.pipeline import is_pipeline
 from llmconf.backends.settings import sampling_settings
 from llmconf.backends.specs import reopen
 from llmconf.data.conversations import merged
@@ -16,6 +17,7 @@ from llmconf.errors import FingerprintError, InputError, warn
 from llmconf.tasks import plugins
 from llmconf.tasks.adapter import Adapter, few_shot_table, made_by_other_rules
 from llmconf.tasks.asking import generate_for, naming_the_row, request_of
+from llmconf.tasks.pipelines import calls_for, replies_for, text_of_reply
 from llmconf.tasks.sampling.admission import RECORDED, Admission, Admit, check_admission
 from llmconf.tasks.sampling.equivalence import Equivalence, SameAnswer, check_equivalence, first_released_key, key_for
 from llmconf.tasks.sampling.rows import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
@@ -24,8 +26,12 @@ from llmconf.tasks.sampling.text_rules import text_rule
 from llmconf.text.templates import Template
 from llmconf.text.thinking import may_hold_thinking, without_thinking
 
+_Draw = tuple[OpenQuestion, int]  # a question, and the number of a draw
+
 
 def template_variables(spec: SamplingSpec) -> frozenset[str]:
+    if is_pipeline(spec.model):
+        return frozenset()
     return Template(spec.template).variables if spec.template else frozenset({"question"})
 
 
@@ -138,18 +144,16 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
 
     def check(self, questions: Sequence[OpenQuestion]) -> None:
         """Fail now on a prompt that could not be drawn from. A dry run ends here."""
-        if self.live and (requests := self._requests(questions, [self.most_draws] * len(questions))):
+        if self.live and (wanted := self._wanted(questions, [self.most_draws] * len(questions))):
+            requests = calls_for(wanted, self.spec) if self.calls_a_pipeline else self._prompts(wanted)
             with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
                 self.backend().check([request_of(question, request) for question, request in requests])
 
     def draw(self, questions: Sequence[OpenQuestion], counts: Sequence[int], run: Run) -> None:
         """Bring each question up to its count of draws, in one batch."""
-        if requests := self._requests(questions, counts):
-            drawn = generate_for(self.backend(), requests, run.named("Sampling"))
-            for (question, _), generation in zip(requests, drawn, strict=True):
-                question.samples.append(self._answer_in(generation.text))
-                question.logprobs.append(generation.logprob)
-                question.failed_draws += filter(None, [generation.failure])
+        if wanted := self._wanted(questions, counts):
+            take = self._take_replies if self.calls_a_pipeline else self._take_generations
+            take(wanted, run.named("Sampling"))
         self.equivalence.assign(questions, run)
 
     def label(self, questions: Sequence[OpenQuestion]) -> None:
@@ -177,27 +181,41 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
         asked = self._template.render(question.prompt_values(), question.place, with_cue=True)
         return [*question.history, Message("user", asked)]
 
-    def _requests(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[tuple[OpenQuestion, Sample]]:
-        spec = self.spec
-        settings = sampling_settings(spec.max_tokens, spec.temperature, spec.stop, spec.sample_seed)
-        requests = []
+    def _wanted(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[_Draw]:
+        wanted: list[_Draw] = []
         for question, count in zip(questions, counts, strict=True):
-            if len(question.samples) >= count:
-                continue
-            if not self.live:
+            if len(question.samples) < count and not self.live:
                 raise InputError(
                     f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
                     "row as many, or make a calibration with a lower max_samples."
                 )
-            chat = Chat(merged([*self._opening, *self._turns(question)]))
-            requests += [(question, Sample(chat, number, **settings)) for number in range(len(question.samples), count)]
-        return requests
+            wanted += [(question, number) for number in range(len(question.samples), count)]
+        return wanted
+
+    def _prompts(self, wanted: Sequence[_Draw]) -> list[tuple[OpenQuestion, Sample]]:
+        spec = self.spec
+        settings = sampling_settings(spec.max_tokens, spec.temperature, spec.stop, spec.sample_seed)
+        questions = {id(question): question for question, _ in wanted}
+        chats = {key: Chat(merged([*self._opening, *self._turns(each)])) for key, each in questions.items()}
+        return [(question, Sample(chats[id(question)], number, **settings)) for question, number in wanted]
+
+    def _take_generations(self, wanted: Sequence[_Draw], run: Run) -> None:
+        for (question, _), drawn in zip(wanted, generate_for(self.backend(), self._prompts(wanted), run), strict=True):
+            question.add_draw(self._answer_in(drawn.text), logprob=drawn.logprob, failure=drawn.failure)
+
+    def _take_replies(self, wanted: Sequence[_Draw], run: Run) -> None:
+        for (question, _), reply in zip(wanted, replies_for(self.backend(), wanted, self.spec, run), strict=True):
+            if isinstance(reply, Failure):
+                question.add_draw("", failure=reply.reason)
+            else:
+                question.add_draw(self._answer_in(text_of_reply(reply)), confidence=reply.confidence)
 
     def _record(self, question: OpenQuestion) -> Row:
-        drawn = {
-            name: getattr(question, name) for name in ("samples", "correct", "logprobs", "same_as", "failed_draws")
-        }
-        return as_record(question.columns | question.to_row() | {n: v for n, v in drawn.items() if v}, self.spec.dump())
+        names = ["samples", "correct", "logprobs", "same_as", "failed_draws"]
+        if any(confidence is not None for confidence in question.confidences):
+            names.append("confidences")
+        drawn = {name: getattr(question, name) for name in names if getattr(question, name)}
+        return as_record(question.columns | question.to_row() | drawn, self.spec.dump())
 
     def _judge_backend(self) -> Backend:
         stored = self.spec.judge.model if self.spec.judge else None

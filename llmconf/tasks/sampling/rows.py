@@ -16,7 +16,7 @@ from llmconf.errors import InputError, option
 from llmconf.storage.documents import digest
 
 SCORE_FIELDS = ("samples",)
-FIELDS = COMMON_FIELDS | {"aliases", "samples", "correct", "logprobs", "same_as", "failed_draws"}
+FIELDS = COMMON_FIELDS | {"aliases", "samples", "correct", "logprobs", "confidences", "same_as", "failed_draws"}
 
 
 @dataclass
@@ -24,14 +24,25 @@ class OpenQuestion(Example):
     """`references` are the answer and its aliases. The lists follow the order of the draws.
 
     `same_as` gives each draw the first with the same answer. A failed draw is an empty sample.
+    `confidences` are those that a pipeline gave with its replies.
     """
 
     references: tuple[str, ...]
     samples: list[str] = field(default_factory=list)
     logprobs: list[float | None] = field(default_factory=list)
+    confidences: list[float | None] = field(default_factory=list)
     correct: list[bool] = field(default_factory=list)
     same_as: list[int] = field(default_factory=list)
     failed_draws: list[str] = field(default_factory=list)
+
+    def add_draw(
+        self, sample: str, *, logprob: float | None = None, confidence: float | None = None, failure: str | None = None
+    ) -> None:
+        self.samples.append(sample)
+        self.logprobs.append(logprob)
+        self.confidences.append(confidence)
+        if failure:
+            self.failed_draws.append(failure)
 
     def identity(self) -> bytes:
         return super().identity() if self.has_content else digest([self.samples, category(self.id)])
@@ -61,12 +72,13 @@ def _question(
         return question
     samples = list(map(text, listed(row.get("samples"), "samples")))
     limits.check(len(samples[:most_draws]), limits.SAMPLES, "samples")
-    per_draw = {name: listed(row.get(name), name) for name in ("correct", "logprobs", "same_as")}
+    per_draw = {name: listed(row.get(name), name) for name in ("correct", "logprobs", "confidences", "same_as")}
     for name, values in per_draw.items():
         if values and len(values) != len(samples):
             raise InputError(f"it has {len(samples)} samples and {len(values)} entries in {name}.")
     question.samples = samples[:most_draws]
     question.logprobs = list(map(_logprob, per_draw["logprobs"] or [None] * len(samples)))[:most_draws]
+    question.confidences = list(map(_confidence, per_draw["confidences"] or [None] * len(samples)))[:most_draws]
     if recorded_verdicts or is_record(row):
         question.correct = [truth_value(value, "correct") for value in per_draw["correct"]][:most_draws]
     if is_record(row):
@@ -79,9 +91,8 @@ def _question(
 
 def _failed(question: OpenQuestion, reason: str, draws: int, recorded_verdicts: bool) -> OpenQuestion:
     """A request that failed counts as a failure of every draw."""
-    question.samples = [""] * draws
-    question.logprobs = [None] * draws
-    question.failed_draws = [reason] * draws
+    for _ in range(draws):
+        question.add_draw("", failure=reason)
     if recorded_verdicts:
         question.correct = [False] * draws
     return question
@@ -114,3 +125,10 @@ def _logprob(value: object) -> float | None:
     if logprob is not None and not logprob <= 1e-4:
         raise InputError(f"logprobs holds {excerpt(value)}. Each is a draw's log-probability, or null if unknown.")
     return logprob
+
+
+def _confidence(value: object) -> float | None:
+    try:
+        return None if is_missing(value) else float(str(value))
+    except ValueError:
+        raise InputError(f"confidences holds {excerpt(value)}. Each is a number, or null if unknown.") from None

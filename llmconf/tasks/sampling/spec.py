@@ -2,6 +2,7 @@
 
 from pydantic import Field, JsonValue
 
+from llmconf.backends.pipeline import is_pipeline
 from llmconf.data.tables import Row
 from llmconf.tasks.letter_scoring import Scoring
 from llmconf.tasks.spec import Spec, Stored
@@ -35,4 +36,4 @@ class SamplingSpec(Spec):
     sample_seed: int = 0
 
     def _damaged_field(self) -> str | None:
-        return "template" if self.live and not self.template else None
+        return "template" if self.live and not self.template and not is_pipeline(self.model) else None

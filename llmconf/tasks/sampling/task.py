@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Unpack
 
-from llmconf.backends import Backend, BackendOptions, Model, backend
+from llmconf.backends import Backend, BackendOptions, Model, Pipeline, backend
 from llmconf.backends.options import shared
 from llmconf.backends.settings import check_count, sampling_settings
 from llmconf.backends.specs import entailment_model
@@ -18,6 +18,7 @@ from llmconf.storage.files import PathLike
 from llmconf.tasks.evaluation import SetEvaluation
 from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
+from llmconf.tasks.pipelines import refuse_prompt_settings
 from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.sampling.adapter import Sampler, template_variables
 from llmconf.tasks.sampling.admission import RECORDED, Admit, check_admission
@@ -37,7 +38,8 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
     """A task that gives sets of generations, which hold an acceptable one with a chosen probability.
 
     Args:
-        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. None for recorded samples.
+        model: "hf:NAME", "openai:NAME", a `Pipeline`, or anything else that `llmconf.backend` takes. None for
+            recorded samples.
         max_samples: The most draws for a question. Default: 20, or as many as the rows carry.
         admit: What is acceptable: match (the default), number, f1:LEAST, rouge_l:LEAST or judge. In Python, also a
             function of (text, row).
@@ -170,6 +172,12 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
         return settings
 
     def _for_model(self, spec: SamplingSpec, table: Table, seed: int) -> SamplingSpec:
+        if self.calls_a_pipeline:
+            prompting = {name: self._plain_settings[name] for name in ("system", "max_tokens", "stop", "temperature")}
+            refuse_prompt_settings(template=self._template, few_shot=self._few_shot, **prompting)
+            if spec.admit == "judge" and self._judge is None:
+                raise InputError(f"A pipeline cannot judge its own answers: name a model with {option('judge')}.")
+            return self._with_helpers(spec)
         if self._template is None:
             spec = spec.changed(
                 template=shipped.template("sampling").strip(), max_tokens=_SHORT_ANSWER_TOKENS, stop=["\n"]
@@ -191,6 +199,8 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
 
     def _with_helpers(self, spec: SamplingSpec) -> SamplingSpec:
         """The spec with its judge and its entailment model, where it has any."""
+        if isinstance(self._judge_backend, Pipeline):
+            raise InputError("A judge is a language model. To judge with a function of (text, row), pass it as admit=.")
         if self._judge is not None or spec.admit == "judge":
             judge = JudgeSpec(
                 model=self._judge_backend.fingerprint if self._judge_backend else None,

@@ -1,0 +1,278 @@
+"""`Pipeline`: the user's own function of a row, as a model."""
+
+import copy
+import inspect
+import logging
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial
+from typing import Self, Unpack
+
+from llmconf.backends.cache import CallCache
+from llmconf.backends.code_digests import PYTHON, code_digests
+from llmconf.backends.openai.pacing import in_parallel
+from llmconf.backends.options import BackendOptions, check_backend_options
+from llmconf.backends.protocol import Answers, Backend
+from llmconf.backends.replies import as_output
+from llmconf.backends.requests import Failure, Inputs, Output, Request, RequestKind, Result, Sample
+from llmconf.backends.runs import SERVING, Run
+from llmconf.backends.settings import check_count
+from llmconf.backends.usage import DryRun, Usage
+from llmconf.data.cells import column_name
+from llmconf.data.tables import Row
+from llmconf.errors import BackendError, FingerprintError, InputError, warn
+from llmconf.storage.documents import Document, digest
+from llmconf.storage.files import PathLike
+from llmconf.storage.fingerprints import Fingerprint, require_match
+from llmconf.storage.forks import PerProcess
+
+PREFIX = "pipeline:"  # of its name in a fingerprint, which is no import path
+FAILED = "pipeline_error"
+_NO_VERSION = "unversioned"
+_FEWEST_ROWS_TO_GIVE_UP = 5  # fewer can all fail by chance, as the rows that reach a cascade's last tier may
+_LOG = logging.getLogger("llmconf")
+
+
+class Pipeline(Backend):
+    """Your own function of a row, such as a prompt with retrieval, a chain or an agent, to use as a model.
+
+    Args:
+        function: It takes a row as a dict, without its labels, and may be async. It returns a text, a number, a dict,
+            a pydantic model or a `Reply`. If it raises an exception, the call counts as failed.
+        version: Change it whenever the answers may change, as with another index or remote model. A calibration
+            refuses another version. Without one, it refuses a function whose code has been edited.
+        inputs: The only columns that the function gets. Default: all but the labels.
+        concurrency: The most calls at once. With 1, a plain function runs in the caller's thread.
+        timeout: The seconds after which a call counts as failed. Default: no limit.
+        cache: True, False or a file. Default: on for batch work, and off for serving.
+        max_calls: Stop once this many calls are made. A rerun resumes.
+        dry_run: Make no call, and end a job with `DryRun`, which holds the number of calls.
+        usage: A `Usage` to count the calls into.
+    """
+
+    paid = True
+    _draw_type = Output
+
+    def __init__(
+        self,
+        function: Callable[[Row], object],
+        version: str | int | None = None,
+        *,
+        inputs: Sequence[str] | None = None,
+        concurrency: int = 8,
+        timeout: float | None = None,
+        cache: bool | PathLike | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(cache=cache, max_calls=max_calls, dry_run=dry_run, usage=usage)
+        _check_function(function)
+        if not isinstance(version, str | int | None) or version == "":
+            raise InputError(f"version must be a text such as 'v3', or a whole number; got {version!r}.")
+        if isinstance(inputs, str) or (inputs is not None and not inputs):
+            raise InputError(f"inputs must be a list of columns, such as ['question']; got {inputs!r}.")
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout must be more than 0 seconds; got {timeout!r}.")
+        self.function = function
+        self.name = _name_of(function)
+        self.version = None if version is None else str(version)
+        self.inputs = None if inputs is None else sorted(set(map(column_name, inputs)))
+        self.concurrency = check_count("concurrency", concurrency)
+        self.timeout = timeout
+        self._cache_setting = cache
+        self._slots = PerProcess(partial(threading.BoundedSemaphore, self.concurrency))
+        self._logged: set[str] = set()
+
+    def with_options(self, **options: Unpack[BackendOptions]) -> Self:
+        """Return the same pipeline with other settings, such as those of the command line."""
+        check_backend_options(options, "py")
+        return type(self)(
+            self.function,
+            self.version,
+            inputs=self.inputs,
+            concurrency=options.get("concurrency", self.concurrency),
+            timeout=options.get("timeout", self.timeout),
+            cache=options.get("cache", self._cache_setting),
+            max_calls=options.get("max_calls", self.max_calls),
+            dry_run=options.get("dry_run", self.dry_run),
+            usage=options.get("usage", self.usage),
+        )
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        """The function's name and version, the columns that it gets, and a hash of its code."""
+        return {
+            "model": self._model_name,
+            "revision": self.version or _NO_VERSION,
+            "inputs": self.inputs,
+            "code": f"{PYTHON}:{code_digests(self.function).portable}",
+        }
+
+    def require_calibrated(self, calibrated: Document) -> None:
+        """Refuse another version. Edited code is refused too, unless a version says that it answers as before."""
+        own = self.fingerprint
+        code = own.pop("code")
+        if is_pipeline(calibrated["model"]) and calibrated["revision"] != own["revision"]:
+            raise FingerprintError(
+                f"The pipeline {self.name} has the version {own['revision']!r}, and the calibration is for "
+                f"{calibrated['revision']!r}. A guarantee holds only for what was calibrated: calibrate again."
+            )
+        require_match(calibrated, own, "The model", "the one that was calibrated")
+        if code == calibrated["code"]:
+            return
+        if not calibrated["code"].startswith(f"{PYTHON}:"):
+            if self.version is None:
+                warn(f"{self.name} was calibrated under another Python, so an edit would not show. Give it a version.")
+            return
+        edited = (
+            f"The code of {self.name}, or a value that it uses, is not that of the calibrated {calibrated['model']}."
+        )
+        if self.version is None:
+            raise FingerprintError(
+                f"{edited} Calibrate again. To allow edits that change no answer, calibrate with "
+                "Pipeline(function, version=...)."
+            )
+        warn(f"{edited} If it may answer differently, change its version and calibrate again.")
+
+    def supports(self, kind: RequestKind) -> bool:
+        return kind == "sample"
+
+    def estimate(self, requests: Sequence[Request]) -> DryRun:
+        return DryRun(Usage(calls=len(requests)), "The tokens that a pipeline spends are not known.")
+
+    def answer(self, requests: Sequence[Request], run: Run = SERVING) -> list[Result]:
+        """Answer calls. A job in which every row fails ends with the function's own error."""
+        results = super().answer(requests, run)
+        rows = sum(isinstance(request, Sample) and request.number == 0 for request in requests)
+        first = results[0] if results else None
+        failed = all(isinstance(result, _Raised) for result in results)
+        if run.cache and rows >= _FEWEST_ROWS_TO_GIVE_UP and failed and isinstance(first, _Raised):
+            raise BackendError(f"{self.name} failed on every row. {first.description}") from first.error
+        self._log(results)
+        return results
+
+    def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
+        if self.concurrency == 1 or len(requests) == 1:
+            yield from ({call: self._call(call)} for call in requests)
+            return
+        context = copy_context()  # which tracing libraries keep their state in
+
+        def work(call: Request, stop: threading.Event) -> tuple[Request, Result]:
+            return call, context.copy().run(self._call, call)
+
+        yield from map(dict, in_parallel(work, requests, self.concurrency))
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self.name}, version={self.version!r})"
+
+    @property
+    def _model_name(self) -> str:
+        return PREFIX + self.name
+
+    def _prepare(
+        self, requests: Sequence[Request], cache: CallCache | None
+    ) -> tuple[dict[Request, Result], list[Request]]:
+        if not all(isinstance(request.context, Inputs) for request in requests):
+            raise InputError(
+                f"{self.name} is a pipeline, which answers rows and takes no prompt of llmconf's. This needs a "
+                "language model, such as hf:NAME or openai:NAME."
+            )
+        if cache:  # taken anew for each job, since a notebook can change a prompt under the same function
+            self.cache_scope = digest([self._model_name, self.version, PYTHON, code_digests(self.function).local]).hex()
+        return super()._prepare(requests, cache)
+
+    def _call(self, call: Request) -> Result:
+        assert isinstance(call.context, Inputs)
+        row = call.context.row
+        with self._slots.get():
+            try:
+                return as_output(self._run(_Row(copy.deepcopy(row))))
+            except Exception as error:  # the user's code can fail in any way
+                return _Raised.of(error, row)
+
+    def _run(self, row: Row) -> object:
+        if self.timeout is None or inspect.iscoroutinefunction(self.function):
+            returned = self.function(row)
+        else:
+            returned = _within(self.timeout, partial(copy_context().run, self.function, row))
+        if not inspect.isawaitable(returned):
+            return returned
+        from llmconf.backends.event_loops import wait_for
+
+        return wait_for(returned, self.timeout)
+
+    def _log(self, results: Sequence[Result]) -> None:
+        """Log each kind of error once, so that a failed row can be explained."""
+        for result in results:
+            if isinstance(result, _Raised) and result.kind not in self._logged:
+                self._logged.add(result.kind)
+                _LOG.warning("A call to %s counts as failed. %s", self.name, result.description)
+
+
+def is_pipeline(model: str | None) -> bool:
+    """Tell whether the `model` of a fingerprint is a pipeline."""
+    return model is not None and model.startswith(PREFIX)
+
+
+class _Raised(Failure):
+    """A call that raised an exception. `kind` is the exception's type and the line that raised it."""
+
+    error: Exception
+    kind: str
+    description: str
+
+    @classmethod
+    def of(cls, error: Exception, row: Row) -> Self:
+        frames = traceback.extract_tb(error.__traceback__)
+        where = f" in {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        failure = cls(FAILED)
+        failure.error = error
+        failure.kind = type(error).__name__ + where
+        failure.description = f"It raised {type(error).__name__}: {str(error)[:300].rstrip('.')}{where}."
+        if isinstance(error, KeyError):
+            failure.description += f" Its row has no labels, and has the keys: {', '.join(row) or 'none'}."
+        return failure
+
+
+class _Row(dict[str, object]):
+    """A row whose columns, which are read in lower case, are also found as the data spells them."""
+
+    def __missing__(self, name: str) -> object:
+        if column_name(name) == name or column_name(name) not in self:
+            raise KeyError(name)
+        return self[column_name(name)]
+
+
+def _within(timeout: float, work: Callable[[], object]) -> object:
+    """Wait so long for a function. A thread cannot be stopped, so one that is late is left to finish unheard."""
+    outcome: Future[object] = Future()
+
+    def finish() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=finish, name="llmconf-call", daemon=True).start()
+    return outcome.result(timeout)
+
+
+def _check_function(function: object) -> None:
+    if not callable(function):
+        advice = " For a chain, pass chain.invoke." if hasattr(function, "invoke") else ""
+        raise InputError(f"A Pipeline takes a function of a row; got {type(function).__name__}.{advice}")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind({})
+    except TypeError as error:
+        raise InputError(f"{_name_of(function)} must take one argument, the row as a dict: {error}.") from None
+    except ValueError:  # a built-in function need not have a signature
+        return
+
+
+def _name_of(function: object) -> str:
+    named = function.func if isinstance(function, partial) else function
+    return str(getattr(named, "__name__", type(named).__name__))

@@ -1,0 +1,107 @@
+"""How a task calls a `Pipeline`: what the function may see of a row, and its replies to rows."""
+
+import json
+from collections.abc import Collection, Sequence
+
+from llmconf.backends import Backend, Failure, Run, Sample
+from llmconf.backends.requests import Inputs, Output
+from llmconf.data.cells import column_name, is_missing
+from llmconf.data.drawn import DRAWN, DRAWN_WITH
+from llmconf.data.examples import Example
+from llmconf.data.recorded import SAMPLE_FIELD
+from llmconf.data.tables import Table
+from llmconf.errors import InputError, option
+from llmconf.tasks.asking import answer_for
+from llmconf.tasks.spec import Spec
+
+# Of the columns that mean something to a task, only these are also there when a new row arrives.
+_ASKED = frozenset({"question", "context", "messages", "choices", "tools"})
+# What any task, or a review, reads as a label. A file may serve several tasks.
+_LABELS = frozenset({"answer", "aliases", "correct", "claims", "reference", SAMPLE_FIELD, DRAWN, DRAWN_WITH})
+
+
+def show_inputs(rows: Sequence[Example], table: Table, fields: Collection[str], spec: Spec) -> None:
+    """Set each row's `shown` to what the pipeline gets: its columns as they were given, without labels and scores."""
+    hidden = (_LABELS.union(fields, _sources_of_labels(table, fields)) - _ASKED) - {"id"}
+    inputs = _chosen_inputs(spec)
+    if inputs is not None:
+        _check_inputs(inputs, hidden, table)
+    for row in rows:
+        given = table.rows[row.position - table.start]
+        names = [name for name in given if name not in hidden] if inputs is None else inputs
+        row.shown = {name: _cell(given.get(name)) for name in names if name != "id"}
+        if "question" in row.shown or (row.text and inputs is None):
+            row.shown["question"] = row.text
+        if not row.shown and row.id is not None:  # rows are then told apart by their id alone
+            row.shown = {"id": row.id}
+        if not row.shown:
+            raise InputError(f"{row.place}: it has nothing for the pipeline to answer. Give it a question.")
+
+
+def calls_for(asked: Sequence[tuple[Example, int]], spec: Spec) -> list[tuple[Example, Sample]]:
+    """Make the request for each row and number of a draw."""
+    rows = {id(row): row for row, _ in asked}
+    inputs = {key: _inputs_of(row, spec) for key, row in rows.items()}
+    return [(row, Sample(inputs[id(row)], number)) for row, number in asked]
+
+
+def replies_for(
+    pipeline: Backend, asked: Sequence[tuple[Example, int]], spec: Spec, run: Run
+) -> list[Output | Failure]:
+    """Call the pipeline once for each row and number of a draw."""
+    results = answer_for(pipeline, calls_for(asked, spec), run)
+    replies = [result for result in results if isinstance(result, Output | Failure)]
+    assert len(replies) == len(results)
+    return replies
+
+
+def text_of_reply(reply: Output) -> str:
+    """Write a reply as text. An object becomes JSON with sorted keys, so that equal objects are one answer.
+
+    >>> text_of_reply(Output({"b": 1, "a": "é"})), text_of_reply(Output(None))
+    ('{"a": "é", "b": 1}', '')
+    """
+    if reply.value is None or isinstance(reply.value, str):
+        return reply.value or ""
+    return json.dumps(reply.value, sort_keys=True, ensure_ascii=False)
+
+
+def refuse_prompt_settings(**settings: object) -> None:
+    """Refuse the first of these settings that is given, since a pipeline does its own prompting."""
+    if given := [name for name, value in settings.items() if value is not None]:
+        raise InputError(f"A pipeline does its own prompting, so {option(given[0])} would not be used. Leave it out.")
+
+
+def _chosen_inputs(spec: Spec) -> list[str] | None:
+    """The pipeline's `inputs`, which its fingerprint has put among the spec's extra fields."""
+    return (spec.model_extra or {}).get("inputs")
+
+
+def _inputs_of(row: Example, spec: Spec) -> Inputs:
+    inputs = _chosen_inputs(spec)
+    with_id = row.id is not None and (inputs is None or "id" in inputs)
+    try:
+        return Inputs({"id": row.id, **row.shown} if with_id else row.shown)
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from error
+
+
+def _sources_of_labels(table: Table, fields: Collection[str]) -> set[str]:
+    """A label that a path such as answers.text picks is still inside the column that the path starts at."""
+    labels = _LABELS.union(fields) - _ASKED - {"id"}
+    paths = [str(path) for name, path in getattr(table, "renamed", {}).items() if column_name(name) in labels]
+    return {column_name(path.partition(".")[0]) for path in paths}
+
+
+def _check_inputs(inputs: Sequence[str], hidden: Collection[str], table: Table) -> None:
+    for name in inputs:
+        if name in hidden:
+            raise InputError(f"A pipeline never sees a label or a score. Take {name!r} out of its inputs.")
+        if table.rows and not table.has(name) and not (name == "question" and table.has("messages")):
+            raise table.missing_column(name, ", which is an input of the pipeline")
+
+
+def _cell(value: object) -> object:
+    """A DataFrame's arrays and marks for no value become lists and None, as they are in a live row."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return None if not isinstance(value, str | list | tuple | dict) and is_missing(value) else value
