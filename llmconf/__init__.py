@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from llmconf import core
     from llmconf.api import load
-    from llmconf.backends import Backend, backend
+    from llmconf.backends import Backend, Pipeline, Reply, backend
     from llmconf.data.splitting import one_per_unit, split_by_time, split_by_unit
     from llmconf.data.tables import read_rows
     from llmconf.distributed import RayEngine
@@ -68,7 +68,11 @@ __all__ = [
     "Online",
     "OnlineFile",
     "OutOfReachWarning",
+<<<<<<< Updated upstream
     "Pairwise",
+=======
+    "Pipeline",
+>>>>>>> Stashed changes
     "Prediction",
     "Predictions",
     "Rating",
@@ -76,6 +80,7 @@ __all__ = [
     "Reason",
     "Regression",
     "RegressionPrediction",
+    "Reply",
     "Report",
     "ReviewQueue",
     "Router",
@@ -96,7 +101,7 @@ __all__ = [
 
 _HOMES = {
     "api": ("load",),
-    "backends": ("Backend", "backend"),
+    "backends": ("Backend", "Pipeline", "Reply", "backend"),
     "core": ("core",),
     "data.splitting": ("one_per_unit", "split_by_time", "split_by_unit"),
     "data.tables": ("read_rows",),

@@ -72,11 +72,11 @@ depends_on = Options(
 )  # fmt: skip
 
 model = Options(
-    option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER or openai:NAME."),
+    option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER, openai:NAME, or py:MODULE:FUNCTION for your pipeline."),
     option("--base-url", metavar="URL", help="An OpenAI-compatible server. Default: OPENAI_BASE_URL, or OpenAI."),
     option("--api-key-env", metavar="NAME", help="The environment variable that holds this server's key."),
-    option("--concurrency", type=click.IntRange(1), help="The most API calls at once. Default: 8."),
-    option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for one API call. Default: 300."),
+    option("--concurrency", type=click.IntRange(1), help="The most calls at once to an API or a pipeline. Default: 8."),
+    option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for one call. Default: 300 for an API."),
     option("--retries", type=click.IntRange(0), help="How often a failed API call is repeated. Default: 8."),
     option("--extra-body", metavar="JSON", callback=_json_object, help="Further parameters for each API call."),
     option("--dtype", metavar="NAME", help="float32, bfloat16 or float16. Default: float32, or on CUDA the model's."),

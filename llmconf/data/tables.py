@@ -30,6 +30,7 @@ class Table:
     rows: list[Row]
     places: list[str]
     found: frozenset[str] = frozenset()  # the columns that were there to be renamed
+    renamed: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # llmconf's name, and the data's or a path
     semicolons: bool = False  # which a file has where decimals may be written with a comma
     start: int = 0  # the position of the first row
     decimal_marks: set[str] = field(default_factory=lambda: {".", ","})  # those that fit the parts so far
@@ -135,6 +136,7 @@ def read_parts(
             rows,
             places,
             found=frozenset(renaming.found),
+            renamed=columns or {},
             semicolons=semicolons,
             start=start,
             decimal_marks=marks,
