@@ -68,11 +68,8 @@ __all__ = [
     "Online",
     "OnlineFile",
     "OutOfReachWarning",
-<<<<<<< Updated upstream
     "Pairwise",
-=======
     "Pipeline",
->>>>>>> Stashed changes
     "Prediction",
     "Predictions",
     "Rating",

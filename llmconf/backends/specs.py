@@ -5,11 +5,8 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Unpack
 
-<<<<<<< Updated upstream
 from llmconf.backends.embeddings import is_embedder, open_embedder
-=======
 from llmconf.backends.importing import import_pipeline
->>>>>>> Stashed changes
 from llmconf.backends.openai.endpoint import unnamed_endpoint
 from llmconf.backends.options import PROVIDER_OPTIONS, BackendOptions, Model, check_backend_options, shared
 from llmconf.backends.pipeline import is_pipeline
@@ -23,7 +20,7 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
-_STORED_PROVIDERS = PROVIDER_OPTIONS.keys() - {"py"}  # a file must never make llmconf import anything
+_STORED_PROVIDERS = ("hf", "openai", "embed")  # not py: a file must never make llmconf import anything
 
 
 def backend(
@@ -40,20 +37,14 @@ def backend(
     every model    cache, max_calls, dry_run, usage
     hf:            dtype, device, revision, chat, max_length
     openai:        base_url, api_key, api_key_env, client, concurrency, timeout, retries, extra_body
-<<<<<<< Updated upstream
     embed:         device, revision, max_length; or, for embed:openai:, those of openai:
-=======
     py:            concurrency, timeout; "py:MODULE:FUNCTION" opens a `Pipeline`
->>>>>>> Stashed changes
     """
     return _open(model if tokenizer is None else (model, tokenizer), options, None)
 
 
 def reopen(fingerprint: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Backend:
     """Open the backend that a fingerprint describes or, if given, `model` set up in the same way and held to it."""
-<<<<<<< Updated upstream
-    if model is None and fingerprint["model"].partition(":")[0] not in (*PROVIDER_OPTIONS, "embed"):
-=======
     if model is None and is_pipeline(fingerprint["model"]):
         raise InputError(
             f"These scores came from your {fingerprint['model'].replace(':', ' ', 1)}, and a file holds no code. Pass "
@@ -61,7 +52,6 @@ def reopen(fingerprint: Document, model: Model | None = None, **options: Unpack[
             f"{option('then')}."
         )
     if model is None and fingerprint["model"].partition(":")[0] not in _STORED_PROVIDERS:
->>>>>>> Stashed changes
         raise InputError(f"These scores came from {fingerprint['model']!r}, which has no spec. Pass that model again.")
     if model is None and fingerprint.get("endpoint") == "custom" and not {"base_url", "client"} & set(options):
         raise unnamed_endpoint()
@@ -99,13 +89,11 @@ def _open(model: object, options: Mapping[str, object], calibrated: Document | N
             return open_embedder(model, options, calibrated)
         provider, _, name = model.partition(":")
         if provider not in PROVIDER_OPTIONS or not name:
-<<<<<<< Updated upstream
-            raise InputError(f"Unknown model {model!r}. Write hf:NAME_OR_FOLDER, openai:NAME or embed:NAME.")
-=======
-            raise InputError(f"Unknown model {model!r}. Write hf:NAME_OR_FOLDER, openai:NAME or py:MODULE:FUNCTION.")
+            raise InputError(
+                f"Unknown model {model!r}. Write hf:NAME_OR_FOLDER, openai:NAME, embed:NAME or py:MODULE:FUNCTION."
+            )
         if provider == "py":
             return import_pipeline(name, options)
->>>>>>> Stashed changes
         opener = _open_api if provider == "openai" else _open_local
         return opener(name, options, calibrated)
     first, second = model if isinstance(model, tuple) and len(model) == 2 else (model, options.get("tokenizer"))
