@@ -108,7 +108,7 @@ class Pipeline(Backend):
         return {
             "model": self._model_name,
             "revision": self.version or _NO_VERSION,
-            "inputs": self.inputs,
+            "input_columns": self.inputs,
             "code": f"{PYTHON}:{code_digests(self.function).portable}",
         }
 

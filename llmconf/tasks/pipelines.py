@@ -17,7 +17,9 @@ from llmconf.tasks.spec import Spec
 # Of the columns that mean something to a task, only these are also there when a new row arrives.
 _ASKED = frozenset({"question", "context", "messages", "choices", "tools"})
 # What any task, or a review, reads as a label. A file may serve several tasks.
-_LABELS = frozenset({"answer", "aliases", "correct", "claims", "reference", SAMPLE_FIELD, DRAWN, DRAWN_WITH})
+_LABELS = frozenset(
+    {"answer", "aliases", "correct", "claims", "reference", SAMPLE_FIELD, DRAWN, DRAWN_WITH, "label_key", "labelled_by"}
+)
 
 
 def show_inputs(rows: Sequence[Example], table: Table, fields: Collection[str], spec: Spec) -> None:
@@ -74,7 +76,7 @@ def refuse_prompt_settings(**settings: object) -> None:
 
 def _chosen_inputs(spec: Spec) -> list[str] | None:
     """The pipeline's `inputs`, which its fingerprint has put among the spec's extra fields."""
-    return (spec.model_extra or {}).get("inputs")
+    return (spec.model_extra or {}).get("input_columns")
 
 
 def _inputs_of(row: Example, spec: Spec) -> Inputs:
@@ -89,7 +91,7 @@ def _inputs_of(row: Example, spec: Spec) -> Inputs:
 def _sources_of_labels(table: Table, fields: Collection[str]) -> set[str]:
     """A label that a path such as answers.text picks is still inside the column that the path starts at."""
     labels = _LABELS.union(fields) - _ASKED - {"id"}
-    paths = [str(path) for name, path in getattr(table, "renamed", {}).items() if column_name(name) in labels]
+    paths = [str(path) for name, path in table.renamed.items() if column_name(name) in labels]
     return {column_name(path.partition(".")[0]) for path in paths}
 
 
