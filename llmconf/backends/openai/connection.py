@@ -22,6 +22,7 @@ from llmconf.errors import BackendError, option
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=20)
 _LONGEST_WAIT = 300.0
 _ATTEMPTS_AT_FIRST_CONTACT = 3  # a server that has never answered is more likely mistyped than busy
+_INPUT_TOO_LARGE = "is too large to process"  # which llama.cpp says with status 500
 _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
 
 
@@ -35,7 +36,16 @@ class _Transient(Exception):
 class Connection:
     """One process's client for a server, which retries calls, paces them and counts their cost."""
 
-    def __init__(self, endpoint: Endpoint, concurrency: int, timeout: float, retries: int, usage: Usage) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        concurrency: int,
+        timeout: float,
+        retries: int,
+        usage: Usage,
+        reply_type: type[Reply] = Reply,
+    ) -> None:
+        self._reply_type = reply_type
         self._endpoint = endpoint
         self._retries = retries
         self._usage = usage
@@ -94,7 +104,7 @@ class Connection:
         reply = None
         if response.is_success:
             with suppress(ValidationError):
-                reply = Reply.model_validate_json(response.content)
+                reply = self._reply_type.model_validate_json(response.content)
         if reply is None or any(choice.finish_reason == "error" for choice in reply.choices):
             raise self._failure(response)
         self._throttle.speed_up()
@@ -119,7 +129,8 @@ class Connection:
             return BackendError(f"{host} {sent}: {message}. {remedy}")
         if status < 300:
             return _Transient(f"a reply that is no completion ({message})")
-        if status in (408, 409, 429) or (status >= 500 and status != httpx2.codes.NOT_IMPLEMENTED):
+        lasting = status == httpx2.codes.NOT_IMPLEMENTED or _INPUT_TOO_LARGE in message
+        if status in (408, 409, 429) or (status >= 500 and not lasting):
             return _Transient(f"status {status} ({message})", _retry_after(response.headers))
         advice = " Check the model's name, and the base URL, which usually ends in /v1." if status in (404, 405) else ""
         parameter = str(details.get("param") or "")
