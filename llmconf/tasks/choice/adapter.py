@@ -5,30 +5,100 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, Unpack, cast
 
-from llmconf.backends import JOB, Failure, Labels, Request, Run
+from llmconf.backends import JOB, BackendOptions, Failure, Labels, Model, Request, Run
+from llmconf.backends.embeddings import Embedder
 from llmconf.backends.requests import Result
+from llmconf.backends.specs import reopen
 from llmconf.data.recorded import Scores, as_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import FingerprintError, InputError, warn
+from llmconf.errors import FingerprintError, InputError, option, warn
 from llmconf.tasks import letter_scoring
 from llmconf.tasks.adapter import Adapter, made_by_other_rules
 from llmconf.tasks.asking import naming_the_row, request_of
+from llmconf.tasks.choice.embedding import EmbeddingReadout, Learnt, as_embedder, options_of_embedder
 from llmconf.tasks.choice.prompts import Ask, OptionPrompts, question_reader
 from llmconf.tasks.choice.rows import FIELDS, SCORE_FIELDS, Question, QuestionReader
-from llmconf.tasks.choice.spec import TEMPLATE_OF, ChoiceSpec
+from llmconf.tasks.choice.spec import EMBEDDING, TEMPLATE_OF, ChoiceSpec
 from llmconf.tasks.letter_scoring import Scoring
 
 _LOW_MASS = 0.05
 _UNLISTED_IN_A_ROTATION = -30.0
 
 
+class ChoiceOptions(BackendOptions, total=False):
+    """The keywords of the model, and the embedder beside it with its own."""
+
+    embedder: Model
+    embedder_options: BackendOptions
+
+
 class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
+    """Reads questions, and fills in their read-outs.
+
+    learnt      what its embedding read-out has been taught, if anything
+    unlabelled  the traffic that the user gave for it to learn from
+    """
+
     fields = FIELDS
     score_fields = SCORE_FIELDS
+
+    def __init__(
+        self,
+        spec: ChoiceSpec,
+        model: Model | None = None,
+        *,
+        embedder: Model | None = None,
+        embedder_options: BackendOptions | None = None,
+        **options: Unpack[BackendOptions],
+    ) -> None:
+        super().__init__(spec, model, **options)
+        if spec.embedder is None and (embedder is not None or embedder_options):
+            raise InputError(f"These scores were made without {option('embedder')}, so it would not be used.")
+        self.learnt: Learnt | None = None
+        self.unlabelled: Sequence[Question] = ()
+        self._given_embedder = embedder
+        self._embedder_options = embedder_options
+        self._embedder: Embedder | None = None
+        if embedder is not None:
+            self.embedding()  # which holds it to the spec
+
+    @property
+    def learns_from_labels(self) -> bool:
+        """Whether it has an embedding read-out, which labelled rows train."""
+        return EMBEDDING in self.spec.readouts
+
+    def knowing(self, learnt: Learnt) -> Self:
+        """A copy whose embedding read-out scores by what was learnt. The two share their models."""
+        taught = copy(self)
+        taught.learnt = learnt
+        return taught
+
+    def embedding(self) -> EmbeddingReadout:
+        """The embedding read-out, over the model itself or the embedder beside it."""
+        if (fingerprint := self.spec.embedder) is None:
+            return EmbeddingReadout(self.spec, as_embedder(self.backend()), self.learnt)
+        with self._opening_lock:
+            if self._embedder is None:
+                named = self._given_embedder or str(fingerprint["model"])
+                options = options_of_embedder(named, self._embedder_options, self._backend_options)
+                if fingerprint.get("endpoint") == "custom" and isinstance(named, str):
+                    _require_a_server(options)
+                self._embedder = as_embedder(reopen(fingerprint, self._given_embedder, **options))
+        return EmbeddingReadout(self.spec, self._embedder, self.learnt)
+
+    @property
+    def models(self) -> list[str]:
+        beside = [str(self.spec.embedder["model"])] if self.spec.embedder else []
+        return [*super().models, *beside]
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the unlabelled traffic, which is the user's text and serves calibration alone."""
+        return super().__getstate__() | {"unlabelled": ()}
 
     def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Question]:
         questions = self.reader.read(table, labelled, answer_format)
@@ -72,6 +142,11 @@ class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
         return self.reader.variables
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
+        if self.spec.steers_prompts:
+            raise InputError(
+                "With a shortlist or the nearest examples, a prompt depends on what calibration learns, so there are "
+                "no score records. Calibrate on the rows themselves: the cache keeps their calls."
+            )
         questions = self.read(table, labelled=False)
         readouts = self.spec.readouts
         self.reader.add_answers(table, questions, answer_format, required=False)
@@ -127,6 +202,8 @@ class ScoringPlan:
         self._adapter = adapter
         self._run = run
         self._jobs: dict[tuple[str, str], _Job] = {}
+        if adapter.learns_from_labels and (EMBEDDING in readouts or adapter.spec.steers_prompts):
+            adapter.embedding().complete(questions, run)  # first, since the prompts may depend on it
         for question in questions:
             for readout in readouts:
                 if readout not in question.scores and readout not in question.failures:
@@ -174,7 +251,7 @@ class ScoringPlan:
                 job.question.failures[job.readout] = result.reason
                 return
             lists.append([value for _, value in sorted(zip(order, cast(list[float], result), strict=True))])
-        job.question.scores.update(_scores(job.readout, lists))
+        job.question.scores.update(_for_all_options(job.question, _scores(job.readout, lists)))
 
 
 def letter_mass(questions: Sequence[Question]) -> float | None:
@@ -198,7 +275,26 @@ def count_failures(questions: Sequence[Question], readouts: Sequence[str], tell:
 
 
 def _mass(question: Question) -> float:
-    return math.fsum(map(math.exp, question.scores["letter"]))
+    scores = question.scores["letter"]
+    return math.fsum(math.exp(scores[at]) for at in question.shortlist or range(len(scores)))
+
+
+def _for_all_options(question: Question, scores: Scores) -> Scores:
+    """An option that is not on the shortlist scores as the worst that is, so that a set can still hold it."""
+    if question.shortlist is None:
+        return scores
+    leading = next(iter(scores.values()))
+    worst = leading.index(min(leading))
+    places = {at: place for place, at in enumerate(question.shortlist)}
+    return {name: [values[places.get(at, worst)] for at in range(question.width)] for name, values in scores.items()}
+
+
+def _require_a_server(options: BackendOptions) -> None:
+    if not {"base_url", "client"} & options.keys():
+        raise FingerprintError(
+            "The embeddings came from a server whose address is not stored. Name it with --embedder-base-url, or in "
+            "Python with embedder_options={'base_url': ...}."
+        )
 
 
 def _requests_of(jobs: Sequence[_Job]) -> list[Request]:

@@ -15,6 +15,7 @@ from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.row_draws import RowDraws
 
 _LEAST_LOG = -30.0  # stands for a probability of zero
+_STEPS_PER_LOG_ODDS = 512
 
 
 class Batch:
@@ -102,6 +103,17 @@ class Batch:
             for column, text in enumerate(question.options)
             if (first := question.options.index(text)) < column
         ]
+
+
+def steadied(probs: Floats) -> Floats:
+    """Probabilities from embeddings, rounded for holding them against a threshold.
+
+    A text's vector differs in its last digits with its batch. Without rounding, that would decide for a frequent
+    question whose copies lie at the threshold.
+    """
+    from scipy.special import expit, logit
+
+    return np.asarray(expit(np.round(logit(np.minimum(probs, 1.0)) * _STEPS_PER_LOG_ODDS) / _STEPS_PER_LOG_ODDS))
 
 
 def top_of(question: Question, probs: list[float], draws: RowDraws) -> int:

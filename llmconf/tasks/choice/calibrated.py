@@ -10,22 +10,25 @@ from typing import Self, Unpack
 import numpy as np
 from pydantic import Field
 
-from llmconf.backends import JOB, BackendOptions, Model, Run
-from llmconf.core.arrays import Floats
+from llmconf.backends import JOB, Model, Run
+from llmconf.core.arrays import Bools, Floats
 from llmconf.core.sets.classification import rule_from_dict, rule_to_dict
 from llmconf.core.sets.combiner import Combiner
+from llmconf.core.sets.full import FullConformal
 from llmconf.core.sets.label_scores import LabelScore, SharedTies
 from llmconf.core.statements import Subject
 from llmconf.core.thresholds import Thresholds, available_share
 from llmconf.data.tables import Row
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
-from llmconf.tasks.choice.adapter import ChoiceAdapter, count_failures
-from llmconf.tasks.choice.batch import Batch, top_of
+from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions, count_failures
+from llmconf.tasks.choice.batch import Batch, steadied, top_of
+from llmconf.tasks.choice.embedding import vectors_of
 from llmconf.tasks.choice.layout import PositionThresholds, fitted_to, only_as_laid_out
 from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
 from llmconf.tasks.choice.rows import Member, Question
 from llmconf.tasks.choice.spec import ChoiceSpec
+from llmconf.tasks.choice.teaching import refitted_ridge, restored, stored_lessons
 from llmconf.tasks.episodes import EPISODE, require_whole_episodes
 from llmconf.tasks.evaluation import Miss, Outcome, SetEvaluation
 from llmconf.tasks.predictions import Prediction, Reason, failure_reason, reason_for
@@ -96,7 +99,8 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
     def method(self) -> str:
         way = self.adapter.spec.scoring.way
         by_way = "" if way == "logprobs" else f" ({way})"
-        return f"{self.score.name.upper()} on {' and '.join(self.readouts)}{by_way} scores"
+        full = "Full conformal " if isinstance(self.rule, FullConformal) else ""
+        return f"{full}{self.score.name.upper()} on {' and '.join(self.readouts)}{by_way} scores"
 
     @property
     def readouts(self) -> list[str]:
@@ -163,7 +167,11 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
         probs = batch.probabilities(self.combiner)
         if self.details.by_position:
             thresholds = fitted_to(thresholds, probs.shape[1])
-        sets = self.score.within(probs, thresholds, batch.draws(self.score, self._draws)) & batch.offered
+        if isinstance(self.rule, FullConformal):
+            sets = self._full_conformal_sets(self.rule, questions)
+        else:
+            held = steadied(probs) if self.adapter.learns_from_labels else probs
+            sets = self.score.within(held, thresholds, batch.draws(self.score, self._draws)) & batch.offered
         trivial = np.full(len(questions), (thresholds == math.inf).all(axis=1))
         rows = zip(questions, probs.tolist(), sets.tolist(), trivial.tolist(), strict=True)
         for question, row, kept, uncalibrated in rows:
@@ -182,6 +190,13 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
                 reason=reason,
                 calibration_id=self.calibration_id,
             )
+
+    def _full_conformal_sets(self, rule: FullConformal, questions: Sequence[Question]) -> Bools:
+        sets = np.ones((len(questions), questions[0].width), dtype=np.bool_)
+        embedded = [row.vector is not None for row in questions]
+        if rows := list(compress(questions, embedded)):
+            sets[embedded] = rule.sets(vectors_of(rows), self._groups(rows))
+        return sets
 
     def _promise(self, subject: Subject) -> str:
         episodes = self.provenance.episodes
@@ -203,17 +218,21 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
         return " ".join(sentences)
 
     def _stored(self) -> Mapping[str, object]:
-        return rule_to_dict(self.score, self.rule, self.seed, combiner=self.combiner.to_dict()) | self.details.dump()
+        rule = rule_to_dict(self.score, self.rule, self.seed, combiner=self.combiner.to_dict())
+        return rule | self.details.dump() | stored_lessons(self.adapter)
 
     @classmethod
-    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Self:
+    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[ChoiceOptions]) -> Self:
         spec = ChoiceSpec.read(document["fingerprint"], "the calibration")
         details = ChoiceDetails.model_validate(document)
         score, thresholds, _ = rule_from_dict(document)
         if details.by_position:
             thresholds = PositionThresholds.from_dict(document, thresholds.alpha, thresholds.delta)
+        adapter = restored(ChoiceAdapter(spec, model, **options), document)
+        if ridge := refitted_ridge(adapter):
+            thresholds = FullConformal.like(thresholds, ridge)
         return cls(
-            adapter=ChoiceAdapter(spec, model, **options),
+            adapter=adapter,
             rule=replace(thresholds, among_available=spec.pools),
             combiner=Combiner(**document["rule"]["combiner"]),
             score=score if document["format_version"] == 1 else SharedTies(**asdict(score)),

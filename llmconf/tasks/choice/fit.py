@@ -7,6 +7,7 @@ import numpy as np
 
 from llmconf.core.arrays import Floats
 from llmconf.core.partitions import Partition
+from llmconf.core.sets.full import MOST_ROWS, FullConformal
 from llmconf.core.sets.label_scores import LabelScoreName, SharedTies
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.cells import letters
@@ -14,18 +15,22 @@ from llmconf.errors import BackendError, InputError, option
 from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.adapter import ChoiceAdapter, count_failures, letter_mass
 from llmconf.tasks.choice.answer_keys import OUTSIDE
-from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.choice.batch import Batch, steadied
 from llmconf.tasks.choice.calibrated import CalibratedChoice, ChoiceDetails
 from llmconf.tasks.choice.layout import AnswerPositions, PositionThresholds
 from llmconf.tasks.choice.rows import Question
+from llmconf.tasks.choice.spec import EMBEDDING
+from llmconf.tasks.choice.teaching import refitted_ridge, teach, teach_in_full
+from llmconf.tasks.choice.unlabelled import without_units
 from llmconf.tasks.episodes import EPISODE
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.splits import Method, Split, split, split_off_tuning
+from llmconf.tasks.splits import TUNING_SHARE, Method, Split, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
 _CONFIDENCES_KEPT = 2000
+_ENOUGH_TO_CALIBRATE = 2000
 
 
 @dataclass(kw_only=True)
@@ -42,7 +47,7 @@ def fit(
     adapter: ChoiceAdapter, questions: list[Question], sources: Sequence[str], method: ChoiceMethod, reading: Reading
 ) -> Fitted[CalibratedChoice]:
     _check_per_class(adapter, questions, method)
-    parts = split(questions, adapter.examples, method)
+    parts = split(questions, adapter.examples, method, trains=method.tune)
     steps = _steps_by_episode(questions, method) if parts.episodes else {}
     skew = AnswerPositions.if_skewed(adapter, questions)
     strata = _Strata.of(adapter, parts, method, skew)
@@ -51,11 +56,19 @@ def fit(
         return [step for row in rows for step in steps[row.category(EPISODE)]] if steps else list(rows)
 
     # A unit is a row or, for an episode, the step that stands for it.
+    in_full = _allows_full_conformal(adapter, parts, sources, method)
     tuning_units: list[Question] = []
     units = parts.kept
-    if method.tune:
-        tuning_units, units = split_off_tuning(units, list(map(strata.of_row, units)), method.needed)
-    tuning_rows, rows = unfolded(tuning_units), unfolded(units)
+    if method.tune and not in_full:
+        tuning_units, units = _tuning_and_calibration(adapter, parts, strata)
+    chosen = parts.chosen if method.tune else []
+    tuning_rows = chosen + unfolded(tuning_units)
+    rows = unfolded(units)
+    unlabelled = without_units(adapter.unlabelled, questions, method)
+    if in_full:
+        adapter = teach_in_full(adapter, chosen, rows, unlabelled, method.seed, later=parts.held_out)
+    else:
+        adapter = teach(adapter, tuning_rows, unlabelled, method.seed, later=rows + parts.held_out)
 
     candidates = sources if tuning_rows else tuning.plain_combiner(sources, adapter.live).sources
     plan = adapter.plan(tuning_rows + rows + parts.held_out, candidates)
@@ -72,7 +85,8 @@ def fit(
     scored = [row for row in rows if row.truth == OUTSIDE or not row.failure(combiner.sources)]
     batch = Batch(scored, adapter.live)
     probs = batch.probabilities(combiner)
-    scores = score.of_truth(probs, batch.truths(probs), batch.draws(score, RowDraws(method.seed)))
+    held = steadied(probs) if adapter.learns_from_labels else probs
+    scores = score.of_truth(held, batch.truths(probs), batch.draws(score, RowDraws(method.seed)))
     mass = letter_mass(scored) if adapter.live and "letter" in combiner.sources else None
     if parts.episodes:
         scores = _worst_of_each_episode(units, scored, scores)
@@ -84,9 +98,12 @@ def fit(
         layout=skew.confine() if skew and not strata.by_position else None,
         confidences=probs[:_CONFIDENCES_KEPT].max(axis=1).tolist(),
     )
+    rule = strata.thresholds(scored, scores)
+    if ridge := refitted_ridge(adapter):
+        rule = FullConformal.like(rule, ridge)
     calibrated = CalibratedChoice(
         adapter=adapter,
-        rule=strata.thresholds(scored, scores).checked(),
+        rule=rule.checked(),
         combiner=combiner,
         score=score,
         details=details,
@@ -125,6 +142,39 @@ class _Strata:
         classes = Partition(self.classes, truths) if self.classes else None
         kind = PositionThresholds if self.by_position else Thresholds
         return kind(scores, method.alpha, method.delta, groups, classes, among_available=self.pools)
+
+
+def _allows_full_conformal(
+    adapter: ChoiceAdapter, parts: Split[Question], sources: Sequence[str], method: ChoiceMethod
+) -> bool:
+    """It needs a closed form, and a truth that is one label of the list. It gives no bound with delta."""
+    rows = [*parts.kept, *parts.chosen]
+    if not (adapter.learns_from_labels and list(sources) == [EMBEDDING] and len(rows) <= MOST_ROWS):
+        return False
+    one_truth = not (adapter.spec.pools or parts.episodes) and all(len(row.truths) == 1 for row in rows)
+    return one_truth and method.tune and method.delta is None and method.score == "lac"
+
+
+def _tuning_and_calibration(
+    adapter: ChoiceAdapter, parts: Split[Question], strata: _Strata
+) -> tuple[list[Question], list[Question]]:
+    """Divide the random rows. Chosen rows count towards the share that tunes, which is larger where it trains."""
+    needed = strata.method.needed
+    units = parts.kept
+    total = len(units) + len(parts.chosen)
+    if not adapter.learns_from_labels:
+        share = max(TUNING_SHARE * total - len(parts.chosen), 0) / len(units) if parts.chosen else TUNING_SHARE
+        return split_off_tuning(units, list(map(strata.of_row, units)), needed, share)
+    divided = strata.classes or strata.method.group_by
+    calibrating = total - total // 2 if divided else min(total - total // 2, _ENOUGH_TO_CALIBRATE)
+    training: list[Question] = []
+    while len(units) > calibrating:  # one call takes a limited number
+        share = 1 - calibrating / len(units)
+        taken, units = split_off_tuning(units, list(map(strata.of_row, units)), needed, share, fewest=1)
+        if not taken:
+            break
+        training += taken
+    return training, units
 
 
 def _check_per_class(adapter: ChoiceAdapter, questions: Sequence[Question], method: ChoiceMethod) -> None:

@@ -67,6 +67,7 @@ class OptionPrompts:
         self._descriptions = dict(spec.labels or ())
         self._current = spec.has_newest_text_rules
         self._seed = spec.shuffle_seed
+        self._examples_template = Template(spec.examples_template) if spec.nearest else None
         self._system = Message("system", spec.system or "")
         table = few_shot_table(spec.few_shot)
         self.examples = question_reader(spec).read(table, labelled=True) if table.rows else []
@@ -107,7 +108,7 @@ class OptionPrompts:
 
     def _order(self, question: Question) -> Order:
         if self._descriptions:  # a fixed list keeps its order, and so is a prefix that all rows share
-            return Order(list(range(question.width)), [])
+            return Order(question.shortlist or list(range(question.width)), [])
         shuffle = shuffled if self._current else shuffled_as_first_released
         return shuffle(question.options or (), question.identity(), self._seed)
 
@@ -122,7 +123,7 @@ class OptionPrompts:
     def _options(self, question: Question, order: Sequence[int]) -> list[Option]:
         assert question.options is not None
         # Past Z all codes have one length, so that none is the start of another.
-        skipped = 0 if question.width <= 26 else 26 if question.width <= 26**2 else 26 + 26**2
+        skipped = sum(codes for codes in (26, 26**2) if len(order) > codes)
         texts = without_own_letters(question.options) if self._current else question.options
         return [
             Option(letters(place), texts[at], self._descriptions.get(question.options[at], ""))
@@ -136,8 +137,11 @@ class OptionPrompts:
             **question.prompt_values(),
             "options": options,
             "choices": [option.text for option in options],
-            **(blank or {}),
         }
+        if self._examples_template and question.examples:
+            examples = self._examples_template.render({"examples": question.examples}, question.place)
+            values["context"] = "\n\n".join(filter(None, [examples, question.context]))
+        values |= blank or {}
         template = self._templates[kind]
         # A letter is the whole reply, because few servers can continue one that has been opened.
         return Message("user", template.render(values, question.place, with_cue=kind != "text"))

@@ -4,11 +4,15 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
 from itertools import count, takewhile
 from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
@@ -30,6 +34,13 @@ _OPTION_PREFIXES = ("", "option_", "choice_")
 Member = str | int
 
 
+class LabelledText(NamedTuple):
+    """A labelled row, as a prompt shows it."""
+
+    text: str
+    label: str
+
+
 @dataclass
 class Question(Example):
     """A multiple-choice row. `options` is None where it has only scores. `scores` and `failures` are by read-out.
@@ -45,6 +56,11 @@ class Question(Example):
     truth: int | None = None
     truths: tuple[int, ...] = ()
     choice_labels: tuple[str, ...] | None = None  # the row's own names for its options, which its answer may use
+    # What the embedding read-out gives it. `scored_by` is what had been learnt when it was scored.
+    vector: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+    scored_by: object = field(default=None, repr=False, compare=False)
+    shortlist: list[int] | None = None
+    examples: Sequence[LabelledText] = ()
 
     @property
     def members(self) -> Sequence[Member]:
@@ -239,17 +255,17 @@ def gives_options(row: Row) -> bool:
 
 def _with_scores_in_order(row: Row, options: tuple[str, ...] | None) -> tuple[Row, tuple[str, ...] | None]:
     """Turn scores by label, such as {"yes": 0.9, "no": 0.1}, into a list. Without other options, its keys are those."""
-    for field, unlisted in (("probs", 0.0), ("logits", -math.inf)):
-        cell = row.get(field)
+    for column, unlisted in (("probs", 0.0), ("logits", -math.inf)):
+        cell = row.get(column)
         if isinstance(cell, str) and cell.lstrip().startswith("{"):
             cell = structure(cell)
-            row = row | {field: cell}
+            row = row | {column: cell}
         if isinstance(cell, dict) and any(isinstance(score, Real | Decimal) for score in cell.values()):
             by_label = {text(label): score for label, score in cell.items() if score is not None}
             options = options or tuple(map(text, cell))
             if unknown := [label for label in by_label if label not in options]:
-                raise InputError(f"{field} has the label {excerpt(unknown[0])}, which is none of {excerpt(options)}.")
-            row = row | {field: [by_label.get(label, unlisted) for label in options]}
+                raise InputError(f"{column} has the label {excerpt(unknown[0])}, which is none of {excerpt(options)}.")
+            row = row | {column: [by_label.get(label, unlisted) for label in options]}
     return row, options
 
 

@@ -35,6 +35,7 @@ def learn(
 ) -> tuple[Combiner, LabelScore]:
     """The combiner, and the score's penalty if it has one."""
     usable = [question for question in tuning if question.truth != OUTSIDE and not question.failure(sources)]
+    already_fitted = adapter.learns_from_labels and len(sources) == 1
     if len(usable) < FEWEST_TUNING_ROWS // 2:
         return plain_combiner(sources, adapter.live), score
     one_width = len({question.width for question in usable}) == 1
@@ -42,6 +43,9 @@ def learn(
     even = not adapter.live and one_width and AnswerPositions.of(usable).unevenness <= _MOST_UNEVENNESS
     batch = Batch(usable, adapter.live)
     truths = batch.truths(batch.probabilities(plain_combiner(sources, adapter.live)))
-    combiner = Combiner.select(batch.features(sources), batch.present, truths, even or bool(adapter.reader.labels))
+    if already_fitted:
+        combiner = plain_combiner(sources, adapter.live)
+    else:
+        combiner = Combiner.select(batch.features(sources), batch.present, truths, even or bool(adapter.reader.labels))
     probs = batch.probabilities(combiner)
     return combiner, score.tuned(probs, batch.truths(probs), batch.draws(score, RowDraws(seed)), alpha)
