@@ -80,7 +80,8 @@ def kernel(points: NDArray[Real], others: NDArray[Real], sharpness: float) -> ND
     values = points @ others.T
     values -= 1
     values *= sharpness
-    return np.exp(values, out=values)
+    np.exp(values, out=values)
+    return values
 
 
 def nearest(points: Floats, others: Floats, count: int) -> Ints:

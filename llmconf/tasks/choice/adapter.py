@@ -21,6 +21,7 @@ from llmconf.tasks import letter_scoring
 from llmconf.tasks.adapter import Adapter, made_by_other_rules
 from llmconf.tasks.asking import naming_the_row, request_of
 from llmconf.tasks.choice.embedding import EmbeddingReadout, Learnt, as_embedder, options_of_embedder
+from llmconf.tasks.choice.pipeline import PipelinePlan
 from llmconf.tasks.choice.prompts import Ask, OptionPrompts, question_reader
 from llmconf.tasks.choice.rows import FIELDS, SCORE_FIELDS, Question, QuestionReader
 from llmconf.tasks.choice.spec import EMBEDDING, TEMPLATE_OF, ChoiceSpec
@@ -147,6 +148,8 @@ class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
                 "With a shortlist or the nearest examples, a prompt depends on what calibration learns, so there are "
                 "no score records. Calibrate on the rows themselves: the cache keeps their calls."
             )
+        if self.unlabelled:
+            raise InputError(f"Score records learn nothing. Give {option('unlabelled')} when you calibrate on them.")
         questions = self.read(table, labelled=False)
         readouts = self.spec.readouts
         self.reader.add_answers(table, questions, answer_format, required=False)
@@ -167,17 +170,24 @@ class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
     def prompts(self) -> OptionPrompts:
         return OptionPrompts(self.spec)
 
-    def plan(self, questions: Sequence[Question], readouts: Sequence[str], run: Run = JOB) -> "ScoringPlan":
+    def plan(
+        self, questions: Sequence[Question], readouts: Sequence[str], run: Run = JOB
+    ) -> "ScoringPlan | PipelinePlan":
         """The requests for the read-outs that these rows lack. What would fail halfway through fails here."""
-        plan = ScoringPlan(self, questions, readouts, run)
+        plan = self._plan(questions, readouts, run)
         plan.check()
         return plan
 
     def complete(self, questions: Sequence[Question], readouts: Sequence[str], run: Run = JOB) -> None:
-        plan = ScoringPlan(self, questions, readouts, run)
+        plan = self._plan(questions, readouts, run)
         if run.cache and len(readouts) > 1:  # one read-out is one batch, which checks itself
             plan.check()
         plan.complete(questions, readouts)
+
+    def _plan(self, questions: Sequence[Question], readouts: Sequence[str], run: Run) -> "ScoringPlan | PipelinePlan":
+        if self.calls_a_pipeline:
+            return PipelinePlan(self.spec, self.backend, questions, run)
+        return ScoringPlan(self, questions, readouts, run)
 
     def _record(self, question: Question) -> Row:
         row = question.columns | question.to_row(with_options=self.reader.labels is None) | {"logits": question.scores}

@@ -126,7 +126,7 @@ def only_as_laid_out(layout: str) -> str:
 
 def _have_own_recorded_options(adapter: ChoiceAdapter, questions: Sequence[Question]) -> bool:
     """A fixed label list and a ranked pool do not: their skew is real, and new rows have it too."""
-    if adapter.live or adapter.reader.labels or adapter.reader.pools:
+    if (adapter.live and not adapter.calls_a_pipeline) or adapter.reader.labels or adapter.reader.pools:
         return False
     lists = {question.options for question in questions}
     if lists == {None}:

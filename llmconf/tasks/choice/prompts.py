@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from llmconf.backends import Chat, Labels, Likelihoods
+from llmconf.backends.pipeline import is_pipeline
 from llmconf.data import shipped
 from llmconf.data.cells import letters
 from llmconf.data.conversations import Message, merged
@@ -55,6 +56,8 @@ def template_sources(
 
 def question_reader(spec: ChoiceSpec) -> QuestionReader:
     labels = tuple(label for label, _ in spec.labels) if spec.labels else None
+    if is_pipeline(spec.model):
+        return QuestionReader(labels, spec.pools, variables=())
     used = {name for source in spec.template.values() for name in Template(source).variables}
     return QuestionReader(labels, spec.pools, used - _LISTS_OPTIONS if used else ("question",))
 

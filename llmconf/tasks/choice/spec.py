@@ -8,7 +8,7 @@ from llmconf.data.tables import Row
 from llmconf.tasks.letter_scoring import Scoring
 from llmconf.tasks.spec import Spec
 
-Readout = Literal["embedding", "letter", "text", "rotated"]
+Readout = Literal["embedding", "letter", "text", "rotated", "pipeline"]
 EMBEDDING = "embedding"
 TemplateKind = Literal["letter", "text"]
 TEMPLATE_OF: dict[str, TemplateKind] = {"letter": "letter", "text": "text", "rotated": "letter"}
@@ -48,5 +48,5 @@ class ChoiceSpec(Spec):
             return "readouts"
         if EMBEDDING in self.readouts and not self.labels:
             return "labels"
-        kinds = {TEMPLATE_OF[readout] for readout in self.readouts if readout != EMBEDDING}
+        kinds = {TEMPLATE_OF[readout] for readout in self.readouts if readout in TEMPLATE_OF}
         return None if kinds <= self.template.keys() else "template"

@@ -2,41 +2,30 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Unpack
 
-from llmconf.backends import Backend, BackendOptions, Model, backend
+from llmconf.backends import BackendOptions, Model
 from llmconf.backends.embeddings import is_embedder
-from llmconf.backends.settings import check_count
 from llmconf.core.sets.label_scores import LabelScoreName
-from llmconf.data import shipped
 from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.calibrated import CalibratedChoice
-from llmconf.tasks.choice.embedding import options_of_embedder
+from llmconf.tasks.choice.embedding_settings import EmbeddingSettings
 from llmconf.tasks.choice.fit import ChoiceMethod, fit
 from llmconf.tasks.choice.label_lists import read_labels, read_tools
+from llmconf.tasks.choice.pipeline import spec_for_a_pipeline
 from llmconf.tasks.choice.prompts import Family, question_reader, template_sources
 from llmconf.tasks.choice.rows import FIELDS, Question
 from llmconf.tasks.choice.spec import EMBEDDING, TEMPLATE_OF, ChoiceSpec, TemplateKind
-from llmconf.tasks.choice.unlabelled import without_copies
 from llmconf.tasks.evaluation import SetEvaluation
 from llmconf.tasks.letter_scoring import Way, choose_way
 from llmconf.tasks.model_task import ModelTask
-from llmconf.tasks.reading import Reading, table_of, with_texts_as_rows
+from llmconf.tasks.pipelines import refuse_prompt_settings
+from llmconf.tasks.reading import Reading, table_of
 from llmconf.tasks.spec import NEWEST_TEXT_RULES
 from llmconf.tasks.task import Fitted
-from llmconf.text.templates import Template
-
-_LONG_LIST = 26
-_SHORTLIST = 10
-_OF_A_LANGUAGE_MODEL = (
-    "system", "template", "few_shot", "readouts", "scoring", "votes", "embedder", "embedder_options", "shortlist",
-    "nearest",
-)  # fmt: skip
-_AN_EMBEDDER = "embed:sentence-transformers/all-MiniLM-L6-v2"
 
 
 class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, CalibratedChoice, SetEvaluation]):
@@ -104,42 +93,9 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
         self._votes = votes
         self._pools = pools
         self._depends_on = depends_on
-        self._unlabelled = unlabelled
-        self._embedder = embedder
-        self._embedder_options = embedder_options
-        self._shortlist = None if shortlist is None else check_count("shortlist", shortlist, least=0)
-        self._nearest = None if nearest is None else check_count("nearest", nearest, least=0)
-        self._refuse_unused()
-
-    def _refuse_unused(self) -> None:
-        """Refuse the settings that need a language model, or an embedder beside one, where there is none."""
-        beside = {"embedder_options": self._embedder_options, "shortlist": self._shortlist, "nearest": self._nearest}
-        of_prompts = {
-            "system": self._system,
-            "template": self._template,
-            "few_shot": self._few_shot,
-            "scoring": self._scoring,
-            "votes": self._votes,
-            "embedder": self._embedder,
-        }
-        if is_embedder(self._model) and (name := _first_given(of_prompts | beside)):
-            raise InputError(f"{option(name)} is for a language model, and the model here only embeds. Leave it out.")
-        if self._model is not None and self._embedder is None and (name := _first_given(beside)):
-            raise InputError(f"{option(name)} needs {option('embedder')}, such as {_AN_EMBEDDER}.")
-        if self._shortlist == 1:
-            raise InputError(f"{option('shortlist')} must be 2 or more, or 0 for all labels.")
-
-    def adapter_for(self, table: Table, seed: int, reading: Reading) -> ChoiceAdapter:
-        adapter = super().adapter_for(table, seed, reading)
-        if self._unlabelled is None:
-            return adapter
-        if not adapter.learns_from_labels:
-            raise InputError(f"Only an embedding model, such as {_AN_EMBEDDER}, learns from {option('unlabelled')}.")
-        traffic = table_of(with_texts_as_rows(self._unlabelled, adapter.row_of_text), FIELDS, reading)
-        if not traffic.rows:
-            raise InputError(f"{option('unlabelled')} has no rows.")
-        adapter.unlabelled = without_copies(adapter.reader.read(traffic, False), adapter.reader.read(table, False))
-        return adapter
+        self._embedding = EmbeddingSettings(unlabelled, embedder, embedder_options, shortlist, nearest, backend_options)
+        of_prompts = {"system": system, "template": template, "few_shot": few_shot, "scoring": scoring, "votes": votes}
+        self._embedding.refuse_unused(model, of_prompts)
 
     def calibrate(
         self,
@@ -186,6 +142,11 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
         )
         return self._calibrate(data, method, reading)
 
+    def adapter_for(self, table: Table, seed: int, reading: Reading) -> ChoiceAdapter:
+        adapter = super().adapter_for(table, seed, reading)
+        adapter.unlabelled = self._embedding.traffic(adapter, table, reading)
+        return adapter
+
     def readouts_for(self, adapter: ChoiceAdapter, rows: Sequence[Question]) -> list[str]:
         """The read-outs, or recorded prompts, that a calibration on these rows considers."""
         return self._among(adapter.spec.readouts or sorted({name for question in rows for name in question.scores}))
@@ -198,7 +159,7 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
 
     def _settings(self, base: ChoiceSpec, reading: Reading) -> Mapping[str, object]:
         settings: dict[str, object] = {"system": self._system, "pools": self._pools, "depends_on": self._depends_on}
-        settings |= {"shortlist": self._shortlist, "nearest": self._nearest}
+        settings |= {"shortlist": self._embedding.shortlist, "nearest": self._embedding.nearest}
         if self._choices is not None:
             settings["labels"] = read_labels(self._choices, reading.get("encoding"))
         if self._tools is not None:
@@ -217,8 +178,12 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
         return "label" if spec.labels else "choice"
 
     def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
+        if self.calls_a_pipeline:
+            prompting = {"system": self._system, "template": self._template, "few_shot": self._few_shot}
+            refuse_prompt_settings(readouts=self._readouts, **prompting, **self._embedding.beside_a_language_model)
+            return spec_for_a_pipeline(spec, self._scoring, self._votes)
         only_embeds = is_embedder(self._model)
-        if (only_embeds or self._embedder is not None) and not spec.labels:
+        if (only_embeds or self._embedding.embedder is not None) and not spec.labels:
             raise InputError(f"An embedding model needs one label list: pass {option('choices')} or {option('tools')}.")
         if not only_embeds:
             spec = spec.changed(template=spec.template or template_sources(None, self._family(spec)))
@@ -231,44 +196,18 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
             readouts=self._usable_readouts(spec),
             shuffle_seed=seed,
         )
-        return spec if self._embedder is None else self._with_the_embedder(spec)
-
-    def _with_the_embedder(self, spec: ChoiceSpec) -> ChoiceSpec:
-        prompted = [readout for readout in spec.readouts if readout != EMBEDDING]
-        if not prompted:
-            raise InputError(
-                "With the embedding read-out alone, the language model is unused. Make the embedder the model."
-            )
-        labels = len(spec.labels or ())
-        shortlist = self._shortlist
-        if shortlist is None and labels > _LONG_LIST:
-            shortlist = _SHORTLIST
-        if spec.nearest:
-            if any("context" not in Template(source).variables for source in spec.template.values()):
-                raise InputError("The nearest examples are shown with the context. Put {{ context }} in the template.")
-            spec = spec.changed(examples_template=shipped.template("label_examples").strip())
-        return spec.changed(
-            embedder=self._opened_embedder.fingerprint,
-            readouts=[EMBEDDING, *prompted],
-            shortlist=shortlist if shortlist and shortlist < labels else 0,
-        )
+        return self._embedding.added_to(spec)
 
     def _adapter(self, spec: ChoiceSpec, model: Model | None) -> ChoiceAdapter:
-        if self._embedder is None:
-            return ChoiceAdapter(spec, model, embedder_options=self._embedder_options, **self._backend_options)
-        return ChoiceAdapter(spec, model, embedder=self._opened_embedder, **self._backend_options)
-
-    @cached_property
-    def _opened_embedder(self) -> Backend:
-        assert self._embedder is not None
-        options = options_of_embedder(self._embedder, self._embedder_options, self._backend_options)
-        return backend(self._embedder, **options)
+        embedder = self._embedding.opened
+        options = self._embedding.embedder_options if embedder is None else None
+        return self.adapter_type(spec, model, embedder=embedder, embedder_options=options, **self._backend_options)
 
     def _usable_readouts(self, spec: ChoiceSpec) -> list[str]:
         """Unless read-outs are named: all that the model can give, less the dear ones where calls cost money."""
         possible = [readout for readout, kind in TEMPLATE_OF.items() if kind in spec.template]
         if self._readouts is not None or "letter" not in possible:
-            return self._among(possible if self._embedder is None else [EMBEDDING, *possible])
+            return self._among(possible if self._embedding.embedder is None else [EMBEDDING, *possible])
         if self._scoring not in (None, "logprobs") or self._votes:
             return ["letter"]
         wanted = {"letter": True, "text": self._backend.supports("likelihoods"), "rotated": not self._backend.paid}
@@ -281,25 +220,6 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
         if not self._readouts or not set(self._readouts) <= set(available):
             raise InputError(f"readouts must be among {', '.join(available)} here; got {list(self._readouts)}.")
         return [name for name in available if name in self._readouts]
-
-
-def settings_of_tiers(tiers: Sequence[Row]) -> list[Row]:
-    """Divide settings that all tiers of a cascade were given. Each keeps those that its kind of model uses."""
-    if len({is_embedder(tier.get("model")) for tier in tiers}) == 1:
-        return list(tiers)
-    divided = []
-    for tier in tiers:
-        unused: Sequence[str] = ()
-        if is_embedder(tier.get("model")):
-            unused = _OF_A_LANGUAGE_MODEL
-        elif "embedder" not in tier:
-            unused = ["unlabelled"]
-        divided.append({name: value for name, value in tier.items() if name not in unused})
-    return divided
-
-
-def _first_given(settings: Mapping[str, object]) -> str | None:
-    return next((name for name, value in settings.items() if value is not None), None)
 
 
 def _few_shot_rows(few_shot: Data, spec: ChoiceSpec, reading: Reading) -> list[Row]:
