@@ -72,7 +72,7 @@ depends_on = Options(
 )  # fmt: skip
 
 model = Options(
-    option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER, openai:NAME, or py:MODULE:FUNCTION for your pipeline."),
+    option("--model", metavar="SPEC", help="hf:NAME_OR_FOLDER, openai:NAME, embed:NAME or py:MODULE:FUNCTION."),
     option("--base-url", metavar="URL", help="An OpenAI-compatible server. Default: OPENAI_BASE_URL, or OpenAI."),
     option("--api-key-env", metavar="NAME", help="The environment variable that holds this server's key."),
     option("--concurrency", type=click.IntRange(1), help="The most calls at once to an API or a pipeline. Default: 8."),
@@ -96,6 +96,12 @@ judge = Options(
     option("--judge", metavar="SPEC", help="The model that judges sampled answers, if not the one that gives them."),
     option("--judge-base-url", metavar="URL", help="The judge's server."),
     option("--judge-api-key-env", metavar="NAME", help="The environment variable that holds the judge's key."),
+)
+
+embedder = Options(
+    option("--embedder", metavar="SPEC", help="embed:NAME, whose scores are combined with the language model's."),
+    option("--embedder-base-url", metavar="URL", help="The embedder's server."),
+    option("--embedder-api-key-env", metavar="NAME", help="The environment variable that holds the embedder's key."),
 )
 
 later_tiers = Options(
@@ -160,7 +166,8 @@ level = Options(
 def model_settings(arguments: Arguments, usage: "Usage") -> Arguments:
     """The arguments of a task, or of `load`, that say which models to call."""
     settings = model.given(arguments) | judge.given(arguments) | later_tiers.given(arguments) | {"usage": usage}
-    for prefix in ("judge_", "then_"):
+    settings |= embedder.given(arguments)
+    for prefix in ("judge_", "embedder_", "then_"):
         if own := {name.removeprefix(prefix): settings.pop(name) for name in list(settings) if name.startswith(prefix)}:
             settings[f"{prefix}options"] = own
     return settings
@@ -178,7 +185,8 @@ def ray_engine(arguments: Arguments) -> "RayEngine | None":
 
 
 def input_files(arguments: Arguments) -> list[object]:
-    return [arguments.get(name) for name in ("data", "calibration", "choices", "tools", "template", "few_shot")]
+    names = ("data", "calibration", "choices", "tools", "template", "few_shot", "unlabelled")
+    return [arguments.get(name) for name in names]
 
 
 def load_calibration(arguments: Arguments, usage: "Usage") -> "AnyCalibrated":

@@ -12,6 +12,7 @@ from llmconf.cli.output import counting_calls, note
 
 @options.engine
 @options.reading
+@options.embedder
 @options.later_tiers
 @options.model
 @options.level

@@ -9,11 +9,17 @@ from llmconf.backends import Usage
 from llmconf.cli import options
 from llmconf.cli.options import Arguments, Options, comma_separated, option
 from llmconf.cli.signatures import options_of
+from llmconf.tasks.choice.embedding_settings import settings_of_tiers
 from llmconf.tasks.registry import TASKS
 from llmconf.tasks.task import AnyTask
 
 # The groups that several commands share, by the parameter of a task that calls for each.
-_SHARED = {"judge": options.judge, "model": options.model, "depends_on": options.depends_on}
+_SHARED = {
+    "judge": options.judge,
+    "embedder": options.embedder,
+    "model": options.model,
+    "depends_on": options.depends_on,
+}
 _TIERS = ("choice", "sampling", "pairwise", "rating")
 _FOR_EVERY_TIER = {"cache", "max_calls", "dry_run", "usage", "depends_on"}
 _OF_EVERY_METHOD = [each.name or "" for each in (*options.method.options, *options.seed.options)]
@@ -62,12 +68,12 @@ class EscalationOptions(TaskOptions):
             *self.settings.options,
         )
         by_name = {each.name: each for tier in reversed(_TIERS) for each in task_options(tier).settings.options}
-        self.shared = [options.later_tiers, Options(*by_name.values()), options.judge, options.model]
+        self.shared = [options.later_tiers, Options(*by_name.values()), options.judge, options.embedder, options.model]
 
     def _task(self, settings: Arguments, arguments: Arguments) -> AnyTask:
         over = settings.pop("over", "choice")
         inner = task_options(over)
-        of_tiers = self.shared[1].given(arguments) | options.judge.given(arguments)
+        of_tiers = self.shared[1].given(arguments) | options.judge.given(arguments) | options.embedder.given(arguments)
         if misplaced := sorted(of_tiers.keys() - inner.names):
             other = next(tier for tier in _TIERS if misplaced[0] in task_options(tier).names)
             raise click.UsageError(f"--{misplaced[0].replace('_', '-')} needs --over {other}.")
@@ -86,7 +92,8 @@ class EscalationOptions(TaskOptions):
         of_the_first = options.model.given(arguments).keys() - _FOR_EVERY_TIER
         common = {name: value for name, value in first.items() if name not in of_the_first}
         others = [common | then_options | {"model": spec} for spec in later]
-        return super()._task(own | {"task": [inner.task_type(**each) for each in (first, *others)]}, arguments)
+        tiers = [inner.task_type(**each) for each in settings_of_tiers([first, *others])]
+        return super()._task(own | {"task": tiers}, arguments)
 
 
 _SPECIAL = {"escalation": EscalationOptions}

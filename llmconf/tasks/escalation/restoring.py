@@ -5,10 +5,9 @@ from typing import cast
 
 from llmconf.backends import BackendOptions, Model
 from llmconf.backends.options import check_backend_options, shared
-from llmconf.core.sets.combiner import Combiner
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
-from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions
 from llmconf.tasks.choice.spec import ChoiceSpec
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.spec import ConfidenceSpec
@@ -29,10 +28,11 @@ _WITH_OPTIONS: dict[str, tuple[type[ChoiceAdapter], type[ChoiceSpec]]] = {
     "rating": (RatingAdapter, RatingSpec),
 }
 _OF_SAMPLING = ("admit", "equivalence", "judge", "judge_options")
+_OF_EMBEDDING = ("embedder", "embedder_options")
 
 
-class TierOptions(BackendOptions, total=False):
-    """What `load` takes for the first tier. The last four are for every tier that samples."""
+class TierOptions(ChoiceOptions, total=False):
+    """What `load` takes for the first tier. An embedder, and the last four, are for every tier that has a use."""
 
     admit: Admit
     equivalence: SameAnswer
@@ -46,7 +46,9 @@ def restore_tiers(
     fingerprints = document["fingerprint"]["tiers"]
     if len(models) > len(fingerprints) or (later_options and len(fingerprints) == 1):
         raise InputError(f"This calibration has {len(fingerprints)} tier(s), and a later one is named.")
-    first = cast(BackendOptions, {name: value for name, value in options.items() if name not in _OF_SAMPLING})
+    first = cast(
+        BackendOptions, {name: value for name, value in options.items() if name not in _OF_SAMPLING + _OF_EMBEDDING}
+    )
     check_backend_options(first)
     tiers = [
         _tier(
@@ -58,7 +60,9 @@ def restore_tiers(
         )
         for at in range(len(fingerprints))
     ]
-    if (unused := options.keys() - first.keys()) and not any(isinstance(tier, SamplingTier) for tier in tiers):
+    if (unused := options.keys() & _OF_EMBEDDING) and not any(each.get("embedder") for each in fingerprints):
+        raise InputError(f"{min(unused)} would not be used: no tier of this calibration has an embedder.")
+    if (unused := options.keys() & _OF_SAMPLING) and not any(isinstance(tier, SamplingTier) for tier in tiers):
         raise InputError(f"{min(unused)} is for sampled answers, and no tier of this calibration samples.")
     return tiers
 
@@ -68,9 +72,16 @@ def _tier(document: Document, at: int, model: Model | None, backend: BackendOpti
     stored = document["tiers"][at]
     if fingerprint["task"] in _WITH_OPTIONS:
         adapter_type, spec_type = _WITH_OPTIONS[fingerprint["task"]]
-        adapter = adapter_type(spec_type.read(fingerprint, _SOURCE), model, **backend)
+        beside = options if fingerprint.get("embedder") else TierOptions()
+        adapter = adapter_type(
+            spec_type.read(fingerprint, _SOURCE),
+            model,
+            embedder=beside.get("embedder"),
+            embedder_options=beside.get("embedder_options"),
+            **backend,
+        )
         draws = RowDraws(document["seed"], format_1=document["format_version"] == 1)
-        tier = ChoiceTier(adapter, Combiner(**stored["combiner"]), float(stored["candidates"]), draws)
+        tier = ChoiceTier.from_dict(adapter, stored, draws)
         return with_tolerance(tier, stored.get("tolerance"))
     if fingerprint["task"] == "sampling":
         spec = SamplingSpec.read(fingerprint, _SOURCE)

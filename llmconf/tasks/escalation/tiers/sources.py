@@ -58,7 +58,7 @@ def learn_tier(
 ) -> AnyTier:
     if isinstance(adapter, ChoiceAdapter):
         return ChoiceTier.learn(
-            adapter, readouts, views_of(tuning, tier), views_of(rows, tier), method.alpha, method.seed
+            adapter, readouts, views_of(tuning, tier), views_of(rows, tier), method.alpha, method.seed, method
         )
     if isinstance(adapter, Sampler):
         return SamplingTier(adapter)
