@@ -8,6 +8,7 @@ from llmconf.cli.output import counting_calls, note, show, show_json
 
 @options.reading
 @options.judge
+@options.embedder
 @options.later_tiers
 @options.model
 @options.level

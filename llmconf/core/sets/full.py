@@ -17,13 +17,13 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.sets.packed import at_precision, pack, unpack
-from llmconf.core.sets.ridge import LOGITS_PER_UNIT, RIDGE, SHARPNESS, Lessons, with_names
+from llmconf.core.sets.ridge import LOGITS_PER_UNIT, NAME_SHARE, RIDGE, SHARPNESS, Lessons
 from llmconf.core.sets.vector_space import Space, kernel, parts
 from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
 
-MOST_ROWS = 3000  # a prediction takes time by the square of their number
+MOST_EXAMPLES = 3000  # names and labelled rows together; a prediction takes time by the square of their number
 # Odds this close count as tied, which keeps the label. A copy of a row differs in its last digits with its batch.
 _TIE = 1e-3
 
@@ -38,24 +38,23 @@ class _Solution(NamedTuple):
 class RefittedRidge:
     """Kernel ridge regression that can be fitted again with one more row, in closed form.
 
-    `vectors`, `targets` and `weights` are those of the fixed examples, followed by the `n` rows of the sample.
+    `vectors` and `targets` are those of the labels' names, then of any other fixed examples, and last of the `n` rows
+    of the sample.
     """
 
     space: Space
     vectors: Floats
     targets: Floats
-    weights: Floats
     n: int
 
     @classmethod
     def learn(cls, fixed: Lessons, vectors: Floats, truths: Ints) -> Self:
         """Fit on the fixed examples and on a random sample, which shapes nothing but the regression."""
-        known, targets, weights = with_names(fixed)
+        known, targets = fixed.with_names()
         return cls(
-            space=Space.of(fixed.unlabelled, known),
+            space=fixed.space(),
             vectors=at_precision(np.vstack([known, vectors]), "float32"),
             targets=at_precision(np.vstack([targets, np.eye(len(fixed.names))[truths]]), "float32"),
-            weights=np.append(weights, np.ones(len(truths))),
             n=len(truths),
         )
 
@@ -64,15 +63,15 @@ class RefittedRidge:
         points, _, coefficients = self._solution
         logits = np.empty((len(vectors), self.targets.shape[1]))
         for part in parts(len(vectors)):
-            logits[part] = (
-                LOGITS_PER_UNIT * kernel(self.space.smoothed(vectors[part]), points, SHARPNESS) @ coefficients
-            )
-        return logits
+            new = self.space.smoothed(vectors[part])
+            logits[part] = kernel(new, points, SHARPNESS) @ coefficients + self._by_name(new)
+        return LOGITS_PER_UNIT * logits
 
     def left_out_logits(self) -> Floats:
         """Give each row of the sample its logits under the regression on all other rows."""
-        _, inverse, coefficients = self._solution
-        return LOGITS_PER_UNIT * (self.targets - coefficients / inverse.diagonal()[:, None])[self._sample]
+        points, inverse, coefficients = self._solution
+        outputs = self.targets - coefficients / inverse.diagonal()[:, None] + self._by_name(points)
+        return LOGITS_PER_UNIT * outputs[self._sample]
 
     def odds(self, vectors: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yield, for each new row, the odds against the true label when the row is added with each label in turn.
@@ -82,24 +81,29 @@ class RefittedRidge:
         """
         points, inverse, coefficients = self._solution
         sample = self._sample
-        targets = self.targets[sample]
-        truths = np.arange(self.n), targets.argmax(axis=1)
+        fixed_part = self.targets[sample] + self._by_name(points[sample])
+        truths = np.arange(self.n), self.targets[sample].argmax(axis=1)
         for part in parts(len(vectors)):
-            similarities = kernel(self.space.smoothed(vectors[part]), points, SHARPNESS)
+            new = self.space.smoothed(vectors[part])
+            similarities = kernel(new, points, SHARPNESS)
             influences = similarities @ inverse
             variances = 1 + RIDGE - (similarities * influences).sum(axis=1)
-            for output, influence, variance in zip(similarities @ coefficients, influences, variances, strict=True):
+            rows = zip(similarities @ coefficients, self._by_name(new), influences, variances, strict=True)
+            for output, by_name, influence, variance in rows:
                 diagonal = inverse.diagonal()[sample] + influence[sample] ** 2 / variance
                 pull = influence[sample] / (variance * diagonal)
-                outputs = targets - coefficients[sample] / diagonal[:, None] - np.outer(pull, output)
+                outputs = fixed_part - coefficients[sample] / diagonal[:, None] - np.outer(pull, output)
                 masses = np.exp(LOGITS_PER_UNIT * outputs)
                 growth = np.exp(LOGITS_PER_UNIT * pull)
                 of_truth = masses[truths]
                 of_others = masses.sum(axis=1) - of_truth
                 odds = masses * ((growth - 1) / of_truth)[:, None] + (of_others / of_truth)[:, None]
                 odds[truths] = of_others / (of_truth * growth)
-                own = np.exp(LOGITS_PER_UNIT * output)
+                own = np.exp(LOGITS_PER_UNIT * (output + by_name))
                 yield (own.sum() - own) / own, odds
+
+    def _by_name(self, points: Floats) -> Floats:
+        return NAME_SHARE * points @ self._solution.points[: self.targets.shape[1]].T
 
     @property
     def _sample(self) -> slice:
@@ -108,18 +112,18 @@ class RefittedRidge:
     @cached_property
     def _solution(self) -> _Solution:
         points = self.space.smoothed(self.vectors)
-        inverse = np.asarray(np.linalg.inv(kernel(points, points, SHARPNESS) + np.diag(RIDGE / self.weights)))
+        inverse = np.asarray(np.linalg.inv(kernel(points, points, SHARPNESS) + RIDGE * np.eye(len(points))))
         return _Solution(points, inverse, inverse @ self.targets)
 
     def to_dict(self) -> dict[str, object]:
         """Give the fields as JSON values."""
-        arrays = {name: pack(getattr(self, name), "float32") for name in ("vectors", "targets", "weights")}
+        arrays = {name: pack(getattr(self, name), "float32") for name in ("vectors", "targets")}
         return {"space": self.space.to_dict(), "n": self.n, **arrays}
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
         """Read back what `to_dict` wrote."""
-        arrays = {name: unpack(stored[name]) for name in ("vectors", "targets", "weights")}
+        arrays = {name: unpack(stored[name]) for name in ("vectors", "targets")}
         return cls(space=Space.from_dict(stored["space"]), n=stored["n"], **arrays)
 
 

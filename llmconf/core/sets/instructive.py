@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.core.arrays import Floats, Ints
-from llmconf.core.sets.ridge import RIDGE, SHARPNESS, Lessons, guessed_outputs
-from llmconf.core.sets.vector_space import Space, kernel
+from llmconf.core.sets.ridge import RIDGE, SHARPNESS, Lessons, first_outputs
+from llmconf.core.sets.vector_space import kernel
 
 _DOUBT_POWER = 3
 
@@ -17,15 +17,17 @@ def instructive_rows(lessons: Lessons, copies: Floats, count: int) -> Ints:
     variance over all the traffic (Cohn, Ghahramani and Jordan, 1996). Once there are as many labelled rows as labels,
     the rows that the classifier is least sure of weigh most in that sum.
     """
-    space = Space.of(lessons.unlabelled, np.vstack([lessons.names, lessons.vectors]))
+    space = lessons.space()
+    vectors, targets = lessons.with_names()
+    known = space.smoothed(vectors)
     points = space.smoothed_unlabelled if len(space.unlabelled) else space.centred(lessons.unlabelled)
     weights = copies
     if len(lessons.vectors) >= len(lessons.names):
-        second, top = np.partition(guessed_outputs(lessons, space, points), -2, axis=1)[:, -2:].T
+        (outputs,) = first_outputs(known, targets, points, [np.arange(0)])
+        second, top = np.partition(outputs, -2, axis=1)[:, -2:].T
         doubt = 1 - np.argsort(np.argsort(top - second, kind="stable")) / len(points)
         weights = copies * doubt**_DOUBT_POWER
-    covariance = _covariance(points, space.smoothed(np.vstack([lessons.names, lessons.vectors])))
-    return _greedy(covariance, weights, min(count, len(points)))
+    return _greedy(_covariance(points, known), weights, min(count, len(points)))
 
 
 def _covariance(points: Floats, known: Floats) -> NDArray[np.float32]:

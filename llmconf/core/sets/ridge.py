@@ -13,10 +13,10 @@ from llmconf.storage.documents import Document
 
 SHARPNESS = 2.0
 RIDGE = 0.1
-NAME_WEIGHT = 0.5  # of a label's name as an example, where a labelled row weighs 1
-LOGITS_PER_UNIT = 12.0  # of the regression's output, which is about 1 for the right label and 0 for the others
+LOGITS_PER_UNIT = 11.0  # of an output, which is about 1 for the right label and 0 for the others
+NAME_SHARE = 0.15  # of the cosine to a label's name, which is added to its output and helps labels with few rows
 _SHARPNESS_WHEN_SMOOTHED = 1.0
-_GUESS_WEIGHT = 0.2
+_GUESS_WEIGHT = 0.2  # where a labelled row weighs 1
 _GUESS_LOG_ODDS = 4.0  # of a guess whose output is 1
 _MOST_LANDMARKS = 2500
 _FOLDS = 5
@@ -37,10 +37,19 @@ class Lessons(NamedTuple):
     targets: Floats
     unlabelled: Floats
 
+    def with_names(self) -> tuple[Floats, Floats]:
+        """Give the vectors and the targets of all examples: first the labels' names, then the labelled rows."""
+        return np.vstack([self.names, self.vectors]), np.vstack([np.eye(len(self.names)), self.targets])
+
+    def space(self) -> Space:
+        """Make the space of the unlabelled rows."""
+        return Space.of(self.unlabelled, np.vstack([self.names, self.vectors]))
+
 
 @dataclass(frozen=True, eq=False)
 class RidgeClassifier:
-    """The output for a label is the sum over landmarks of coefficient * kernel(row, landmark)."""
+    """The output for a label is the sum over landmarks of coefficient * kernel(row, landmark), plus a share of the
+    row's cosine to the label's name. The names are the first landmarks."""
 
     centre: Floats
     landmarks: Floats
@@ -49,9 +58,9 @@ class RidgeClassifier:
     def logits(self, vectors: Floats) -> Floats:
         """Give each row's logit for each label."""
         points = unit(vectors - self.centre)
-        outputs = np.empty((len(points), self.coefficients.shape[1]))
+        outputs = NAME_SHARE * points @ self.landmarks[: self.coefficients.shape[1]].T
         for part in parts(len(points)):
-            outputs[part] = kernel(points[part], self.landmarks, SHARPNESS) @ self.coefficients
+            outputs[part] += kernel(points[part], self.landmarks, SHARPNESS) @ self.coefficients
         return LOGITS_PER_UNIT * outputs
 
     @classmethod
@@ -61,28 +70,23 @@ class RidgeClassifier:
         With unlabelled rows it learns twice. A first regression, in the smoothed space, guesses their labels. The
         classifier then learns from the labels and the guesses together.
         """
-        space = Space.of(lessons.unlabelled, np.vstack([lessons.names, lessons.vectors]))
-        known, targets, weights = with_names(lessons)
-        rows = np.arange(len(lessons.names), len(known))
+        space = lessons.space()
+        known, targets = lessons.with_names()
+        labels = len(lessons.names)
+        rows = np.arange(labels, len(known))
         folds = [rows[fold::_FOLDS] for fold in range(min(_FOLDS, len(rows)))]
+        versions = [rows[:0], *folds]  # the rows whose labels each version does not see
         points = np.vstack([space.centred(known), space.unlabelled])
-        regression = _Regression(points, SHARPNESS)
+        regression = _Regression(points, SHARPNESS, labels)
         if len(space.unlabelled):
-            first = _Regression(space.smoothed(known), _SHARPNESS_WHEN_SMOOTHED)
-            features = first.features_of(np.vstack([first.points, space.smoothed_unlabelled]))
-            versions = []
-            for hidden in (rows[:0], *folds):
-                guesses = _as_shares(features @ first.solve(targets, _without(weights, hidden)))
-                shown = np.setdiff1d(np.arange(len(known)), hidden)
-                guesses[shown] = targets[shown]
-                versions.append(guesses)
-            all_weights = np.append(weights, np.full(len(space.unlabelled), _GUESS_WEIGHT))
-            solutions = np.hsplit(regression.solve(np.hstack(versions), all_weights), len(versions))
+            guesses = _with_guesses(space, known, targets, versions)
+            weights = np.repeat([1.0, _GUESS_WEIGHT], [len(known), len(space.unlabelled)])
+            solutions = np.hsplit(regression.solve(np.hstack(guesses), weights), len(versions))
         else:
-            solutions = [regression.solve(targets, _without(weights, hidden)) for hidden in (rows[:0], *folds)]
-        held_out = np.empty(targets.shape)
+            solutions = [regression.solve(targets, _without(hidden, len(known))) for hidden in versions]
+        held_out = NAME_SHARE * points[: len(known)] @ points[:labels].T
         for fold, solution in zip(folds, solutions[1:], strict=True):
-            held_out[fold] = regression.features[fold] @ solution
+            held_out[fold] += regression.features[fold] @ solution
         coefficients = at_precision(regression.coefficients(solutions[0]), "float32")
         return cls(space.centre, regression.landmarks, coefficients), LOGITS_PER_UNIT * held_out[rows]
 
@@ -100,26 +104,36 @@ class RidgeClassifier:
         return cls(unpack(stored["centre"]), unpack(stored["landmarks"]), unpack(stored["coefficients"]))
 
 
-def with_names(lessons: Lessons) -> tuple[Floats, Floats, Floats]:
-    """Give the vectors, targets and weights of the labels' names, followed by those of the labelled rows."""
-    labels = len(lessons.names)
-    weights = np.repeat([NAME_WEIGHT, 1.0], [labels, len(lessons.vectors)])
-    return np.vstack([lessons.names, lessons.vectors]), np.vstack([np.eye(labels), lessons.targets]), weights
+def first_outputs(known: Floats, targets: Floats, points: Floats, versions: list[Ints]) -> list[Floats]:
+    """Give the outputs at some points of a regression on the known ones, without each version's rows in turn.
+
+    All are in the smoothed space.
+    """
+    labels = targets.shape[1]
+    regression = _Regression(known, _SHARPNESS_WHEN_SMOOTHED, labels)
+    features = regression.features_of(points)
+    by_name = NAME_SHARE * points @ known[:labels].T
+    return [by_name + features @ regression.solve(targets, _without(hidden, len(known))) for hidden in versions]
 
 
-def guessed_outputs(lessons: Lessons, space: Space, points: Floats) -> Floats:
-    """Give the first regression's outputs at smoothed points."""
-    known, targets, weights = with_names(lessons)
-    first = _Regression(space.smoothed(known), _SHARPNESS_WHEN_SMOOTHED)
-    return first.features_of(points) @ first.solve(targets, weights)
+def _with_guesses(space: Space, known: Floats, targets: Floats, versions: list[Ints]) -> list[Floats]:
+    """For each version, targets for the known and the unlabelled rows: a guess wherever it sees no label."""
+    from scipy.special import softmax
+
+    smoothed = space.smoothed(known)
+    outputs = first_outputs(smoothed, targets, np.vstack([smoothed, space.smoothed_unlabelled]), versions)
+    guesses = [softmax(each * (_GUESS_LOG_ODDS + math.log(targets.shape[1])), axis=1) for each in outputs]
+    for each, hidden in zip(guesses, versions, strict=True):
+        seen = np.flatnonzero(_without(hidden, len(known)))
+        each[seen] = targets[seen]
+    return guesses
 
 
 class _Regression:
     """Kernel ridge regression in the span of the first points, which bounds its time and its file (Nyström)."""
 
-    def __init__(self, points: Floats, sharpness: float) -> None:
-        self.points = points
-        self.landmarks = at_precision(points[:_MOST_LANDMARKS], "float16")
+    def __init__(self, points: Floats, sharpness: float, labels: int) -> None:
+        self.landmarks = at_precision(points[: max(_MOST_LANDMARKS, labels)], "float16")
         self._sharpness = sharpness
         gram = kernel(self.landmarks, self.landmarks, sharpness)
         gram[np.diag_indices_from(gram)] += _JITTER  # repeated rows make it singular
@@ -148,13 +162,8 @@ class _Regression:
         return np.asarray(solve_triangular(self._root, solution, lower=True, trans="T"))
 
 
-def _without(weights: Floats, hidden: Ints) -> Floats:
-    kept = weights.copy()
-    kept[hidden] = 0.0
-    return kept
-
-
-def _as_shares(outputs: Floats) -> Floats:
-    from scipy.special import softmax
-
-    return np.asarray(softmax(outputs * (_GUESS_LOG_ODDS + math.log(outputs.shape[1])), axis=1))
+def _without(hidden: Ints, rows: int) -> Floats:
+    """Weights of 1, and of 0 for the hidden rows."""
+    weights = np.ones(rows)
+    weights[hidden] = 0.0
+    return weights

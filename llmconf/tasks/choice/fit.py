@@ -7,7 +7,7 @@ import numpy as np
 
 from llmconf.core.arrays import Floats
 from llmconf.core.partitions import Partition
-from llmconf.core.sets.full import MOST_ROWS, FullConformal
+from llmconf.core.sets.full import MOST_EXAMPLES, FullConformal
 from llmconf.core.sets.label_scores import LabelScoreName, SharedTies
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.cells import letters
@@ -149,7 +149,8 @@ def _allows_full_conformal(
 ) -> bool:
     """It needs a closed form, and a truth that is one label of the list. It gives no bound with delta."""
     rows = [*parts.kept, *parts.chosen]
-    if not (adapter.learns_from_labels and list(sources) == [EMBEDDING] and len(rows) <= MOST_ROWS):
+    examples = len(rows) + len(adapter.spec.labels or ())
+    if not (adapter.learns_from_labels and list(sources) == [EMBEDDING] and examples <= MOST_EXAMPLES):
         return False
     one_truth = not (adapter.spec.pools or parts.episodes) and all(len(row.truths) == 1 for row in rows)
     return one_truth and method.tune and method.delta is None and method.score == "lac"

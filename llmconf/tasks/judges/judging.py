@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import ClassVar, Self, Unpack
 
-from llmconf.backends import BackendOptions, Model
+from llmconf.backends import Model
 from llmconf.data import shipped
 from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Table
 from llmconf.storage.documents import Document
 from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
-from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions
 from llmconf.tasks.choice.prompts import question_reader
 from llmconf.tasks.choice.rows import SCORE_FIELDS, Question, QuestionReader
 from llmconf.tasks.choice.spec import ChoiceSpec, TemplateKind
@@ -65,7 +65,7 @@ class CalibratedJudge(CalibratedChoice):
         return Fitted(cls(**own), fitted.held_out)
 
     @classmethod
-    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Self:
+    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[ChoiceOptions]) -> Self:
         fingerprint = document["fingerprint"]
         adapter = cls.adapter_type(cls.adapter_type.spec_type.read(fingerprint, "the calibration"), model, **options)
         as_choice = {**document, "fingerprint": fingerprint | {"task": "choice"}}

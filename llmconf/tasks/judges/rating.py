@@ -14,7 +14,7 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import Document
 from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import CalibratedChoice
-from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions
 from llmconf.tasks.choice.fit import ChoiceMethod
 from llmconf.tasks.choice.label_lists import read_labels
 from llmconf.tasks.choice.spec import ChoiceSpec, TemplateKind
@@ -67,7 +67,7 @@ class CalibratedRating(CalibratedJudge):
         return self.rule.guarantee("the range holds the rating that a labeller would give", subject)
 
     @classmethod
-    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[BackendOptions]) -> Self:
+    def from_dict(cls, document: Document, model: Model | None = None, **options: Unpack[ChoiceOptions]) -> Self:
         return replace(super().from_dict(document, model, **options), score=UnbrokenRanges())
 
 
