@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction
     from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, Escalation, EscalationPrediction
     from llmconf.tasks.evaluation import Evaluation
+    from llmconf.tasks.extraction import CalibratedExtraction, Extraction, ExtractionPrediction
     from llmconf.tasks.judges import CalibratedPairwise, CalibratedRating, Pairwise, Rating
     from llmconf.tasks.predictions import Prediction, Predictions, Reason
     from llmconf.tasks.regression import CalibratedRegression, Regression, RegressionPrediction
@@ -45,6 +46,7 @@ __all__ = [
     "CalibratedChoice",
     "CalibratedClaims",
     "CalibratedEscalation",
+    "CalibratedExtraction",
     "CalibratedPairwise",
     "CalibratedRating",
     "CalibratedRegression",
@@ -59,6 +61,8 @@ __all__ = [
     "Escalation",
     "EscalationPrediction",
     "Evaluation",
+    "Extraction",
+    "ExtractionPrediction",
     "FingerprintError",
     "InputError",
     "Labelling",
@@ -123,6 +127,7 @@ _HOMES = {
     "tasks.claims": ("CalibratedClaims", "ClaimFilter", "ClaimsPrediction"),
     "tasks.escalation": ("BatchSelection", "CalibratedEscalation", "Escalation", "EscalationPrediction"),
     "tasks.evaluation": ("Evaluation",),
+    "tasks.extraction": ("CalibratedExtraction", "Extraction", "ExtractionPrediction"),
     "tasks.judges": ("CalibratedPairwise", "CalibratedRating", "Pairwise", "Rating"),
     "tasks.predictions": ("Prediction", "Predictions", "Reason"),
     "tasks.regression": ("CalibratedRegression", "Regression", "RegressionPrediction"),

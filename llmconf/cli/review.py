@@ -1,3 +1,4 @@
+import json
 from typing import TYPE_CHECKING
 
 import click
@@ -88,7 +89,7 @@ def _described(item: "ReviewItem") -> str:
     """An audit hides the model's choice, which would sway the label."""
     from llmconf.data.cells import letters
 
-    hidden = ("question", "choices", "claims", "probs", "logits", "confidence", "id")
+    hidden = ("question", "choices", "claims", "probs", "logits", "confidence", "id", "samples")
     lines = [
         f"\nItem {item.id} ({'audit' if item.audit else _kind(item)})",
         *filter(None, [item.input.get("question")]),
@@ -96,13 +97,22 @@ def _described(item: "ReviewItem") -> str:
     lines += [f"{name}: {value}" for name, value in item.input.items() if name not in hidden]
     lines += [f"  {letters(at)}. {option}" for at, option in enumerate(item.options)]
     lines += [f"  {at}. {claim['text']}" for at, claim in enumerate(item.decision.get("claims", ()), 1)]
+    if item.truth_field == "object" and item.decision["candidates"]:  # even in an audit: few would type it all
+        lines.append(json.dumps(item.decision["candidates"][0], indent=2, ensure_ascii=False))
+        if not item.audit and item.decision.get("doubtful"):
+            lines.append(f"Doubtful: {', '.join(item.decision['doubtful'])}")
     if not item.audit and item.truth_field == "answer" and item.decision["candidates"]:
         lines.append(f"Likely: {', '.join(map(str, item.decision['candidates']))}")
     return "\n".join(map(str, lines))
 
 
 def _asked(item: "ReviewItem") -> str:
-    return str(item.input.get("question") or (item.input.get("messages") or [None])[-1] or item.input["id"])
+    return str(
+        item.input.get("question")
+        or item.input.get("context")
+        or (item.input.get("messages") or [None])[-1]
+        or item.input["id"]
+    )
 
 
 def _kind(item: "ReviewItem") -> str:

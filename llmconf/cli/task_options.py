@@ -20,7 +20,7 @@ _SHARED = {
     "model": options.model,
     "depends_on": options.depends_on,
 }
-_TIERS = ("choice", "sampling", "pairwise", "rating")
+_TIERS = ("choice", "sampling", "extraction", "pairwise", "rating")
 _FOR_EVERY_TIER = {"cache", "max_calls", "dry_run", "usage", "depends_on"}
 _OF_EVERY_METHOD = [each.name or "" for each in (*options.method.options, *options.seed.options)]
 
@@ -68,7 +68,14 @@ class EscalationOptions(TaskOptions):
             *self.settings.options,
         )
         by_name = {each.name: each for tier in reversed(_TIERS) for each in task_options(tier).settings.options}
+        del by_name["tolerance"]  # the gate has an option of that name
         self.shared = [options.later_tiers, Options(*by_name.values()), options.judge, options.embedder, options.model]
+
+    def build(self, arguments: Arguments, usage: Usage) -> tuple[AnyTask, Arguments]:
+        task, keywords = super().build(arguments, usage)
+        if arguments.get("over") == "extraction":  # which has taken the tolerance, for its numbers
+            keywords.pop("tolerance", None)
+        return task, keywords
 
     def _task(self, settings: Arguments, arguments: Arguments) -> AnyTask:
         over = settings.pop("over", "choice")

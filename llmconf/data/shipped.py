@@ -25,6 +25,11 @@ def tool_sets() -> dict[str, Path]:
     return {path.name.partition(".")[0]: path for path in (_ROOT / "eval_sets").glob("*.tools.json")}
 
 
+def schemas() -> dict[str, Path]:
+    """The JSON schemas of the objects in the eval set of the same name."""
+    return {path.name.partition(".")[0]: path for path in (_ROOT / "eval_sets").glob("*.schema.json")}
+
+
 def catalogue() -> dict[str, Document]:
     """Every named set, with its task, licence and citation."""
     return dict(json.loads((_ROOT / "eval_sets" / "manifests.json").read_text(encoding="utf-8")))

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from pydantic import BaseModel, JsonValue
+
 from llmconf.data.tables import Row
+from llmconf.routing.objects import question_about
 from llmconf.tasks.predictions import Prediction, Reason
+from llmconf.text.json_replies import storable
 
 Predicted = TypeVar("Predicted", bound=Prediction, covariant=True)
 
@@ -21,8 +25,9 @@ class Decision(Generic[Predicted]):
     """What a `Router` does with one input: it answers, or hands the input over.
 
     `reason` is None for an automatic answer, or else the prediction's, or backend_error, low_retention, too_wide or
-    disagrees. `prediction` is None where the model could not be reached, and `error` then says why. `proposed` is the
-    tool that an agent wanted to call, if a guard was asked.
+    disagrees. `prediction` is None where the model could not be reached, and `error` then says why. `proposed` is what
+    a guard was asked about: a tool's name, or a call as {"name": ..., "arguments": {...}}. `doubtful` has the paths of
+    the fields or arguments to ask about, where an object or a call is escalated.
 
     A handler gets the decision with `answer` None. What it returns becomes the answer, or the `ticket`.
     """
@@ -35,7 +40,8 @@ class Decision(Generic[Predicted]):
     prediction: Predicted | None
     error: str | None = None
     ticket: Ticket | None = None
-    proposed: str | None = None
+    proposed: JsonValue = None
+    doubtful: Sequence[str] = ()
 
     @property
     def pending(self) -> bool:
@@ -44,14 +50,16 @@ class Decision(Generic[Predicted]):
 
     @property
     def proceed(self) -> bool:
-        """Whether the proposed tool may be called: it is the automatic answer, or the handler's."""
+        """Whether the proposed call may be made: it is the automatic answer, or the handler's."""
         return self.proposed is not None and self.answer == self.proposed
 
     @property
     def question(self) -> str:
-        """The candidates as a clarifying question."""
+        """A clarifying question: about the doubtful fields of an object or a call, or else among the candidates."""
         if not self.candidates:
             return "Could you say more about what you need?"
+        if isinstance(self.candidates[0], dict | list | BaseModel):
+            return question_about(self.candidates, self.doubtful)
         *others, last = map(str, self.candidates)
         return f"Do you mean {', '.join(others)} or {last}?" if others else f"Do you mean {last}?"
 
@@ -59,5 +67,7 @@ class Decision(Generic[Predicted]):
         """The prediction's fields, with those that the router decides."""
         predicted = {} if self.prediction is None else self.prediction.to_dict()
         decided = {"id": self.input.get("id"), "escalate": self.escalate, "reason": self.reason}
-        optional = {"candidates": self.candidates, "error": self.error, "proposed": self.proposed}
+        optional = {"candidates": storable(self.candidates), "error": self.error, "proposed": self.proposed}
+        if self.doubtful:
+            optional["doubtful"] = self.doubtful
         return predicted | decided | {name: value for name, value in optional.items() if value is not None}

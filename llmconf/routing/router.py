@@ -12,18 +12,21 @@ from llmconf.core.statements import percent
 from llmconf.data.tables import Data, Row
 from llmconf.errors import BackendError, InputError
 from llmconf.routing.decisions import Decision, Ticket
+from llmconf.routing.guards import Guard, Proposed, as_answer, extractor_of
 from llmconf.routing.queue import ReviewQueue
+from llmconf.routing.verdicts import OBJECT
 from llmconf.storage.documents import append_line
 from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.calibrated import CalibratedTask, EvaluationT
 from llmconf.tasks.claims import CalibratedClaims, ClaimsPrediction
-from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
-from llmconf.tasks.escalation.proposals import PROPOSED
+from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, EscalationPrediction
 from llmconf.tasks.evaluation import EscalationEvaluation, SetEvaluation
+from llmconf.tasks.extraction import ExtractionPrediction
 from llmconf.tasks.predictions import PredictionT, Reason
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.regression import CalibratedRegression, RegressionPrediction
+from llmconf.text.json_replies import storable
 
 LOG_FORMAT_VERSION = 1
 
@@ -71,7 +74,8 @@ class Router(Generic[PredictionT]):
         self._max_width = max_width
         self._handler = None if isinstance(escalate, ReviewQueue) else escalate
         self._queue = escalate if isinstance(escalate, ReviewQueue) else queue
-        self._only_guards = isinstance(task, CalibratedEscalation) and task.details.guards
+        self._guard = Guard(task)
+        self._truth_field = OBJECT if extractor_of(task) else task.loss.truth_field
 
     @property
     def guarantee(self) -> str:
@@ -92,13 +96,19 @@ class Router(Generic[PredictionT]):
         """Run `route` in a thread. The handler may be a coroutine function."""
         return await self._ahandle(self._task.row_of(*arguments, **fields), None)
 
-    def guard(self, proposed: str, *row: object, **fields: object) -> Decision[PredictionT]:
-        """Route for an agent that wants to call the tool `proposed`. Call it only if the decision says `proceed`."""
-        return self._handle(self._guarded_row(proposed, row, fields), proposed)
+    def guard(self, proposed: object, *row: object, **fields: object) -> Decision[PredictionT]:
+        """Route for an agent that wants to make the call `proposed`. Make it only if the decision says `proceed`.
 
-    async def aguard(self, proposed: str, *row: object, **fields: object) -> Decision[PredictionT]:
+        Args:
+            proposed: What the labelled rows had: a tool's name, or a whole call in the form of OpenAI, Anthropic or
+                LangChain, or the list of a turn's calls. A handler approves a whole call by returning True or that
+                call, and may return a corrected one, which becomes the `answer`.
+        """
+        return self._handle(*self._guard.row_and_call(proposed, row, fields))
+
+    async def aguard(self, proposed: object, *row: object, **fields: object) -> Decision[PredictionT]:
         """Run `guard` in a thread. The handler may be a coroutine function."""
-        return await self._ahandle(self._guarded_row(proposed, row, fields), proposed)
+        return await self._ahandle(*self._guard.row_and_call(proposed, row, fields))
 
     def evaluate(self, data: Data, **reading: Unpack[Reading]) -> EscalationEvaluation:
         """Measure the share of labelled rows that it would answer, and the error among those. No handler is called."""
@@ -111,33 +121,29 @@ class Router(Generic[PredictionT]):
         routed = EscalationEvaluation.measure(outcomes, measured.alpha, measured.calibration_id, None, ())
         return replace(routed, overlap=measured.overlap)
 
-    def _guarded_row(self, proposed: str, row: tuple[object, ...], fields: Row) -> Row:
-        if not isinstance(proposed, str | int):
-            raise InputError(f"A guard takes the name of the proposed tool; got {type(proposed).__name__}.")
-        if "arguments" in fields and "arguments" not in self._task.adapter.variables:
-            raise InputError("A guard covers the choice of tool, and would not look at its arguments. Leave them out.")
-        return self._task.row_of(*row, **fields) | {PROPOSED: proposed}
-
-    def _handle(self, row: Row, proposed: str | None) -> Decision[PredictionT]:
+    def _handle(self, row: Row, proposed: Proposed) -> Decision[PredictionT]:
         asked = self._ask(row, proposed)
         if inspect.iscoroutine(asked.reply):
             asked.reply.close()
             raise InputError("The handler is a coroutine function, so use aroute or aguard.")
         return self._settle(*asked)
 
-    async def _ahandle(self, row: Row, proposed: str | None) -> Decision[PredictionT]:
+    async def _ahandle(self, row: Row, proposed: Proposed) -> Decision[PredictionT]:
         decision, ticket, reply = await asyncio.to_thread(self._ask, row, proposed)
         reply = await reply if inspect.isawaitable(reply) else reply
         return await asyncio.to_thread(self._settle, decision, ticket, reply) if decision.escalate else decision
 
-    def _ask(self, row: Row, proposed: str | None) -> _Asked[PredictionT]:
+    def _ask(self, row: Row, proposed: Proposed) -> _Asked[PredictionT]:
         """The decision is stored before the handler runs, so that nothing it does can lose it."""
         decision = self._decide(row, proposed)
         ticket = None
+        if self._truth_field == OBJECT:
+            row = row | {name: storable(row[name]) for name in ("prediction", "samples") if name in row}
+            decision = replace(decision, input=row)
         if row.get("id") is None and (self._log is not None or self._queue is not None):
             decision = replace(decision, input=row | {"id": uuid.uuid4().hex})  # by which its truth can be found later
         if self._queue is not None:
-            ticket = self._queue.add(decision, self._task.loss.truth_field, self._task.adapter.options_for(row))
+            ticket = self._queue.add(decision, self._truth_field, self._task.adapter.options_for(row))
         if self._log is not None:
             head = {"format_version": LOG_FORMAT_VERSION, "time": datetime.now(UTC).isoformat()}
             append_line(self._log, head | decision.to_dict() | {"input": decision.input})
@@ -148,29 +154,49 @@ class Router(Generic[PredictionT]):
             return decision
         if isinstance(reply, Ticket) or reply is None:
             return replace(decision, ticket=reply or ticket)
+        reply = as_answer(reply, decision.proposed)
         if self._queue is not None and ticket is not None:
-            self._queue.note_handled(ticket, reply)
+            self._queue.note_handled(ticket, storable(reply))
         return replace(decision, answer=reply)
 
-    def _decide(self, row: Row, proposed: str | None) -> Decision[PredictionT]:
-        if proposed is None and self._only_guards:
+    def _decide(self, row: Row, proposed: Proposed) -> Decision[PredictionT]:
+        if proposed is None and self._guard.required:
             raise InputError("This gate was calibrated on proposed tool calls, and bounds only those. Use `guard`.")
         try:
             prediction = self._task.predict_row(row)
         except BackendError as error:
             options = self._task.adapter.options_for(row)
-            return Decision(row, None, True, "backend_error", options, None, error=str(error), proposed=proposed)
+            offered = [proposed] if isinstance(proposed, dict | list) else options
+            return Decision(row, None, True, "backend_error", offered, None, error=str(error), proposed=proposed)
         reason = prediction.reason
         candidates = prediction.candidates
         if reason is None and isinstance(prediction, ClaimsPrediction):
             reason = self._beyond_limit(prediction.retention)
         elif reason is None and isinstance(prediction, RegressionPrediction):
             reason = self._beyond_limit(prediction.width)
+        doubtful = prediction.doubtful if isinstance(prediction, ExtractionPrediction | EscalationPrediction) else ()
+        answer = prediction.answer
         if proposed is not None:
-            reason = reason or (None if prediction.answer == proposed else "disagrees")
-            candidates = candidates if proposed in candidates else [*candidates, proposed]
-        answer = None if reason else prediction.answer
-        return Decision(row, answer, reason is not None, reason, candidates, prediction, None, None, proposed)
+            if reason is None and (differences := self._guard.differences(proposed, answer)) is not None:
+                reason = "disagrees"
+                doubtful = differences
+            elif proposed not in candidates[:1]:  # its doubts are then about another call
+                doubtful = ()
+            answer = proposed
+            if isinstance(proposed, dict | list):  # questions and reviews are about the first candidate
+                candidates = [proposed, *(other for other in candidates if other != proposed)]
+            elif proposed not in candidates:
+                candidates = [*candidates, proposed]
+        return Decision(
+            input=row,
+            answer=None if reason else answer,
+            escalate=reason is not None,
+            reason=reason,
+            candidates=candidates,
+            prediction=prediction,
+            proposed=proposed,
+            doubtful=doubtful,
+        )
 
     def _beyond_limit(self, size: float) -> Reason | None:
         if self._min_retention is not None and size < self._min_retention:

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from llmconf.data.cells import excerpt, number, text, truth_value
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
+from llmconf.routing.objects import read_object
 from llmconf.tasks.choice.answer_keys import Key, read_keys
 
+OBJECT = "object"  # what a review gives for an extraction. It is exported as `answer`.
 PROMPTS = {
+    OBJECT: "Is this right? yes, corrections such as total=12.5; tax=null, or the right object as JSON",
     "answer": "The right answer",
     "correct": "Is the model's answer right? yes or no",
     "claims": "The numbers of the false claims, or none",
@@ -20,6 +23,8 @@ def read_verdict(reply: object, truth_field: str, options: Sequence[object], dec
     """An option may be given as its text or its letter."""
     if truth_field == "correct":
         return truth_value(reply, "The verdict")
+    if truth_field == OBJECT:
+        return read_object(reply, decision)
     if truth_field == "y":
         return number(reply, "The true value")
     if truth_field == "claims":
@@ -63,4 +68,4 @@ def labelled_row(given: Row, verdict: object, truth_field: str, options: Sequenc
     if truth_field == "answer" and options:
         by_position = not given.get("choices") and isinstance(verdict, int)
         return given | {"answer": verdict, "answer_format": "index0" if by_position else "text"}
-    return given | {truth_field: verdict}
+    return given | {"answer" if truth_field == OBJECT else truth_field: verdict}

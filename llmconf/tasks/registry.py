@@ -27,6 +27,7 @@ TASKS = {
     "choice": Registered("llmconf.tasks.choice:MultipleChoice", "Multiple choice and classification: sets of options."),
     "sampling": Registered("llmconf.tasks.sampling:Sampling", "Open-ended questions: sets of sampled answers."),
     "claims": Registered("llmconf.tasks.claims:ClaimFilter", "Long answers: remove the doubtful claims."),
+    "extraction": Registered("llmconf.tasks.extraction:Extraction", "Objects and tool calls: the doubtful fields."),
     "pairwise": Registered("llmconf.tasks.judges:Pairwise", "A judge of two responses, asked in both orders."),
     "rating": Registered("llmconf.tasks.judges:Rating", "A judge of one response on a scale: ranges of ratings."),
     "escalation": Registered("llmconf.tasks.escalation:Escalation", "Answer or escalate, with few wrong answers."),

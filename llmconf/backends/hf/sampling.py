@@ -105,7 +105,11 @@ class _Draw:
         count = len(self._tokens)
         while text != written and count and decode(self._tokens[: count - 1]).startswith(text):
             count -= 1  # a token of the stop string alone
-        return Generation(text, math.fsum(self._logprobs[:count]), count, truncated=full and text == written)
+        by_token = None
+        if self.request.schema:  # whose fields each get a probability
+            by_token = [[len(decode(self._tokens[: at + 1])), self._logprobs[at]] for at in range(count)]
+        truncated = full and text == written
+        return Generation(text, math.fsum(self._logprobs[:count]), count, truncated, token_logprobs=by_token)
 
 
 def _choose(logprobs: torch.Tensor, live: Sequence[_Draw]) -> list[int]:

@@ -8,6 +8,7 @@ from llmconf.storage.documents import Document
 
 REASONING_TOKENS = 8192  # what a reasoning model may spend before its answer
 LABEL_TOKENS = 16  # under four, some models give an error or no log-probabilities
+_NOT_IN_STRICT_MODE = ("allOf", "oneOf", "not", "if", "default", "uniqueItems", "prefixItems", "patternProperties")
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,21 @@ def echo_body(model: str, texts: list[str]) -> dict[str, object]:
 
 
 def schema_format(schema: dict[str, object]) -> dict[str, object]:
-    """Build the parameter that holds a reply to a JSON schema."""
-    # OpenAI refuses strict mode for a schema that allows further properties.
-    strict = schema.get("additionalProperties") is False
-    return {
-        "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, "strict": strict}}
-    }
+    """Build the parameter that holds a reply to a JSON schema. OpenAI takes only one for an object."""
+    if schema.get("type") != "object":
+        return {}
+    described = {"name": "reply", "schema": schema, "strict": _is_strict(schema)}
+    return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def _is_strict(part: object) -> bool:
+    """Tell whether OpenAI takes a schema in strict mode, where an object requires all its keys and has no others."""
+    if isinstance(part, dict):
+        if part.get("type") == "object":
+            optional = part.get("properties", {}).keys() - set(part.get("required", ()))
+            if optional or part.get("additionalProperties") is not False:
+                return False
+        if not part.keys().isdisjoint(_NOT_IN_STRICT_MODE):
+            return False
+        part = list(part.values())
+    return not isinstance(part, list) or all(map(_is_strict, part))

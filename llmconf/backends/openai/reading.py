@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from llmconf.backends.requests import Failure, Generation, Sample, before_stop, shared_length
@@ -78,7 +79,18 @@ def generation(choice: "Choice", request: Sample, likelihoods: bool, all_counted
     )
     if scored is None:
         return Generation(text, truncated=truncated)
-    return Generation(text, math.fsum(token.logprob or 0.0 for token in scored), len(scored), truncated)
+    logprob = math.fsum(token.logprob or 0.0 for token in scored)
+    by_token = _by_token(text, scored) if request.schema else None
+    return Generation(text, logprob, len(scored), truncated, token_logprobs=by_token)
+
+
+def _by_token(text: str, tokens: Sequence["Token"]) -> list[list[float]] | None:
+    """Return where each token ends in the text, with its log-probability, or None if they do not spell it exactly."""
+    start = "".join(token.token for token in tokens).find(text)
+    if start < 0:
+        return None
+    ends = accumulate(len(token.token) for token in tokens)
+    return [[end - start, token.logprob or 0.0] for end, token in zip(ends, tokens, strict=True)]
 
 
 def echoed(reply: "Reply", continuations: int) -> list[float] | Failure:

@@ -28,6 +28,7 @@ from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 from llmconf.tasks.evaluation import EscalationEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
 from llmconf.tasks.spec import Stored
+from llmconf.text.json_replies import storable
 
 if TYPE_CHECKING:
     from llmconf.tasks.escalation.batches import BatchSelection
@@ -57,7 +58,7 @@ class EscalationPrediction(Prediction):
     doubtful: Sequence[str] = ()
 
     def to_dict(self) -> Row:
-        fields = Prediction.to_dict(self)
+        fields = Prediction.to_dict(self) | {"answer": storable(self.answer), "candidates": storable(self.candidates)}
         if not self.doubtful:
             del fields["doubtful"]
         return fields
@@ -67,11 +68,13 @@ class EscalationDetails(Stored):
     """What a calibration keeps beside its rule.
 
     guards       whether its bound is on the proposed tool calls that it lets proceed
+    whole_calls  whether those had their arguments
     layout       how recorded answers favour a position, where the promise is confined to questions laid out alike
     labelled_by  the dearer model whose answers stood in for the truth, if one did
     """
 
     guards: bool = False
+    whole_calls: bool = False
     layout: str | None = None
     labelled_by: str | None = None
 
@@ -196,8 +199,8 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
     def row_of(self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object) -> Row:
         row = self._row({"question": question, "choices": choices}, fields)
-        failed = "confidence" in fields and fields["confidence"] is None
-        return row | {"confidence": None} if failed else row
+        failed = {name: None for name in ("confidence", "prediction", "samples") if name in fields}
+        return failed | row
 
     def predict_row(self, row: Row) -> EscalationPrediction:
         # Serving a recorded confidence: nothing else about the row matters.

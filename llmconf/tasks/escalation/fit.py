@@ -19,7 +19,7 @@ from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.layout import AnswerPositions
 from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationDetails
-from llmconf.tasks.escalation.proposals import carry_proposals, held_to
+from llmconf.tasks.escalation.proposals import carry_proposals, carry_whole_calls, held_to
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, TierOutput
 from llmconf.tasks.escalation.tiers.rating import check_tolerance, with_tolerance
@@ -63,6 +63,7 @@ def fit(
     check_tolerance(method.tolerance, adapter.tiers)
     parts = split(cases, adapter.examples, method)
     guards = carry_proposals(cases)
+    whole_calls = guards and carry_whole_calls(cases)
     strata = [case.category(method.group_by) if method.group_by else "" for case in parts.kept]
     tuning: list[Case] = []
     rows = parts.kept
@@ -89,7 +90,7 @@ def fit(
         adapter=adapter,
         tiers=tiers,
         rule=rule.checked(),
-        details=EscalationDetails(guards=guards, layout=layout),
+        details=EscalationDetails(guards=guards, whole_calls=whole_calls, layout=layout),
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )

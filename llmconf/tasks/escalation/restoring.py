@@ -12,7 +12,13 @@ from llmconf.tasks.choice.spec import ChoiceSpec
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, SamplingTier
+from llmconf.tasks.escalation.tiers.extraction import ExtractionTier
 from llmconf.tasks.escalation.tiers.rating import with_tolerance
+from llmconf.tasks.extraction.adapter import Extractor
+from llmconf.tasks.extraction.comparing import Compare
+from llmconf.tasks.extraction.confidence import FieldScorer
+from llmconf.tasks.extraction.schemas import SchemaSource
+from llmconf.tasks.extraction.spec import ExtractionSpec
 from llmconf.tasks.judges.pairwise import PairwiseAdapter, PairwiseSpec
 from llmconf.tasks.judges.rating import RatingAdapter, RatingSpec
 from llmconf.tasks.row_draws import RowDraws
@@ -28,6 +34,7 @@ _WITH_OPTIONS: dict[str, tuple[type[ChoiceAdapter], type[ChoiceSpec]]] = {
     "rating": (RatingAdapter, RatingSpec),
 }
 _OF_SAMPLING = ("admit", "equivalence", "judge", "judge_options")
+_OF_EXTRACTION = ("schema", "compare")
 _OF_EMBEDDING = ("embedder", "embedder_options")
 
 
@@ -38,6 +45,8 @@ class TierOptions(ChoiceOptions, total=False):
     equivalence: SameAnswer
     judge: Model
     judge_options: BackendOptions
+    schema: SchemaSource
+    compare: Compare
 
 
 def restore_tiers(
@@ -64,6 +73,8 @@ def restore_tiers(
         raise InputError(f"{min(unused)} would not be used: no tier of this calibration has an embedder.")
     if (unused := options.keys() & _OF_SAMPLING) and not any(isinstance(tier, SamplingTier) for tier in tiers):
         raise InputError(f"{min(unused)} is for sampled answers, and no tier of this calibration samples.")
+    if (unused := options.keys() & _OF_EXTRACTION) and not any(isinstance(tier, ExtractionTier) for tier in tiers):
+        raise InputError(f"{min(unused)} is for objects, and no tier of this calibration extracts them.")
     return tiers
 
 
@@ -95,4 +106,13 @@ def _tier(document: Document, at: int, model: Model | None, backend: BackendOpti
             **backend,
         )
         return SamplingTier(sampler)
+    if fingerprint["task"] == "extraction":
+        extractor = Extractor(
+            ExtractionSpec.read(fingerprint, _SOURCE),
+            model,
+            schema=options.get("schema"),
+            compare=options.get("compare"),
+            **backend,
+        )
+        return ExtractionTier(extractor, FieldScorer.model_validate(stored["scorer"]))
     return RecordedTier(ConfidenceAdapter(ConfidenceSpec.read(fingerprint, _SOURCE), model, **backend))

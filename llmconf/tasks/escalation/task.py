@@ -16,6 +16,7 @@ from llmconf.tasks.escalation.fit import EscalationMethod, fit
 from llmconf.tasks.escalation.rows import FIELDS
 from llmconf.tasks.escalation.tiers.sources import TierSource, adapter_of, readouts_of, task_for
 from llmconf.tasks.evaluation import EscalationEvaluation
+from llmconf.tasks.extraction import Extraction
 from llmconf.tasks.reading import Reading, labelled_table
 from llmconf.tasks.sampling import Sampling
 from llmconf.tasks.sampling import rows as sampling_rows
@@ -100,7 +101,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
     ) -> list[Row]:
         """Make the score records of its task, as that task's `score` does."""
-        if len(self._sources) > 1 or not isinstance(self._sources[0], MultipleChoice | Sampling):
+        if len(self._sources) > 1 or not isinstance(self._sources[0], MultipleChoice | Sampling | Extraction):
             raise InputError(
                 "Score records are for one model. A cascade's calls are kept in the cache as it calibrates."
             )

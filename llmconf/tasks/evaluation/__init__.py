@@ -1,11 +1,20 @@
 """Predictions and labels give figures."""
 
-from llmconf.tasks.evaluation.figures import ClaimFigures, EscalationFigures, Figures, IntervalFigures, SetFigures
-from llmconf.tasks.evaluation.outcomes import Miss, Outcome
+from llmconf.tasks.evaluation.figures import (
+    ClaimFigures,
+    EscalationFigures,
+    ExtractionFigures,
+    FieldFigures,
+    Figures,
+    IntervalFigures,
+    SetFigures,
+)
+from llmconf.tasks.evaluation.outcomes import FieldOutcome, Miss, Outcome
 from llmconf.tasks.evaluation.results import (
     ClaimEvaluation,
     EscalationEvaluation,
     Evaluation,
+    ExtractionEvaluation,
     IntervalEvaluation,
     SetEvaluation,
     Sweep,
@@ -17,6 +26,10 @@ __all__ = [
     "EscalationEvaluation",
     "EscalationFigures",
     "Evaluation",
+    "ExtractionEvaluation",
+    "ExtractionFigures",
+    "FieldFigures",
+    "FieldOutcome",
     "Figures",
     "IntervalEvaluation",
     "IntervalFigures",

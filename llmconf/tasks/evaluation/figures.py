@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from llmconf.core import wilson_interval
 from llmconf.data.tables import Row
-from llmconf.tasks.evaluation.outcomes import Outcome
+from llmconf.tasks.evaluation.outcomes import FieldOutcome, Outcome
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,6 +149,66 @@ class ClaimFigures(Figures):
             "empty_rate": _mean(not outcome.size for outcome in outcomes),
             "false_share": _mean(outcome.false_share for outcome in outcomes),
         }
+
+
+@dataclass(frozen=True, repr=False)
+class ExtractionFigures(Figures):
+    """The figures of an extraction.
+
+    `retention` is the mean share of an object's fields that are vouched for, and `accuracy` the share of objects with
+    no wrong field at all. `failed` counts the rows that got no object."""
+
+    _columns: ClassVar = {
+        "retention": ("fields vouched for", ".1%"),
+        "escalation_rate": ("escalated", ".1%"),
+        "accuracy": ("all right", ".1%"),
+    }
+    size_name = "share of fields vouched for"
+    price = "retention"
+
+    retention: float
+    accuracy: float
+    error_among_automated: float | None
+
+    @staticmethod
+    def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
+        return {
+            "retention": _mean(outcome.size for outcome in outcomes),
+            "accuracy": _mean(outcome.top_is_right and not outcome.failed for outcome in outcomes),
+            "error_among_automated": _mean(not outcome.top_is_right for outcome in outcomes if not outcome.escalated),
+        }
+
+
+@dataclass(frozen=True)
+class FieldFigures:
+    """How one field did, in the `n` times that an object had it."""
+
+    n: int
+    accuracy: float
+    vouched: float
+    error_among_vouched: float | None
+
+    @classmethod
+    def by_pattern(cls, outcomes: Sequence[Outcome]) -> dict[str, Self]:
+        """Work out the figures of each field, in the order in which the fields first appear."""
+        found: dict[str, list[FieldOutcome]] = {}
+        for outcome in outcomes:
+            for each in outcome.fields:
+                found.setdefault(each.pattern, []).append(each)
+        return {
+            pattern: cls(
+                n=len(own),
+                accuracy=sum(each.right for each in own) / len(own),
+                vouched=sum(each.vouched for each in own) / len(own),
+                error_among_vouched=_mean(not each.right for each in own if each.vouched),
+            )
+            for pattern, own in found.items()
+        }
+
+    def cells(self) -> dict[str, str]:
+        """The figures as a table shows them, by title."""
+        shares = {"right": self.accuracy, "vouched for": self.vouched, "wrong of those": self.error_among_vouched}
+        return {"n": f"{self.n:,}"} | {title: _shown(share, ".1%") for title, share in shares.items()}
 
 
 @dataclass(frozen=True, repr=False)

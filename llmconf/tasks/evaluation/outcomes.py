@@ -1,6 +1,6 @@
 """What happened to one labelled row."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Self
 
 from llmconf.data.examples import Example
@@ -18,6 +18,14 @@ class Miss(NamedTuple):
     @classmethod
     def of(cls, row: Example, given: object, truth: object, severity: float = 0.0) -> Self:
         return cls(row.name, row.text, given, truth, severity)
+
+
+class FieldOutcome(NamedTuple):
+    """One field of an extracted object. Its `pattern` is its path without the positions in lists."""
+
+    pattern: str
+    right: bool
+    vouched: bool
 
 
 class Outcome(NamedTuple):
@@ -47,3 +55,4 @@ class Outcome(NamedTuple):
     group: str | None = None
     truth: int | None = None
     available: bool | None = None
+    fields: Sequence[FieldOutcome] = ()

@@ -1,18 +1,28 @@
 """What `evaluate` and `sweep` return."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
 from llmconf.data.tables import Row
-from llmconf.tasks.evaluation.figures import ClaimFigures, EscalationFigures, Figures, IntervalFigures, SetFigures
+from llmconf.tasks.evaluation.figures import (
+    ClaimFigures,
+    EscalationFigures,
+    ExtractionFigures,
+    FieldFigures,
+    Figures,
+    IntervalFigures,
+    SetFigures,
+)
 from llmconf.tasks.evaluation.outcomes import Outcome
-from llmconf.terminal import Tabular
+from llmconf.terminal import Tabular, html_table, text_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _ALL_ROWS = "all"
+_MOST_FIELDS_SHOWN = 60
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -70,6 +80,10 @@ class Evaluation(Tabular, Figures):
         header = (f"target {1 - self.alpha:.1%}", *self.figures.cells())
         return header, [[name, *figures.cells().values()] for name, figures in parts]
 
+    def field_table(self) -> tuple[Sequence[str], list[list[str]]] | None:
+        """The header and the rows of a table by field, where the task has fields."""
+        return None
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class SetEvaluation(Evaluation, SetFigures):
@@ -87,6 +101,37 @@ class ClaimEvaluation(Evaluation, ClaimFigures):
     _figures_type = ClaimFigures
     figures: ClaimFigures
     slices: Mapping[str, ClaimFigures]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ExtractionEvaluation(Evaluation, ExtractionFigures):
+    """The evaluation of an extraction, by document and by field."""
+
+    _figures_type = ExtractionFigures
+    figures: ExtractionFigures
+    slices: Mapping[str, ExtractionFigures]
+
+    @cached_property
+    def by_field(self) -> dict[str, FieldFigures]:
+        """The figures of each field, which is named without the positions in lists."""
+        return FieldFigures.by_pattern(self.outcomes)
+
+    def to_dict(self) -> Row:
+        return super().to_dict() | {"by_field": {name: asdict(each) for name, each in self.by_field.items()}}
+
+    def field_table(self) -> tuple[Sequence[str], list[list[str]]] | None:
+        """Of very many fields, such as the arguments of many tools, it has the most frequent."""
+        frequent = set(sorted(self.by_field, key=lambda name: -self.by_field[name].n)[:_MOST_FIELDS_SHOWN])
+        cells = {name: each.cells() for name, each in self.by_field.items() if name in frequent}
+        if not cells:
+            return None
+        return ("field", *next(iter(cells.values()))), [[name, *own.values()] for name, own in cells.items()]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(text_table(*table) for table in (self.table(), self.field_table()) if table)
+
+    def _repr_html_(self) -> str:
+        return "".join(html_table(*table) for table in (self.table(), self.field_table()) if table)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -13,17 +13,25 @@ from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, SamplingTier
+from llmconf.tasks.escalation.tiers.extraction import ExtractionTier
+from llmconf.tasks.extraction import CalibratedExtraction, Extraction
+from llmconf.tasks.extraction.adapter import Extractor
+from llmconf.tasks.extraction.recognising import shows_objects
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.sampling import CalibratedSampling, Sampling
 from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.splits import Method
 
 # What gives a tier its answers: a task, a calibration of one, the name of a recorded tier, or the rows themselves.
-TierSource = MultipleChoice | Sampling | CalibratedChoice | CalibratedSampling | str | None
+TierSource = (
+    MultipleChoice | Sampling | Extraction | CalibratedChoice | CalibratedSampling | CalibratedExtraction | str | None
+)
 
 
 def task_for(source: TierSource, table: Table) -> TierSource:
     """Where no task is given, the rows say what they have recorded."""
+    if source is None and not table.has("confidence") and shows_objects(table):
+        return Extraction()
     if not isinstance(source, str | None) or any(name.startswith("confidence") for name in table.rows[0]):
         return source
     if any(has_scores(row, choice_rows.SCORE_FIELDS) for row in table.rows):
@@ -34,7 +42,7 @@ def task_for(source: TierSource, table: Table) -> TierSource:
 def adapter_of(source: TierSource, table: Table, seed: int, reading: Reading) -> Adapter[Any, Any]:
     if source is None or isinstance(source, str):
         return ConfidenceAdapter(ConfidenceSpec(task="confidence", model=None, name=source, depends_on={}))
-    if isinstance(source, MultipleChoice | Sampling):
+    if isinstance(source, MultipleChoice | Sampling | Extraction):
         return source.adapter_for(table, seed, reading)
     source.adapter.check_source(table)
     return source.adapter
@@ -62,5 +70,7 @@ def learn_tier(
         )
     if isinstance(adapter, Sampler):
         return SamplingTier(adapter)
+    if isinstance(adapter, Extractor):
+        return ExtractionTier(adapter)
     assert isinstance(adapter, ConfidenceAdapter)
     return RecordedTier(adapter)

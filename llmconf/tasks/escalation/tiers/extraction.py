@@ -1,0 +1,71 @@
+"""A tier whose answer is a whole object or tool call."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llmconf.backends import Run
+from llmconf.data.cells import structure
+from llmconf.data.tables import Table
+from llmconf.tasks.escalation.tiers.base import Tier, TierOutput
+from llmconf.tasks.extraction.adapter import Extractor
+from llmconf.tasks.extraction.calls import is_no_call
+from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
+from llmconf.tasks.extraction.consensus import Extracted
+from llmconf.tasks.extraction.loss import logged_truths
+from llmconf.tasks.extraction.rows import Form
+from llmconf.tasks.predictions import failure_reason
+
+_MOST_CANDIDATES = 4
+
+
+@dataclass(frozen=True)
+class ExtractionTier(Tier[Form]):
+    """The answer is an object, which is wrong if any field is. Its confidence combines those of its fields.
+
+    One document is one row of the gate: its fields are far from independent, and must not be counted as rows.
+    """
+
+    adapter: Extractor
+    scorer: FieldScorer = FIXED
+
+    def outputs(self, rows: Sequence[Form], run: Run) -> list[TierOutput]:
+        return list(map(self._output, rows, self.adapter.extract(rows, run)))
+
+    def _output(self, row: Form, extracted: Extracted) -> TierOutput:
+        if self.adapter.spec.origin == "proposed" and is_no_call(row.offered):
+            return TierOutput(None, [], 0.0, barred="no_call")
+        if extracted.value is None:
+            return TierOutput(None, [], -math.inf, failure_reason(extracted.failure))
+        candidates = [extracted.value, *extracted.others][:_MOST_CANDIDATES]
+        confidence = self.scorer.of_object(extracted)
+        if self.adapter.spec.max_samples == 1 and self.adapter.spec.origin == "draws":
+            own = row.draws[0].confidence  # with no other draw to compare, a pipeline knows best
+            confidence = confidence if own is None else own
+        return TierOutput(extracted.value, candidates, confidence, doubtful=self._weak(extracted))
+
+    def _weak(self, extracted: Extracted) -> list[str]:
+        """The fields that hold at least half as much doubt as the least sure one, which comes first."""
+        doubts = {field.path: 1 - self.scorer.confidence(field) for field in extracted.fields}
+        ordered = sorted(doubts, key=lambda path: -doubts[path])
+        return [path for path in ordered if 2 * doubts[path] >= doubts[ordered[0]]]
+
+    def losses(self, rows: Sequence[Form], answers: Sequence[object]) -> list[float]:
+        return [float(self._is_wrong(row, answer)) for row, answer in zip(rows, answers, strict=True)]
+
+    def _is_wrong(self, row: Form, answer: object) -> bool:
+        if answer is None:
+            return True
+        if row.correct is not None:
+            return not row.correct
+        return bool(self.adapter.differences(answer, row.truth, row.place))
+
+    def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
+        cases = zip(map(structure, answers), logged_truths(self.adapter, table), table.places, strict=True)
+        return [float(bool(self.adapter.differences(answer, truth, place))) for answer, truth, place in cases]
+
+    def truth_of(self, row: Form) -> object:
+        return "another answer" if row.truth is None else row.truth
+
+    def to_dict(self) -> dict[str, object]:
+        return {"scorer": self.scorer.dump()}

@@ -1,0 +1,253 @@
+"""The fields of an object, and which of them differ from those of another object.
+
+A field is a scalar, a null or absent value, or the completeness of a list. Calibration, agreement between draws and the
+monitor all compare through here.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias
+
+from pydantic import JsonValue
+
+from llmconf.data.cells import excerpt
+from llmconf.errors import InputError
+from llmconf.storage.documents import digest
+from llmconf.tasks.extraction.paths import COMPLETE, below
+from llmconf.tasks.extraction.scalars import as_number, key_of, plain_key
+from llmconf.tasks.extraction.shapes import Shape
+from llmconf.tasks.extraction.spec import ExtractionSpec
+from llmconf.tasks.plugins import Plugin
+from llmconf.text.json_replies import Steps
+
+Compare: TypeAlias = Mapping[str, Callable[[Any, Any], object]]
+EVERY_FIELD = ""  # the pattern of a tolerance for all numbers
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A value at its place in an object, with the schema's defaults filled in. Nodes with equal keys are the same.
+
+    A value that the user's function compares is one `scalar`, whatever it holds. `misfit` says how a value is not of
+    the schema's type.
+    """
+
+    value: JsonValue
+    shape: Shape
+    steps: Steps
+    path: str
+    pattern: str
+    kind: Literal["null", "scalar", "list", "object"] = "null"
+    key: Hashable = None
+    children: dict[str | int, "Node"] = field(default_factory=dict)
+    misfit: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path or COMPLETE
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+    def fields(self) -> list["Node"]:
+        """All that can be wrong, in reading order. An object is a field only if it is empty."""
+        return [node for node in self.walk() if node.kind != "object" or not node.children]
+
+
+@dataclass(slots=True)
+class Alignment:
+    """How an object compares with another.
+
+    wrong    the paths of its fields that differ
+    missing  what only the other has, by the path that it would have here
+    others   the other's node for each path, where there is one
+    """
+
+    wrong: set[str] = field(default_factory=set)
+    missing: dict[str, Node] = field(default_factory=dict)
+    others: dict[str, Node] = field(default_factory=dict)
+
+    @property
+    def differences(self) -> set[str]:
+        return self.wrong | self.missing.keys()
+
+
+class Comparison:
+    """Compares objects by a spec's schema and settings. `functions` are those that the spec has only the names of."""
+
+    def __init__(self, spec: ExtractionSpec, shape: Shape, functions: Compare) -> None:
+        self._shape = shape
+        self._calls = spec.calls
+        self._unordered = {*spec.unordered, ""} if spec.calls else set(spec.unordered)
+        self._caseless = set(spec.caseless)
+        self._absolute = {pattern: Decimal(str(size)) for pattern, size in spec.tolerance.items()}
+        self._relative = {pattern: Decimal(str(size)) for pattern, size in spec.relative_tolerance.items()}
+        self._plugins = {name: Plugin("compare", stored, functions.get(name)) for name, stored in spec.compare.items()}
+
+    def tree(self, value: JsonValue) -> Node:
+        return self._node(value, self._shape, (), "", "")
+
+    def true_tree(self, truth: JsonValue) -> Node:
+        """The tree of a label. One that no draw could equal, since it is not of the schema's types, is refused."""
+        tree = self.tree(truth)
+        if misfit := next((node for node in tree.walk() if node.misfit), None):
+            raise InputError(f"in answer, {misfit.path or 'the whole'} {misfit.misfit}.")
+        asked = tree.shape.properties.keys()
+        if isinstance(truth, dict) and truth and not tree.shape.open and asked.isdisjoint(truth):
+            raise InputError(f"answer has none of the schema's fields {excerpt(list(asked), 200)}.")
+        return tree
+
+    def align(self, ours: Node, theirs: Node, place: str) -> Alignment:
+        """Compare two objects. One tool call is compared with the closest of a list of them."""
+        found = Alignment()
+        if self._calls and ours.kind == "object" and theirs.kind == "list":
+            options = [self.align(ours, call, place) for call in theirs.children.values()]
+            if options:
+                return min(options, key=lambda option: len(option.differences))
+        elif self._calls and ours.kind == "list" and theirs.kind == "object":
+            theirs = Node(theirs.value, ours.shape, (), "", "", "list", children={0: theirs})
+        self._align(ours, theirs, found, place)
+        return found
+
+    def _node(self, value: JsonValue, shape: Shape, steps: Steps, path: str, pattern: str) -> Node:
+        if value is None and not shape.nullable:  # as a table has it for an absent field
+            value = _when_absent(shape)
+        node = Node(value, shape, steps, path, pattern)
+        if value is None:
+            return node
+        if pattern in self._plugins:
+            node.kind = "scalar"
+            node.key = digest(value)
+        elif isinstance(value, dict):
+            self._fill_object(node, value)
+        elif isinstance(value, list):
+            self._fill_list(node, value)
+        else:
+            try:
+                node.key = key_of(value, shape, pattern in self._caseless, guesses_dates=not self._calls)
+            except InputError as error:
+                node.key = plain_key(value)
+                node.misfit = str(error)
+            node.kind = "null" if node.key is None else "scalar"
+        container = {"object": "object", "list": "array"}.get(node.kind)
+        if container and shape.types and container not in shape.types:
+            node.misfit = f"is {excerpt(value)}, and the schema asks for the type {' or '.join(sorted(shape.types))}"
+        return node
+
+    def _fill_object(self, node: Node, value: Mapping[str, JsonValue]) -> None:
+        node.kind = "object"
+        shape = node.shape = node.shape.variant_for(value)
+        for key in dict.fromkeys([*shape.properties, *value]):
+            child = shape.child(key)
+            node.children[key] = self._node(
+                value[key] if key in value else _when_absent(child),
+                child,
+                (*node.steps, key),
+                below(node.path, key),
+                below(node.pattern, key),
+            )
+        node.key = "object", frozenset((key, each.key) for key, each in node.children.items() if each.kind != "null")
+
+    def _fill_list(self, node: Node, value: list[JsonValue]) -> None:
+        node.kind = "list"
+        for at, item in enumerate(value):
+            node.children[at] = self._node(
+                item, node.shape.item(at), (*node.steps, at), below(node.path, at), node.pattern
+            )
+        keys = tuple(child.key for child in node.children.values())
+        node.key = "list", frozenset(Counter(keys).items()) if self._is_unordered(node) else keys
+
+    def _is_unordered(self, node: Node) -> bool:
+        """The rows of a list of lists share its pattern, and keep their order."""
+        is_a_row = bool(node.steps) and isinstance(node.steps[-1], int)
+        return node.shape.unique or (node.pattern in self._unordered and not is_a_row)
+
+    def _align(self, ours: Node, theirs: Node | None, found: Alignment, place: str) -> None:
+        """`theirs` is None where nothing in the other object stands for ours, such as for an invented item."""
+        if theirs is not None:
+            found.others[ours.name] = theirs
+        if theirs is None or ours.kind != theirs.kind or self._are_other_variants(ours, theirs):
+            found.wrong.update(node.name for node in ours.fields())
+        elif ours.kind == "object":
+            self._align_objects(ours, theirs, found, place)
+        elif ours.kind == "list":
+            pairs = self._pairs(ours, theirs, place)
+            if not len(pairs) == len(ours.children) == len(theirs.children):
+                found.wrong.add(ours.name)
+            for at, item in ours.children.items():
+                self._align(item, pairs.get(at), found, place)
+        elif ours.key != theirs.key and not self._are_close(ours, theirs, place):
+            found.wrong.add(ours.name)
+
+    def _are_other_variants(self, ours: Node, theirs: Node) -> bool:
+        """The arguments of one tool say nothing about those of another."""
+        if ours.kind != "object":
+            return False
+        if self._calls and not ours.pattern:
+            return ours.children["name"].key != theirs.children["name"].key
+        return ours.shape is not theirs.shape and not ours.shape.open
+
+    def _align_objects(self, ours: Node, theirs: Node, found: Alignment, place: str) -> None:
+        for key, child in ours.children.items():
+            if key in theirs.children:
+                self._align(child, theirs.children[key], found, place)
+            elif child.kind != "null":
+                self._align(child, None, found, place)
+        if ours.shape.open:
+            for key, child in theirs.children.items():
+                if key not in ours.children and child.kind != "null":
+                    found.missing[below(ours.path, key)] = child
+
+    def _pairs(self, ours: Node, theirs: Node, place: str) -> dict[str | int, Node]:
+        """Their item for each of ours that has one: by position, or else so that the most fields agree."""
+        if not self._is_unordered(ours):
+            return {at: item for at, item in theirs.children.items() if at in ours.children}
+        waiting: dict[Hashable, list[Node]] = {}
+        for item in theirs.children.values():
+            waiting.setdefault(item.key, []).append(item)
+        pairs = {at: waiting[item.key].pop() for at, item in ours.children.items() if waiting.get(item.key)}
+        unpaired = [at for at in ours.children if at not in pairs]
+        others = [item for items in waiting.values() for item in items]
+        if unpaired and others:
+            from scipy.optimize import linear_sum_assignment
+
+            shared = [[self._shared(ours.children[at], other, place) for other in others] for at in unpaired]
+            rows, columns = linear_sum_assignment(shared, maximize=True)
+            pairs |= {unpaired[i]: others[j] for i, j in zip(rows, columns, strict=True) if shared[i][j]}
+        return pairs
+
+    def _shared(self, ours: Node, theirs: Node, place: str) -> int:
+        found = Alignment()
+        self._align(ours, theirs, found, place)
+        return sum(node.kind == "scalar" and node.name not in found.wrong for node in ours.walk())
+
+    def _are_close(self, ours: Node, theirs: Node, place: str) -> bool:
+        if plugin := self._plugins.get(ours.pattern):
+            return plugin.verdict(place, ours.value, theirs.value)
+        numbers = [node.key for node in (ours, theirs) if isinstance(node.key, Decimal)]
+        if len(numbers) == 1 and not (ours.shape.types or self._calls):
+            numbers = [as_number(node.value) if isinstance(node.key, str) else node.key for node in (ours, theirs)]
+        if len(numbers) < 2 or not (isinstance(numbers[0], Decimal) and isinstance(numbers[1], Decimal)):
+            return False
+        given, true = numbers[0], numbers[1]
+        allowed = max(_tolerance(self._absolute, ours), _tolerance(self._relative, ours) * abs(true))
+        return abs(given - true) <= allowed
+
+
+def _tolerance(sizes: Mapping[str, Decimal], node: Node) -> Decimal:
+    """One for all numbers leaves out the schema's integers and enums, which are counts and codes."""
+    if node.pattern in sizes:
+        return sizes[node.pattern]
+    is_exact = node.shape.types == {"integer"} or node.shape.members
+    return Decimal(0) if is_exact else sizes.get(EVERY_FIELD, Decimal(0))
+
+
+def _when_absent(shape: Shape) -> JsonValue:
+    """An absent field means its default, and an absent list that cannot be null is empty."""
+    if shape.default is None and shape.types == {"array"} and not shape.nullable:
+        return []
+    return shape.default

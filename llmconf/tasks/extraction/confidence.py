@@ -1,0 +1,73 @@
+"""From the evidence for a field to one confidence."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from llmconf.core.logistic import fit_logistic
+from llmconf.tasks.extraction.consensus import Evidence, Extracted
+from llmconf.tasks.spec import Stored
+
+_FEWEST_OF_EACH_LABEL = 20
+_FEWEST_OF_A_KIND = 15
+_MOST_KINDS = 60
+_WEIGHT_OF_FIXED = 0.25  # in a learnt sum, so that a signal which seldom varied in the tuning rows still counts
+_WHOLE_AGREEMENT = 1.0
+
+
+class FieldScorer(Stored):
+    """A weighted sum of a field's signals, as a number from 0 to 1. It orders fields, and is no exact probability.
+
+    `kinds` has what is added for each kind of field, such as a null under `tax`.
+    """
+
+    intercept: float
+    signals: dict[str, float]
+    kinds: dict[str, float]
+
+    @classmethod
+    def learn(cls, fields: Sequence[Evidence], wrong: Sequence[bool]) -> Self | None:
+        """Fit a logistic regression, or return None where wrong or right fields are too few to learn from."""
+        if min(sum(wrong), len(wrong) - sum(wrong)) < _FEWEST_OF_EACH_LABEL:
+            return None
+        names = list(FIXED.signals)
+        counts = Counter(each.kind for each in fields).most_common(_MOST_KINDS)
+        kinds = [kind for kind, count in counts if count >= _FEWEST_OF_A_KIND]
+        signals = np.array([[each.signals[name] for name in names] for each in fields])
+        of_kind = np.array([[each.kind == kind for kind in kinds] for each in fields])
+        fitted, intercept = fit_logistic(np.hstack([signals, of_kind]), ~np.array(wrong))
+        weights: list[float] = ((1 - _WEIGHT_OF_FIXED) * fitted).tolist()
+        return cls(
+            intercept=(1 - _WEIGHT_OF_FIXED) * intercept + _WEIGHT_OF_FIXED * FIXED.intercept,
+            signals={name: weights[at] + _WEIGHT_OF_FIXED * FIXED.signals[name] for at, name in enumerate(names)},
+            kinds=dict(zip(kinds, weights[len(names) :], strict=True)),
+        )
+
+    def confidence(self, field: Evidence) -> float:
+        terms = [weight * field.signals[name] for name, weight in self.signals.items()]
+        total = math.fsum([self.intercept, self.kinds.get(field.kind, 0.0), *terms])
+        return (1 + math.tanh(total / 2)) / 2
+
+    def of_object(self, extracted: Extracted) -> float:
+        """The confidence that all its fields are right: their product, lowered where few draws agree with all."""
+        product = math.prod(map(self.confidence, extracted.fields))
+        return product * (1 + _WHOLE_AGREEMENT * extracted.agreement) / (1 + _WHOLE_AGREEMENT)
+
+
+# The weights where nothing is learnt. A calibration stores those that it uses.
+FIXED = FieldScorer(
+    intercept=-6.5,
+    signals={
+        "agreement": 3.0,
+        "near_agreement": 2.0,
+        "rival": -1.0,
+        "object_agreement": 1.0,
+        "grounded": 1.5,
+        "token_probability": 2.0,
+        "own_confidence": 5.0,
+    },
+    kinds={},
+)

@@ -1,0 +1,92 @@
+"""Calibration: learn to weigh the evidence on some documents, and set the threshold on the others."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from llmconf.backends import JOB
+from llmconf.core.partitions import Partition
+from llmconf.core.risk.claims import ClaimRule
+from llmconf.errors import BackendError
+from llmconf.tasks.claims.fit import ClaimsMethod
+from llmconf.tasks.extraction.adapter import Extractor, count_failed_rows
+from llmconf.tasks.extraction.calibrated import CalibratedExtraction, fields_as_claims
+from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
+from llmconf.tasks.extraction.consensus import Extracted
+from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject, true_object
+from llmconf.tasks.extraction.rows import Form
+from llmconf.tasks.provenance import Provenance
+from llmconf.tasks.reading import Reading
+from llmconf.tasks.splits import split, split_off_tuning
+from llmconf.tasks.task import Fitted
+
+_LEAST_SHARE_WITH_A_USUAL_KEY = 0.01  # a key that few rows have is data, such as a name, and stays out of the file
+
+
+def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Reading) -> Fitted[CalibratedExtraction]:
+    for form in forms:
+        true_object(form)  # fails before a model is called
+    parts = split(forms, adapter.examples, method)
+    found = dict(zip(map(id, parts.kept), adapter.extract(parts.kept + parts.held_out, JOB), strict=False))
+    require_an_object(list(found.values()))
+    failed = count_failed_rows(list(found.values()))
+
+    loss = ExtractionLoss(adapter, method.promised)
+
+    def labelled(rows: Sequence[Form]) -> tuple[list[Extracted], list[bool]]:
+        extracted = [found[id(row)] for row in rows]
+        return extracted, [wrong for row in rows for wrong in _labels(loss, row, found[id(row)])]
+
+    strata = [row.category(method.group_by) if method.group_by else "" for row in parts.kept]
+    tuning, rows = split_off_tuning(parts.kept, strata, method.needed) if method.tune else ([], parts.kept)
+    tuned_on, wrong = labelled(tuning)
+    scorer = FieldScorer.learn([field for each in tuned_on for field in each.fields], wrong) or FIXED
+
+    extracted, wrong = labelled(rows)
+    claims = fields_as_claims(rows, extracted, scorer, method.seed)
+    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+    false = np.array(wrong, dtype=np.bool_)
+    rule = ClaimRule(claims, false, [1.0], method.promised, method.alpha, method.delta, groups)
+    calibrated = CalibratedExtraction(
+        adapter=adapter,
+        rule=rule.checked(),
+        scorer=scorer,
+        usual_keys=_usual_keys(adapter, parts.kept),
+        seed=method.seed,
+        provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
+    )
+    return Fitted(calibrated, parts.held_out)
+
+
+def require_an_object(extracted: Sequence[Extracted]) -> None:
+    failures = Counter(each.failure for each in extracted)
+    if None not in failures:
+        (reason, _), *_ = failures.most_common()
+        advice = {
+            "truncated": "Raise --max-tokens (max_tokens= in Python).",
+            "unreadable": "A reply must be JSON that fits the schema: `llmconf score` shows what the model wrote.",
+        }
+        raise BackendError(f"No row got an object, mostly as {reason}. {advice.get(reason or '', '')}".strip())
+
+
+def _labels(loss: ExtractionLoss, row: Form, extracted: Extracted) -> list[bool]:
+    """Whether each field is wrong, judged on the value that a user would get."""
+    paths = [field.path for field in extracted.fields]
+    wrong = loss.wrong(row.truth, GivenObject(extracted.value, set(paths), ()), row.place)
+    return [path in wrong for path in paths]
+
+
+def _usual_keys(adapter: Extractor, rows: Sequence[Form]) -> dict[str, list[str]]:
+    if adapter.spec.calls:  # each tool has its own
+        return {}
+    counts = Counter[tuple[str, str]]()
+    for row in rows:
+        nodes = () if row.truth is None else adapter.true_tree(row.truth).walk()
+        objects = (node for node in nodes if node.kind == "object" and node.shape.open)
+        counts.update(dict.fromkeys(((node.pattern, str(key)) for node in objects for key in node.children), 1))
+    usual: dict[str, list[str]] = {}
+    for (pattern, key), count in counts.items():
+        if count > max(1, _LEAST_SHARE_WITH_A_USUAL_KEY * len(rows)):
+            usual.setdefault(pattern, []).append(key)
+    return usual

@@ -1,0 +1,161 @@
+"""The schema that a draw must fit: a JSON schema, or a pydantic model."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+from uuid import UUID
+
+from pydantic import BaseModel, JsonValue, PydanticUserError, TypeAdapter, ValidationError
+
+from llmconf.data import shipped
+from llmconf.data.cells import excerpt, read_json
+from llmconf.errors import InputError
+from llmconf.storage.files import PathLike, read_text
+from llmconf.tasks.extraction.shapes import Shape, require_own_references
+from llmconf.text.json_replies import plain_json
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+SchemaSource: TypeAlias = type[BaseModel] | Mapping[str, object] | PathLike
+# What decides whether a draw fits: the JSON schema, the same as pydantic reads it, or the pydantic model's own code.
+Validation = Literal["json_schema", "pydantic", "code"]
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
+# The marks, in pydantic's description of a model, of checks that its JSON schema does not have.
+_KINDS_WITH_CODE = ("function-before", "function-after", "function-wrap", "function-plain", "url", "multi-host-url")
+_KEYS_WITH_CODE = frozenset(
+    {"post_init", "custom_init", "strict", "now_op", "tz_constraint", "max_digits", "decimal_places"}
+    | {"to_lower", "to_upper", "str_to_lower", "str_to_upper", "validate_by_name", "coerce_numbers_to_str"}
+)
+
+
+def model_of(source: SchemaSource | None) -> type[BaseModel] | None:
+    return source if isinstance(source, type) and issubclass(source, BaseModel) else None
+
+
+def read_schema(source: SchemaSource) -> dict[str, JsonValue]:
+    """The JSON schema of a pydantic model, a dict, a file or an eval set's name. It may be in OpenAI's wrapping."""
+    given: object = source
+    if model := model_of(source):
+        try:
+            given = model.model_json_schema()
+        except PydanticUserError as error:
+            raise InputError(f"{model.__name__} has no JSON schema: {error.message}") from error
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source) if Path(source).is_file() else shipped.schemas().get(str(source), Path(source))
+        given = read_json(read_text(path), str(path))
+    for wrapper in ("json_schema", "schema"):
+        if isinstance(given, Mapping) and isinstance(given.get(wrapper), Mapping):
+            given = given[wrapper]
+    if not isinstance(given, Mapping) or not isinstance(schema := plain_json(given), dict):
+        raise InputError(f"schema must be a pydantic model, a JSON schema or a file with one; got {excerpt(given)}.")
+    check_schema(schema, "The schema")
+    if not Shape(schema).types & {"object", "array"}:
+        raise InputError('The schema must describe an object or a list, as in {"type": "object", "properties": ...}.')
+    return schema
+
+
+def check_schema(schema: Mapping[str, JsonValue], subject: str) -> None:
+    from jsonschema import SchemaError
+
+    try:
+        _validator_type(schema).check_schema(dict(schema))
+    except SchemaError as error:
+        raise InputError(f"{subject} is no valid JSON schema, at {error.json_path}: {error.message}.") from None
+    require_own_references(schema, schema)
+
+
+def validation_for(source: SchemaSource) -> Validation:
+    if (model := model_of(source)) is None:
+        return "json_schema"
+    return "code" if _runs_code(model.__pydantic_core_schema__) else "pydantic"
+
+
+def _runs_code(part: object) -> bool:
+    if isinstance(part, dict):
+        is_a_schema = any(isinstance(part.get(key), str) for key in ("type", "title"))  # and no map of fields
+        if is_a_schema and (part.get("type") in _KINDS_WITH_CODE or any(map(part.get, _KEYS_WITH_CODE))):
+            return True
+        part = [value for key, value in part.items() if not (is_a_schema and key in ("metadata", "serialization"))]
+    return isinstance(part, list | tuple) and any(map(_runs_code, part))
+
+
+class Schema:
+    """Tells the draws that fit from those that do not, and builds the user's own type.
+
+    A stored calibration has only the JSON schema. So that it decides alike without the pydantic `model`, the model
+    takes part in the decision only if it has code of its own, and must then be passed again.
+    """
+
+    def __init__(
+        self, document: Mapping[str, JsonValue] | None, validation: Validation, model: type[BaseModel] | None
+    ) -> None:
+        self._document = document
+        self._validation = validation
+        self._model = model
+        self.shape = Shape(document)
+
+    def accepted(self, value: JsonValue) -> JsonValue:
+        """The value as it is compared, or None if it does not fit."""
+        if self._document is None:
+            items = value if isinstance(value, list) else [value]
+            return value if all(isinstance(item, dict) for item in items) else None
+        if self._validation == "code":
+            return plain_json(self._instance(value))
+        if self._validation == "pydantic":
+            value = self.shape.as_pydantic_reads(value)
+        return value if self._validator.is_valid(value) else None
+
+    def as_truth(self, value: JsonValue) -> JsonValue:
+        """A label as it is compared. What a model's validators do to a draw, they do to the label too."""
+        return (self.accepted(value) or value) if self._validation == "code" else value
+
+    def built(self, written: JsonValue, accepted: JsonValue) -> object:
+        """What the user gets: an instance of the model if there is one, which is None should the model refuse it."""
+        return accepted if self._model is None else self._instance(written)
+
+    @property
+    def lacks_its_model(self) -> bool:
+        return self._validation == "code" and self._model is None
+
+    @property
+    def changes_values(self) -> bool:
+        return self._validation == "code"
+
+    def _instance(self, value: JsonValue) -> BaseModel | None:
+        if self._model is None:
+            name = (self._document or {}).get("title", "MODEL")
+            raise InputError(
+                f"The pydantic model {name} has validators, which a file cannot hold. Pass it again: "
+                f"load(path, schema={name})."
+            )
+        try:
+            return self._model.model_validate_json(json.dumps(value))
+        except ValidationError:
+            return None
+
+    @cached_property
+    def _validator(self) -> "Validator":
+        from jsonschema import FormatChecker
+
+        # The library's own checks depend on which other packages are installed.
+        formats = FormatChecker(())
+        for name, kind in _FORMATS.items():
+            formats.checks(name, ValidationError)(partial(_fits, TypeAdapter(kind).validate_strings))
+        document = dict(self._document or {})
+        check_schema(document, "The calibration's schema")
+        return _validator_type(document)(document, format_checker=formats)
+
+
+def _fits(parse: Callable[[str], object], value: object) -> bool:
+    return not isinstance(value, str) or (parse(value) is not None and not value.isdecimal())
+
+
+def _validator_type(schema: Mapping[str, JsonValue]) -> "type[Validator]":
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(dict(schema), default=Draft202012Validator)
