@@ -1,0 +1,206 @@
+"""Which claims of an answer need which others, and how each reads on its own."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from llmconf.text.markdown.blocks import COLONS, Block, Span, cells
+from llmconf.text.markdown.cues import reader
+from llmconf.text.markdown.inline import plain
+from llmconf.text.markdown.pieces import without_marker
+
+_FEWEST_WORDS_OF_A_SENTENCE = 5
+_LONGEST_LABEL = 60
+_STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f")
+
+
+@dataclass(slots=True)
+class Reading:
+    """A claim as it reads in its answer.
+
+    words       the claim without markup and citation marks; for a table's row, each cell after its header
+    referent    what it speaks of without naming it: an earlier sentence, a heading or a lead-in
+    under       the positions of the claims that its place puts it under: a lead-in, an item's opening, the step before
+    after       those that its own words tie it to
+    introduces  whether it only leads to claims that lean on it, as "The steps are:" does
+    """
+
+    words: str
+    referent: str = ""
+    under: list[int] = field(default_factory=list)
+    after: list[int] = field(default_factory=list)
+    introduces: bool = False
+
+    @property
+    def leans_on(self) -> list[int]:
+        """The positions of the earlier claims without which it could be misread."""
+        return sorted({*self.under, *self.after})
+
+    @property
+    def statement(self) -> str:
+        """The claim after what it refers to, which is what a scorer is shown."""
+        return f"{self.referent} {self.words}".strip()
+
+
+def introduced_by(block: Block) -> Block | None:
+    """Give the block that a paragraph's closing colon points at. The next item of its own list is none."""
+    for inner in (block, *block.ancestors()):
+        siblings = inner.parent.children if inner.parent else [inner]
+        if inner is not siblings[-1]:
+            following = siblings[bisect_right(siblings, inner.start, key=lambda sibling: sibling.start)]
+            return None if following.kind in ("item", "heading", "rule") else following
+    return None
+
+
+def read_claims(
+    text: str, document: Block, spans: Sequence[Span], language: str = "en", question: str = ""
+) -> list[Reading]:
+    """Read the claims at these places, which are in the order of their ends.
+
+    >>> from llmconf.text.markdown.blocks import parse
+    >>> text = "Rome is old. It is big."
+    >>> second = read_claims(text, parse(text), [(0, 12), (13, 23)])[1]
+    >>> second.statement, second.leans_on
+    ('Rome is old. It is big.', [0])
+    """
+    return _Linker(text, document, spans, language, question).read()
+
+
+class _Linker:
+    def __init__(self, text: str, document: Block, spans: Sequence[Span], language: str, question: str) -> None:
+        self._text = text
+        self._document = document
+        self._spans = spans
+        self._cues = reader(language)
+        self._question = question
+        self._leaves = list(document.leaves()) or [document]
+        self._ends = [end for _, end in spans]
+        # By its last character, since a supplied claim may start with the marker of its item.
+        self._places = [max(bisect_left(self._leaves, end, key=lambda leaf: leaf.start) - 1, 0) for end in self._ends]
+        self._readings = [Reading(self._words(at)) for at in range(len(spans))]
+
+    def read(self) -> list[Reading]:
+        self._link_lead_ins()
+        self._link_within(self._document)
+        for at in range(len(self._spans)):
+            self._link_by_cues(at)
+        return self._readings
+
+    def _leaf(self, at: int) -> Block:
+        return self._leaves[self._places[at]]
+
+    def _within(self, block: Block) -> range:
+        """The positions of the claims that end in a block."""
+        return range(bisect_right(self._ends, block.start), bisect_right(self._ends, block.end))
+
+    def _words(self, at: int) -> str:
+        start, end = self._spans[at]
+        leaf = self._leaf(at)
+        if leaf.kind == "row" and leaf.parent and start <= leaf.start and end >= leaf.end:
+            names = [plain(self._text[slice(*cell)]) for cell in cells(self._text, leaf.parent.children[0])]
+            values = [plain(self._text[slice(*cell)]) for cell in cells(self._text, leaf)]
+            named = zip_longest(names, values)
+            return "; ".join(f"{name}: {value}" if name else value for name, value in named if value) + "."
+        first = bisect_right(self._leaves, start, key=lambda each: each.end)
+        lines = [line for each in self._leaves[first : self._places[at] + 1] for line in each.lines]
+        words = " ".join(self._text[max(start, left) : min(end, right)] for left, right in lines if right > start)
+        return plain(without_marker(words.strip())) or self._text[start:end]
+
+    def _link_lead_ins(self) -> None:
+        """What follows a colon is read under it: its paragraph as far as the next such label, or else the next block."""
+        is_lead_in = [reading.words.endswith(COLONS) for reading in self._readings]
+        for at in (at for at, flag in enumerate(is_lead_in) if flag):
+            leaf = self._leaf(at)
+            following = range(at + 1, self._within(leaf).stop)
+            if following:
+                label = next((other for other in following[1:] if is_lead_in[other]), following.stop)
+                following = range(following.start, label)
+            elif block := introduced_by(leaf):
+                following = self._within(block)
+            for other in following:
+                self._put_under(other, at)
+                self._readings[at].introduces = True
+
+    def _link_within(self, block: Block) -> None:
+        """What is nested in an item is read under its opening, and a step after the one before it."""
+        openings = [(child, own[0]) for child in block.children if (own := self._within(child))]
+        if block.kind == "item" and openings:
+            first_block, opening = openings[0]
+            words = self._readings[opening].words
+            is_label = not words.endswith(_STOPS) or any(colon in words[:_LONGEST_LABEL] for colon in COLONS)
+            for other in self._within(block)[1:]:
+                if is_label or other not in self._within(first_block):
+                    self._put_under(other, opening)
+        if block.kind == "list" and self._is_procedure(block, [opening for _, opening in openings]):
+            before = self._step_before(block)
+            for item, opening in openings:
+                for other in self._within(item):
+                    if before is not None:
+                        self._readings[other].under.append(before)
+                before = opening
+        for child in block.children:
+            if child.children:
+                self._link_within(child)
+
+    def _step_before(self, steps: Block) -> int | None:
+        """The opening of the last step of an earlier list, if this one goes on with its numbers."""
+        number = steps.children[0].number
+        if not steps.parent or not number or int(self._text[slice(*number)]) <= 1:
+            return None
+        earlier = [each for each in steps.parent.children if each.end <= steps.start and each.kind == "list"]
+        numbered = [each.children[-1] for each in earlier if each.children[-1].number]
+        return next(iter(self._within(numbered[-1])), None) if numbered else None
+
+    def _is_procedure(self, block: Block, openings: Sequence[int]) -> bool:
+        if not block.children[0].number or not openings:
+            return False
+        texts = [self._readings[at].words for at in openings]
+        place = self._places[openings[0]]
+        lead_in = self._leaves[place - 1] if place else None
+        announcement = self._text[lead_in.start : lead_in.end][-200:] if lead_in else self._question
+        return (
+            self._cues.announces_steps(announcement)
+            or any(map(self._cues.is_later_step, texts))
+            or 2 * sum(map(self._cues.is_command, texts)) > len(texts)
+        )
+
+    def _link_by_cues(self, at: int) -> None:
+        reading = self._readings[at]
+        leaf = self._leaf(at)
+        if leaf.kind == "row":
+            return
+        previous = self._places[at - 1] if at else -1
+        headings = [each for each in self._leaves[previous + 1 : self._places[at]] if each.kind == "heading"]
+        unreadable = not self._cues.knows_the_language and previous == self._places[at]
+        refers_back = self._cues.refers_back(reading.words)
+        if at and (refers_back or unreadable or self._cues.continues(reading.words)):
+            reading.after.append(at - 1)
+        if refers_back and headings:
+            title = plain(self._text[slice(*headings[-1].lines[0])].strip("# "))
+            reading.referent = title if title.endswith(COLONS) else f"{title}:"
+        elif refers_back and at:
+            earlier = self._readings[at - 1]
+            # In a chain of pronouns, the sentence that has the name is enough.
+            in_a_chain = earlier.referent and self._cues.refers_back(earlier.words)
+            reading.referent = earlier.referent if in_a_chain else earlier.words
+            reading.after += self._before_the_list(at)
+
+    def _before_the_list(self, at: int) -> list[int]:
+        """After a list or a table, "it" may as well mean what the text before that spoke of."""
+        around = set(self._leaf(at).ancestors())
+        left = [block for block in self._leaf(at - 1).ancestors() if block not in around and block.kind != "item"]
+        first = self._within(left[-1]).start if left else 0
+        return [first - 1] if first else []
+
+    def _put_under(self, at: int, other: int) -> None:
+        if other < at:
+            reading = self._readings[at]
+            reading.under.append(other)
+            if _is_fragment(reading.words):
+                reading.referent = self._readings[other].words
+
+
+def _is_fragment(words: str) -> bool:
+    """Tell whether a text is a few words, which say nothing without what leads to them."""
+    return len(words.split()) < _FEWEST_WORDS_OF_A_SENTENCE and not words.endswith(_STOPS) and len(words) < 40
