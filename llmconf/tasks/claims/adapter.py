@@ -17,6 +17,7 @@ from llmconf.tasks import plugins
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.asking import generate_for
 from llmconf.tasks.claims.decomposition import sentence_claims, split_into_atoms
+from llmconf.tasks.claims.pipeline import write_responses
 from llmconf.tasks.claims.rows import FIELDS, Claim, Response, carries_scores, read_responses
 from llmconf.tasks.claims.scorers import ClaimScores
 from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec
@@ -178,6 +179,9 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
 
     def _generate(self, rows: Sequence[Response], run: Run) -> None:
         if not rows:
+            return
+        if self.calls_a_pipeline:
+            write_responses(self.backend(), rows, self.spec, run)
             return
         settings = self.spec.sample_seed, self.spec.max_tokens, self.spec.temperature
         asked = [(row, Sample(self._prompt(row), 0, *settings)) for row in rows]

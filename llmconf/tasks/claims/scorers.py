@@ -10,9 +10,11 @@ from operator import is_not
 from typing import cast
 
 from llmconf.backends import Backend, Chat, Failure, Likelihoods, Run, Sample
+from llmconf.backends.pipeline import is_pipeline
 from llmconf.data.cells import text
 from llmconf.tasks import plugins
 from llmconf.tasks.asking import answer_for, generate_for
+from llmconf.tasks.claims.pipeline import other_responses
 from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.tasks.claims.spec import ClaimsSpec
 from llmconf.tasks.letter_scoring import Scoring
@@ -71,22 +73,27 @@ class ClaimScores:
 
     def _consistency(self, pairs: Sequence[Pair]) -> list[Score]:
         """The mean support from other answers to the same question. One that failed gives none."""
-        spec = self.spec
-        count = spec.resamples
+        count = self.spec.resamples
         rows = list({row.place: row for row, _ in pairs}.values())
-        asked = [
-            (row, Sample(chat, number, spec.sample_seed, spec.max_tokens))
-            for row, chat in zip(rows, map(self.prompt, rows), strict=True)
-            for number in range(1, count + 1)  # the response itself is number 0
-        ]
-        drawn = iter(generate_for(self.model(), asked, self.run.named("Resampling")))
-        others = {row.place: [answer for each in islice(drawn, count) if (answer := each.text.strip())] for row in rows}
+        others = {row.place: answers for row, answers in zip(rows, self._other_responses(rows), strict=True)}
         results: list[Score] = []
         for scores in self._support(pairs, [others[row.place] for row, _ in pairs]):
             usable = [score for score in scores if not isinstance(score, Failure)]
             mean = statistics.fmean(usable) * len(usable) / count if usable else None
             results.append(next(iter(scores), Failure("no_resamples")) if mean is None else mean)
         return results
+
+    def _other_responses(self, rows: Sequence[Response]) -> list[list[str]]:
+        spec = self.spec
+        if is_pipeline(spec.model):
+            return other_responses(self.model(), rows, spec, self.run)
+        asked = [
+            (row, Sample(chat, number, spec.sample_seed, spec.max_tokens))
+            for row, chat in zip(rows, map(self.prompt, rows), strict=True)
+            for number in range(1, spec.resamples + 1)  # the response itself is number 0
+        ]
+        drawn = iter(generate_for(self.model(), asked, self.run.named("Resampling")))
+        return [[answer for each in islice(drawn, spec.resamples) if (answer := each.text.strip())] for _ in rows]
 
     def _support(self, pairs: Sequence[Pair], passages: Sequence[Sequence[str]]) -> list[list[Score]]:
         """The chance that each claim follows from each of its passages: by the NLI model, if there is one."""

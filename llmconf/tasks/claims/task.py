@@ -18,12 +18,14 @@ from llmconf.tasks import plugins
 from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, as_list, is_split_by_sentence
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.fit import ClaimsMethod, fit
+from llmconf.tasks.claims.pipeline import default_scorers, for_a_pipeline
 from llmconf.tasks.claims.rows import Response, read_responses
 from llmconf.tasks.claims.scorers import OF_A_MODEL, SCORERS
 from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec, Decomposer, HowOften
 from llmconf.tasks.evaluation import ClaimEvaluation
 from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
+from llmconf.tasks.pipelines import refuse_prompt_settings
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.spec import NEWEST_TEXT_RULES
 from llmconf.tasks.task import Fitted
@@ -158,11 +160,17 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
     def _for_model(self, spec: ClaimsSpec, table: Table, seed: int) -> ClaimsSpec:
         spec = self._with_sources(spec, read_responses(table))
         names = self._names or self._default_scorers(spec)
+        if self.calls_a_pipeline:
+            prompting = {name: self._plain_settings[name] for name in ("system", "max_tokens", "temperature")}
+            refuse_prompt_settings(template=self._template, **prompting)
+            spec = for_a_pipeline(spec, names)
         if unknown := [name for name in names if name not in SCORERS and not plugins.is_callable(name)]:
             raise InputError(f"A scorer is one of {', '.join(SCORERS)}, or a function; got {unknown[0]!r}.")
         self._require_inputs(spec, names, table.name)
         compares_answers = "consistency" in names
-        by_entailment = compares_answers and bool(self._nli_named or (not self._backend.paid and has_local_extra()))
+        by_entailment = compares_answers and bool(
+            self._nli_named or self.calls_a_pipeline or (not self._backend.paid and has_local_extra())
+        )
         asks_for_support = compares_answers and not by_entailment
         if self._nli_named and not (by_entailment or "entailment" in names):
             raise InputError(f"{option('nli')} is for the scorers entailment and consistency, and neither is used.")
@@ -207,6 +215,8 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
 
     def _default_scorers(self, spec: ClaimsSpec) -> list[str]:
         """All that can run, less the dear ones where calls cost money."""
+        if self.calls_a_pipeline:
+            return default_scorers(spec)
         if self._model is None:
             return ["entailment"] if spec.evidence else ["p_true"]
         free = not self._backend.paid
@@ -228,7 +238,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
         if "entailment" in names and not spec.evidence:
             raise InputError(f"Entailment needs evidence, and {table} has no context, no evidence and no retriever.")
         needs_questions = spec.generator == "model" or "likelihood" in names or "consistency" in names
-        if needs_questions and spec.inputs["question"] != "always":
+        if needs_questions and not self.calls_a_pipeline and spec.inputs["question"] != "always":
             raise InputError(f"Every row of {table} needs a question, to be answered or for likelihood or consistency.")
 
     def _adapter(self, spec: ClaimsSpec, model: Model | None) -> ClaimsAdapter:
