@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Self, Unpack
 
 from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core.arrays import Ints
@@ -78,6 +78,12 @@ class EscalationDetails(Stored):
     layout: str | None = None
     labelled_by: str | None = None
 
+    @classmethod
+    def of(cls, guards: bool, whole_calls: bool, layout: str | None, labelled_by: str | None) -> Self:
+        """Make details whose file names a dearer model only if there is one."""
+        details = cls(guards=guards, whole_calls=whole_calls, layout=layout)
+        return details.model_copy(update={"labelled_by": labelled_by}) if labelled_by else details
+
 
 class Route(NamedTuple):
     """The output of the `last_tier` that was asked, and the `reason` if it is not given as the answer."""
@@ -102,7 +108,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     rule: Gate | Cascade
     tiers: Sequence[AnyTier]
     details: EscalationDetails
-    labelled: Sequence[Row] = field(default=())
+    labelled: Sequence[Row] = ()
 
     @property
     def bound(self) -> Bound:

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from llmconf.backends import JOB
+from llmconf.checks import one_of
 from llmconf.core import labels_needed
 from llmconf.core.arrays import Ints
 from llmconf.core.partitions import Partition
 from llmconf.core.risk.cascades import Cascade, TierOutcomes
 from llmconf.core.risk.gates import Gate, check_tries
-from llmconf.errors import InputError, warn
+from llmconf.core.risk.walks import Bound
+from llmconf.errors import InputError, option, warn
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.layout import AnswerPositions
@@ -24,10 +26,10 @@ from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, TierOutput
 from llmconf.tasks.escalation.tiers.rating import check_tolerance, with_tolerance
 from llmconf.tasks.escalation.tiers.sources import learn_tier
-from llmconf.tasks.judges.pairwise import PairwiseAdapter
+from llmconf.tasks.escalation.tuning import can_learn, tuning_rows
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import Method, split, split_off_tuning
+from llmconf.tasks.splits import Method, Split, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
 _DELTA = 0.1
@@ -38,73 +40,102 @@ _FEWEST_FOR_A_CASCADE = 10
 class EscalationMethod(Method):
     tries: int = 1
     tolerance: float | None = None
+    bound: Bound = "automatic"
+    labelled_by: str | None = None
 
     def __post_init__(self) -> None:
         self.delta = self.risk = _DELTA if self.delta is None else self.delta
         super().__post_init__()
         self.needed = labels_needed(self.alpha, self.risk / check_tries(self.tries))
+        self.bound = one_of("bound", self.bound, Bound)
+        if self.labelled_by is not None and not (isinstance(self.labelled_by, str) and self.labelled_by.strip()):
+            raise InputError(f"{option('labelled_by')} must be the name of a model; got {self.labelled_by!r}.")
 
     def check_for_a_cascade(self) -> None:
         if self.group_by:
             raise InputError("A cascade has one bound for all rows. For groups, calibrate one for each.")
         if not self.tune:
             raise InputError("A cascade orders its thresholds on tuning rows, so it must tune.")
+        if self.bound == "final":
+            raise InputError(f"A cascade bounds its automatic answers. Leave out {option('bound')}, or use one tier.")
+
+
+class TieredRows(NamedTuple):
+    """Rows as each tier reads them, and the read-outs that each tier may use."""
+
+    adapter: EscalationAdapter
+    cases: list[Case]
+    readouts: Sequence[Sequence[str]]
 
 
 def fit(
-    adapter: EscalationAdapter,
-    cases: list[Case],
-    readouts: Sequence[Sequence[str]],
+    read: TieredRows,
     costs: Sequence[float],
     method: EscalationMethod,
     reading: Reading,
 ) -> Fitted[CalibratedEscalation]:
-    """`readouts` are those that each tier may use, and `costs` is empty for a gate."""
+    """Calibrate on labelled rows. `costs` is empty for a gate."""
+    adapter, cases, readouts = read
     check_tolerance(method.tolerance, adapter.tiers)
-    parts = split(cases, adapter.examples, method)
+    trains = bool(costs) or (method.tune and can_learn(adapter.tiers[0], readouts[0]))
+    parts = split(cases, adapter.examples, method, trains)
     guards = carry_proposals(cases)
     whole_calls = guards and carry_whole_calls(cases)
-    strata = [case.category(method.group_by) if method.group_by else "" for case in parts.kept]
-    tuning: list[Case] = []
-    rows = parts.kept
-    if costs:
-        tuning, rows = split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
-    elif method.tune and _can_learn(adapter.tiers[0], readouts[0]):
-        tuning, rows = split_off_tuning(rows, strata, method.needed)
-    tiers = [learn_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
-    tiers = [with_tolerance(tier, method.tolerance) for tier in tiers]
+    random_tuning, rows = _split_off_tuning(read, parts, bool(costs), method) if trains else ([], parts.kept)
+    tuning = [*parts.chosen, *random_tuning] if trains else []
+    tiers = [make_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
 
-    outputs = _outputs(tiers, rows, guards)
+    outputs = outputs_of(tiers, rows, guards)
     failed = _count_failures(outputs)
     trials = _trials(tiers, rows, outputs)
     resample, layout = _for_shuffled_options(adapter, cases, rows, method)
     rule: Gate | Cascade
     if costs:
-        tuning_trials = _trials(tiers, tuning, _outputs(tiers, tuning, guards))
+        tuning_trials = _trials(tiers, random_tuning, outputs_of(tiers, random_tuning, guards))
         rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
     else:
         groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
         level = method.alpha, method.risk
-        rule = Gate(trials.confidences[0], trials.wrong[0], *level, method.seed, groups, method.tries, resample)
+        rule = Gate(
+            trials.confidences[0], trials.wrong[0], *level, method.seed, groups, method.tries, resample, method.bound
+        )
     calibrated = CalibratedEscalation(
         adapter=adapter,
         tiers=tiers,
         rule=rule.checked(),
-        details=EscalationDetails(guards=guards, whole_calls=whole_calls, layout=layout),
+        details=EscalationDetails.of(guards, whole_calls, layout, method.labelled_by),
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
     return Fitted(calibrated, parts.held_out)
 
 
-def _can_learn(adapter: Adapter[Any, Any], readouts: Sequence[str]) -> bool:
-    """One list of probabilities alone is already in the order that matters, so all the labels go to the gate."""
-    if not isinstance(adapter, ChoiceAdapter) or isinstance(adapter, PairwiseAdapter):  # which must stay even-handed
-        return False
-    return len(readouts) > 1 or (adapter.live and ("text" in readouts or bool(adapter.spec.labels)))
+def _split_off_tuning(
+    read: TieredRows, parts: Split[Case], cascade: bool, method: EscalationMethod
+) -> tuple[list[Case], list[Case]]:
+    """Divide the random rows into those that tune and those that certify. Chosen rows tune in their place."""
+    rows = parts.kept
+    strata = [case.category(method.group_by) if method.group_by else "" for case in rows]
+    if cascade:
+        return split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
+    wanted = tuning_rows(read.adapter.tiers[0], read.readouts[0], len(rows) + len(parts.chosen)) - len(parts.chosen)
+    return split_off_tuning(rows, strata, method.needed, share=max(wanted, 0) / max(len(rows), 1))
 
 
-def _outputs(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) -> list[list[TierOutput]]:
+def make_tier(
+    adapter: Adapter[Any, Any],
+    tier: int,
+    readouts: Sequence[str],
+    tuning: Sequence[Case],
+    rows: Sequence[Case],
+    method: EscalationMethod,
+) -> AnyTier:
+    """Make the tier at this position. It learns from `tuning`, and the random `rows` only size its candidates."""
+    return with_tolerance(learn_tier(adapter, tier, readouts, tuning, rows, method), method.tolerance)
+
+
+def outputs_of(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) -> list[list[TierOutput]]:
+    """Run every tier on these rows. For a guard, an answer that is not the proposed call is barred."""
     by_tier = [tier.outputs(views_of(cases, at), JOB) for at, tier in enumerate(tiers)]
     return [list(map(held_to, outputs, cases)) for outputs in by_tier] if guards else by_tier
 
@@ -122,9 +153,14 @@ def _count_failures(by_tier: Sequence[Sequence[TierOutput]]) -> dict[str, int]:
     """How many rows some tier failed on, by the first reason."""
     of_rows = [[output.failure for output in outputs if output.failure] for outputs in zip(*by_tier, strict=True)]
     failed = Counter[str](failures[0] for failures in of_rows if failures)
-    if failed:
-        warn(f"A model failed on {failed.total():,} of {len(of_rows):,} rows ({', '.join(failed)}). It answers none.")
+    warn_of_failures(failed, len(of_rows))
     return dict(failed)
+
+
+def warn_of_failures(failed: Counter[str], rows: int) -> None:
+    """Warn if a model failed on any of so many rows. `failed` counts them by reason."""
+    if failed:
+        warn(f"A model failed on {failed.total():,} of {rows:,} rows ({', '.join(failed)}). It answers none.")
 
 
 def _for_shuffled_options(

@@ -1,28 +1,34 @@
 """`Escalation`: from labelled rows to a gate or a cascade."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import Unpack, get_args
 
 from llmconf.core.arrays import numbers
-from llmconf.data.tables import Data, Row
+from llmconf.core.risk.walks import Bound
+from llmconf.data.drawn import Mark
+from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice import rows as choice_rows
 from llmconf.tasks.escalation.adapter import EscalationAdapter
+from llmconf.tasks.escalation.budget import Labelling, asking, starting
+from llmconf.tasks.escalation.budget.draw import is_a_draw, without_labels
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
-from llmconf.tasks.escalation.fit import EscalationMethod, fit
+from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, fit
 from llmconf.tasks.escalation.rows import FIELDS
+from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers.sources import TierSource, adapter_of, readouts_of, task_for
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.extraction import Extraction
-from llmconf.tasks.reading import Reading, labelled_table
+from llmconf.tasks.reading import Reading, labelled_table, with_texts_as_rows
 from llmconf.tasks.sampling import Sampling
 from llmconf.tasks.sampling import rows as sampling_rows
 from llmconf.tasks.task import Fitted, Task
 
 _PERSON_PER_DEAREST_TIER = 3
+_ANY_TIERS_FIELDS = FIELDS | choice_rows.FIELDS | sampling_rows.FIELDS
 
 
 class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluation]):
@@ -63,6 +69,8 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         delta: float = 0.1,
         *,
         tries: int = 1,
+        bound: Bound = "automatic",
+        labelled_by: str | None = None,
         tolerance: float | None = None,
         holdout: float | None = None,
         group_by: str | None = None,
@@ -76,17 +84,22 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
 
         Where rows carry `proposed`, an agent's own call, the bound is on the calls that `Router.guard` lets proceed.
         `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`. A cascade takes
-        no groups, and always tunes.
+        no groups, and always tunes. The marked rows of `calibrate_from` give the gate that they were labelled for.
 
         Args:
             tries: How often in all you may calibrate as the labels grow, fixed before the first time. Each try spends
                 an equal share of delta. Default: 1.
+            bound: With final, the promise is that 1 - alpha of the answers to all rows are right, where those to
+                escalated rows count as right. That answers more. Default: automatic.
+            labelled_by: The name of the dearer model that gave the labels, if one did. The bound is relative to it.
             tolerance: For ratings, how far from the truth an answer may be and still count as right. Default: 0.
         """
         method = EscalationMethod(
             alpha=alpha,
             delta=delta,
             tries=tries,
+            bound=bound,
+            labelled_by=labelled_by,
             tolerance=tolerance,
             holdout=holdout,
             group_by=group_by,
@@ -96,6 +109,101 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             seed=seed,
         )
         return self._calibrate(data, method, reading)
+
+    def calibrate_from(
+        self,
+        traffic: Data,
+        ask: Callable[[Row], object] | TierSource,
+        budget: int,
+        alpha: float = 0.1,
+        delta: float = 0.1,
+        *,
+        labels: PathLike | None = None,
+        pool: int | None = None,
+        bound: Bound = "automatic",
+        labelled_by: str | None = None,
+        tolerance: float | None = None,
+        unit: str | None = None,
+        tune: bool = True,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> CalibratedEscalation:
+        """Make a gate from unlabelled traffic, asking for at most `budget` labels.
+
+        A random pool is set aside. Labels of other rows teach the model, or show what size the pool should have. Then
+        the pool is labelled from its most confident row down, until more labels cannot help. The arguments that are
+        not listed here are as for `calibrate`.
+
+        Args:
+            ask: A function that takes a row and returns its right answer, or None to skip it, which counts as wrong.
+                For a recorded confidence, it may return whether the recorded answer is right. Or a task over a dearer
+                model, such as `MultipleChoice("openai:NAME", choices=...)`, to which the bound is then relative.
+            labels: A .jsonl file in which each label is kept as it comes. If it exists, the labelling continues from
+                it, also with a larger budget. Without one, an error or an interrupt leaves the labels in a temporary
+                file, which it names. The gate's `labelled` has them too.
+            pool: The number of rows in the pool, if you want to fix it. `llmconf plan escalation` suggests one.
+        """
+        table = _traffic_table(traffic, reading)
+        earlier = _marked_table(asking.earlier_labels(labels, traffic))
+        dear = Escalation(ask) if isinstance(ask, TierSource) and ask is not None else None
+        if dear is None and not callable(ask):
+            raise InputError(f"ask must be a function of a row, or a task over a dearer model; got {ask!r}.")
+        if dear is not None and labelled_by is None:
+            labelled_by = _name_of(dear._dear_rows(without_labels(table), seed, reading))
+        method = EscalationMethod(
+            alpha=alpha,
+            delta=delta,
+            bound=bound,
+            labelled_by=labelled_by,
+            tolerance=tolerance,
+            unit=unit,
+            tune=tune,
+            seed=seed,
+        )
+        labelling = starting.start(table, earlier, self._reader(reading), method, budget, pool, reading)
+        asker: asking.Asker
+        if dear is None:
+            assert callable(ask)
+            asker = asking.FunctionAsker(ask, traffic, table, reading.get("columns") or {})
+        else:
+            asker = asking.ModelAsker(dear._dear_rows(labelling.table, seed, reading), method)
+        with asking.keeping_labels(labels, labelling) as path:
+            return asking.ask_until_done(labelling, asker, path)
+
+    def labelling(
+        self,
+        traffic: Data,
+        budget: int,
+        alpha: float = 0.1,
+        delta: float = 0.1,
+        *,
+        earlier: Data | None = None,
+        pool: int | None = None,
+        bound: Bound = "automatic",
+        labelled_by: str | None = None,
+        tolerance: float | None = None,
+        unit: str | None = None,
+        tune: bool = True,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> Labelling:
+        """Start what `calibrate_from` does, for labels that come in rounds, as from a sheet or a labelling tool.
+
+        Args:
+            earlier: The `marked_rows` of a labelling of this traffic, or a file of them, to continue from.
+        """
+        method = EscalationMethod(
+            alpha=alpha,
+            delta=delta,
+            bound=bound,
+            labelled_by=labelled_by,
+            tolerance=tolerance,
+            unit=unit,
+            tune=tune,
+            seed=seed,
+        )
+        table = _traffic_table(traffic, reading)
+        return starting.start(table, _marked_table(earlier), self._reader(reading), method, budget, pool, reading)
 
     def score(
         self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
@@ -110,14 +218,48 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     def _fit(self, data: Data, method: EscalationMethod, reading: Reading) -> Fitted[CalibratedEscalation]:
         if self._costs:
             method.check_for_a_cascade()
-        table = labelled_table(data, FIELDS | choice_rows.FIELDS | sampling_rows.FIELDS, reading)
+        table = labelled_table(data, _ANY_TIERS_FIELDS, reading, marks=get_args(Mark))
+        if is_a_draw(table):
+            return Fitted(starting.gate_of_marked(table, self._reader(reading), method, reading), [])
+        read = self._read(table, method.seed, reading, labelled=True)
+        return fit(read, self._costs, method.for_table(table), reading)
+
+    def _read(self, table: Table, seed: int, reading: Reading, labelled: bool) -> TieredRows:
         sources = [task_for(source, table) for source in self._sources]
-        tiers = [adapter_of(source, table, method.seed, reading) for source in sources]
+        tiers = [adapter_of(source, table, seed, reading) for source in sources]
         depends_on = {name: value for tier in reversed(tiers) for name, value in tier.spec.depends_on.items()}
         adapter = EscalationAdapter(tiers, depends_on | dict(self._depends_on))
-        cases = adapter.read(table, True, reading.get("answer_format"))
+        cases = adapter.read(table, labelled, reading.get("answer_format"))
         readouts = [readouts_of(source, tiers[at], cases, at) for at, source in enumerate(sources)]
-        return fit(adapter, cases, readouts, self._costs, method.for_table(table), reading)
+        return TieredRows(adapter, cases, readouts)
+
+    def _reader(self, reading: Reading) -> starting.Reader:
+        if self._costs:
+            raise InputError(
+                "Labelling from the top follows one confidence, and a cascade has several. Calibrate a cascade on a "
+                "random sample, or make a gate of one tier."
+            )
+        return lambda table, seed: self._read(table, seed, reading, labelled=False)
+
+    def _dear_rows(self, table: Table, seed: int, reading: Reading) -> TieredRows:
+        """Read rows for this task's model, which is to label them for another's gate."""
+        is_recorded = isinstance(self._sources[0], str)
+        return self._reader(reading)(table if is_recorded else asking.without_cheap_scores(table), seed)
+
+
+def _traffic_table(traffic: Data, reading: Reading) -> Table:
+    rows = with_texts_as_rows(traffic, lambda text: {"question": text})
+    return labelled_table(rows, _ANY_TIERS_FIELDS, reading, marks=())
+
+
+def _marked_table(marked: Data | None) -> Table | None:
+    return None if marked is None else labelled_table(marked, _ANY_TIERS_FIELDS, {}, marks=get_args(Mark))
+
+
+def _name_of(dear: TieredRows) -> str:
+    spec = dear.adapter.tiers[0].spec
+    recorded = spec.name if isinstance(spec, ConfidenceSpec) else ", ".join(dear.readouts[0])
+    return next(iter(dear.adapter.models), recorded or "the dearer model")
 
 
 def _with_a_person(costs: Sequence[float] | None, tiers: int) -> list[float]:

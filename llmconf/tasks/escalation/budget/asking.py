@@ -1,0 +1,136 @@
+"""Getting each round's answers from a function or a dearer model, and keeping every one on disk as it comes."""
+
+import inspect
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from llmconf.backends import JOB
+from llmconf.data.cells import column_name
+from llmconf.data.tables import Data, Row, Table
+from llmconf.errors import InputError, warn
+from llmconf.storage.documents import append_line, write_lines
+from llmconf.storage.files import PathLike, check_output
+from llmconf.tasks.escalation.budget.draw import without_labels
+from llmconf.tasks.escalation.budget.drawing import keys_of
+from llmconf.tasks.escalation.budget.labelling import Labelling, RowToLabel
+from llmconf.tasks.escalation.calibrated import CalibratedEscalation
+from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier
+from llmconf.tasks.escalation.rows import views_of
+from llmconf.tasks.escalation.tiers import ChoiceTier
+
+# Asks about some rows, records each answer, and yields the marked row at once.
+Asker = Callable[[Labelling, Sequence[RowToLabel]], Iterator[Row]]
+_OF_THE_CHEAP_MODEL = frozenset({
+    "confidence", "prediction", "probs", "logits", "mass", "failures", "samples", "logprobs", "same_as", "failed_draws",
+    "format_version", "fingerprint",
+})  # fmt: skip
+
+
+def ask_until_done(labelling: Labelling, asker: Asker, path: Path) -> CalibratedEscalation:
+    """Label round by round. Each answer is appended to the file before the next row is asked about."""
+    written_for = None
+    while asked := labelling.next_round():
+        if asked.purpose == "train" or written_for != "certify":  # rows were picked, or the pool was scored
+            write_lines(path, labelling.marked_rows())
+            written_for = asked.purpose
+        for marked in asker(labelling, asked.rows[: asked.at_once]):
+            append_line(path, marked)
+    calibrated = labelling.calibration()
+    write_lines(path, calibrated.labelled)
+    return calibrated
+
+
+def earlier_labels(labels: PathLike | None, traffic: Data) -> PathLike | None:
+    """Check the file that is to keep the labels, and return it if an earlier run has written to it."""
+    if labels is None:
+        return None
+    if Path(labels).suffix.lower() != ".jsonl":
+        raise InputError(f"labels must name a .jsonl file, to which each label is appended; got {os.fspath(labels)!r}.")
+    check_output(labels, [traffic])
+    return labels if Path(labels).is_file() and Path(labels).stat().st_size else None
+
+
+@contextmanager
+def keeping_labels(labels: PathLike | None, labelling: Labelling) -> Iterator[Path]:
+    """Yield the file for the labels. Where the user named none, it is a temporary one that only an error leaves."""
+    if labels is None:
+        handle, name = tempfile.mkstemp(prefix="llmconf-labels-", suffix=".jsonl")
+        os.close(handle)
+    path = Path(name if labels is None else labels)
+    try:
+        yield path
+    except BaseException as error:
+        if labelling.spent:
+            with suppress(InputError, OSError):  # in case it came between an answer and its line
+                write_lines(path, labelling.marked_rows())
+            error.add_note(
+                f"The {labelling.spent:,} labels so far are in {path}. To continue, call calibrate_from again with "
+                f"labels={str(path)!r}."
+            )
+            raise
+        if labels is None:
+            path.unlink()
+        raise
+    if labels is None:
+        path.unlink()
+
+
+class FunctionAsker:
+    """Asks the user's function. It gets a row with all that the traffic had for it, under the user's names too."""
+
+    def __init__(self, ask: Callable[[Row], object], traffic: Data, table: Table, columns: Mapping[str, str]) -> None:
+        if inspect.iscoroutinefunction(ask):
+            raise InputError("ask must not be async. For a model that is called so, pass llmconf.Pipeline(function).")
+        self._ask = ask
+        self._table = table
+        self._columns = {column_name(name): source for name, source in columns.items()}
+        self._positions = {key: at for at, key in enumerate(keys_of(without_labels(table).rows))}
+        self._originals = traffic if isinstance(traffic, list | tuple) and len(traffic) == len(table.rows) else None
+
+    def __call__(self, labelling: Labelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
+        for key, _ in rows:
+            row = self._row(self._positions[key])
+            answer = self._ask(dict(row))
+            # A row's own answer_format is about its own answer, as in a score record.
+            is_another = "answer_format" in row and "answer" in row and repr(answer) != repr(row["answer"])
+            yield labelling.record(key, answer, "" if is_another else None)
+
+    def _row(self, position: int) -> Row:
+        row = self._table.rows[position]
+        renamed = {source: row[name] for name, source in self._columns.items() if name in row}
+        original = self._originals[position] if self._originals else None
+        return renamed | row | (dict(original) if isinstance(original, Mapping) else {})
+
+
+def without_cheap_scores(table: Table) -> Table:
+    """Give the rows without what the gate's own model recorded, so that a dearer one answers them itself."""
+    rows = [{name: cell for name, cell in row.items() if name not in _OF_THE_CHEAP_MODEL} for row in table.rows]
+    return replace(table, rows=rows)
+
+
+class ModelAsker:
+    """Asks a dearer model, a round at a time. A row on which it fails is skipped, and so counts as wrong."""
+
+    def __init__(self, read: TieredRows, method: EscalationMethod) -> None:
+        self._cases = read.cases
+        self._tier = make_tier(read.adapter.tiers[0], 0, read.readouts[0], [], [], replace(method, tolerance=None))
+        self._has_warned = False
+
+    def __call__(self, labelling: Labelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
+        cases = [self._cases[labelling.position_of(row.key)] for row in rows]
+        outputs = self._tier.outputs(views_of(cases, 0), JOB.named("Labelling"))
+        for row, output in zip(rows, outputs, strict=True):
+            answer_format = None
+            if isinstance(self._tier, ChoiceTier):
+                answer_format = "text" if isinstance(output.answer, str) else "index0"
+            try:
+                yield labelling.record(row.key, output.answer, answer_format)
+            except InputError as error:
+                if not self._has_warned:
+                    warn(f"An answer of the dearer model could not be read, and each such row counts as wrong. {error}")
+                    self._has_warned = True
+                yield labelling.record(row.key, None)

@@ -1,0 +1,174 @@
+"""The model's side of a labelling: it learns from rows outside the pool, answers the pool, and is judged by labels."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from llmconf.core.arrays import Floats
+from llmconf.core.risk.planning import Outlook
+from llmconf.data.bad_rows import BadRowsError
+from llmconf.data.cells import category
+from llmconf.data.tables import Row, Table
+from llmconf.errors import FingerprintError, InputError
+from llmconf.storage.documents import as_stored
+from llmconf.storage.fingerprints import require_match
+from llmconf.tasks.choice.teaching import most_instructive
+from llmconf.tasks.escalation.adapter import ConfidenceAdapter
+from llmconf.tasks.escalation.budget.draw import Draw, Scored
+from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier, outputs_of
+from llmconf.tasks.escalation.proposals import carry_proposals
+from llmconf.tasks.escalation.rows import Case, views_of
+from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier
+from llmconf.tasks.escalation.tiers.rating import with_tolerance
+from llmconf.tasks.escalation.tuning import is_taught
+
+_LAST_DIGITS = 1e-3  # by which a model's confidences differ between machines and batches
+
+
+class Scoring:
+    """The tier of a draw. It is made anew whenever a label outside the pool changes."""
+
+    def __init__(self, draw: Draw, read: TieredRows, method: EscalationMethod) -> None:
+        self._draw = draw
+        self._method = method
+        self._readouts = read.readouts[0]
+        self.adapter = read.adapter
+        self.cases = read.cases
+        self.guards = carry_proposals(read.cases)
+        tier = self.adapter.tiers[0]
+        given = tier.spec.dump() | {"depends_on": self.adapter.spec.depends_on}
+        expected = draw.settings.fingerprint | {"depends_on": draw.settings.depends_on}
+        require_match(expected, dict.fromkeys(expected) | given, "The model", f"the one that {draw.name} was drawn for")
+
+    @cached_property
+    def tier(self) -> AnyTier:
+        """The frozen model, which has seen no row of the pool."""
+        adapter = self.adapter.tiers[0]
+        training = self._labelled(self._draw.positions("train"))
+        if not is_taught(adapter):
+            pilot = self._labelled(self._draw.positions("pilot"))
+            return make_tier(adapter, 0, self._readouts, training, pilot, self._method)
+        untaught = [at for at in self._draw.positions("train", "spare") if not self._draw.rows[at].label]
+        unlabelled = views_of([self.cases[at] for at in untaught], 0)
+        tier = ChoiceTier.taught(
+            adapter, self._readouts, views_of(training, 0), unlabelled, self._method.alpha, self._method.seed
+        )
+        return with_tolerance(tier, self._method.tolerance)
+
+    def pick_training_rows(self, count: int) -> list[int]:
+        """Give the positions of up to `count` spare rows whose labels would teach the model most."""
+        spare = self._draw.positions("spare")
+        unlabelled = views_of([self.cases[at] for at in spare], 0)
+        labelled = views_of(self._labelled(self._draw.positions("train")), 0)
+        adapter = self.adapter.tiers[0]
+        assert is_taught(adapter)
+        picks = most_instructive(adapter, unlabelled, count, self._method.seed, labelled)
+        return [spare[pick] for pick in picks]
+
+    def score(self, positions: Sequence[int]) -> list[Scored]:
+        """Run the model on the rows at these positions."""
+        (outputs,) = outputs_of([self.tier], [self.cases[at] for at in positions], self.guards)
+        return [
+            Scored(
+                answer=as_stored(output.answer),
+                confidence=float(output.standing) if output.standing > -math.inf else None,
+                **({"failure": output.failure} if output.failure else {}),
+            )
+            for output in outputs
+        ]
+
+    def check(self, positions: Sequence[int], kept: Sequence[Scored]) -> None:
+        """Refuse scores from a file that this model does not give.
+
+        A model that learnt nothing here is told by its fingerprint alone: it may be random, and its calls cost money.
+        """
+        if self.adapter.tiers[0].live and not self._draw.settings.training:
+            return
+        now = self.score(positions)
+        differ = ~np.isclose(confidences_of(now), confidences_of(kept), rtol=0, atol=_LAST_DIGITS)
+        if differ.any():
+            raise FingerprintError(
+                f"{self._draw.rows[positions[int(differ.argmax())]].place}: its confidence is not the one by which the "
+                "pool was labelled. The model, a row or a training label was changed since. Restore it, or label a "
+                "new pool."
+            )
+
+    def outlook(self) -> Outlook:
+        """Guess how the error depends on the confidence, from rows outside the pool alone."""
+        outside = self._draw.positions("pilot", "spare")
+        scored = dict(zip(outside, self.score(outside), strict=True))
+        pilot = [at for at in self._draw.positions("pilot") if scored[at].confidence is not None]
+        of_pilot = [scored[at] for at in pilot]
+        wrong = np.array(self.wrong(pilot, of_pilot), dtype=np.bool_)
+        return Outlook.of(confidences_of(list(scored.values())), confidences_of(of_pilot), wrong)
+
+    def label_of(self, row: Row, answer: object) -> Row:
+        """Give the cells in which a row holds this answer. For a recorded confidence it may be a verdict."""
+        adapter = self.adapter.tiers[0]
+        if not isinstance(adapter, ConfidenceAdapter):
+            return {"answer": answer}
+        (rated,) = adapter.read(Table(self._draw.name, [row], [self._draw.name]), labelled=False)
+        is_verdict = isinstance(answer, bool | np.bool_) and not isinstance(rated.prediction, bool)
+        if (rated.prediction is None and not self.guards) or is_verdict:
+            name = adapter.spec.name
+            return {f"correct_{name.casefold()}" if name else "correct": answer}
+        return {"answer": answer}
+
+    def check_label(self, position: int) -> None:
+        """Refuse a label that could not be read. One that only the others can settle, such as an index, passes."""
+        if isinstance(self.adapter.tiers[0], ConfidenceAdapter):
+            self.wrong([position], self.score([position]))
+            return
+        try:
+            self._labelled([position])
+        except BadRowsError:
+            raise
+        except InputError:
+            return
+
+    def wrong(self, positions: Sequence[int], scored: Sequence[Scored]) -> list[bool]:
+        """Tell whether the model's answer to each of these labelled rows is wrong. A skipped row's is."""
+        answers = {at: each.answer for at, each in zip(positions, scored, strict=True) if self._draw.rows[at].label}
+        if not answers:
+            return [True for _ in positions]
+        if isinstance(self.adapter.tiers[0], ConfidenceAdapter):
+            table = self._draw.table(answers, labelled=True)
+            for row in table.rows:  # as texts, since a recorded answer has no options whose position it could be
+                row.update({"answer": _as_text(row.get("answer")), "answer_format": "text"})
+            losses = self.tier.logged_losses(table, list(map(_as_text, answers.values())), None)
+        else:
+            losses = self.tier.losses(views_of(self._labelled(list(answers)), 0), list(answers.values()))
+        by_position = dict(zip(answers, losses, strict=True))
+        return [bool(by_position.get(at, 1.0)) for at in positions]
+
+    def check_labels(self) -> None:
+        """Refuse labels that no one reading fits, such as letters in one round and numbers in the next."""
+        if not isinstance(self.adapter.tiers[0], ConfidenceAdapter):
+            self._labelled(range(len(self._draw.rows)))
+
+    def _labelled(self, positions: Sequence[int]) -> list[Case]:
+        """Read those of these rows that have a label. If a few can be read in two ways, the others say which."""
+        wanted = [at for at in positions if self._draw.rows[at].label]
+        try:
+            return self._read(wanted)
+        except BadRowsError:
+            raise
+        except InputError:
+            every = [at for at, row in enumerate(self._draw.rows) if row.label]
+            cases = dict(zip(every, self._read(every), strict=True))
+            return [cases[at] for at in wanted]
+
+    def _read(self, positions: Sequence[int]) -> list[Case]:
+        table = self._draw.table(positions, labelled=True)
+        return self.adapter.read(table, True, self._draw.settings.answer_format) if positions else []
+
+
+def confidences_of(scored: Sequence[Scored]) -> Floats:
+    """Give the confidences as an array, with -inf for each row that may not be answered."""
+    return np.array([-math.inf if each.confidence is None else each.confidence for each in scored], dtype=np.float64)
+
+
+def _as_text(answer: object) -> object:
+    return answer if answer is None or isinstance(answer, list | tuple | dict) else category(answer)
