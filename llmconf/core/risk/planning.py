@@ -22,14 +22,10 @@ _FEWEST_RUNS = 60
 _MOST_SIMULATED_ROWS = 400_000
 _POSITIONS = 1000
 
-# At the position u from the top, an answer is wrong with chance floor + (1 - floor) expit(level + slope probit(u)).
-_LEVELS = np.linspace(-7, 3, 81)
-_SLOPES = np.linspace(0, 3, 16)
-_FLOORS = np.array([0.0, 0.005, 0.015, 0.03])
-_USUAL_LEVEL = -1.8
-_LEVEL_SPREAD = 1.5
-_USUAL_SLOPE = 1.3
-_SLOPE_SPREAD = 0.5
+_WAYS = 4000
+_FLOORS = np.array([0.0, 0.003, 0.01, 0.02])
+_SHARE_BY_VALUE = 0.8
+_NEAREST_TO_SURE = 1e-4
 
 
 class PoolPlan(NamedTuple):
@@ -50,6 +46,43 @@ class PoolPlan(NamedTuple):
     labels: float
 
 
+class _Curves(NamedTuple):
+    """Ways in which the error may grow down the rows: floor + (1 - floor) expit(level + slope doubt).
+
+    `doubts` has two scales for the positions. One is by rank alone, and the other takes a confidence for the
+    probability of being right. `scales` says which of them each way uses.
+    """
+
+    doubts: Floats
+    scales: Ints
+    levels: Floats
+    slopes: Floats
+    floors: Floats
+
+    @classmethod
+    def usual(cls, confidences: Floats, positions: Floats) -> Self:
+        """Draw ways such as models have, which lean to being too sure."""
+        from scipy.special import logit, ndtri
+
+        random = np.random.default_rng(2)
+        are_probabilities = 0 <= confidences.min() <= confidences.max() <= 1
+        by_value = random.random(_WAYS) < (_SHARE_BY_VALUE if are_probabilities else 0)
+        own_doubt = logit(np.clip(1 - confidences, _NEAREST_TO_SURE, 1 - _NEAREST_TO_SURE))
+        levels = np.where(by_value, random.normal(0, 0.4, _WAYS), random.normal(-1.8, 1.5, _WAYS))
+        slopes = np.where(by_value, random.normal(0.95, 0.15, _WAYS), random.normal(1.1, 0.5, _WAYS))
+        doubts = np.stack([ndtri(positions), own_doubt])
+        return cls(doubts, by_value.astype(np.int64), levels, np.abs(slopes), random.choice(_FLOORS, _WAYS))
+
+    def chances(self, ways: Ints, positions: Ints) -> Floats:
+        """Give the chance of an error under each of these ways, at each of these positions."""
+        from scipy.special import expit
+
+        doubts = self.doubts[:, positions][self.scales[ways]]
+        floors = self.floors[ways, None]
+        chances = floors + (1 - floors) * expit(self.levels[ways, None] + self.slopes[ways, None] * doubts)
+        return np.asarray(chances.clip(1e-9, 1 - 1e-9))
+
+
 @dataclass(frozen=True, eq=False)
 class Outlook:
     """Ways in which the error may depend on the confidence, drawn by how well each fits a pilot.
@@ -66,38 +99,28 @@ class Outlook:
     @classmethod
     def of(cls, confidences: Floats, pilot: Floats, wrong: Bools) -> Self:
         """Guess from the `confidences` of some traffic, and from those of a labelled `pilot`, which may be empty."""
-        from scipy.special import expit, ndtri
-
         known = np.sort(-confidences[confidences > -math.inf])
         answerable = len(known) / len(confidences) if len(confidences) else 1.0
         if not len(known):
             known = np.arange(_POSITIONS, dtype=np.float64)
         middles = (np.arange(_POSITIONS) + 0.5) / _POSITIONS
         values = known[(middles * len(known)).astype(np.int64)]
-        before = np.searchsorted(known, values, side="left")
-        after = np.searchsorted(known, values, side="right")
-        tied = after - before > 1
-
-        levels, slopes, floors = (axis.reshape(-1, 1) for axis in np.meshgrid(_LEVELS, _SLOPES, _FLOORS))
-
-        def chances_at(ways: Ints, positions: Floats) -> Floats:
-            return np.asarray(floors[ways] + (1 - floors[ways]) * expit(levels[ways] + slopes[ways] * ndtri(positions)))
+        before = np.searchsorted(known, values, side="left") / len(known)
+        after = np.searchsorted(known, values, side="right") / len(known)
+        tied = (after - before) * len(known) > 1.5
+        curves = _Curves.usual(-values, np.where(tied, (before + after) / 2, middles))
 
         answered = pilot > -math.inf
         ranks = (np.searchsorted(known, -pilot[answered]) + np.searchsorted(known, -pilot[answered], "right")) / 2
-        bins, members = np.unique(
-            np.minimum(ranks / len(known) * _POSITIONS, _POSITIONS - 1).astype(np.int64), return_inverse=True
-        )
-        errors = np.bincount(members, wrong[answered], len(bins))
-        rights = np.bincount(members, ~wrong[answered], len(bins))
-        seen = chances_at(np.arange(len(levels)), middles[bins])
+        at = np.minimum(ranks / len(known) * _POSITIONS, _POSITIONS - 1).astype(np.int64)
+        seen_at, members = np.unique(at, return_inverse=True)
+        seen = curves.chances(np.arange(_WAYS), seen_at)
+        errors = np.bincount(members, wrong[answered], len(seen_at))
+        rights = np.bincount(members, ~wrong[answered], len(seen_at))
         fit = np.log(seen) @ errors + np.log1p(-seen) @ rights
-        usual = ((levels - _USUAL_LEVEL) / _LEVEL_SPREAD) ** 2 + ((slopes - _USUAL_SLOPE) / _SLOPE_SPREAD) ** 2
-        log_weights = fit - usual[:, 0] / 2
-        weights = np.exp(log_weights - log_weights.max())
-        ways = np.random.default_rng(0).choice(len(weights), _RUNS, p=weights / weights.sum())
-        positions = np.where(tied, (before + after) / (2 * len(known)), middles)
-        return cls(chances_at(ways, positions), np.where(tied, before / len(known), -1.0), answerable)
+        weights = np.exp(fit - fit.max())
+        ways = np.random.default_rng(0).choice(_WAYS, _RUNS, p=weights / weights.sum())
+        return cls(curves.chances(ways, np.arange(_POSITIONS)), np.where(tied, before, -1.0), answerable)
 
     def best_pool(self, budget: int, most_rows: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
         """Choose the pool, of at most `most_rows`, and the start that automate the most with these labels."""
