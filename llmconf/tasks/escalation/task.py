@@ -13,7 +13,7 @@ from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice import rows as choice_rows
 from llmconf.tasks.escalation.adapter import EscalationAdapter
-from llmconf.tasks.escalation.budget import Labelling, asking, starting
+from llmconf.tasks.escalation.budget import GateLabelling, asking, starting
 from llmconf.tasks.escalation.budget.draw import is_a_draw, without_labels
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, fit
@@ -186,7 +186,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         tune: bool = True,
         seed: int = 0,
         **reading: Unpack[Reading],
-    ) -> Labelling:
+    ) -> GateLabelling:
         """Start what `calibrate_from` does, for labels that come in rounds, as from a sheet or a labelling tool.
 
         Args:

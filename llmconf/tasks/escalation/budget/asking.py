@@ -16,21 +16,21 @@ from llmconf.storage.documents import append_line, write_lines
 from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.escalation.budget.draw import without_labels
 from llmconf.tasks.escalation.budget.drawing import keys_of
-from llmconf.tasks.escalation.budget.labelling import Labelling, RowToLabel
+from llmconf.tasks.escalation.budget.labelling import GateLabelling, RowToLabel
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier
 from llmconf.tasks.escalation.rows import views_of
 from llmconf.tasks.escalation.tiers import ChoiceTier
 
 # Asks about some rows, records each answer, and yields the marked row at once.
-Asker = Callable[[Labelling, Sequence[RowToLabel]], Iterator[Row]]
+Asker = Callable[[GateLabelling, Sequence[RowToLabel]], Iterator[Row]]
 _OF_THE_CHEAP_MODEL = frozenset({
     "confidence", "prediction", "probs", "logits", "mass", "failures", "samples", "logprobs", "same_as", "failed_draws",
     "format_version", "fingerprint",
 })  # fmt: skip
 
 
-def ask_until_done(labelling: Labelling, asker: Asker, path: Path) -> CalibratedEscalation:
+def ask_until_done(labelling: GateLabelling, asker: Asker, path: Path) -> CalibratedEscalation:
     """Label round by round. Each answer is appended to the file before the next row is asked about."""
     written_for = None
     while asked := labelling.next_round():
@@ -55,7 +55,7 @@ def earlier_labels(labels: PathLike | None, traffic: Data) -> PathLike | None:
 
 
 @contextmanager
-def keeping_labels(labels: PathLike | None, labelling: Labelling) -> Iterator[Path]:
+def keeping_labels(labels: PathLike | None, labelling: GateLabelling) -> Iterator[Path]:
     """Yield the file for the labels. Where the user named none, it is a temporary one that only an error leaves."""
     if labels is None:
         handle, name = tempfile.mkstemp(prefix="llmconf-labels-", suffix=".jsonl")
@@ -91,7 +91,7 @@ class FunctionAsker:
         self._positions = {key: at for at, key in enumerate(keys_of(without_labels(table).rows))}
         self._originals = traffic if isinstance(traffic, list | tuple) and len(traffic) == len(table.rows) else None
 
-    def __call__(self, labelling: Labelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
+    def __call__(self, labelling: GateLabelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
         for key, _ in rows:
             row = self._row(self._positions[key])
             answer = self._ask(dict(row))
@@ -120,7 +120,7 @@ class ModelAsker:
         self._tier = make_tier(read.adapter.tiers[0], 0, read.readouts[0], [], [], replace(method, tolerance=None))
         self._has_warned = False
 
-    def __call__(self, labelling: Labelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
+    def __call__(self, labelling: GateLabelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
         cases = [self._cases[labelling.position_of(row.key)] for row in rows]
         outputs = self._tier.outputs(views_of(cases, 0), JOB.named("Labelling"))
         for row, output in zip(rows, outputs, strict=True):

@@ -43,7 +43,7 @@ class Round(NamedTuple):
     at_once: int
 
 
-class Labelling:
+class GateLabelling:
     """The way from traffic to a gate, one round of labels at a time. `Escalation.labelling` makes one.
 
     Ask about the rows of `next_round`, and `record` each answer, until there is no round left. `marked_rows` is the

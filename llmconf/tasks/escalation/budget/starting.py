@@ -7,7 +7,7 @@ from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
 from llmconf.tasks.escalation.budget.draw import Draw, without_labels
 from llmconf.tasks.escalation.budget.drawing import draw_from, keys_of
-from llmconf.tasks.escalation.budget.labelling import Labelling
+from llmconf.tasks.escalation.budget.labelling import GateLabelling
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows
 from llmconf.tasks.reading import Reading
@@ -28,7 +28,7 @@ def start(
     budget: int,
     pool: int | None,
     reading: Reading,
-) -> Labelling:
+) -> GateLabelling:
     """Draw rows from the traffic, or continue with the marked rows of an `earlier` run on it."""
     for name, count in (("budget", budget), ("pool", 1 if pool is None else pool)):
         if isinstance(count, bool) or not hasattr(count, "__index__") or count < 1:
@@ -47,7 +47,7 @@ def start(
             )
         if pool is not None and not (draw.settings.sized and pool == len(draw.positions("pool"))):
             raise InputError(f"{earlier.name} already has its pool. Leave out {option('pool')}.")
-    return Labelling(draw, partial(_read_with, read, draw.settings.seed), int(budget))
+    return GateLabelling(draw, partial(_read_with, read, draw.settings.seed), int(budget))
 
 
 def gate_of_marked(table: Table, read: Reader, method: EscalationMethod, reading: Reading) -> CalibratedEscalation:
@@ -61,7 +61,7 @@ def gate_of_marked(table: Table, read: Reader, method: EscalationMethod, reading
     if draw.settings.training and not method.tune:
         raise InputError(f"The pool of {table.name} was labelled for a model that learnt from labels, so it must tune.")
     spent = sum(row.label is not None for row in draw.rows)
-    return Labelling(draw, partial(_read_with, read, draw.settings.seed), spent).calibration()
+    return GateLabelling(draw, partial(_read_with, read, draw.settings.seed), spent).calibration()
 
 
 def _read_with(read: Reader, seed: int, table: Table) -> TieredRows:
