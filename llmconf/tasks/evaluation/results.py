@@ -62,11 +62,19 @@ class Evaluation(Tabular, Figures):
             outcomes=outcomes,
         )
 
+    @cached_property
+    def by_field(self) -> dict[str, FieldFigures]:
+        """Where the answers are objects, the figures of each field. It is named without the positions in lists."""
+        return FieldFigures.by_pattern(self.outcomes)
+
     def to_dict(self) -> Row:
         """The figures as `llmconf evaluate --json` prints them."""
         about = {"alpha": self.alpha, "calibration_id": self.calibration_id, "overlap": self.overlap, "by": self.by}
         slices = {name: figures.to_dict() for name, figures in self.slices.items()}
-        return self.figures.to_dict() | about | {"slices": slices}
+        parts: Row = {"slices": slices}
+        if self.by_field:
+            parts["by_field"] = {name: asdict(figures) for name, figures in self.by_field.items()}
+        return self.figures.to_dict() | about | parts
 
     def to_pandas(self) -> "DataFrame":
         """A table with the figures of all rows, and then those of each slice."""
@@ -81,8 +89,21 @@ class Evaluation(Tabular, Figures):
         return header, [[name, *figures.cells().values()] for name, figures in parts]
 
     def field_table(self) -> tuple[Sequence[str], list[list[str]]] | None:
-        """The header and the rows of a table by field, where the task has fields."""
-        return None
+        """The header and the rows of a table by field, or None if the answers have no fields.
+
+        Of very many fields, such as the arguments of many tools, it has the most frequent.
+        """
+        frequent = set(sorted(self.by_field, key=lambda name: -self.by_field[name].n)[:_MOST_FIELDS_SHOWN])
+        cells = {name: each.cells() for name, each in self.by_field.items() if name in frequent}
+        if not cells:
+            return None
+        return ("field", *next(iter(cells.values()))), [[name, *own.values()] for name, own in cells.items()]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(text_table(*table) for table in (self.table(), self.field_table()) if table)
+
+    def _repr_html_(self) -> str:
+        return "".join(html_table(*table) for table in (self.table(), self.field_table()) if table)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -110,28 +131,6 @@ class ExtractionEvaluation(Evaluation, ExtractionFigures):
     _figures_type = ExtractionFigures
     figures: ExtractionFigures
     slices: Mapping[str, ExtractionFigures]
-
-    @cached_property
-    def by_field(self) -> dict[str, FieldFigures]:
-        """The figures of each field, which is named without the positions in lists."""
-        return FieldFigures.by_pattern(self.outcomes)
-
-    def to_dict(self) -> Row:
-        return super().to_dict() | {"by_field": {name: asdict(each) for name, each in self.by_field.items()}}
-
-    def field_table(self) -> tuple[Sequence[str], list[list[str]]] | None:
-        """Of very many fields, such as the arguments of many tools, it has the most frequent."""
-        frequent = set(sorted(self.by_field, key=lambda name: -self.by_field[name].n)[:_MOST_FIELDS_SHOWN])
-        cells = {name: each.cells() for name, each in self.by_field.items() if name in frequent}
-        if not cells:
-            return None
-        return ("field", *next(iter(cells.values()))), [[name, *own.values()] for name, own in cells.items()]
-
-    def __repr__(self) -> str:
-        return "\n\n".join(text_table(*table) for table in (self.table(), self.field_table()) if table)
-
-    def _repr_html_(self) -> str:
-        return "".join(html_table(*table) for table in (self.table(), self.field_table()) if table)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -8,13 +8,16 @@ from llmconf.backends import Run
 from llmconf.data.cells import structure
 from llmconf.data.tables import Table
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput
+from llmconf.tasks.evaluation import FieldOutcome
 from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.extraction.calls import is_no_call
 from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
 from llmconf.tasks.extraction.loss import logged_truths
+from llmconf.tasks.extraction.paths import COMPLETE
 from llmconf.tasks.extraction.rows import Form
 from llmconf.tasks.predictions import failure_reason
+from llmconf.text.json_replies import plain_json
 
 _MOST_CANDIDATES = 4
 
@@ -63,6 +66,17 @@ class ExtractionTier(Tier[Form]):
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
         cases = zip(map(structure, answers), logged_truths(self.adapter, table), table.places, strict=True)
         return [float(bool(self.adapter.differences(answer, truth, place))) for answer, truth, place in cases]
+
+    def field_outcomes(self, row: Form, answer: object, automatic: bool) -> list[FieldOutcome]:
+        """Tell which fields of an answer are right. A gate vouches for all of an automatic answer, and no others."""
+        if answer is None or row.truth is None:
+            return []
+        wrong = set() if row.correct else self.adapter.differences(answer, row.truth, row.place)
+        fields = self.adapter.comparison.tree(plain_json(answer)).fields()
+        outcomes = [FieldOutcome(node.pattern or COMPLETE, node.name not in wrong, automatic) for node in fields]
+        if wrong.difference(node.name for node in fields):
+            outcomes.append(FieldOutcome(COMPLETE, False, automatic))
+        return outcomes
 
     def truth_of(self, row: Form) -> object:
         return "another answer" if row.truth is None else row.truth
