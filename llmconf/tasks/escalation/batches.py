@@ -14,6 +14,7 @@ from llmconf.errors import InputError
 from llmconf.tasks.calibrated import CalibratedTask
 from llmconf.tasks.choice.layout import only_as_laid_out
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationPrediction, Route
+from llmconf.tasks.escalation.sentences import what_is_wrong
 from llmconf.tasks.escalation.tiers import TierOutput
 
 _NOT_A_BATCH = "Selection is for a batch, and says nothing of a single row. For one row at a time, use the gate itself."
@@ -68,7 +69,7 @@ class BatchSelection(CalibratedEscalation):
             on_average(f"For a batch of {subject.many}, {share}{scope}", self.n),
             "A batch with no automatic answer counts as 0%, so of all the answers given to many small batches, far "
             "more can be wrong.",
-            *self._what_is_wrong(),
+            *what_is_wrong(self),
         ]
         if self.details.layout or self.rule.resample is not None:
             sentences.append(only_as_laid_out(self.details.layout or "the right options favour a position"))

@@ -4,30 +4,28 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core.arrays import Ints
-from llmconf.core.partitions import few
 from llmconf.core.risk.cascades import Cascade
 from llmconf.core.risk.gates import Gate
 from llmconf.core.risk.walks import SHUT, Bound
-from llmconf.core.statements import Subject, most_likely, percent
+from llmconf.core.statements import Subject
 from llmconf.data.tables import Row
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
-from llmconf.tasks.choice.layout import only_as_laid_out
 from llmconf.tasks.escalation.adapter import EscalationAdapter
+from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.loss import EscalationLoss, GivenAnswer
 from llmconf.tasks.escalation.proposals import held_to
 from llmconf.tasks.escalation.restoring import TierOptions, restore_tiers
 from llmconf.tasks.escalation.rows import Case, views_of
+from llmconf.tasks.escalation.sentences import guarantee_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, TierOutput
-from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 from llmconf.tasks.evaluation import EscalationEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
-from llmconf.tasks.spec import Stored
 from llmconf.text.json_replies import storable
 
 if TYPE_CHECKING:
@@ -64,27 +62,6 @@ class EscalationPrediction(Prediction):
         return fields
 
 
-class EscalationDetails(Stored):
-    """What a calibration keeps beside its rule.
-
-    guards       whether its bound is on the proposed tool calls that it lets proceed
-    whole_calls  whether those had their arguments
-    layout       how recorded answers favour a position, where the promise is confined to questions laid out alike
-    labelled_by  the dearer model whose answers stood in for the truth, if one did
-    """
-
-    guards: bool = False
-    whole_calls: bool = False
-    layout: str | None = None
-    labelled_by: str | None = None
-
-    @classmethod
-    def of(cls, guards: bool, whole_calls: bool, layout: str | None, labelled_by: str | None) -> Self:
-        """Make details whose file names a dearer model only if there is one."""
-        details = cls(guards=guards, whole_calls=whole_calls, layout=layout)
-        return details.model_copy(update={"labelled_by": labelled_by}) if labelled_by else details
-
-
 class Route(NamedTuple):
     """The output of the `last_tier` that was asked, and the `reason` if it is not given as the answer."""
 
@@ -118,14 +95,16 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     @property
     def labels_used(self) -> int:
         """The number of labels that it rests on, with those that trained or tuned."""
-        return self._pool_labels + len(self.provenance.tuning_hashes)
+        return self.certifying_labels + len(self.provenance.tuning_hashes)
 
     @property
-    def _from_the_top(self) -> bool:
+    def from_the_top(self) -> bool:
+        """Whether only the most confident rows of its pool were labelled, as `calibrate_from` does."""
         return isinstance(self.rule, Gate) and self.rule.labelled is not None
 
     @property
-    def _pool_labels(self) -> int:
+    def certifying_labels(self) -> int:
+        """The number of labels that set the threshold."""
         labelled = self.rule.labelled if isinstance(self.rule, Gate) else None
         return self.n if labelled is None else int(labelled.sum())
 
@@ -133,7 +112,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     def method(self) -> str:
         if isinstance(self.rule, Gate):
             how = "a rank walk over" if self.bound == "automatic" else "a tolerance limit on"
-            return f"{how} the confidences{', labelled from the top' if self._from_the_top else ''}"
+            return f"{how} the confidences{', labelled from the top' if self.from_the_top else ''}"
         used = [str(tier) for tier, step in enumerate(self.rule.policy) if not step.skipped]
         return f"a cascade that asks tier {', then '.join(used)}" if used else "a cascade that asks no tier"
 
@@ -181,7 +160,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
         if not isinstance(self.rule, Gate):
             raise InputError("Selection within a batch is for one tier, and this is a cascade.")
-        if self._from_the_top:
+        if self.from_the_top:
             raise InputError(
                 "Selection within a batch needs the labels of a random sample, and this gate's pool was labelled from "
                 "the top. Use the gate itself, or calibrate on a random sample."
@@ -318,47 +297,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         )
 
     def _promise(self, subject: Subject) -> str:
-        claim = self._claim(subject)
-        if not self.certified:
-            return (
-                "Nothing could be certified, so every row is escalated. Taken as independent, the labelled rows do not "
-                f"show with probability {percent(1 - self.rule.delta)} that {claim}."
-            )
-        scope = ", within each group taken alone" if self.provenance.group_by else ""
-        sentences = [most_likely(claim, self.rule.delta, self.n, scope)]
-        if self._from_the_top:
-            sentences.append(
-                f"Of those, the {self._pool_labels:,} most confident were labelled, and the others count as wrong."
-            )
-        sentences += self._what_is_wrong()
-        if self.rule.tries > 1:
-            sentences.append(f"That allows for up to {self.rule.tries} tries in all, as the labels grow.")
-        if self.bound == "final":
-            sentences.append("Among the automatic answers alone, the share of misses is higher.")
-        elif not self.details.guards:
-            sentences.append("A part of those answers, such as the tool calls that a guard lets proceed, can be worse.")
-        sentences.append(_what_is_answered(self.threshold, self.expected_automation))
-        if self.details.layout:
-            sentences.append(only_as_laid_out(self.details.layout))
-        return " ".join(sentences)
-
-    def _claim(self, subject: Subject) -> str:
-        model = self.details.labelled_by
-        if self.bound == "final":
-            finals = f"at least {percent(1 - self.alpha)} of the final answers to {subject.many}"
-            if model:
-                return f"{finals} equal those of {model}, if it answers the escalated ones"
-            return f"{finals} are right, if the escalated ones are answered rightly"
-        answers = "tool calls that the guard lets proceed for" if self.details.guards else "automatic answers to"
-        misses = f"differ from those of {model}" if model else "are wrong"
-        return f"at most {percent(self.alpha)} of the {answers} {subject.many} {misses}"
-
-    def _what_is_wrong(self) -> list[str]:
-        """The sentences that say what counts as a wrong answer, where that is not the usual."""
-        sentences = tolerance_sentences(self.tiers[0])
-        if model := self.details.labelled_by:
-            sentences.append(f"The bound is relative to {model}, which gave the labels and may itself be wrong.")
-        return sentences
+        return guarantee_of(self, subject)
 
     def _stored(self) -> Mapping[str, object]:
         return {**self.rule.to_dict(), "tiers": [tier.to_dict() for tier in self.tiers], **self.details.dump()}
@@ -383,20 +322,3 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             **common_fields(document),
         )
         return loaded.for_batches() if document.get("selects") else loaded
-
-
-def _what_is_answered(threshold: float | dict[str, float] | list[float], share: float) -> str:
-    expects = f"It expects to answer {share:.0%} of the rows"
-    if isinstance(threshold, list):
-        tiers = [f"{value:.4g} at tier {tier}" for tier, value in enumerate(threshold) if value < math.inf]
-        return f"{expects}: those with a confidence of at least {', or '.join(tiers)}."
-    if not isinstance(threshold, dict):
-        return f"{expects}: those with {_confidence_above(threshold)}."
-    answered = [f"{_confidence_above(value)} in {name!r}" for name, value in threshold.items() if value < math.inf]
-    shut = [repr(name) for name, value in threshold.items() if value == math.inf]
-    escalated = f" Nothing could be certified for group {few(shut)}, whose rows are all escalated." if shut else ""
-    return f"{expects}: those with {few(answered)}.{escalated}"
-
-
-def _confidence_above(threshold: float) -> str:
-    return "any confidence" if threshold == -math.inf else f"a confidence above {threshold:.4g}"

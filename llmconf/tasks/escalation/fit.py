@@ -20,7 +20,8 @@ from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.layout import AnswerPositions
 from llmconf.tasks.escalation.adapter import EscalationAdapter
-from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationDetails
+from llmconf.tasks.escalation.calibrated import CalibratedEscalation
+from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.proposals import carry_proposals, carry_whole_calls, held_to
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, TierOutput

@@ -15,7 +15,8 @@ from llmconf.errors import InputError
 from llmconf.storage.calibrations import FORMAT_VERSION
 from llmconf.tasks.escalation.budget.draw import Draw, Scored
 from llmconf.tasks.escalation.budget.scoring import Scoring, confidences_of
-from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationDetails
+from llmconf.tasks.escalation.calibrated import CalibratedEscalation
+from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, warn_of_failures
 from llmconf.tasks.escalation.tuning import is_taught
 from llmconf.tasks.provenance import Provenance
