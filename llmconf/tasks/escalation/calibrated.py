@@ -24,6 +24,7 @@ from llmconf.tasks.escalation.restoring import TierOptions, restore_tiers
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.sentences import guarantee_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, TierOutput
+from llmconf.tasks.escalation.tiers.extraction import ExtractionTier
 from llmconf.tasks.evaluation import EscalationEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
 from llmconf.text.json_replies import storable
@@ -214,6 +215,10 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             miss = None
             if not (right or reason):
                 miss = Miss.of(row, output.answer, self.tiers[tier].truth_of(row.views[tier]), output.confidence)
+            asked = self.tiers[tier]
+            fields = []
+            if isinstance(asked, ExtractionTier):
+                fields = asked.field_outcomes(row.views[tier], output.answer, automatic=reason is None)
             outcome = Outcome(
                 covered=right,
                 size=len(output.candidates),
@@ -224,6 +229,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
                 abstained=reason is not None,
                 tier=None if reason else tier,
                 cost=cost,
+                fields=fields,
             )
             outcomes.append(outcome)
         return outcomes

@@ -147,7 +147,9 @@ class GateLabelling:
             adapter=self._scoring.adapter,
             tiers=[self._scoring.tier],
             rule=gate.checked(),
-            details=EscalationDetails.of(self._scoring.guards, False, None, self._draw.settings.labelled_by),
+            details=EscalationDetails.of(
+                self._scoring.guards, self._scoring.whole_calls, None, self._draw.settings.labelled_by
+            ),
             seed=self._method.seed,
             provenance=self._provenance(dict(failed)),
             labelled=self.marked_rows(),

@@ -18,11 +18,13 @@ from llmconf.tasks.choice.teaching import most_instructive
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.budget.draw import Draw, Scored
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier, outputs_of
-from llmconf.tasks.escalation.proposals import carry_proposals
+from llmconf.tasks.escalation.proposals import carry_proposals, carry_whole_calls
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier
 from llmconf.tasks.escalation.tiers.rating import with_tolerance
 from llmconf.tasks.escalation.tuning import is_taught
+from llmconf.tasks.extraction.adapter import Extractor
+from llmconf.text.json_replies import storable
 
 _LAST_DIGITS = 1e-3  # by which a model's confidences differ between machines and batches
 
@@ -37,6 +39,7 @@ class Scoring:
         self.adapter = read.adapter
         self.cases = read.cases
         self.guards = carry_proposals(read.cases)
+        self.whole_calls = self.guards and carry_whole_calls(read.cases)
         tier = self.adapter.tiers[0]
         given = tier.spec.dump() | {"depends_on": self.adapter.spec.depends_on}
         expected = draw.settings.fingerprint | {"depends_on": draw.settings.depends_on}
@@ -72,7 +75,7 @@ class Scoring:
         (outputs,) = outputs_of([self.tier], [self.cases[at] for at in positions], self.guards)
         return [
             Scored(
-                answer=as_stored(output.answer),
+                answer=as_stored(storable(output.answer)),
                 confidence=float(output.standing) if output.standing > -math.inf else None,
                 **({"failure": output.failure} if output.failure else {}),
             )
@@ -107,6 +110,8 @@ class Scoring:
     def label_of(self, row: Row, answer: object) -> Row:
         """Give the cells in which a row holds this answer. For a recorded confidence it may be a verdict."""
         adapter = self.adapter.tiers[0]
+        if isinstance(adapter, Extractor) and adapter.spec.origin != "draws" and isinstance(answer, bool | np.bool_):
+            return {"correct": answer}  # of the row's own object or call
         if not isinstance(adapter, ConfidenceAdapter):
             return {"answer": answer}
         (rated,) = adapter.read(Table(self._draw.name, [row], [self._draw.name]), labelled=False)
