@@ -32,6 +32,15 @@ class Blank:
         """Return the cell that `read` turns into this value."""
         return value if isinstance(value, str) else to_json(value)
 
+    @property
+    def takes_numbers(self) -> bool:
+        return False
+
+    @property
+    def lists_options(self) -> bool:
+        """Whether a short list of options is worth printing, since neither the row nor the prompt shows them."""
+        return False
+
     def search(self, typed: str) -> list[str]:
         """Return the options that hold every typed word, first those that start with what was typed."""
         words = _plain(typed).split()
@@ -44,6 +53,10 @@ class OptionBlank(Blank):
     """A blank for one of the options, or a list of several. A letter counts only if the options are `lettered`."""
 
     lettered: bool = False
+
+    @property
+    def lists_options(self) -> bool:
+        return not (self.lettered or all(option.isdecimal() for option in self.options))
 
     def read(self, cell: object) -> object:
         if isinstance(cell, str) and text(cell) in self.options:
@@ -90,8 +103,12 @@ class NumberBlank(Blank):
     def read(self, cell: object) -> float:
         return number(cell, self.name)
 
+    @property
+    def takes_numbers(self) -> bool:
+        return True
 
-class ScoreBlank(Blank):
+
+class ScoreBlank(NumberBlank):
     """A blank for a rating, or for a pass or a failure, which count as 1 and 0."""
 
     def read(self, cell: object) -> float:
