@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import click
 import pytest
 
 from llmconf.cli import main
@@ -61,7 +62,7 @@ def test_a_pages_commands_take_the_options_that_it_shows(page):
         while hasattr(command, "get_command"):
             command = command.get_command(None, words.pop(0))
         assert {word for word in words if word.startswith("-")} <= {
-            name for each in command.params for name in each.opts
+            name for each in command.get_params(click.Context(command)) for name in each.opts
         }
 
 

@@ -1,70 +1,91 @@
-from typing import TYPE_CHECKING, Any
+from contextlib import nullcontext
+from copy import copy
+from functools import cached_property
+from typing import Any
 
 import click
 
 from llmconf.cli import options
-from llmconf.cli.output import ask, counting_calls, note
+from llmconf.cli.output import counting_calls, note
 
-if TYPE_CHECKING:
-    from llmconf import Labelling
+_TASKS = ("choice", "sampling", "claims", "extraction", "pairwise", "rating", "escalation", "regression")
 
-_VERDICTS = {"t": True, "f": False, "?": None}
+
+class _WithOptionsOfAGate(click.Command):
+    """Also takes the options that describe a gate's model. They are not listed, and are loaded only for a run."""
+
+    @cached_property
+    def of_a_gate(self) -> options.Options:
+        from llmconf.cli.task_options import task_options
+
+        escalation = task_options("escalation")
+        groups = (escalation.method, escalation.settings, *escalation.shared)
+        left_out = {each.name for each in (*self.params, *options.later_tiers.options)} | {"tries", "costs"}
+        unlisted = {each.name: copy(each) for group in groups for each in group.options if each.name not in left_out}
+        for each in unlisted.values():
+            each.hidden = True
+        return options.Options(*unlisted.values())
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *self.of_a_gate.options]
 
 
 @options.reading
 @options.model
-@click.command("label")
+@options.seed
+@click.command("label", cls=_WithOptionsOfAGate)
 @click.argument("data")
-@click.option("--export", "export_to", metavar="SHEET", help="Write the claims to an .xlsx or .csv file to fill in.")
-@click.option("--import", "import_from", metavar="SHEET", help="Read the verdicts back from that file.")
-@click.option("--judge", metavar="SPEC", help="Have this model decide, against each row's reference.")
-@click.option("-o", "--output", metavar="FILE", help="The labelled rows. Verdicts that it already holds are kept.")
-def command(export_to: str | None, import_from: str | None, output: str | None, **arguments: Any) -> None:
-    """Label the claims of the responses in DATA.
+@click.option("-o", "--output", metavar="FILE", help="The labelled rows. Labels that it already holds are kept.")
+@click.option("--budget", type=click.IntRange(1), help="The most rows to label. Default: all.")
+@click.option("--task", type=click.Choice(_TASKS), help="What the labels are for. Default: by the columns.")
+@click.option("--choices", metavar="FILE", help="The list of labels to choose from.")
+@click.option("--tools", metavar="FILE", help="The tools to choose from, as JSON.")
+@click.option("--schema", metavar="FILE", help="The JSON schema of the objects to fill in.")
+@click.option("--truth", metavar="COLUMN", help="Add this column, with a verdict or a rating, for `llmconf estimate`.")
+@click.option("--show", multiple=True, metavar="COLUMN", help="Show the labeller this column too. May be repeated.")
+@click.option("--unit", metavar="COLUMN", help="Draw by the values of this column, such as a customer, not by row.")
+@click.option("--export", "export_to", metavar="SHEET", help="Write an .xlsx or .csv file to fill in.")
+@click.option("--import", "import_from", metavar="SHEET", help="Read the labels back from that file.")
+@click.option("--import-encoding", metavar="NAME", help="That of a CSV sheet whose labels are not in UTF-8.")
+@click.option("--judge", metavar="SPEC", help="Have this model give the labels, of claims or for a gate.")
+@click.option("--judge-base-url", metavar="URL", help="The judge's server.")
+@click.option("--judge-api-key-env", metavar="NAME", help="The environment variable that holds the judge's key.")
+@click.option("--alpha", type=options.RATE, help="Label for a gate with this share of wrong answers. Default: 0.1.")
+@click.option("--delta", type=options.RATE, help="The chance that the gate's bound fails. Default: 0.1.")
+@click.option("--pool", type=click.IntRange(1), help="The size of the gate's pool. Default: planned from the budget.")
+@click.option("--tune/--no-tune", default=None, help="Let a gate's model learn from some labels (the default).")
+def command(export_to: str | None, import_from: str | None, **arguments: Any) -> None:
+    """Label the rows of DATA: here, or in a spreadsheet (--export, then --import).
 
-    DATA has responses, which are split by sentence, or claims, as `llmconf score claims` writes them. Use a
-    spreadsheet (--export, then --import and -o), a judge model (--judge and -o), or just -o to be asked here.
-    Run it again with the same -o to go on.
+    You are asked about a random sample, or about the claims of rows that have a response. With --model or --alpha,
+    you are asked about the rows that get most out of the budget for a gate, and the model is described by the same
+    options as for `llmconf calibrate escalation`. Run it again with the same -o to go on.
     """
-    from llmconf import Labelling
-    from llmconf.data.outputs import check_rows_output
+    from llmconf.cli.label_jobs import LabelJob
+    from llmconf.labelling.prompts import label_in_terminal
+    from llmconf.labelling.sessions import sole_writer
 
-    judge = arguments.pop("judge") or arguments["model"]
-    if sum(map(bool, (export_to, import_from, judge))) > 1 or not (export_to or output):
-        raise click.UsageError("Give --export SHEET, or give -o FILE alone, with --import SHEET or with --judge SPEC.")
-    labelling = Labelling(arguments["data"], **options.reading.given(arguments))
-    if output:
-        check_rows_output(output, [arguments["data"], import_from])
-        labelling.resume(output)
-    if export_to:
-        labelling.to_sheet(export_to)
-        note(f"Wrote {sum(labelling.counts.values()):,} claims to {export_to}. Fill in verdict: true, false or ?.")
-        return
-    assert output
-    if import_from:
-        labelling.from_sheet(import_from)
-    elif judge:
-        with counting_calls(arguments) as usage:
-            labelling.by_judge(**options.model_settings(arguments | {"depends_on": None}, usage) | {"model": judge})
-    else:
-        _ask(labelling, output)
-    labelling.save(output)
-    note(f"Wrote {output}: " + ", ".join(f"{count:,} {state}" for state, count in labelling.counts.items()) + ".")
-
-
-def _ask(labelling: "Labelling", output: str) -> None:
-    items = labelling.open_items()
-    last = None
-    for number, (key, row, claim) in enumerate(items, 1):
-        if row is not last:
-            parts = {"Question": row.text, "Context": row.context, "Reference": " ".join(row.references)}
-            note("".join(f"\n{title}: {text}" for title, text in (parts | {"Response": row.response}).items() if text))
-        last = row
-        note(
-            "".join(f"\nEvidence: {text}" for text in claim.evidence or ())
-            + f"\nClaim {number} of {len(items)}: {claim.text}"
-        )
-        if (reply := ask("t true, f false, ? unknown, q stop", [*_VERDICTS, "q"])) in (None, "q"):
+    output = arguments["output"]
+    if not (output or (export_to and not import_from)):
+        raise click.UsageError("Give -o FILE for the labelled rows.")
+    if arguments["import_encoding"] and not import_from:
+        raise click.UsageError("--import-encoding is for --import.")
+    job = LabelJob(arguments, click.get_current_context().command.get_params(click.get_current_context()))
+    if job.judge and (export_to or import_from):
+        raise click.UsageError("A judge gives the labels itself, so it takes neither --export nor --import.")
+    job.check_output([export_to, import_from])
+    with sole_writer(output) if output else nullcontext(), counting_calls(arguments) as usage:
+        session = job.judged(usage) if job.judge else job.session(usage)
+        if import_from:
+            session.from_sheet(import_from, arguments["import_encoding"])
+            session.save()
+        if export_to and (rows := session.to_sheet(export_to)):
+            session.save()
+            note(f"Wrote {rows:,} {session.noun}s to {export_to}. Fill it in, and run this again with --import.")
             return
-        labelling.decide(key, _VERDICTS[str(reply)])
-        labelling.save(output)
+        if not (export_to or import_from or job.judge):
+            label_in_terminal(session)
+        note(session.summary())
+        if output and session.is_usable:
+            session.save()
+            note(f"They are in {output}. Next: {job.next_command()}")

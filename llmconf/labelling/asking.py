@@ -1,5 +1,6 @@
 """Which task some rows are for, and so what a labeller is shown and asked."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -25,6 +26,7 @@ _INPUTS = ("context", "messages", "question", "reference")
 _JUDGED = {"pairwise": ("response_a", "response_b"), "rating": ("response",)}
 _ANY_JUDGED = ("response", "response_a", "response_b", "answer", "prediction")
 _RECORDED = ("choices", "probs", "logits", "samples", "confidence", "lower", "upper", "claims", "proposed")
+_A_NUMBER = re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?")
 _ONE_TO_FIVE = ("1", "2", "3", "4", "5")
 
 
@@ -71,7 +73,9 @@ class Asking:
             return "extraction"
         if self.labels or gives_options(first) or table.has("probs") or table.has("logits"):
             return "choice"
-        return "regression" if table.has("prediction") or table.has("lower") else "sampling"
+        predicted = first.get("prediction")
+        is_a_number = isinstance(predicted, int | float) or _A_NUMBER.fullmatch(str(predicted).strip())
+        return "regression" if not has_model and (is_a_number or table.has("lower")) else "sampling"
 
     def check(self, table: Table) -> None:
         """Refuse a column for the truth that has values, since those may not be from a random sample."""

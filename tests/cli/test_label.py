@@ -60,7 +60,10 @@ def test_a_bad_sheet_changes_nothing(folder, line, message):
 
 def test_the_terminal_resumes():
     assert "\x1b" not in run("label rows.jsonl -o out.jsonl", typed="t\n?\n").stderr
-    assert "Claim 1 of 1: @Third one." in run("label rows.jsonl -o out.jsonl", typed="x\nF\n").stderr
+    assert (
+        "Claim 3 of 3\nResponse: @Third one.\nClaim: @Third one."
+        in run("label rows.jsonl -o out.jsonl", typed="x\nF\n").stderr
+    )
     assert labels() == [(True, "person"), (None, "person"), (False, "person")]
 
 
