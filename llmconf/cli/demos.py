@@ -55,6 +55,13 @@ def _escalation(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalib
     return llmconf.Escalation(task).calibrate(labelled, alpha, holdout=_HOLDOUT)
 
 
+def _extraction(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
+    task = llmconf.Extraction(
+        schema="invoices", few_shot=labelled[:_FEW_SHOT], max_samples=3, max_tokens=100, temperature=0.5, **settings
+    )
+    return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT)
+
+
 def _show_sets(qa: "AnyCalibrated", new: _Rows) -> None:
     assert qa.holdout
     sizes = ", ".join(f"{size}: {count}" for size, count in qa.holdout.size_counts.items())
@@ -88,9 +95,28 @@ def _show_claims(claim_filter: "AnyCalibrated", new: _Rows) -> None:
             click.echo(f"  {'kept   ' if verdict.kept else 'dropped'} {text}{'' if claim['label'] else '  (false)'}")
 
 
+def _show_fields(extractor: "AnyCalibrated", new: _Rows) -> None:
+    from llmconf.tasks.extraction.paths import steps_in, value_at
+
+    rows = new[:_SHOWN_OF_EACH]
+    for row, result in zip(rows, extractor.predict_many([row["context"] for row in rows]), strict=True):
+        show(f"\n{row['context']}")
+        if result.value is None:
+            show("  No draw fits the schema, so nothing is vouched for.")
+        for path in result.confidences:
+            steps = steps_in(result.value, path)
+            given = value_at(result.value, steps)
+            truth = value_at(row["answer"], steps)
+            if isinstance(given, list) and isinstance(truth, list):  # a list's own field is its completeness
+                given, truth = f"{len(given)} in all", f"{len(truth)} in all"
+            verdict = "doubtful" if path in result.doubtful else "vouched "
+            show(f"  {verdict}  {path}: {given}" + ("" if given == truth else f"  (truth: {truth})"))
+
+
 DEMOS = {
     "choice": Demo("world_facts", _SMALL, 0.1, _choice, _show_sets),
     "sampling": Demo("short_facts", _LARGER, 0.25, _sampling, _show_sets),
     "claims": Demo("country_profiles", _SMALL, 0.1, _claims, _show_claims),
+    "extraction": Demo("invoices", _SMALL, 0.1, _extraction, _show_fields),
     "escalation": Demo("tool_routing", _LARGER, 0.1, _escalation, _show_routing),
 }

@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
+from llmconf.routing.objects import read_object
 from llmconf.tasks.calibrated import AnyCalibrated
 from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.escalation.proposals import NAMES_ONLY, PROPOSED
@@ -70,9 +71,11 @@ class Guard:
 
 
 def as_answer(reply: object, proposed: Proposed) -> object:
-    """A handler's reply about a whole call. True approves the call, and one in any form is read as such."""
+    """Read a handler's reply about a whole call as a reviewer's is read: True or yes approves the call, and order=7 or
+    a call in any form corrects it. Any other reply, such as a user's own words, stays as it is."""
     if not is_whole_call(proposed):
         return reply
-    if reply is True:
-        return proposed
-    return read_calls(reply) or reply
+    try:
+        return read_object(reply, {"proposed": proposed, "candidates": [proposed]})
+    except InputError:
+        return reply

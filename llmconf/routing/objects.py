@@ -22,7 +22,7 @@ _shown = partial(json.dumps, ensure_ascii=False)
 
 
 def question_about(candidates: Sequence[object], doubtful: Sequence[str]) -> str:
-    """Ask about the doubtful fields of the first candidate.
+    """Ask about the doubtful fields of the first candidate, in such a way that a yes confirms it.
 
     >>> question_about([{"name": "refund", "arguments": {"order": 7}}], ["arguments.order"])
     'For refund, should order be 7?'
@@ -37,18 +37,24 @@ def question_about(candidates: Sequence[object], doubtful: Sequence[str]) -> str
 def _about_field(value: JsonValue, path: str) -> str:
     steps = steps_in(value, path)
     opening = "Should"
-    if holds_calls(value) and path != COMPLETE:
+    if holds_calls(value) and path == COMPLETE:
+        calls = value if isinstance(value, list) else [value]
+        return f"Should {' and '.join(map(_being_called, calls))}, and nothing more?"
+    if holds_calls(value):
         call = value[int(steps.pop(0))] if isinstance(value, list) else value
-        name = value_at(call, ["name"])
         if len(steps) < 2:
-            return f"Should {name} be called with {_shown(value_at(call, ['arguments']))}?"
-        opening = f"For {name}, should"
+            return f"Should {_being_called(call)}?"
+        opening = f"For {value_at(call, ['name'])}, should"
         value = value_at(call, [steps.pop(0)])
     if path == COMPLETE:
-        return f"Is anything missing from {_shown(value)}?"
+        return f"Is this complete: {_shown(value)}?"
     field = ".".join(map(str, steps))
     found = value_at(value, steps)
     return f"{opening} {field} be left out?" if found is None else f"{opening} {field} be {_shown(found)}?"
+
+
+def _being_called(call: JsonValue) -> str:
+    return f"{value_at(call, ['name'])} be called with {_shown(value_at(call, ['arguments']))}"
 
 
 def object_shown(decision: Row) -> JsonValue:

@@ -20,6 +20,8 @@ Steps = tuple[str | int, ...]  # the keys and positions that lead to a value
 # A list counts only where it opens the reply or holds objects, so that a "[1]" in the words before is passed over.
 _OPENING = re.compile(r"\{|\[(?=\s*\{)|(?:\A|```(?:json)?)\s*\[")
 _FILLING = re.compile(r"[\s,:]*")
+# After a brace that closed too early, or before a second object, a reply goes on as JSON and not with words.
+_MORE_JSON = re.compile(r"""\s*(?:[]}{]|,?\s*(?:"[^"]*"\s*:|\{))""")
 _TOO_DEEP = f"it is nested more deeply than the {limits.NESTING} levels that llmconf takes."
 
 
@@ -74,15 +76,18 @@ def written_json(reply: str) -> WrittenJson | None:
 
     >>> written_json('See [1]: {"a": 2}'), written_json('{"a": 1, "a": 2}'), written_json('{"a": {"b": 1}')
     (WrittenJson(value={'a': 2}, start=9), None, None)
+    >>> written_json('{"a": [1]}, "b": 2}')
     """
     answer = without_thinking(reply)
     if not (opening := _OPENING.search(answer)):
         return None
     start = opening.end() - 1
     try:
-        return WrittenJson(plain_json(_STRICT.raw_decode(answer, start)[0]), max(reply.rfind(answer), 0) + start)
+        decoded, end = _STRICT.raw_decode(answer, start)
+        value = plain_json(decoded)
     except (ValueError, RecursionError):
         return None
+    return None if _MORE_JSON.match(answer, end) else WrittenJson(value, max(reply.rfind(answer), 0) + start)
 
 
 def value_spans(reply: str, start: int) -> list[tuple[Steps, int, int]]:

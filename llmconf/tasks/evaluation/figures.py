@@ -174,7 +174,7 @@ class ExtractionFigures(Figures):
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         return {
             "retention": _mean(outcome.size for outcome in outcomes),
-            "accuracy": _mean(outcome.top_is_right and not outcome.failed for outcome in outcomes),
+            "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
             "error_among_automated": _mean(not outcome.top_is_right for outcome in outcomes if not outcome.escalated),
         }
 

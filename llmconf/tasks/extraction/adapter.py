@@ -24,7 +24,7 @@ from llmconf.tasks.extraction.calls import CALLS, reply_schema, schema_of_calls
 from llmconf.tasks.extraction.comparing import Compare, Comparison, Node
 from llmconf.tasks.extraction.consensus import Consensus, Extracted
 from llmconf.tasks.extraction.paths import as_pattern
-from llmconf.tasks.extraction.rows import FIELDS, SCORE_FIELDS, Form, ObjectDraw, read_forms, truth_in
+from llmconf.tasks.extraction.rows import FIELDS, SCORE_FIELDS, Form, Label, ObjectDraw, read_forms, truth_in
 from llmconf.tasks.extraction.schemas import Schema, SchemaSource, model_of, read_schema, validation_for
 from llmconf.tasks.extraction.spec import ExtractionSpec
 from llmconf.tasks.extraction.token_probabilities import field_logprobs
@@ -119,11 +119,10 @@ class Extractor(Adapter[Form, ExtractionSpec]):
             raise table.missing_column("answer", ", the right object")
 
     def _fault_in_label(self, form: Form) -> str | None:
-        if form.truth is None:
-            has_nothing_to_judge = self.spec.origin == "proposed" and form.offered is None
-            return "its answer is empty." if form.correct is None and not has_nothing_to_judge else None
+        if form.label.is_empty:
+            return None if form.proposes_no_call else "its answer is empty."
         try:
-            self.true_tree(form.truth)
+            self.true_tree(form.label.truth)
         except InputError as error:
             if self.schema.lacks_its_model:
                 raise
@@ -138,6 +137,12 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         ours = self.comparison.tree(plain_json(value))
         return self.comparison.align(ours, self.true_tree(truth), place).differences
 
+    def is_wrong(self, value: object, label: Label, place: str) -> bool:
+        """Tell whether an object is wrong as a whole. No object is a wrong one."""
+        if value is None:
+            return True
+        return bool(self.differences(value, label.truth, place)) if label.correct is None else not label.correct
+
     def extract(self, forms: Sequence[Form], run: Run) -> list[Extracted]:
         """Draw what the rows lack, and give each its object."""
         consensus = Consensus(self.spec, self.schema, self.comparison)
@@ -150,7 +155,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         faults = []
         for form, row in zip(forms, table.rows, strict=True):
             try:
-                form.truth = truth_in(row, self.spec.calls)
+                form.label = Label(truth_in(row, self.spec.calls))
             except InputError as error:
                 faults.append(Fault(form.place, str(error)))
         refuse(faults)
@@ -197,7 +202,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         described = _compact(spec.tools or spec.json_schema)
         turns = [Message("system", spec.system or ""), Message("system", f"{spec.instruction}\n{described}")]
         for example in self.examples:
-            truth = example.truth
+            truth = example.label.truth
             if spec.calls:
                 truth = {CALLS: truth if isinstance(truth, list) else [truth]}
             turns += [*self._turns(example), Message("assistant", _compact(truth))]
@@ -214,7 +219,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
             "failed_draws": [draw.failure for draw in form.draws],
         }
         known = {name: each for name, each in drawn.items() if name == "samples" or any(x is not None for x in each)}
-        record = form.columns | form.row_with(answer=form.truth, correct=row.get("correct")) | known
+        record = form.columns | form.row_with(answer=form.label.truth, correct=row.get("correct")) | known
         if self.spec.origin == "prediction":
             record["prediction"] = form.offered
         return as_record(record, self.spec.dump())

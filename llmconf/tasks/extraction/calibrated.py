@@ -18,7 +18,7 @@ from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.extraction.comparing import Compare
 from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
-from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject, true_object
+from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject
 from llmconf.tasks.extraction.paths import COMPLETE, below, steps_in, value_at
 from llmconf.tasks.extraction.rows import Form
 from llmconf.tasks.extraction.schemas import SchemaSource
@@ -121,22 +121,21 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
         return self._predictions(rows, self.adapter.extract(rows, run))
 
     def outcomes(self, rows: Sequence[Form]) -> list[Outcome]:
-        truths = list(map(true_object, rows))
         extracted = self.adapter.extract(rows, JOB)
         outcomes = []
-        for row, truth, found, result in zip(rows, truths, extracted, self._predictions(rows, extracted), strict=True):
+        for row, found, result in zip(rows, extracted, self._predictions(rows, extracted), strict=True):
             given = GivenObject(result.value, result.confidences.keys(), set(result.doubtful))
-            wrong = self.loss.wrong(truth, given, row.place)
+            wrong = self.loss.wrong(row.label, given, row.place)
             loss = self.loss.by_fields(wrong, given)
-            missed = [path for path in result.confidences if path in wrong and path not in given.doubtful]
+            missed = sorted(wrong.difference(given.doubtful))
             patterns = {field.path: field.pattern for field in found.fields}
             outcome = Outcome(
                 covered=1 - loss,
                 size=result.retention,
                 escalated=result.escalate,
                 failed=result.value is None,
-                miss=_miss(row, result, missed, truth) if loss else None,
-                top_is_right=not wrong,
+                miss=_miss(row, result, missed) if loss else None,
+                top_is_right=result.value is not None and not wrong,
                 fields=[FieldOutcome(name, at not in wrong, at not in given.doubtful) for at, name in patterns.items()],
             )
             outcomes.append(outcome)
@@ -207,7 +206,8 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
         )
 
 
-def _miss(row: Form, result: ExtractionPrediction, missed: Sequence[str], truth: object) -> Miss:
+def _miss(row: Form, result: ExtractionPrediction, missed: Sequence[str]) -> Miss:
     value = plain_json(result.value)
     given = [f"{path}: {value_at(value, steps_in(value, path))!r}" for path in missed]
-    return Miss(row.name, row.document, given, truth, max(result.confidences[path] for path in missed))
+    surest = max(result.confidences.get(path, 0.0) for path in missed)
+    return Miss(row.name, row.document, given, row.label.truth, surest)

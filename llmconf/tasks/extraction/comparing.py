@@ -96,6 +96,8 @@ class Comparison:
         tree = self.tree(truth)
         if misfit := next((node for node in tree.walk() if node.misfit), None):
             raise InputError(f"in answer, {misfit.path or 'the whole'} {misfit.misfit}.")
+        for node in tree.walk():
+            _require_the_schemas_names(node)
         asked = tree.shape.properties.keys()
         if isinstance(truth, dict) and truth and not tree.shape.open and asked.isdisjoint(truth):
             raise InputError(f"answer has none of the schema's fields {excerpt(list(asked), 200)}.")
@@ -128,7 +130,7 @@ class Comparison:
             self._fill_list(node, value)
         else:
             try:
-                node.key = key_of(value, shape, pattern in self._caseless, guesses_dates=not self._calls)
+                node.key = key_of(value, shape, pattern in self._caseless, verbatim=self._calls)
             except InputError as error:
                 node.key = plain_key(value)
                 node.misfit = str(error)
@@ -189,7 +191,7 @@ class Comparison:
             return False
         if self._calls and not ours.pattern:
             return ours.children["name"].key != theirs.children["name"].key
-        return ours.shape is not theirs.shape and not ours.shape.open
+        return ours.shape.tags != theirs.shape.tags and not ours.shape.open
 
     def _align_objects(self, ours: Node, theirs: Node, found: Alignment, place: str) -> None:
         for key, child in ours.children.items():
@@ -238,6 +240,19 @@ class Comparison:
         return abs(given - true) <= allowed
 
 
+def _require_the_schemas_names(label: Node) -> None:
+    """A label may have more fields than the schema, or fewer. With both at once, a name is misspelt."""
+    if label.kind != "object" or not isinstance(label.value, dict) or label.shape.open:
+        return
+    unknown = [below(label.path, key) for key in label.value if key not in label.shape.properties]
+    lacking = [below(label.path, key) for key in label.shape.required if key not in label.value]
+    if unknown and lacking:
+        raise InputError(
+            f"answer has {unknown[0]}, which the schema lacks, and no {lacking[0]}. "
+            "Use the schema's names, with null for a value that is not in the document."
+        )
+
+
 def _tolerance(sizes: Mapping[str, Decimal], node: Node) -> Decimal:
     """One for all numbers leaves out the schema's integers and enums, which are counts and codes."""
     if node.pattern in sizes:
@@ -247,7 +262,10 @@ def _tolerance(sizes: Mapping[str, Decimal], node: Node) -> Decimal:
 
 
 def _when_absent(shape: Shape) -> JsonValue:
-    """An absent field means its default, and an absent list that cannot be null is empty."""
-    if shape.default is None and shape.types == {"array"} and not shape.nullable:
-        return []
+    """An absent field means its default. An absent list or map that cannot be null is empty."""
+    if shape.default is None and not shape.nullable:
+        if shape.types == {"array"}:
+            return []
+        if shape.types == {"object"} and not (shape.properties or shape.variants):
+            return {}
     return shape.default

@@ -15,7 +15,8 @@ _FEWEST_OF_EACH_LABEL = 20
 _FEWEST_OF_A_KIND = 15
 _MOST_KINDS = 60
 _WEIGHT_OF_FIXED = 0.25  # in a learnt sum, so that a signal which seldom varied in the tuning rows still counts
-_WHOLE_AGREEMENT = 1.0
+_POWER_OF_THE_PRODUCT = 0.2  # fields go wrong together, so a plain product would count against every long object
+_LEAST_SUPPORT = 0.05  # so that objects with no support are still ordered by their fields
 
 
 class FieldScorer(Stored):
@@ -52,9 +53,16 @@ class FieldScorer(Stored):
         return (1 + math.tanh(total / 2)) / 2
 
     def of_object(self, extracted: Extracted) -> float:
-        """The confidence that all its fields are right: their product, lowered where few draws agree with all."""
-        product = math.prod(map(self.confidence, extracted.fields))
-        return product * (1 + _WHOLE_AGREEMENT * extracted.agreement) / (1 + _WHOLE_AGREEMENT)
+        """The confidence that all its fields are right.
+
+        It rests on the draws that agree with the whole object and with its most disputed field, and less on the product
+        of the fields' confidences.
+        """
+        most_disputed = min(field.signals["near_agreement"] for field in extracted.fields)
+        support = _LEAST_SUPPORT + (1 - _LEAST_SUPPORT) * (extracted.agreement + most_disputed) / 2
+        return support * math.prod(
+            math.pow(self.confidence(field), _POWER_OF_THE_PRODUCT) for field in extracted.fields
+        )
 
 
 # The weights where nothing is learnt. A calibration stores those that it uses.

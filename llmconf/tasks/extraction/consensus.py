@@ -68,6 +68,8 @@ class Consensus:
         self._comparison = comparison
 
     def of(self, form: Form) -> Extracted:
+        if form.proposes_no_call:
+            return Extracted(failure="no_call")
         candidates = self._candidates(form.draws)
         if self._spec.origin != "draws":
             chosen = self._candidate(form.offered)

@@ -14,7 +14,7 @@ from llmconf.tasks.extraction.adapter import Extractor, count_failed_rows
 from llmconf.tasks.extraction.calibrated import CalibratedExtraction, fields_as_claims
 from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
-from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject, true_object
+from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject, require_the_truth
 from llmconf.tasks.extraction.rows import Form
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
@@ -26,7 +26,8 @@ _LEAST_SHARE_WITH_A_USUAL_KEY = 0.01  # a key that few rows have is data, such a
 
 def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Reading) -> Fitted[CalibratedExtraction]:
     for form in forms:
-        true_object(form)  # fails before a model is called
+        if form.offered is not None:
+            require_the_truth(form.label, form.place)  # before a model is called
     parts = split(forms, adapter.examples, method)
     found = dict(zip(map(id, parts.kept), adapter.extract(parts.kept + parts.held_out, JOB), strict=False))
     require_an_object(list(found.values()))
@@ -73,7 +74,7 @@ def require_an_object(extracted: Sequence[Extracted]) -> None:
 def _labels(loss: ExtractionLoss, row: Form, extracted: Extracted) -> list[bool]:
     """Whether each field is wrong, judged on the value that a user would get."""
     paths = [field.path for field in extracted.fields]
-    wrong = loss.wrong(row.truth, GivenObject(extracted.value, set(paths), ()), row.place)
+    wrong = loss.wrong(row.label, GivenObject(extracted.value, set(paths), ()), row.place)
     return [path in wrong for path in paths]
 
 
@@ -82,7 +83,7 @@ def _usual_keys(adapter: Extractor, rows: Sequence[Form]) -> dict[str, list[str]
         return {}
     counts = Counter[tuple[str, str]]()
     for row in rows:
-        nodes = () if row.truth is None else adapter.true_tree(row.truth).walk()
+        nodes = adapter.true_tree(row.label.truth).walk()
         objects = (node for node in nodes if node.kind == "object" and node.shape.open)
         counts.update(dict.fromkeys(((node.pattern, str(key)) for node in objects for key in node.children), 1))
     usual: dict[str, list[str]] = {}

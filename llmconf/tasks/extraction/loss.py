@@ -4,8 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pydantic import JsonValue
-
 from llmconf.core.risk.claims import Promise
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import is_missing, listed, structure, text
@@ -13,7 +11,7 @@ from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.extraction.paths import COMPLETE
-from llmconf.tasks.extraction.rows import Form, truth_in
+from llmconf.tasks.extraction.rows import Form, Label, label_in
 from llmconf.tasks.loss import LoggedLoss, Loss
 
 
@@ -25,31 +23,33 @@ class GivenObject(NamedTuple):
     doubtful: Collection[str]
 
 
-def wrong_fields(differences: Collection[str], paths: Collection[str]) -> set[str]:
-    """The fields that answer for these differences. A key that only the truth has falls to the field `*`."""
-    return {path if path in paths else COMPLETE for path in differences}
+def field_that_answers_for(difference: str, paths: Collection[str]) -> str:
+    """A key that only the truth has falls to the field `*` or, where there is none, to the field that it lies in."""
+    if difference in paths:
+        return difference
+    holders = [] if COMPLETE in paths else [path for path in paths if difference.startswith(f"{path}.")]
+    return max(holders, key=len, default=COMPLETE)
 
 
-def true_object(form: Form) -> JsonValue:
-    if form.truth is None and not form.correct and form.offered is not None:
+def require_the_truth(label: Label, place: str) -> None:
+    if not label.judges_fields:
         raise InputError(
-            f"{form.place}: it needs the right object under answer. `correct` does not say which field is wrong, and "
+            f"{place}: it needs the right object under answer. `correct` does not say which field is wrong, and "
             "is enough only for an Escalation."
         )
-    return form.truth
 
 
-def logged_truths(extractor: Extractor, table: Table) -> list[JsonValue]:
-    truths = []
+def logged_labels(extractor: Extractor, table: Table) -> list[Label]:
+    labels = []
     faults = []
     for row, place in zip(table.rows, table.places, strict=True):
         try:
-            truths.append(truth_in(row, extractor.spec.calls))
-            extractor.true_tree(truths[-1])
+            labels.append(label_in(row, extractor.spec.calls))
+            extractor.true_tree(labels[-1].truth)
         except InputError as error:
             faults.append(Fault(place, str(error)))
     refuse(faults)
-    return truths
+    return labels
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,17 @@ class ExtractionLoss(Loss[Form, GivenObject]):
     extractor: Extractor
     promise: Promise
 
-    def wrong(self, truth: JsonValue, given: GivenObject, place: str) -> set[str]:
-        """Its wrong fields, doubtful or not. Without a truth, the object itself has been confirmed."""
-        if given.value is None:
-            return set(given.paths)
-        if truth is None:
+    def wrong(self, label: Label, given: GivenObject, place: str) -> set[str]:
+        """The paths of its wrong fields, doubtful or not."""
+        if given.value is None or label.correct:
             return set()
-        return wrong_fields(self.extractor.differences(given.value, truth, place), given.paths)
+        require_the_truth(label, place)
+        differences = self.extractor.differences(given.value, label.truth, place)
+        return {field_that_answers_for(difference, given.paths) for difference in differences}
 
     def of(self, rows: Sequence[Form], given: Sequence[GivenObject]) -> list[float]:
         pairs = zip(rows, given, strict=True)
-        return [self.by_fields(self.wrong(true_object(row), own, row.place), own) for row, own in pairs]
+        return [self.by_fields(self.wrong(row.label, own, row.place), own) for row, own in pairs]
 
     def by_fields(self, wrong: set[str], given: GivenObject) -> float:
         missed = len(wrong.difference(given.doubtful))
@@ -88,8 +88,11 @@ class ExtractionLoss(Loss[Form, GivenObject]):
         return GivenObject(value, paths, set(map(text, listed(logged["doubtful"], f"{place}: doubtful"))))
 
     def of_log(self, table: Table, given: Sequence[GivenObject], answer_format: str | None) -> list[LoggedLoss]:
-        cases = zip(logged_truths(self.extractor, table), given, table.places, strict=True)
-        return [LoggedLoss(self.by_fields(self.wrong(truth, own, place), own)) for truth, own, place in cases]
+        cases = zip(logged_labels(self.extractor, table), given, table.places, strict=True)
+        return [LoggedLoss(self.by_fields(self.wrong(label, own, place), own)) for label, own, place in cases]
+
+    def has_truth(self, row: Row) -> bool:
+        return not all(is_missing(row.get(name)) for name in ("answer", "correct"))
 
     def drift_of(self, logged: Row) -> float:
         return float(logged["retention"])

@@ -46,19 +46,38 @@ class ObjectDraw(NamedTuple):
             return cls(None)
 
 
+class Label(NamedTuple):
+    """What is known of the right object: the `truth` itself, or only whether the given object is `correct`.
+
+    An object that is called correct is right in every field, even if the truth spells some of them otherwise.
+    """
+
+    truth: JsonValue = None
+    correct: bool | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.truth is None and self.correct is None
+
+    @property
+    def judges_fields(self) -> bool:
+        """Whether it tells which fields are wrong."""
+        return bool(self.correct) or self.truth is not None
+
+
 @dataclass
 class Form(Example):
     """A row whose fields are to be filled in.
 
-    offered  the object to vouch for, where the row brings one
-    truth    the right object, where the row is read as labelled
-    correct  whether the offered object is right, which is all the label that a gate needs
+    offered           the object to vouch for, where the row brings one
+    proposes_no_call  whether the row is a turn in which the agent called no tool
+    label             empty unless the row is read as labelled
     """
 
     draws: list[ObjectDraw] = field(default_factory=list)
     offered: JsonValue = None
-    truth: JsonValue = None
-    correct: bool | None = None
+    proposes_no_call: bool = False
+    label: Label = field(default_factory=Label)
 
     def identity(self) -> bytes:
         if self.has_content:
@@ -80,13 +99,13 @@ def read_forms(table: Table, spec: ExtractionSpec, variables: Collection[str], l
 def _form(spec: ExtractionSpec, labelled: bool, row: Row, common: Row) -> Form:
     form = Form(**common, draws=_draws(row, spec.max_samples))
     if spec.origin != "draws":
-        form.offered = object_in(row.get(spec.origin))
+        form.proposes_no_call = spec.origin == "proposed" and is_no_call(row.get("proposed"))
+        form.offered = None if form.proposes_no_call else object_in(row.get(spec.origin))
     elif not is_missing(row.get("prediction")):
         raise InputError("it has a prediction, and the labelled rows had none. Leave it out, or calibrate with it.")
     if labelled:
-        form.truth = truth_in(row, spec.calls)
-        if spec.origin != "draws" and not is_missing(row.get("correct")):
-            form.correct = truth_value(row["correct"], "correct")
+        # Where the object is yet to be drawn, no verdict can be about it.
+        form.label = Label(truth_in(row, spec.calls)) if spec.origin == "draws" else label_in(row, spec.calls)
     return form
 
 
@@ -95,6 +114,11 @@ def object_in(cell: object) -> JsonValue:
     if isinstance(cell, str) and cell.lstrip("[ ").startswith("{'"):
         cell = structure(cell)
     return None if is_missing(cell) else plain_json(cell)
+
+
+def label_in(row: Row, calls: bool) -> Label:
+    verdict = row.get("correct")
+    return Label(truth_in(row, calls), None if is_missing(verdict) else truth_value(verdict, "correct"))
 
 
 def truth_in(row: Row, calls: bool) -> JsonValue:

@@ -42,18 +42,23 @@ class Flag:
     value: bool
 
 
-def key_of(value: str | float, shape: Shape, caseless: bool, guesses_dates: bool) -> Hashable:
+def key_of(value: str | float, shape: Shape, caseless: bool, verbatim: bool) -> Hashable:
     """Give a scalar's key: a Decimal, a `Moment`, a `Flag` or a text. One of another type than the shape's is refused.
+
+    `verbatim` is for what a program reads, such as a tool's arguments. There the spaces in a text count, and a text is
+    a date only if the schema says so.
 
     >>> key_of("3 March 2026", Shape({"type": "string", "format": "date"}), False, False)
     Moment(name='2026-03-03')
     """
-    key = _typed(value, shape, guesses_dates)
+    key = _typed(value, shape, guesses_dates=not verbatim)
+    if isinstance(key, str) and verbatim and shape.format != "uuid":
+        key = str(value)
     if isinstance(key, str) and caseless:
         key = key.casefold()
     if shape.members and key is not None and value not in shape.members:
         members = [member for member in shape.members if isinstance(member, str | int | float)]
-        if key not in [key_of(member, shape, caseless, guesses_dates) for member in members]:
+        if key not in [key_of(member, shape, caseless, verbatim) for member in members]:
             raise InputError(f"is {excerpt(value)}, and not one of {excerpt(shape.members, 200)}")
     return key
 

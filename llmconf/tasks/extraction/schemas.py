@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,8 +25,11 @@ SchemaSource: TypeAlias = type[BaseModel] | Mapping[str, object] | PathLike
 # What decides whether a draw fits: the JSON schema, the same as pydantic reads it, or the pydantic model's own code.
 Validation = Literal["json_schema", "pydantic", "code"]
 _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
-# The marks, in pydantic's description of a model, of checks that its JSON schema does not have.
-_KINDS_WITH_CODE = ("function-before", "function-after", "function-wrap", "function-plain", "url", "multi-host-url")
+# The marks, in pydantic's description of a model, of checks and changes that its JSON schema does not have.
+_KINDS_WITH_CODE = (
+    *("function-before", "function-after", "function-wrap", "function-plain"),
+    *("url", "multi-host-url", "set", "frozenset"),
+)
 _KEYS_WITH_CODE = frozenset(
     {"post_init", "custom_init", "strict", "now_op", "tz_constraint", "max_digits", "decimal_places"}
     | {"to_lower", "to_upper", "str_to_lower", "str_to_upper", "validate_by_name", "coerce_numbers_to_str"}
@@ -45,6 +48,7 @@ def read_schema(source: SchemaSource) -> dict[str, JsonValue]:
             given = model.model_json_schema()
         except PydanticUserError as error:
             raise InputError(f"{model.__name__} has no JSON schema: {error.message}") from error
+        _require_a_round_trip(model)
     elif isinstance(source, str | os.PathLike):
         path = Path(source) if Path(source).is_file() else shipped.schemas().get(str(source), Path(source))
         given = read_json(read_text(path), str(path))
@@ -72,16 +76,34 @@ def check_schema(schema: Mapping[str, JsonValue], subject: str) -> None:
 def validation_for(source: SchemaSource) -> Validation:
     if (model := model_of(source)) is None:
         return "json_schema"
-    return "code" if _runs_code(model.__pydantic_core_schema__) else "pydantic"
+    return "code" if any(map(_runs_code, _parts_of(model.__pydantic_core_schema__))) else "pydantic"
 
 
-def _runs_code(part: object) -> bool:
-    if isinstance(part, dict):
-        is_a_schema = any(isinstance(part.get(key), str) for key in ("type", "title"))  # and no map of fields
-        if is_a_schema and (part.get("type") in _KINDS_WITH_CODE or any(map(part.get, _KEYS_WITH_CODE))):
-            return True
-        part = [value for key, value in part.items() if not (is_a_schema and key in ("metadata", "serialization"))]
-    return isinstance(part, list | tuple) and any(map(_runs_code, part))
+def _parts_of(described: object) -> Iterator[Mapping[str, object]]:
+    """Walk pydantic's description of a model."""
+    inner = described if isinstance(described, list | tuple) else ()
+    if isinstance(described, dict):
+        inner = list(described.values())
+        if any(isinstance(described.get(key), str) for key in ("type", "title")):  # and so no map of fields
+            yield described
+            inner = [value for key, value in described.items() if key not in ("metadata", "serialization", "default")]
+    for each in inner:
+        yield from _parts_of(each)
+
+
+def _runs_code(part: Mapping[str, object]) -> bool:
+    makes_a_default = part.get("default_factory", list) not in (list, dict)
+    return makes_a_default or part.get("type") in _KINDS_WITH_CODE or any(map(part.get, _KEYS_WITH_CODE))
+
+
+def _require_a_round_trip(model: type[BaseModel]) -> None:
+    """An instance is judged, logged and reviewed as what it writes, which must be what it read."""
+    for part in _parts_of(model.__pydantic_core_schema__):
+        if part.get("serialization_exclude") or part.get("validation_alias") != part.get("serialization_alias"):
+            raise InputError(
+                f"{model.__name__} has a field that it does not write under the name by which it reads it. Give that "
+                "field one alias= for both, and no exclude=."
+            )
 
 
 class Schema:
@@ -130,8 +152,8 @@ class Schema:
         if self._model is None:
             name = (self._document or {}).get("title", "MODEL")
             raise InputError(
-                f"The pydantic model {name} has validators, which a file cannot hold. Pass it again: "
-                f"load(path, schema={name})."
+                f"The pydantic model {name} runs code of its own, such as a validator, and a file holds none. "
+                f"Pass it again: load(path, schema={name})."
             )
         try:
             return self._model.model_validate_json(json.dumps(value))

@@ -47,6 +47,7 @@ class Shape:
         self.format: str | None = self._schema.get("format")
         self.unique: bool = bool(self._schema.get("uniqueItems"))
         self.default: JsonValue = self._schema.get("default")
+        self.required: list[str] = self._schema.get("required", [])
         objects = [each for branch in filled for each in branch.variants or [branch] if "object" in each.types]
         self.variants: list[Shape] = objects if len(objects) > 1 and "properties" not in own else []
 
@@ -60,6 +61,11 @@ class Shape:
         further = self._schema.get("additionalProperties", "properties" not in self._schema)
         return further is not False or bool(self._schema.get("patternProperties"))
 
+    @cached_property
+    def tags(self) -> dict[str, JsonValue]:
+        """The fields that can have only one value, and so tell this variant from others."""
+        return {name: each.members[0] for name, each in self.properties.items() if len(each.members) == 1}
+
     def child(self, key: str) -> "Shape":
         return self.properties.get(key) or self._further
 
@@ -70,7 +76,7 @@ class Shape:
         """The variant whose tags, such as a tool's name, this object has. If that is not one, it may be anything."""
         if not self.variants:
             return self
-        fitting = [each for each in self.variants if each._tags and each._tags.items() <= value.items()]
+        fitting = [each for each in self.variants if each.tags and each.tags.items() <= value.items()]
         return fitting[0] if len(fitting) == 1 else ANYTHING
 
     def has(self, pattern: list[str]) -> bool:
@@ -100,10 +106,6 @@ class Shape:
             if "boolean" in self.types and value.lower() in ("true", "false"):
                 return value.lower() == "true"
         return value
-
-    @cached_property
-    def _tags(self) -> dict[str, JsonValue]:
-        return {name: each.members[0] for name, each in self.properties.items() if len(each.members) == 1}
 
     @cached_property
     def _further(self) -> "Shape":

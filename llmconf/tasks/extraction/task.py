@@ -253,6 +253,6 @@ def _by_pattern(argument: str, tolerance: Tolerance | None) -> dict[str, float] 
 def _few_shot_rows(few_shot: Data, spec: ExtractionSpec, reading: Reading) -> list[Row]:
     table = table_of(few_shot, FIELDS, reading)
     examples = read_forms(table, spec.changed(origin="prediction"), template_variables(spec), labelled=True)
-    if unanswered := next((example for example in examples if example.truth is None), None):
+    if unanswered := next((example for example in examples if example.label.truth is None), None):
         raise InputError(f"{unanswered.place}: a few-shot example needs an answer.")
-    return [replace(example, id=None).row_with(answer=example.truth) for example in examples]
+    return [replace(example, id=None).row_with(answer=example.label.truth) for example in examples]

@@ -10,10 +10,9 @@ from llmconf.data.tables import Table
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput
 from llmconf.tasks.evaluation import FieldOutcome
 from llmconf.tasks.extraction.adapter import Extractor
-from llmconf.tasks.extraction.calls import is_no_call
 from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
-from llmconf.tasks.extraction.loss import logged_truths
+from llmconf.tasks.extraction.loss import logged_labels
 from llmconf.tasks.extraction.paths import COMPLETE
 from llmconf.tasks.extraction.rows import Form
 from llmconf.tasks.predictions import failure_reason
@@ -36,7 +35,7 @@ class ExtractionTier(Tier[Form]):
         return list(map(self._output, rows, self.adapter.extract(rows, run)))
 
     def _output(self, row: Form, extracted: Extracted) -> TierOutput:
-        if self.adapter.spec.origin == "proposed" and is_no_call(row.offered):
+        if row.proposes_no_call:
             return TierOutput(None, [], 0.0, barred="no_call")
         if extracted.value is None:
             return TierOutput(None, [], -math.inf, failure_reason(extracted.failure))
@@ -54,24 +53,19 @@ class ExtractionTier(Tier[Form]):
         return [path for path in ordered if 2 * doubts[path] >= doubts[ordered[0]]]
 
     def losses(self, rows: Sequence[Form], answers: Sequence[object]) -> list[float]:
-        return [float(self._is_wrong(row, answer)) for row, answer in zip(rows, answers, strict=True)]
-
-    def _is_wrong(self, row: Form, answer: object) -> bool:
-        if answer is None:
-            return True
-        if row.correct is not None:
-            return not row.correct
-        return bool(self.adapter.differences(answer, row.truth, row.place))
+        pairs = zip(rows, answers, strict=True)
+        return [float(self.adapter.is_wrong(answer, row.label, row.place)) for row, answer in pairs]
 
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
-        cases = zip(map(structure, answers), logged_truths(self.adapter, table), table.places, strict=True)
-        return [float(bool(self.adapter.differences(answer, truth, place))) for answer, truth, place in cases]
+        cases = zip(map(structure, answers), logged_labels(self.adapter, table), table.places, strict=True)
+        return [float(self.adapter.is_wrong(answer, label, place)) for answer, label, place in cases]
 
     def field_outcomes(self, row: Form, answer: object, automatic: bool) -> list[FieldOutcome]:
         """Tell which fields of an answer are right. A gate vouches for all of an automatic answer, and no others."""
-        if answer is None or row.truth is None:
+        label = row.label
+        if answer is None or not label.judges_fields:
             return []
-        wrong = set() if row.correct else self.adapter.differences(answer, row.truth, row.place)
+        wrong = set() if label.correct else self.adapter.differences(answer, label.truth, row.place)
         fields = self.adapter.comparison.tree(plain_json(answer)).fields()
         outcomes = [FieldOutcome(node.pattern or COMPLETE, node.name not in wrong, automatic) for node in fields]
         if wrong.difference(node.name for node in fields):
@@ -79,7 +73,7 @@ class ExtractionTier(Tier[Form]):
         return outcomes
 
     def truth_of(self, row: Form) -> object:
-        return "another answer" if row.truth is None else row.truth
+        return "another answer" if row.label.truth is None else row.label.truth
 
     def to_dict(self) -> dict[str, object]:
         return {"scorer": self.scorer.dump()}
