@@ -11,7 +11,7 @@ from common import public_rows, report
 from llmconf import Sampling, UnreachableLevelError
 from llmconf.backends import SERVING
 from llmconf.core.sets.answer_sets import NestedRule, TestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, FewDraws, Frequency, Rejecting
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, ExpectedVotes, FewDraws, Frequency, Rejecting
 from llmconf.data.tables import read_table
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.adapter import Sampler
@@ -46,8 +46,10 @@ def tested(family, grid):
 
 def methods(likelihoods):
     abstaining = Abstaining.for_budget(MOST)
-    yield "frequency (default)", nested(lambda delta: Frequency.for_budget(MOST, delta)), False
-    yield "frequency, all 20 draws", nested(lambda delta: Frequency(MOST + 1, MOST + 1)), False
+    yield "frequency (default)", nested(lambda delta: ExpectedVotes.for_budget(MOST, delta)), False
+    yield "frequency, all 20 draws", nested(lambda delta: ExpectedVotes.never_stopping(MOST)), False
+    yield "0.1.0's default", nested(lambda delta: Frequency(7 if delta else 5)), False
+    yield "0.1.0's, all 20 draws", nested(lambda delta: Frequency(MOST + 1, MOST + 1)), False
     yield "few draws", nested(lambda delta: FewDraws()), False
     yield "fixed count", nested(lambda delta: FewDraws(weight=0)), False
     for score in SET_SCORES if likelihoods else SET_SCORES[:1]:

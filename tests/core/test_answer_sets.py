@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from llmconf.core.sets import answer_sets
 from llmconf.core.sets.answer_sets import NestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, ExpectedVotes, FewDraws, Frequency, Rejecting
 
 MOST = 10
 seeds = st.integers(0, 10_000)
@@ -26,7 +26,7 @@ def population(rng, n):
 
 
 def calibrate(method, draws, correct, alpha, delta):
-    nested = {"frequency": Frequency(7), "few draws": FewDraws(), "fixed count": FewDraws(0)}
+    nested = {"frequency": ExpectedVotes.for_budget(MOST, delta), "few draws": FewDraws(), "fixed count": FewDraws(0)}
     if method in nested:
         return NestedRule.calibrate(nested[method], draws, correct, alpha, delta)
     family = Abstaining(Frequency(7)) if method == "abstaining" else Rejecting()
@@ -53,7 +53,7 @@ def test_in_200_calibrations_the_true_miss_rate_exceeds_alpha_as_seldom_as_delta
     assert np.mean(rates) > 0.1 and np.mean(rejections) > 0.1
 
 
-@given(seeds, st.sampled_from([Frequency(5), FewDraws(), FewDraws(0)]))
+@given(seeds, st.sampled_from([Frequency(5), ExpectedVotes(5), FewDraws(), FewDraws(0)]))
 def test_a_rows_score_is_the_least_threshold_whose_set_covers_it(seed, family):
     draws, correct = population(np.random.default_rng(seed), 20)
     scores = family.least_thresholds(draws, correct)

@@ -14,7 +14,17 @@ from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, unreachable
 from llmconf.core.risk.control import ParetoTest
 from llmconf.core.risk.sequences import pareto_order
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, Sets, SetScoreName
+from llmconf.core.sets.stopping import (
+    SET_SCORES,
+    Abstaining,
+    Draws,
+    ExpectedVotes,
+    FewDraws,
+    Frequency,
+    Rejecting,
+    Sets,
+    SetScoreName,
+)
 from llmconf.core.statements import Subject, sentence_with_delta
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import MissBound, Stratum, certified_stratum, least_share
@@ -22,7 +32,7 @@ from llmconf.core.thresholds import Thresholds, warn_of_unavailable
 from llmconf.errors import option, warn
 from llmconf.storage.documents import Document
 
-Family = Frequency | FewDraws | Rejecting | Abstaining
+Family = Frequency | ExpectedVotes | FewDraws | Rejecting | Abstaining
 _FAMILIES: dict[str, type[Family]] = {family.__name__: family for family in get_args(Family)}
 _EVENT = "the set holds an acceptable answer"
 _REMEDY = f"Draw more answers, or calibrate frequency sets with {option('abstain')}, which escalates such questions."

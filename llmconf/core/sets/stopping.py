@@ -101,12 +101,6 @@ class Frequency:
     enough: int
     margin: int = 3
 
-    @classmethod
-    def for_budget(cls, most_draws: int, delta: float | None) -> Self:
-        """Make the rule for so many draws at most. With `delta` the threshold falls on smaller shares of the votes,
-        which take more draws to tell apart."""
-        return cls(max(5, round(most_draws / 4)) if delta is None else max(7, round(most_draws / 3)))
-
     def soonest(self, draws: Draws) -> Draws:
         """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_agree()
@@ -117,11 +111,15 @@ class Frequency:
         leading = np.maximum.accumulate(np.where(draws.answers != NO_ANSWER, same.sum(axis=2), 0), axis=1)
         taken = _until((leading >= self.enough) | (2 * leading - (draws.positions + 1) >= self.margin))
         votes = draws.votes(taken)
-        seen = draws.positions < taken[:, None]
-        overlap = np.where(seen[:, None, :], draws.similarity, 0.0).sum(axis=2) - votes
         jitter = (draws.u[:, None] + draws.positions * math.sqrt(2)) % 1 * 1e-6
-        support = votes + 0.4 * np.maximum(overlap, 0) / len(draws.positions) + jitter  # less than a vote is added
-        return taken, np.where(votes > 0, (1 - support / (taken[:, None] + 2)).round(12), np.inf)
+        support, out_of = self._support(draws, votes, taken[:, None])
+        return taken, np.where(votes > 0, (1 - (support + jitter) / (out_of + 2)).round(12), np.inf)
+
+    def _support(self, draws: Draws, votes: Ints, taken: Ints) -> tuple[Floats, Ints]:
+        """Give each answer's votes, with less than one more for shared words, and the draws that they are out of."""
+        seen = draws.positions < taken
+        overlap = np.where(seen[:, None, :], draws.similarity, 0.0).sum(axis=2) - votes
+        return votes + 0.4 * np.maximum(overlap, 0) / len(draws.positions), taken
 
     def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
         """Give, for each prompt, the least threshold whose set holds a correct answer."""
@@ -135,6 +133,34 @@ class Frequency:
         further = np.clip(thresholds - 1, 0, len(draws.positions)).astype(np.int64)
         kept = draws.first & ((scores <= thresholds[:, None]) | (thresholds[:, None] >= 1))
         return _sets(draws, np.maximum(taken, further), kept)
+
+
+@dataclass(frozen=True)
+class ExpectedVotes(Frequency):
+    """Frequency sets that score an answer by the votes that it would be expected to have after all M draws.
+
+    With v votes in t draws, that is v + (M - t) (v - 1) / (t + 1). The first vote forecasts nothing, since any stray
+    answer has one. So a prompt that stops early is scored on the same scale as one that does not.
+    """
+
+    @classmethod
+    def for_budget(cls, most_draws: int, delta: float | None) -> Self:
+        """Make the rule for so many draws at most. With `delta` the threshold falls on smaller shares of the votes,
+        which take more draws to tell apart."""
+        margin = round((0.2 if delta is None else 0.3) * most_draws)
+        return cls(enough=max(5, round(0.35 * most_draws)), margin=max(3, margin))
+
+    @classmethod
+    def never_stopping(cls, most_draws: int) -> Self:
+        """Make the rule that takes every draw."""
+        return cls(enough=most_draws + 1, margin=most_draws + 1)
+
+    def _support(self, draws: Draws, votes: Ints, taken: Ints) -> tuple[Floats, Ints]:
+        most = len(draws.positions)
+        expected = votes + (most - taken) * (votes - 1) / (taken + 1)
+        others = (draws.positions < taken)[:, None, :] & (draws.answers[:, :, None] != draws.answers[:, None, :])
+        nearest = np.where(others, draws.similarity, 0.0).max(axis=2)
+        return expected + 0.9 * nearest, np.full_like(taken, most)
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def _tier(document: Document, at: int, model: Model | None, backend: BackendOpti
             judge_options=options.get("judge_options"),
             **backend,
         )
-        return SamplingTier(sampler)
+        return SamplingTier.from_dict(sampler, stored)
     if fingerprint["task"] == "extraction":
         extractor = Extractor(
             ExtractionSpec.read(fingerprint, _SOURCE),

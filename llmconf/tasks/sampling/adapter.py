@@ -38,7 +38,8 @@ def template_variables(spec: SamplingSpec) -> frozenset[str]:
 class Sampler(Adapter[OpenQuestion, SamplingSpec]):
     """Draws answers, merges those that are the same, and judges them.
 
-    `admit`, `equivalence` and `judge` are passed again, since a spec has only their names.
+    `admit`, `equivalence` and `judge` are passed again, since a spec has only their names. `stops_early` is for the
+    rules that are calibrated on it.
     """
 
     fields = FIELDS
@@ -54,6 +55,7 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
         judge: Model | None = None,
         judge_options: BackendOptions | None = None,
         nli: Backend | None = None,
+        stops_early: bool = True,
         **options: Unpack[BackendOptions],
     ) -> None:
         super().__init__(spec, model, nli=nli, **options)
@@ -64,6 +66,7 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
         if judge is not None and not (spec.judge and spec.judge.model):
             raise FingerprintError("The fingerprint field 'judge' names no model of its own, and one was given.")
         self.most_draws = spec.max_samples
+        self.stops_early = stops_early
         self._admit = admit
         self._same_answer = equivalence
         self._judge = judge

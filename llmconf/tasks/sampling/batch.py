@@ -20,7 +20,7 @@ def draws_of(questions: Sequence[OpenQuestion], most_draws: int, row_draws: RowD
     for row, question in enumerate(questions):
         if drawn := len(question.samples):
             answers[row, :drawn] = question.same_as
-            quality[row, :drawn] = list(map(_quality, question.samples, question.logprobs))
+            quality[row, :drawn] = list(map(quality_of, question.samples, question.logprobs))
             similarity[row, :drawn, :drawn] = rouge_l(question.samples, question.samples)
     counts = np.array([len(question.samples) for question in questions], dtype=np.int64)
     u = row_draws.of_rows(questions)
@@ -31,6 +31,6 @@ def verdicts_of(questions: Sequence[OpenQuestion], most_draws: int) -> Bools:
     return np.array([question.correct for question in questions], dtype=np.bool_).reshape(-1, most_draws)
 
 
-def _quality(text: str, logprob: float | None) -> float:
+def quality_of(text: str, logprob: float | None) -> float:
     """The likelihood, with a length penalty on words, since recorded draws have no tokens."""
     return 0.0 if logprob is None else min(1.0, math.exp(logprob / ((5 + len(text.split())) / 6) ** 0.6))

@@ -10,7 +10,7 @@ import numpy as np
 from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core.arrays import Floats
 from llmconf.core.sets.answer_sets import AnswerRule
-from llmconf.core.sets.stopping import Abstaining, FewDraws, Frequency, Rejecting
+from llmconf.core.sets.stopping import Abstaining, FewDraws, Rejecting
 from llmconf.core.statements import Subject
 from llmconf.core.thresholds import available_share
 from llmconf.data.tables import Row
@@ -31,7 +31,7 @@ from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
 from llmconf.tasks.sampling.spec import SamplingSpec
 
 _CELLS_PER_BATCH = 2**22
-_METHODS = {Frequency: "frequency sets", Abstaining: "frequency sets that abstain", Rejecting: "CLM"}
+_METHODS = {Abstaining: "frequency sets that abstain", Rejecting: "CLM"}
 _JUDGED_BY = {RECORDED: "the recorded verdicts", "judge": "the judge model"}
 
 
@@ -81,7 +81,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         if isinstance(family, FewDraws):
             name = "few draws" if family.weight else "a fixed count"
         else:
-            name = _METHODS[type(family)]
+            name = _METHODS.get(type(family), "frequency sets")
         return f"{name}, from at most {self.adapter.most_draws} draws"
 
     @property

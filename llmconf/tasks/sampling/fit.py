@@ -9,7 +9,7 @@ from llmconf.checks import one_of
 from llmconf.core.arrays import Bools, check_rate
 from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, FewDraws, Frequency, Rejecting, SetScoreName
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, ExpectedVotes, FewDraws, Rejecting, SetScoreName
 from llmconf.errors import InputError, option
 from llmconf.tasks import plugins
 from llmconf.tasks.provenance import Provenance
@@ -69,6 +69,8 @@ class SamplingMethod(Method):
 def fit(
     adapter: Sampler, questions: list[OpenQuestion], method: SamplingMethod, reading: Reading
 ) -> Fitted[CalibratedSampling]:
+    if not adapter.stops_early and (method.method != "frequency" or method.abstain):
+        raise InputError("This method calibrates when to stop. Leave out --no-stop-early (stop_early= in Python).")
     parts = split(questions, adapter.examples, method)
     kept = parts.kept
     sentence_scorer = _sentence_scorer(adapter, method, questions) if method.sentence_alpha else None
@@ -81,7 +83,11 @@ def fit(
     rows = kept[tuning:]
     draws = draws_of(kept, adapter.most_draws, RowDraws(method.seed))
     correct = verdicts_of(kept, adapter.most_draws)
-    rule = _tested(draws, correct, tuning, method) if method.tested else _nested(draws, correct, rows, method)
+    if method.tested:
+        rule = _tested(draws, correct, tuning, method)
+    else:
+        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+        rule = NestedRule.calibrate(_nested_family(adapter, method), draws, correct, method.alpha, method.delta, groups)
     sentence_rule = None
     if sentence_scorer and method.sentence_alpha:
         sentence_rule = SentenceRule.calibrate(sentence_scorer, rows, method.sentence_alpha, method.delta)
@@ -92,12 +98,12 @@ def fit(
     return Fitted(calibrated, parts.held_out)
 
 
-def _nested(draws: Draws, correct: Bools, rows: Sequence[OpenQuestion], method: SamplingMethod) -> AnswerRule:
-    family: Frequency | FewDraws = Frequency.for_budget(len(draws.positions), method.delta)
+def _nested_family(adapter: Sampler, method: SamplingMethod) -> ExpectedVotes | FewDraws:
     if method.method != "frequency":
-        family = FewDraws() if method.method == "few_draws" else FewDraws(weight=0)
-    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
-    return NestedRule.calibrate(family, draws, correct, method.alpha, method.delta, groups)
+        return FewDraws() if method.method == "few_draws" else FewDraws(weight=0)
+    if adapter.stops_early:
+        return ExpectedVotes.for_budget(adapter.most_draws, method.delta)
+    return ExpectedVotes.never_stopping(adapter.most_draws)
 
 
 def _tested(draws: Draws, correct: Bools, tuning: int, method: SamplingMethod) -> AnswerRule:

@@ -41,6 +41,8 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
         model: "hf:NAME", "openai:NAME", a `Pipeline`, or anything else that `llmconf.backend` takes. None for
             recorded samples.
         max_samples: The most draws for a question. Default: 20, or as many as the rows carry.
+        stop_early: Stop drawing once the votes are clear (the default). Without that, sets are a little smaller and
+            a gate answers a little more, for about twice the draws.
         admit: What is acceptable: match (the default), number, f1:LEAST, rouge_l:LEAST or judge. In Python, also a
             function of (text, row).
         judge: The model that judges, if not the one that answers.
@@ -68,6 +70,7 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
         model: Model | None = None,
         *,
         max_samples: int | None = None,
+        stop_early: bool = True,
         admit: Admit | None = None,
         judge: Model | None = None,
         judge_options: BackendOptions | None = None,
@@ -85,6 +88,7 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
         if judge_options and (judge is None or isinstance(judge, Backend)):
             raise InputError(f"The judge's settings need a judge by name, in {option('judge')}.")
         self._admit = "judge" if admit is None and judge is not None else admit
+        self._stop_early = stop_early
         self._judge = judge
         self._judge_options: BackendOptions = judge_options or {}
         self._equivalence = equivalence
@@ -218,6 +222,7 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
             equivalence=self._equivalence,
             judge=self._judge_backend,
             nli=self._nli,
+            stops_early=self._stop_early,
             **self._backend_options,
         )
 

@@ -4,39 +4,63 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, Self
 
-from llmconf.backends import Run
+from llmconf.backends import JOB, Run
+from llmconf.core.sets.clear_votes import ClearVote
+from llmconf.core.stored import from_fields, to_fields
 from llmconf.data.tables import Table
+from llmconf.errors import InputError, option
+from llmconf.storage.documents import Document
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
 from llmconf.tasks.predictions import failure_reason
 from llmconf.tasks.sampling.adapter import Sampler
+from llmconf.tasks.sampling.batch import quality_of
 from llmconf.tasks.sampling.loss import SamplingLoss
 from llmconf.tasks.sampling.rows import OpenQuestion
+from llmconf.tasks.splits import Method
+
+# What a draw says of itself: a model's likelihood, or the confidence of a pipeline's `Reply`.
+OwnScores = Literal["logprobs", "confidences"]
 
 
 @dataclass(frozen=True)
 class SamplingTier(Tier[OpenQuestion]):
-    """The answer is the most frequent of all the draws. Its confidence is its share, plus a little for its lead.
+    """The answer is the most frequent of the draws up to the `stop`, or without one of all the draws.
 
-    An even split is never answered.
+    Its confidence is its share of them, averaged with its `own_scores` if there are any. A single draw with a
+    confidence of its own has just that. An even split is never answered.
     """
 
     adapter: Sampler
+    stop: ClearVote | None = None
+    own_scores: OwnScores | None = None
+
+    @classmethod
+    def for_calibration(cls, adapter: Sampler, rows: Sequence[OpenQuestion], method: Method) -> Self:
+        """Make the tier that is to be calibrated on these rows. It reads none of their labels."""
+        stop = ClearVote.for_level(adapter.most_draws, method.alpha) if adapter.stops_early else None
+        tier = cls(adapter, stop, _own_scores_of(adapter, rows))
+        if tier._has_no_votes:
+            reasons = {output.failure for output in tier.outputs(rows, JOB)}
+            if "no_confidence" in reasons and None not in reasons:
+                raise InputError(
+                    "One call a row needs the pipeline's own confidence, and no reply has one. Return "
+                    "llmconf.Reply(value, confidence), or let several calls vote: Escalation(Sampling(pipeline, "
+                    f"max_samples=10)), which is --over sampling with {option('max_samples')}."
+                )
+        return tier
 
     def outputs(self, rows: Sequence[OpenQuestion], run: Run) -> list[TierOutput]:
-        self.adapter.draw(rows, [self.adapter.most_draws] * len(rows), run)
+        """Each round draws only what the stop is sure to need, for all the unfinished rows together."""
+        if run.cache:
+            self.adapter.check(rows)
+        self.adapter.equivalence.assign(rows, run)
+        unfinished = rows
+        while unfinished := [row for row in unfinished if self._draws_needed(row) > len(row.samples)]:
+            self.adapter.draw(unfinished, list(map(self._draws_needed, unfinished)), run)
         return list(map(self._output, rows))
-
-    def _output(self, row: OpenQuestion) -> TierOutput:
-        votes = Counter(first for first in row.same_as if first >= 0).most_common()
-        if not votes:
-            return TierOutput(None, [], -math.inf, failure_reason(next(iter(row.failed_draws), "empty_set")))
-        draws = self.adapter.most_draws
-        most = votes[0][1]
-        second = votes[1][1] if len(votes) > 1 else 0
-        candidates = [row.samples[first] for first, _ in votes]
-        confidence = (most - second / (draws + 1)) / draws
-        return TierOutput(candidates[0], candidates, confidence, barred="ambiguous" if most == second else None)
 
     def losses(self, rows: Sequence[OpenQuestion], answers: Sequence[str | None]) -> list[float]:
         return SamplingLoss(self.adapter).of(rows, [[] if answer is None else [answer] for answer in answers])
@@ -46,3 +70,53 @@ class SamplingTier(Tier[OpenQuestion]):
 
     def truth_of(self, row: OpenQuestion) -> object:
         return row.references[:1]
+
+    def to_dict(self) -> dict[str, object]:
+        return {name: value for name, value in to_fields(self, "stop", "own_scores").items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, adapter: Sampler, stored: Document) -> Self:
+        """A tier that was stored without a stop takes every draw."""
+        return from_fields(cls, stored, adapter=adapter)
+
+    @property
+    def _has_no_votes(self) -> bool:
+        return self.adapter.most_draws == 1 and self.own_scores == "confidences"
+
+    def _draws_needed(self, row: OpenQuestion) -> int:
+        return self.stop.draws_needed(row.same_as) if self.stop else self.adapter.most_draws
+
+    def _output(self, row: OpenQuestion) -> TierOutput:
+        answers = row.same_as[: self._draws_needed(row)]
+        votes = Counter(first for first in answers if first >= 0).most_common()
+        if not votes:
+            return TierOutput(None, [], -math.inf, failure_reason(next(iter(row.failed_draws), "empty_set")))
+        candidates = [row.samples[first] for first, _ in votes]
+        if self._has_no_votes:
+            own = -math.inf if row.confidences[0] is None else row.confidences[0]
+            return TierOutput(candidates[0], candidates, own, None if own > -math.inf else "no_confidence")
+        winner, most = votes[0]
+        second = votes[1][1] if len(votes) > 1 else 0
+        draws = len(answers)
+        # Where rows stop at different counts, a share of fewer draws must count for less.
+        confidence = (most - second / (draws + 1)) / (draws + 1 if self.stop else draws)
+        if self.own_scores:
+            own_scores = [self._own_score(row, at) for at, first in enumerate(answers) if first == winner]
+            confidence = (confidence + fmean(own_scores)) / 2
+        return TierOutput(candidates[0], candidates, confidence, barred="ambiguous" if most == second else None)
+
+    def _own_score(self, row: OpenQuestion, draw: int) -> float:
+        """Give a draw's own score on a scale from 0 to 1. One without any has 0."""
+        if self.own_scores == "logprobs":
+            return quality_of(row.samples[draw], row.logprobs[draw])
+        confidence = row.confidences[draw]
+        return 0.0 if confidence is None else 0.5 + math.atan(confidence) / math.pi
+
+
+def _own_scores_of(adapter: Sampler, rows: Sequence[OpenQuestion]) -> OwnScores | None:
+    """Recorded scores count only if the calibration rows have them: a new row must not rise above those by one."""
+    if adapter.live:
+        return "confidences" if adapter.calls_a_pipeline else "logprobs"
+    if any(confidence is not None for row in rows for confidence in row.confidences):
+        return "confidences"
+    return "logprobs" if any(logprob is not None for row in rows for logprob in row.logprobs) else None

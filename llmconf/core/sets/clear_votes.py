@@ -1,0 +1,71 @@
+"""When a gate has drawn enough answers to a question. The rule sees no label and no threshold."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from llmconf.core.sets.stopping import NO_ANSWER
+
+_USUAL_BUDGET = 20
+_LEAST_LEAD = 3  # two draws agree too often by chance
+
+
+@dataclass(frozen=True)
+class ClearVote:
+    """A rule that stops drawing once the vote is clear either way, and at the latest after `most_draws`.
+
+    The vote is won when an answer has `lead` more votes than any other. It is lost when the draws outnumber, by
+    `patience`, those that the top answer's votes have earned at `draws_per_vote` each.
+    """
+
+    most_draws: int
+    lead: int
+    patience: int
+    draws_per_vote: float
+
+    @classmethod
+    def for_level(cls, most_draws: int, alpha: float) -> Self:
+        """Make the rule that spends its draws where a gate's threshold tends to fall.
+
+        At a strict alpha that is among the questions on which nearly all draws agree. At a lenient one, a small share
+        of the votes can be enough.
+
+        >>> ClearVote.for_level(20, 0.05)
+        ClearVote(most_draws=20, lead=8, patience=3, draws_per_vote=1.5)
+        """
+        if alpha < 0.175:
+            lead, patience, draws_per_vote = 8, 3, 1.5
+        elif alpha < 0.225:
+            lead, patience, draws_per_vote = 5, 3, 3.0
+        else:
+            lead, patience, draws_per_vote = 4, 4, 4.0
+        scale = most_draws / _USUAL_BUDGET
+        return cls(most_draws, max(_LEAST_LEAD, round(lead * scale)), max(2, round(patience * scale)), draws_per_vote)
+
+    def draws_needed(self, answers: Sequence[int]) -> int:
+        """Give the number of draws at which the rule stops or, if these are too few, the soonest at which it could.
+
+        `answers` numbers the answer of each draw so far.
+
+        >>> rule = ClearVote(most_draws=20, lead=3, patience=4, draws_per_vote=2)
+        >>> rule.draws_needed([0, 0, 0, 3, 4]), rule.draws_needed([0, 1, 0]), rule.draws_needed([0, 1, 2, 3, 4, 5])
+        (3, 5, 6)
+        """
+        votes = Counter[int]()
+        soonest = self._soonest(votes, 0)
+        for drawn, answer in enumerate(answers, 1):
+            if answer != NO_ANSWER:
+                votes[answer] += 1
+            if drawn == soonest:
+                soonest = self._soonest(votes, drawn)
+                if soonest <= drawn:
+                    return drawn
+        return soonest
+
+    def _soonest(self, votes: Counter[int], drawn: int) -> int:
+        top, second, *_ = [*sorted(votes.values(), reverse=True), 0, 0]
+        won_at = drawn + self.lead - (top - second)
+        lost_at = math.ceil(self.patience + self.draws_per_vote * top)
+        return min(won_at, lost_at, self.most_draws)
