@@ -70,7 +70,8 @@ def command(export_to: str | None, import_from: str | None, **arguments: Any) ->
         raise click.UsageError("Give -o FILE for the labelled rows.")
     if arguments["import_encoding"] and not import_from:
         raise click.UsageError("--import-encoding is for --import.")
-    job = LabelJob(arguments, click.get_current_context().command.get_params(click.get_current_context()))
+    context = click.get_current_context()
+    job = LabelJob(arguments, context.command.get_params(context))
     if job.judge and (export_to or import_from):
         raise click.UsageError("A judge gives the labels itself, so it takes neither --export nor --import.")
     job.check_output([export_to, import_from])

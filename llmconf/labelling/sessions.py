@@ -111,11 +111,14 @@ def sole_writer(output: PathLike) -> Iterator[None]:
     """Refuse a second labelling into the same file, since each would write over the other's labels."""
     from filelock import FileLock, Timeout
 
+    path = Path(output).resolve()
+    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
     try:
-        with FileLock(f"{Path(output).resolve()}.lock", timeout=0):
-            yield
+        held = lock.acquire()
     except Timeout:
         raise InputError(
             f"Another `llmconf label` is writing to {output}. Wait for it to end, or let several people label at once "
             "with --web."
         ) from None
+    with held:
+        yield
