@@ -110,6 +110,7 @@ def shares_of(reply: Output, options: Sequence[str]) -> list[float] | None:
         confidence = math.exp(confidence)
     if chosen is None or confidence > 1:
         return None
+    confidence = max(confidence, 1 / len(options))  # doubt about an option is no vote for another
     rest = (1 - confidence) / max(len(options) - 1, 1)
     return _normalised([confidence if at == chosen else rest for at in range(len(options))])
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from llmconf.backends import Pipeline
 from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Table
 from llmconf.tasks.adapter import Adapter
@@ -22,14 +23,24 @@ from llmconf.tasks.sampling import CalibratedSampling, Sampling
 from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.splits import Method
 
-# What gives a tier its answers: a task, a calibration of one, the name of a recorded tier, or the rows themselves.
+# What gives a tier its answers: a task, a calibration of one, a pipeline, the name of a recorded tier, or the rows.
 TierSource = (
-    MultipleChoice | Sampling | Extraction | CalibratedChoice | CalibratedSampling | CalibratedExtraction | str | None
+    MultipleChoice
+    | Sampling
+    | Extraction
+    | CalibratedChoice
+    | CalibratedSampling
+    | CalibratedExtraction
+    | Pipeline
+    | str
+    | None
 )
 
 
 def task_for(source: TierSource, table: Table) -> TierSource:
     """Where no task is given, the rows say what they have recorded."""
+    if isinstance(source, Pipeline):
+        return _one_call_of(source, table)
     if source is None and not table.has("confidence") and shows_objects(table):
         return Extraction()
     if not isinstance(source, str | None) or any(name.startswith("confidence") for name in table.rows[0]):
@@ -39,7 +50,15 @@ def task_for(source: TierSource, table: Table) -> TierSource:
     return Sampling() if table.has("samples") and source is None else source
 
 
+def _one_call_of(pipeline: Pipeline, table: Table) -> MultipleChoice | Sampling | Extraction:
+    """Give the task that judges a pipeline's replies to such rows."""
+    if any(map(choice_rows.gives_options, table.rows)):
+        return MultipleChoice(pipeline)
+    return Extraction(pipeline, max_samples=1) if shows_objects(table) else Sampling(pipeline, max_samples=1)
+
+
 def adapter_of(source: TierSource, table: Table, seed: int, reading: Reading) -> Adapter[Any, Any]:
+    assert not isinstance(source, Pipeline)  # task_for has put it in a task
     if source is None or isinstance(source, str):
         return ConfidenceAdapter(ConfidenceSpec(task="confidence", model=None, name=source, depends_on={}))
     if isinstance(source, MultipleChoice | Sampling | Extraction):
@@ -69,7 +88,7 @@ def learn_tier(
             adapter, readouts, views_of(tuning, tier), views_of(rows, tier), method.alpha, method.seed, method
         )
     if isinstance(adapter, Sampler):
-        return SamplingTier(adapter)
+        return SamplingTier.for_calibration(adapter, views_of(rows, tier), method)
     if isinstance(adapter, Extractor):
         return ExtractionTier(adapter)
     assert isinstance(adapter, ConfidenceAdapter)
