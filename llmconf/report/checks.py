@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaln, xlog1py, xlogy
 
 from llmconf.core.arrays import Floats
 from llmconf.core.strata import Stratum, least_share
 from llmconf.tasks.calibrated import AnyCalibrated
+from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.evaluation import Evaluation, Outcome
 from llmconf.tasks.judged_strata import JudgedStrata
 
@@ -25,10 +27,14 @@ class Band(NamedTuple):
 
 
 class Check(NamedTuple):
-    """The test of `n` rows. Their true coverage is at `least` and at `most` this, each with 95% confidence."""
+    """The test of `n` rows, of which `missed` had a miss.
+
+    Their true coverage is at `least` and at `most` this, each with 95% confidence.
+    """
 
     name: str
     n: int
+    missed: int
     coverage: float
     band: Band
     too_low: bool
@@ -54,10 +60,14 @@ class Checks:
     def __init__(self, calibrated: AnyCalibrated, evaluation: Evaluation, slice_names: Sequence[str]) -> None:
         self._alpha = calibrated.alpha
         self._delta = calibrated.delta
-        self._evaluation = evaluation
+        self._figures_of = type(evaluation.figures).of
         judged = JudgedStrata(calibrated)
         self._strata = judged.strata
         outcomes = evaluation.outcomes
+        if isinstance(calibrated, CalibratedEscalation) and calibrated.bound == "final":
+            # That promise is about all rows, and takes the escalated ones to be answered rightly.
+            outcomes = [each._replace(covered=1.0, abstained=False) if each.abstained else each for each in outcomes]
+        self._outcomes = outcomes
         positions = [judged.position_of(outcome.group, outcome.truth) for outcome in outcomes]
         hopeless = {outcome.episode for outcome in outcomes if outcome.available is False} - {None}
         self._stratum_of = {
@@ -86,16 +96,15 @@ class Checks:
         ]
 
     def _check(self, name: str, rows: Sequence[int], error: float) -> Check:
-        figures_of = type(self._evaluation.figures).of
         by_stratum: dict[int, list[Outcome]] = {}
         for row in rows:
-            by_stratum.setdefault(self._stratum_of[row], []).append(self._evaluation.outcomes[row])
-        figures = figures_of([outcome for part in by_stratum.values() for outcome in part])
+            by_stratum.setdefault(self._stratum_of[row], []).append(self._outcomes[row])
+        figures = self._figures_of([outcome for part in by_stratum.values() for outcome in part])
         assert figures.coverage is not None
         tests = max(round(figures.effective_n), 1)
         shares = np.ones(1)
         if len(by_stratum) > 1:
-            shares = np.array([figures_of(part).effective_n for part in by_stratum.values()])
+            shares = np.array([self._figures_of(part).effective_n for part in by_stratum.values()])
         counts = np.diff((tests * shares.cumsum() / shares.sum()).round().astype(int), prepend=0).tolist()
 
         strata = [self._strata[at] for at in by_stratum]
@@ -108,6 +117,7 @@ class Checks:
         return Check(
             name=name,
             n=len(rows),
+            missed=sum(self._outcomes[row].covered < 1 for row in rows),
             coverage=figures.coverage,
             band=band,
             too_low=band.p_value < error and figures.coverage < 1 - self._alpha,
@@ -117,15 +127,17 @@ class Checks:
 
     def _chances(self, strata: Sequence[Stratum], counts: Sequence[int], error: float) -> Floats:
         """The chance of each number of hits, where each stratum has its count of rows and a luck of its own."""
-        from scipy.signal import convolve
-        from scipy.stats import betabinom, binom
-
         chances = np.ones(1)
         for stratum, count in zip(strata, counts, strict=True):
             hits = np.arange(count + 1)
-            if law := stratum.law:
-                own = betabinom.pmf(hits, count, law.rank, law.n + 1 - law.rank)
-            else:
-                own = binom.pmf(hits, count, 1 - stratum.miss_bound(self._delta or error / len(strata)).rate)
-            chances = np.maximum(convolve(chances, own), 0)
+            misses = count - hits
+            # Written out, since importing scipy.stats would double the time of a small evaluation.
+            log_orders = -math.log(count + 1) - betaln(hits + 1, misses + 1)
+            if law := stratum.law:  # beta-binomial
+                above = law.n + 1 - law.rank
+                log_each = betaln(hits + law.rank, misses + above) - betaln(law.rank, above)
+            else:  # binomial
+                rate = stratum.miss_bound(self._delta or error / len(strata)).rate
+                log_each = xlogy(misses, rate) + xlog1py(hits, -rate)
+            chances = np.convolve(chances, np.exp(log_orders + log_each))
         return chances

@@ -35,41 +35,64 @@ class Plot(Figure):
 
 
 class Line(NamedTuple):
-    """One line of the coverage plot: all rows, a slice or a stratum."""
+    """One line of the coverage or error plot: all rows, a slice or a stratum."""
 
     name: str
-    coverage: float | None
+    share: float | None
     band: Band | None
     flagged: bool
 
 
 def coverage_plot(parts: Sequence[Line], target: float) -> Plot:
+    plot, axes = _against_bands(parts, target, "target", "too low")
+    lowest = min([target, *_marks(parts)])
+    axes.set_xlim(max(lowest - 0.25 * (1 - lowest), 0), 1)
+    return plot
+
+
+def error_plot(parts: Sequence[Line], alpha: float) -> Plot:
+    """A gate may err less than it promises, so each band starts at 0."""
+    errors = [
+        Line(name, None if share is None else 1 - share, band and Band(0, 1 - band.low, band.p_value), flagged)
+        for name, share, band, flagged in parts
+    ]
+    plot, axes = _against_bands(errors, alpha, "promise", "too many")
+    axes.set_xlim(0, min(1.25 * max([alpha, *_marks(errors)]), 1))
+    axes.set_xlabel("wrong answers", color=MUTED)
+    return plot
+
+
+def _marks(parts: Sequence[Line]) -> list[float]:
+    """The shares that the axis must reach."""
+    return [part.share for part in parts if part.share is not None] + [
+        end for part in parts if part.band for end in (part.band.low, part.band.high)
+    ]
+
+
+def _against_bands(parts: Sequence[Line], target: float, target_name: str, flag_name: str) -> tuple[Plot, Any]:
     plot, axes = _axes(8.4, 1.25 + 0.34 * len(parts))
-    lowest = target
-    for line, (_, coverage, band, flagged) in enumerate(parts):
+    for line, (_, share, band, flagged) in enumerate(parts):
         if band:
-            lowest = min(lowest, band.low)
             axes.barh(line, band.high - band.low, 0.62, band.low, color=BAND, label="what chance allows")
-        if coverage is not None:
-            lowest = min(lowest, coverage)
+        if share is not None:
             axes.plot(
-                coverage,
+                share,
                 line,
                 "X" if flagged else "o",
                 color=RED if flagged else BLUE,
                 markersize=8,
-                label="too low" if flagged else "measured",
+                label=flag_name if flagged else "measured",
                 clip_on=False,
                 zorder=3,
             )
-    axes.axvline(target, color=INK, linewidth=1, linestyle="--", label="target")
+    axes.axvline(target, color=INK, linewidth=1, linestyle="--", label=target_name)
     axes.set_yticks(range(len(parts)), [_shortened(name) for name, *_ in parts], parse_math=False, color=INK)
-    axes.set(ylim=(len(parts) - 0.4, -0.6), xlim=(max(lowest - 0.25 * (1 - lowest), 0), 1))
+    axes.set_ylim(len(parts) - 0.4, -0.6)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y", visible=False)
     named = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     plot.legend(named.values(), named, loc="outside upper right", ncols=4, frameon=False, fontsize=9, labelcolor=MUTED)
-    return plot
+    return plot, axes
 
 
 def size_plot(evaluation: Evaluation) -> Plot:
@@ -79,7 +102,8 @@ def size_plot(evaluation: Evaluation) -> Plot:
     sizes = [outcome.size for outcome in outcomes if outcome.size < math.inf]
     if isinstance(figures, EscalationFigures):
         tiers = {
-            f"tier {tier}" if len(figures.by_tier) > 1 else "answered": share for tier, share in figures.by_tier.items()
+            f"tier {tier}" if len(figures.by_tier) > 1 else "automated": share
+            for tier, share in figures.by_tier.items()
         }
         axes.bar(
             [*tiers, "escalated"], [*tiers.values(), figures.escalation_rate], 0.6, color=[BLUE] * len(tiers) + [MUTED]
@@ -107,7 +131,11 @@ def trade_off_plot(sweep: Sweep[Evaluation], alpha: float, price: str) -> Plot:
     axes.plot(list(known), list(known.values()), "o-", color=BLUE, markersize=4, clip_on=False)
     if alpha in known:
         axes.plot(alpha, known[alpha], "o", markersize=12, markerfacecolor="none", color=INK, clip_on=False)
-    axes.set_xlabel("alpha (this calibration is ringed)", color=MUTED)
+    if price == "automated":
+        axes.set_xlabel("wrong answers allowed (this gate is ringed)", color=MUTED)
+        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    else:
+        axes.set_xlabel("alpha (this calibration is ringed)", color=MUTED)
     axes.set_ylabel(price.replace("_", " "), color=MUTED)
     axes.set_ylim(bottom=0)
     if price in ("retention", "automated"):

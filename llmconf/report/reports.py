@@ -6,60 +6,88 @@ import heapq
 import html
 import os
 import warnings
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from jinja2 import Environment, StrictUndefined
-
 from llmconf import __version__
+from llmconf.core.statements import percent
+from llmconf.data.cells import column_name
+from llmconf.data.examples import Example
 from llmconf.data.tables import Data, is_file
-from llmconf.errors import InputError, LlmconfWarning
+from llmconf.errors import InputError, LlmconfWarning, option
 from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
-from llmconf.report.verdicts import floor_for, verdict_on
+from llmconf.report.gates import Tally, plain_promise, tally_table, thresholds, trade_off_table
+from llmconf.report.summaries import markdown_summary
+from llmconf.report.verdicts import Verdict, floor_for, verdict_on
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
-from llmconf.tasks.escalation import BatchSelection
+from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
 from llmconf.tasks.evaluating import evaluate_unseen, labelled_rows, sweep_rows
-from llmconf.tasks.evaluation import Evaluation, Sweep
+from llmconf.tasks.evaluation import Evaluation, IntervalFigures, Sweep
 from llmconf.tasks.reading import Reading
 from llmconf.terminal import printable
 
 if TYPE_CHECKING:
-    from llmconf.report.plots import Plot
+    from llmconf.report.plots import Line, Plot
 
 _ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 _MISSES_SHOWN = 10
 _SLICES_PLOTTED = 24
 _LONGEST_TEXT = 300
+_CUSTOMERS_TEXT = ("id", "question", "context", "messages", "response")
 
 
 class Report:
-    """Evaluates a calibration on labelled rows. `save` writes one self-contained HTML page, which quotes the worst
-    misses. The plots are matplotlib figures.
+    """A calibration's evaluation on labelled rows, with a `verdict` on whether it keeps its promise.
 
-    `under_covered` names the slices and strata that are flagged. Chance alone flags one, or makes the `verdict` bad,
-    in at most 5% of reports.
+    `save` writes one self-contained HTML page, and the plots are matplotlib figures. `under_covered` names the slices
+    and strata that are flagged. Chance alone flags one, or finds the promise broken, in at most 5% of reports.
+
+    Args:
+        by: A column for each of whose values there are figures too. By default, the one that it is grouped by.
+        min_automated: The verdict fails if a smaller share of the rows is answered without escalation.
+        title: The page's title, such as the name of the system.
+        owner: Who answers for the system.
+        text: Whether the page quotes the worst misses and the prompts. Without, it shows nothing of any row but the
+            names of slices and groups.
     """
 
     def __init__(
-        self, calibrated: AnyCalibrated, data: Data, by: str | None = None, **reading: Unpack[Reading]
+        self,
+        calibrated: AnyCalibrated,
+        data: Data,
+        by: str | None = None,
+        *,
+        min_automated: float | None = None,
+        title: str | None = None,
+        owner: str | None = None,
+        text: bool = True,
+        **reading: Unpack[Reading],
     ) -> None:
         if not isinstance(calibrated, CalibratedTask):
             raise InputError("A Report needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
+        _check_min_automated(min_automated, calibrated)
+        if not text and by and column_name(by) in _CUSTOMERS_TEXT:
+            raise InputError(f"Slices by {by!r} would quote the rows, and this report is to leave their text out.")
         self._calibrated = calibrated
         self._data = data
-        self._rows = labelled_rows(calibrated, data, reading)
-        self.evaluation: Evaluation = evaluate_unseen(calibrated, self._rows, by)
+        self._title = title
+        self._owner = owner
+        self._text = text
+        self.rows: Sequence[Example] = labelled_rows(calibrated, data, reading)
+        self.evaluation: Evaluation = evaluate_unseen(calibrated, self.rows, by)
         column = self.evaluation.by
-        slice_names = [row.category(column) for row in self._rows] if column else []
-        checks = None if isinstance(calibrated, BatchSelection) else Checks(calibrated, self.evaluation, slice_names)
+        self._slice_names = [row.category(column) for row in self.rows] if column else []
+        is_batch = isinstance(calibrated, BatchSelection)
+        checks = None if is_batch else Checks(calibrated, self.evaluation, self._slice_names)
         self._checks = checks
         self.band = checks.overall.band if checks and checks.overall else None
         self.under_covered = sorted(part.name for part in checks.parts if part.too_low) if checks else []
-        self.verdict = verdict_on(self.evaluation, checks)
+        self.verdict: Verdict = verdict_on(calibrated, self.evaluation, checks, min_automated)
 
     @cached_property
     def sweep(self) -> Sweep[Evaluation]:
@@ -69,18 +97,19 @@ class Report:
         levels = {calibrated.alpha, *(level for level in (*_ALPHAS, calibrated.alpha + 0.1) if least <= level < 1)}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LlmconfWarning)
-            return sweep_rows(calibrated, self._rows, sorted({round(level, 12) for level in levels}))
+            return sweep_rows(calibrated, self.rows, sorted({round(level, 12) for level in levels}))
 
     def coverage_plot(self) -> "Plot":
         """Plot the coverage of all rows and of each slice, against what chance allows."""
-        from llmconf.report.plots import Line, coverage_plot
+        from llmconf.report.plots import coverage_plot
 
-        lines = [Line(ALL_ROWS, self.evaluation.coverage, None, False)]
-        if self._checks and self._checks.overall:
-            shown = sorted(self._checks.parts, key=lambda part: (not part.too_low, -part.n))[:_SLICES_PLOTTED]
-            checks = [self._checks.overall, *sorted(shown, key=lambda part: part.name)]
-            lines = [Line(check.name, check.coverage, check.band, check.too_low) for check in checks]
-        return coverage_plot(lines, 1 - self._calibrated.alpha)
+        return coverage_plot(self._lines(), 1 - self._calibrated.alpha)
+
+    def error_plot(self) -> "Plot":
+        """Plot the same as the share of misses, which for a gate is that of wrong answers."""
+        from llmconf.report.plots import error_plot
+
+        return error_plot(self._lines(), self._calibrated.alpha)
 
     def size_plot(self) -> "Plot":
         """Plot how large the sets, intervals or answers are."""
@@ -94,29 +123,30 @@ class Report:
 
         return trade_off_plot(self.sweep, round(self._calibrated.alpha, 12), self.evaluation.figures.price)
 
+    def markdown(self) -> str:
+        """The verdict, the guarantee and the figures as Markdown, for a pull request. It quotes no row."""
+        is_gate = isinstance(self._calibrated, CalibratedEscalation)
+        table = tally_table(self.evaluation, self._slice_names) if is_gate else self.evaluation.table()
+        headline = f"{self._title}: {self.verdict.headline}" if self._title else self.verdict.headline
+        paragraphs = [self.verdict.explanation, f"The guarantee: {self._calibrated.guarantee}"]
+        return markdown_summary(self.verdict.status, headline, paragraphs, table)
+
     @cached_property
     def html(self) -> str:
         """The page, as one self-contained text."""
-        environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-        environment.filters |= {"shown": _shown, "image": _image, "json": lambda value: to_json(value, indent=2)}
-        misses = [outcome.miss for outcome in self.evaluation.outcomes if outcome.miss]
-        strata = self._checks.strata if self._checks else []
-        promised = {each.check.name for each in strata if each.check}
-        floor = floor_for(self._calibrated.alpha)
-        return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-            report=self,
-            calibrated=self._calibrated,
-            evaluation=self.evaluation,
-            strata=[_stratum_cells(each, floor) for each in strata],
-            flagged_strata=[each.stratum.name for each in strata if each.check and each.check.too_low],
-            flagged_slices=[name for name in self.under_covered if name not in promised],
-            promised=bool(promised.intersection(self.evaluation.slices)),
-            floor=floor,
-            missed=len(misses),
-            misses=heapq.nlargest(_MISSES_SHOWN, misses, key=lambda miss: miss.severity),
-            source=self._source(),
-            made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by llmconf {__version__}",
+        from jinja2 import Environment, PackageLoader, StrictUndefined
+
+        environment = Environment(
+            loader=PackageLoader("llmconf.report", "pages"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
         )
+        environment.filters |= {"shown": _shown, "image": _image, "json": lambda value: to_json(value, indent=2)}
+        if isinstance(self._calibrated, CalibratedEscalation):
+            return environment.get_template("gate.html").render(self._of_any_page() | self._of_gate(self._calibrated))
+        return environment.get_template("coverage.html").render(self._of_any_page() | self._of_coverage())
 
     def save(self, path: PathLike) -> None:
         """Write the page to a file."""
@@ -127,13 +157,70 @@ class Report:
     def _repr_html_(self) -> str:
         return f'<iframe sandbox srcdoc="{html.escape(self.html)}" style="width:100%;height:720px;border:0"></iframe>'
 
+    def _lines(self) -> list["Line"]:
+        from llmconf.report.plots import Line
+
+        if not (self._checks and self._checks.overall):
+            return [Line(ALL_ROWS, self.evaluation.coverage, None, False)]
+        shown = sorted(self._checks.parts, key=lambda part: (not part.too_low, -part.n))[:_SLICES_PLOTTED]
+        checks = [self._checks.overall, *sorted(shown, key=lambda part: part.name)]
+        return [Line(check.name, check.coverage, check.band, check.too_low) for check in checks]
+
+    def _of_any_page(self) -> dict[str, object]:
+        misses = {number: each.miss for number, each in enumerate(self.evaluation.outcomes, 1) if each.miss}
+        promised = {each.check.name for each in self._checks.strata if each.check} if self._checks else set()
+        return {
+            "report": self,
+            "calibrated": self._calibrated,
+            "evaluation": self.evaluation,
+            "named": bool(self._title),
+            "owner": self._owner,
+            "text": self._text,
+            "flagged_slices": [name for name in self.under_covered if name not in promised],
+            "promised": bool(promised.intersection(self.evaluation.slices)),
+            "missed": len(misses),
+            "misses": dict(heapq.nlargest(_MISSES_SHOWN, misses.items(), key=lambda item: item[1].severity)),
+            "source": self._source(),
+            "made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by llmconf {__version__}",
+        }
+
+    def _of_coverage(self) -> dict[str, object]:
+        strata = self._checks.strata if self._checks else []
+        floor = floor_for(self._calibrated.alpha)
+        return {
+            "title": self._title or f"Coverage report \u00b7 {self._calibrated.task}",
+            "strata": [_stratum_cells(each, floor) for each in strata],
+            "flagged_strata": [each.stratum.name for each in strata if each.check and each.check.too_low],
+            "floor": floor,
+        }
+
+    def _of_gate(self, gate: CalibratedEscalation) -> dict[str, object]:
+        return {
+            "title": self._title or "Report on automatic answers",
+            "promise": plain_promise(gate),
+            "sureness": percent(1 - gate.rule.delta),
+            "thresholds": thresholds(gate),
+            "tally": Tally.of(self.evaluation.outcomes),
+            "tallies": tally_table(self.evaluation, self._slice_names),
+            "trade_off": trade_off_table(self.sweep),
+        }
+
     def _source(self) -> tuple[str, str]:
         if isinstance(self._data, str | os.PathLike) and Path(self._data).is_file():
             with Path(self._data).open("rb") as file:
                 return Path(self._data).name, f"SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
-        pairs = zip(self._rows, self.evaluation.outcomes, strict=True)
+        pairs = zip(self.rows, self.evaluation.outcomes, strict=True)
         content = digest([[row.identity().hex(), float(outcome.covered)] for row, outcome in pairs]).hex()
         return str(self._data) if is_file(self._data) else "rows in memory", f"{content} (of the inputs and outcomes)"
+
+
+def _check_min_automated(share: float | None, calibrated: AnyCalibrated) -> None:
+    if share is None:
+        return
+    if isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 1:
+        raise InputError(f"min_automated must be a share from 0 to 1, such as 0.5 for half; got {share!r}.")
+    if issubclass(calibrated.evaluation_type, IntervalFigures):
+        raise InputError(f"{option('min_automated')} has no meaning for intervals, which are given for every row.")
 
 
 def _stratum_cells(checked: StratumCheck, floor: float) -> list[str]:

@@ -1,21 +1,93 @@
 """What a report's checks add up to, in words."""
 
+import math
 from typing import Literal, NamedTuple
 
 from llmconf.core.partitions import few
-from llmconf.report.checks import Check, Checks
+from llmconf.core.statements import percent
+from llmconf.core.strata import least_share
+from llmconf.report.checks import ERROR, Check, Checks
+from llmconf.report.summaries import CheckStatus
+from llmconf.tasks.calibrated import AnyCalibrated
+from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.evaluation import Evaluation
 
+Tone = Literal["good", "bad", "unclear"]
+_STATUSES: dict[Tone, CheckStatus] = {"good": "pass", "bad": "fail", "unclear": "cannot_tell"}
 _LARGEST_SHORTFALL = 0.05
 _TOO_FEW = "Too few rows to tell"
+_AGAIN = "Calibrate again, on rows like these."
 
 
 class Verdict(NamedTuple):
     """The first thing that a report says. It is good only if the rows rule out a stated shortfall."""
 
-    tone: Literal["good", "bad", "unclear"]
+    tone: Tone
     headline: str
     explanation: str
+
+    @property
+    def status(self) -> CheckStatus:
+        """What `--check` goes by: pass, fail or cannot_tell."""
+        return _STATUSES[self.tone]
+
+    @property
+    def passed(self) -> bool:
+        """Whether the status is pass. A check that cannot tell has not passed."""
+        return self.status == "pass"
+
+    def to_dict(self) -> dict[str, str]:
+        """The verdict as `llmconf evaluate --json` prints it."""
+        return {"status": self.status, "headline": self.headline, "explanation": self.explanation}
+
+    def __str__(self) -> str:
+        return f"{self.headline}. {self.explanation}"
+
+
+class _CoverageWords:
+    """How a verdict speaks of the promise of sets, intervals and filters."""
+
+    broken = "Coverage is below what chance allows"
+    broken_in_part = "A group or class is covered less than promised"
+    but_broken_for = "But it is too low for"
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        self.evaluation = evaluation
+        self.floor = floor_for(evaluation.alpha)
+
+    def measured(self, check: Check) -> str:
+        rows = f" on the {check.n:,} rows that the guarantee can be tested on" if check.n < self.evaluation.n else ""
+        return (
+            f"Measured coverage is {check.coverage:.1%}{rows}. Chance alone puts a sound calibration between "
+            f"{check.band.low:.1%} and {check.band.high:.1%} on this many rows."
+        )
+
+    def shortfall(self) -> str:
+        return f"A true coverage below {self.floor:.1%}"
+
+
+class _GateWords(_CoverageWords):
+    """How a verdict speaks of a gate's promise, which is about wrong answers."""
+
+    broken = "More answers are wrong than promised"
+    broken_in_part = "More answers are wrong than promised in a group"
+    but_broken_for = "But too many are wrong for"
+
+    def __init__(self, evaluation: Evaluation, gate: CalibratedEscalation) -> None:
+        super().__init__(evaluation)
+        self.answers = "final answers" if gate.bound == "final" else "automatic answers"
+        self.unit = gate.provenance.unit
+
+    def measured(self, check: Check) -> str:
+        weighed = f" when each {self.unit} counts once" if self.unit else ""
+        return (
+            f"{check.missed:,} of {check.n:,} {self.answers} {'was' if check.missed == 1 else 'were'} wrong, which is "
+            f"{1 - check.coverage:.1%}{weighed}. The promise is at most {percent(self.evaluation.alpha)}, and on this "
+            f"many, chance alone can take a gate that keeps it to {1 - check.band.low:.1%}."
+        )
+
+    def shortfall(self) -> str:
+        return f"A true share above {1 - self.floor:.1%}"
 
 
 def floor_for(alpha: float) -> float:
@@ -23,8 +95,40 @@ def floor_for(alpha: float) -> float:
     return max(1 - alpha - min(alpha, _LARGEST_SHORTFALL), 0.0)
 
 
-def verdict_on(evaluation: Evaluation, checks: Checks | None) -> Verdict:
-    """A batch selection has no `checks`."""
+def verdict_on(
+    calibrated: AnyCalibrated, evaluation: Evaluation, checks: Checks | None, min_automated: float | None
+) -> Verdict:
+    """Judge the promise and, where a least share is asked for, the automation. A batch selection has no `checks`."""
+    promise = _on_the_promise(calibrated, evaluation, checks)
+    if min_automated is None:
+        return promise
+    automation = _on_automation(evaluation, min_automated)
+    worst_first = sorted([promise, automation], key=lambda verdict: ["bad", "unclear", "good"].index(verdict.tone))
+    return worst_first[0]._replace(explanation=" ".join(verdict.explanation for verdict in worst_first))
+
+
+def _on_automation(evaluation: Evaluation, least: float) -> Verdict:
+    """It is too little only if chance does not explain the shortfall. The rows of one unit count as one draw."""
+    automated = sum(not outcome.escalated for outcome in evaluation.outcomes)
+    share = automated / evaluation.n
+    draws = len({outcome.unit for outcome in evaluation.outcomes})
+    measured = (
+        f"{automated:,} of {evaluation.n:,} rows ({share:.1%}) were answered automatically, and at least "
+        f"{percent(least)} must be."
+    )
+    if share >= least:
+        return Verdict("good", "Enough is automated", measured)
+    if 1 - least_share(math.floor((1 - share) * draws + 1e-9), draws, ERROR) < least:
+        return Verdict("bad", "Too little is automated", measured)
+    return Verdict("unclear", _TOO_FEW, f"{measured} Chance could explain that gap.")
+
+
+def _on_the_promise(calibrated: AnyCalibrated, evaluation: Evaluation, checks: Checks | None) -> Verdict:
+    is_gate = isinstance(calibrated, CalibratedEscalation)
+    words = _GateWords(evaluation, calibrated) if is_gate else _CoverageWords(evaluation)
+    # Rows that calibrated can only flatter, so a promise that is broken on them is broken.
+    if checks and (broken := _if_broken(checks, words)):
+        return broken
     if evaluation.overlap:
         advice = (
             f"{evaluation.overlap:,} of these {evaluation.n:,} rows were used to calibrate. Evaluate on other rows."
@@ -33,35 +137,36 @@ def verdict_on(evaluation: Evaluation, checks: Checks | None) -> Verdict:
     if checks is None:
         cause = "Its bound is on the average over many batches, and these rows were decided as one."
         return Verdict("unclear", "One batch cannot test a batch selection", cause)
-    if (overall := checks.overall) is None:
+    if checks.overall is None:
         cause = "Every row was escalated, had no threshold, or had no truth within reach. The promise was never used."
         return Verdict("unclear", "There is nothing to judge", cause)
+    if calibrated.outdated:
+        advice = f"{words.measured(checks.overall)} But {calibrated.outdated}, so calibrate again."
+        return Verdict("unclear", "The guarantee is no longer proved", advice)
+    return _verdict_without_a_flag(checks.overall, checks, words)
 
-    rows = f" on the {overall.n:,} rows that the guarantee can be tested on" if overall.n < evaluation.n else ""
-    measured = (
-        f"Measured coverage is {overall.coverage:.1%}{rows}. Chance alone puts a sound calibration between "
-        f"{overall.band.low:.1%} and {overall.band.high:.1%} on this many rows."
-    )
-    if overall.too_low:
-        return Verdict(
-            "bad", "Coverage is below what chance allows", f"{measured} Calibrate again, on rows like these."
-        )
+
+def _if_broken(checks: Checks, words: _CoverageWords) -> Verdict | None:
+    if checks.overall is None:
+        return None
+    measured = words.measured(checks.overall)
+    if checks.overall.too_low:
+        return Verdict("bad", words.broken, f"{measured} {_AGAIN}")
     if broken := [each.stratum.name for each in checks.strata if each.check and each.check.too_low]:
-        explanation = f"{measured} But it is too low for {few(broken)}. Calibrate again, on rows like these."
-        return Verdict("bad", "A group or class is covered less than promised", explanation)
-    return _verdict_without_a_flag(overall, checks, evaluation.alpha, measured)
+        return Verdict("bad", words.broken_in_part, f"{measured} {words.but_broken_for} {few(broken)}. {_AGAIN}")
+    return None
 
 
-def _verdict_without_a_flag(overall: Check, checks: Checks, alpha: float, measured: str) -> Verdict:
-    floor = floor_for(alpha)
-    if overall.least < floor:
+def _verdict_without_a_flag(overall: Check, checks: Checks, words: _CoverageWords) -> Verdict:
+    measured = words.measured(overall)
+    if overall.least < words.floor:
         advice = "Evaluate on more rows."
-        if overall.most < 1 - alpha:
+        if overall.most < 1 - words.evaluation.alpha:
             advice = "It falls short of the target, as one made from few labels can by bad luck: calibrate on more."
-        return Verdict("unclear", _TOO_FEW, f"{measured} A true coverage below {floor:.1%} is not ruled out. {advice}")
-    ruled_out = f"{measured} A true coverage below {floor:.1%} is ruled out with 95% confidence"
+        return Verdict("unclear", _TOO_FEW, f"{measured} {words.shortfall()} is not ruled out. {advice}")
+    ruled_out = f"{measured} {words.shortfall()} is ruled out with 95% confidence"
     in_use = [each for each in checks.strata if not each.unused]
-    if open_strata := [each.stratum.name for each in in_use if not each.check or each.check.least < floor]:
+    if open_strata := [each.stratum.name for each in in_use if not each.check or each.check.least < words.floor]:
         return Verdict("unclear", _TOO_FEW, f"{ruled_out} for all rows together, but not for {few(open_strata)}.")
     scope = ", also in each group or class that has a threshold" if in_use else ""
     return Verdict("good", "These rows are consistent with the guarantee", f"{ruled_out}{scope}.")

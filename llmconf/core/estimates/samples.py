@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import betaln, rel_entr
 
 from llmconf.core.arrays import Bools, Floats, Ints
 
@@ -92,11 +93,9 @@ class JudgedSample:
 def chance_of_such_a_draw(sample: JudgedSample) -> tuple[float, int]:
     """Give a p-value for the labelled rows being a random sample, and the column of scores that speaks most against it.
 
-    Each column is cut at a few quantiles. The labelled rows above a cut are hypergeometric, and the tests share the
+    Each column is cut at a few quantiles. The labelled rows below a cut are hypergeometric, and the tests share the
     error, so the p-value is never too small.
     """
-    from scipy.stats import hypergeom
-
     if sample.labels_whole_units:
         sample = sample.by_unit()
     if not (sample.has_judges and len(sample.labels)):
@@ -113,6 +112,21 @@ def chance_of_such_a_draw(sample: JudgedSample) -> tuple[float, int]:
     if not tests:
         return 1.0, 0
     columns, in_all, in_labelled = np.array(tests).T
-    law = (rows, in_all, len(sample.labels))
-    tails = np.minimum(hypergeom.cdf(in_labelled, *law), hypergeom.sf(in_labelled - 1, *law))
-    return min(2 * len(tests) * float(tails.min()), 1.0), int(columns[tails.argmin()])
+    drawn = len(sample.labels)
+    seen, expected = in_labelled / drawn, in_all / rows
+    oddest = int(np.argmax(rel_entr(seen, expected) + rel_entr(1 - seen, 1 - expected)))
+    tail = _smaller_tail(in_labelled[oddest], drawn, in_all[oddest], rows)
+    return min(2 * len(tests) * tail, 1.0), int(columns[oddest])
+
+
+def _smaller_tail(found: int, drawn: int, marked: int, rows: int) -> float:
+    """The chance that a random draw finds as few of the marked rows, or that it finds as many, whichever is less."""
+    counts = np.arange(max(drawn + marked - rows, 0), min(drawn, marked) + 1)
+    chances = np.exp(
+        _log_choose(marked, counts) + _log_choose(rows - marked, drawn - counts) - _log_choose(rows, drawn)
+    )
+    return float(min(chances[counts <= found].sum(), chances[counts >= found].sum()))
+
+
+def _log_choose(total: int, chosen: Ints | int) -> Floats:
+    return np.asarray(-np.log(total + 1) - betaln(total - chosen + 1, chosen + 1))

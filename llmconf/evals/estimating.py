@@ -1,0 +1,149 @@
+"""`estimate`: a rate or a mean rating, from a few labels and a judge's scores on many rows."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Unpack
+
+import numpy as np
+
+from llmconf.core.arrays import Floats, Ints, check_rate
+from llmconf.core.estimates.approximate import approximate_interval
+from llmconf.core.estimates.exact import exact_interval
+from llmconf.core.estimates.samples import JudgedSample, MeanInterval
+from llmconf.data.cells import column_name
+from llmconf.data.tables import Data
+from llmconf.errors import InputError, option
+from llmconf.evals.columns import read_names, require_column
+from llmconf.evals.estimates import Estimate, JudgeFigure
+from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of
+from llmconf.tasks.reading import Reading
+
+_SHARE_ON_SCALE = 0.9  # of a judge's scores. It may write its failures as a number off the scale.
+
+
+def estimate(
+    data: Data,
+    truth: str,
+    judges: str | Iterable[str] = (),
+    alpha: float = 0.05,
+    *,
+    by: str | None = None,
+    unit: str | None = None,
+    exact: bool = False,
+    scale: Sequence[float] | None = None,
+    positive: object = None,
+    **reading: Unpack[Reading],
+) -> Estimate:
+    """Estimate the rate or the mean rating that people would give to all rows, from their labels of a few.
+
+    The judges narrow the interval, and the labels take out the judges' bias. A bad judge costs little, and does not
+    make the interval wrong.
+
+    Args:
+        data: Rows with the judges' scores. A random sample of them also has a label.
+        truth: The column of labels: 1 or 0, true or false, pass or fail, or ratings. It is empty on the other rows.
+        judges: The columns of the judges' verdicts, probabilities or ratings, on any scale.
+        alpha: The chance that the interval misses.
+        by: A column for each of whose values there is an estimate too.
+        unit: A column whose rows with one value, such as the turns of a conversation, count once together.
+        exact: Give an interval that is proved for any number of labels. It is wider.
+        scale: The least and the greatest possible rating. `exact` needs it, and otherwise it is told from the labels.
+        positive: The label, or the labels, whose rate to estimate, where the labels are names.
+
+    >>> rows = [{"gpt": at % 5 > 0, "human": at % 5 > 0 if at < 50 else None} for at in range(1000)]
+    >>> round(estimate(rows, truth="human", judges=["gpt"]).value, 3)
+    0.8
+    """
+    alpha = check_rate("alpha", alpha)
+    columns = JudgedColumns.of(truth, judges, positive)
+    table = read_rows_of(data, [truth, *columns.judges, by, unit], reading)
+    rows = JudgedRows.read(table, columns)
+    units = read_units(table, unit)
+    names: list[str] = []
+    slice_of = None
+    if by is not None:
+        by = column_name(by)
+        require_column(table, by, "by")
+        names, slice_of = read_names(table, by)
+    rows.require_random(units, names, slice_of)
+
+    whole = JudgedSample.of(rows.truth, rows.scores[:, :0], units)
+    ends = scale_of(rows.truth, scale)
+    is_rate = whole.is_rate and ends == RATE
+    if exact:
+        _check_exact(whole, is_rate or scale is not None)
+    estimator = _Estimator(rows, units, columns.truth, alpha, exact, is_rate, ends, unit and column_name(unit))
+    slices = {name: estimator.of(np.flatnonzero(slice_of == at)) for at, name in enumerate(names)}
+    return replace(estimator.of(slice(None)), by=by, slices=slices)
+
+
+def _check_exact(sample: JudgedSample, has_scale: bool) -> None:
+    if not has_scale:
+        raise InputError(
+            f"An exact interval for ratings needs the least and the greatest possible one: pass {option('scale')}, "
+            "such as 1,5."
+        )
+    if not sample.labels_whole_units:
+        raise InputError(
+            "An exact interval needs each unit to be labelled in all of its rows or in none. Label whole units, or "
+            f"leave out {option('exact')}."
+        )
+
+
+@dataclass(frozen=True)
+class _Estimator:
+    """Makes the estimate of all rows, or of some, with the same settings."""
+
+    rows: JudgedRows
+    units: Ints | None
+    truth: str
+    alpha: float
+    exact: bool
+    is_rate: bool
+    scale: Scale
+    unit: str | None
+
+    def of(self, part: Ints | slice) -> Estimate:
+        scores = self.rows.scores[part]
+        # The theorem needs a missing score to be filled in without looking at other rows.
+        filled = np.nan_to_num(scores, nan=sum(self.scale) / 2) if self.exact else scores
+        sample = JudgedSample.of(self.rows.truth[part], filled, None if self.units is None else self.units[part])
+        interval = self._interval(sample)
+        alone = self._interval(sample.without_judges())
+        return Estimate(
+            value=interval.value,
+            lower=interval.lower,
+            upper=interval.upper,
+            n=len(sample.truth),
+            labelled=len(sample.labels),
+            labels_alone=(alone.lower, alone.upper),
+            label_worth=(alone.width / interval.width) ** 2 if interval.width else 1.0,
+            judges={
+                judge: self._own_figure(own, sample.weights, interval.value)
+                for judge, own in zip(self.rows.judges, scores.T, strict=True)
+            },
+            truth=self.truth,
+            alpha=self.alpha,
+            exact=self.exact,
+            is_rate=self.is_rate,
+            scale=self.scale,
+            unit=self.unit,
+        )
+
+    def _interval(self, sample: JudgedSample) -> MeanInterval:
+        if not self.exact:
+            return approximate_interval(sample, self.alpha, self.scale)
+        passes_or_fails = self.is_rate and self.units is None  # the mean of a unit is anything between
+        return exact_interval(sample.by_unit(), self.alpha, None if passes_or_fails else self.scale)
+
+    def _own_figure(self, scores: Floats, weights: Floats, estimated: float) -> JudgeFigure:
+        scored = ~np.isnan(scores)
+        failed = len(scores) - int(np.count_nonzero(scored))
+        if failed == len(scores):
+            return JudgeFigure(math.nan, None, failed)
+        scores = scores[scored]
+        value = float(weights[scored] @ scores / weights[scored].sum())
+        low, high = self.scale
+        on_scale = np.count_nonzero((low <= scores) & (scores <= high)) >= _SHARE_ON_SCALE * len(scores)
+        return JudgeFigure(value, value - estimated if on_scale else None, failed)
