@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         UnreachableLevelError,
     )
     from llmconf.estimators import ConformalClassifier, ConformalRegressor
+    from llmconf.evals import Estimate, PairedComparison, compare, estimate
     from llmconf.labelling import Labelling
     from llmconf.monitoring import monitor
     from llmconf.online import Online, OnlineFile, backtest
@@ -60,6 +61,7 @@ __all__ = [
     "Decision",
     "Escalation",
     "EscalationPrediction",
+    "Estimate",
     "Evaluation",
     "Extraction",
     "ExtractionPrediction",
@@ -72,6 +74,7 @@ __all__ = [
     "Online",
     "OnlineFile",
     "OutOfReachWarning",
+    "PairedComparison",
     "Pairwise",
     "Pipeline",
     "Prediction",
@@ -91,7 +94,9 @@ __all__ = [
     "UnreachableLevelError",
     "backend",
     "backtest",
+    "compare",
     "core",
+    "estimate",
     "load",
     "monitor",
     "one_per_unit",
@@ -117,6 +122,7 @@ _HOMES = {
         "UnreachableLevelError",
     ),
     "estimators": ("ConformalClassifier", "ConformalRegressor"),
+    "evals": ("Estimate", "PairedComparison", "compare", "estimate"),
     "labelling": ("Labelling",),
     "monitoring": ("monitor",),
     "online": ("Online", "OnlineFile", "backtest"),

@@ -14,7 +14,10 @@ from llmconf.cli.output import note
 from llmconf.errors import LlmconfError, LlmconfWarning
 from llmconf.terminal import printable
 
-_COMMANDS = "demo score label calibrate sweep predict evaluate review monitor online coverage plan eval_sets cache"
+_COMMANDS = (
+    "demo score label calibrate sweep predict evaluate estimate compare "
+    "review monitor online coverage plan eval_sets cache"
+)
 
 
 class _Commands(click.Group):
