@@ -15,11 +15,12 @@ _SENTENCE_END = re.compile(
 )
 _LONGEST_SENTENCE = 400
 _LONGEST_PASSAGE = 400
+_PASSAGES_TO_READ = 2
 _CLAUSE_END = re.compile(r"[,;.!?{}\n\uff0c\u3002]| but ")
 _DENIED_AHEAD = 4
 
 
-class Evidence:
+class IndexedEvidence:
     """Some texts, indexed by their terms."""
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -75,10 +76,10 @@ class Evidence:
 
         Each after the first must have a term of the claim that those before it lack, or match as well as the first.
 
-        >>> Evidence(["Lima is in Peru.", "Refunds take a week."]).passages("A refund takes 7 days.", 2)
+        >>> IndexedEvidence(["Lima is in Peru.", "Refunds take a week."]).passages("A refund takes 7 days.", 2)
         ['Refunds take a week.']
         """
-        wanted = sorted(self.sentences_with.keys() & terms(claim) - WITHOUT_CONTENT)
+        wanted = sorted((self.sentences_with.keys() & terms(claim)) - WITHOUT_CONTENT)
         worth = {term: log(1 + len(self._places) / len(self.sentences_with[term])) for term in wanted}
         matches: dict[int, float] = defaultdict(float)
         for term in wanted:
@@ -98,14 +99,15 @@ class Evidence:
                 found.append(self.texts[at][start : self._places[last][2]].strip())
         return found
 
-    def worth_reading(self, claim: str, most: int) -> list[str]:
-        """Give what a model should read to check a claim: a few short texts whole, or else the best passages.
+    def worth_reading(self, claim: str) -> str:
+        """Give what a model should read to check a claim: all of a short evidence, or else its best passages.
 
-        If no term is shared, as between two languages, that is the start of each of the first texts.
+        If no term is shared, as between two languages, that is the start of the evidence.
         """
-        if len(self.texts) <= most and all(len(text) <= _LONGEST_PASSAGE for text in self.texts):
-            return list(self.texts)
-        return self.passages(claim, most) or [text[:_LONGEST_PASSAGE] for text in self.texts[:most]]
+        if sum(map(len, self.texts)) <= _LONGEST_PASSAGE:
+            return " ".join(self.texts)
+        found = self.passages(claim, _PASSAGES_TO_READ)
+        return " ".join(found or [text[:_LONGEST_PASSAGE] for text in self.texts[:_PASSAGES_TO_READ]])
 
     def _widened(self, number: int, wanted: set[str]) -> tuple[int, int]:
         """A sentence with those of its neighbours that have more of a claim's terms, as far as they fit."""

@@ -5,13 +5,14 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
-from math import fsum, log1p
+from math import fsum, log1p, tanh
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from llmconf.text.evidence import Evidence, denied_in
+from llmconf.storage.documents import Document
+from llmconf.text.evidence import IndexedEvidence, denied_in
 from llmconf.text.markdown.blocks import COLONS
-from llmconf.text.markdown.leaning import Reading
+from llmconf.text.markdown.leaning import ClaimReading
 from llmconf.text.terms import TALK, WITHOUT_CONTENT, is_denial, names, terms
 
 _NUMBERED_PART = re.compile(r"\b(passage|source|document|step)s? \d+(?:(?:,|,? and| &) \d+)*", re.IGNORECASE)
@@ -76,6 +77,24 @@ class GroundingWeights:
         )
         return fsum([self.intercept, *by_signs, *(self.terms.get(term, 0.0) for term in grounding.terms)])
 
+    def chance(self, grounding: Grounding) -> float:
+        """Give the probability that a claim is true."""
+        return (1 + tanh(self.log_odds(grounding) / 2)) / 2
+
+    def corrected(self, scale: float, signs: Mapping[str, float], terms: Mapping[int, float]) -> "GroundingWeights":
+        """Scale the weights of the signs, add these to them, and take these for the terms."""
+        added = {name: scale * self.signs.get(name, 0.0) + weight for name, weight in signs.items()}
+        return GroundingWeights(scale * self.intercept, added, {term: round(terms[term], 5) for term in terms})
+
+    def to_dict(self) -> dict[str, object]:
+        """Give the weights as JSON values."""
+        return {"intercept": self.intercept, "signs": dict(self.signs), "terms": list(map(list, self.terms.items()))}
+
+    @classmethod
+    def from_dict(cls, stored: Document) -> Self:
+        """Read back what `to_dict` wrote."""
+        return cls(stored["intercept"], stored["signs"], dict(stored["terms"]))
+
 
 # Round figures after a fit to RAGTruth, Factcheck-GPT and country_profiles, with each sign held to its plain meaning.
 FIXED_WEIGHTS = GroundingWeights(
@@ -107,11 +126,13 @@ FIXED_WEIGHTS = GroundingWeights(
 )
 
 
-def ground(readings: Sequence[Reading], evidence: Sequence[Evidence], question: str = "") -> list[Grounding]:
+def ground(
+    readings: Sequence[ClaimReading], evidence: Sequence[IndexedEvidence], question: str = ""
+) -> list[Grounding]:
     """Measure the claims of one answer, each against its evidence.
 
-    >>> claims = [Reading("A refund takes 7 days."), Reading("A refund takes 30 days.")]
-    >>> right, wrong = map(FIXED_WEIGHTS.log_odds, ground(claims, [Evidence(["Refunds take 7 days."])] * 2))
+    >>> claims = [ClaimReading("A refund takes 7 days."), ClaimReading("A refund takes 30 days.")]
+    >>> right, wrong = map(FIXED_WEIGHTS.log_odds, ground(claims, [IndexedEvidence(["Refunds take 7 days."])] * 2))
     >>> right > wrong
     True
     """
@@ -135,7 +156,9 @@ def ground(readings: Sequence[Reading], evidence: Sequence[Evidence], question: 
     ]
 
 
-def _measure(reading: Reading, evidence: Evidence, asked: set[str], earlier: set[str], position: float) -> Grounding:
+def _measure(
+    reading: ClaimReading, evidence: IndexedEvidence, asked: set[str], earlier: set[str], position: float
+) -> Grounding:
     """Measure one claim, and add its absent terms to `earlier`."""
     words = _NUMBERED_PART.sub(r"\1", reading.words)
     every = terms(words)

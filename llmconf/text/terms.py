@@ -1,5 +1,7 @@
 """The terms by which a claim is looked up in its evidence, in any script."""
 
+# ruff: noqa: RUF001 (Cyrillic letters that look like Latin ones are meant)
+
 import re
 import unicodedata
 from functools import lru_cache

@@ -50,7 +50,7 @@ def test_from_labelled_sentences_to_a_filtered_text(tmp_path):
     assert "Cats" not in (tmp_path / "f.json").read_text()
     typed = "  Cats purr.\r\nCats bark! Dogs sit.\r\n\r\nCats nap."
     result = loaded.predict("About cats?", response=typed)
-    assert (result.text, result.dropped) == ("Cats purr.\n\nCats nap.", ["Cats bark!", "Dogs sit."])
+    assert (result.text, result.dropped) == ("  Cats purr.\r\n\r\nCats nap.", ["Cats bark!", "Dogs sit."])
     assert (result.unscored, result.retention, result.claims[2].failure) == (1, 0.5, "refusal")
     assert [typed[slice(*claim.span)] for claim in result.claims] == [claim.text for claim in result.claims]
     assert result.unguaranteed_rewrite is None

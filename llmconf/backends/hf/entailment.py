@@ -22,11 +22,23 @@ from llmconf.storage.forks import ProcessLock
 
 _CHUNK_REQUESTS = 512
 
+# Claims, each with a passage that supports it and one that does not. They show which class means support.
+_PROBES = (
+    ("The shop opens at nine.", "The shop opens at nine every morning.", "The shop never opens before noon."),
+    ("Anna has a dog.", "Anna has a dog and two cats.", "The river is long and slow."),
+    ("The parcel was late.", "The parcel came three days late.", "The parcel came on time."),
+    ("Tea is grown in India.", "Tea is grown in India and in Kenya.", "The meeting was held on Monday."),
+)
+_LEAST_PROBED_GAP = 0.3
+
 _Tokens = dict[str, list[int]]
 
 
 class EntailmentBackend(RecomputedInCopies, Backend):
     """An NLI model. It answers `Likelihoods(premise, (hypothesis,))` with the log-probability of entailment.
+
+    Any classifier of pairs will do, such as a fact checker with two classes. If none is named entailment, a few plain
+    examples show which one means that.
 
     With a `window`, a premise of more than twice as many tokens is read in windows that overlap by a quarter, and
     the best one counts: these models are trained on short texts, and find support for anything in a long one.
@@ -79,12 +91,18 @@ class EntailmentBackend(RecomputedInCopies, Backend):
         windows = [(pair, window) for pair in pairs for window in self._windows(pair)]
         found: dict[Request, list[float]] = {pair: [] for pair in pairs}
         for batch in batches(self._network, windows, lambda window: len(window[1]["input_ids"])):
-            inputs = self._source.tokenizer.pad([tokens for _, tokens in batch], return_tensors="pt")
-            logits = self._network.model(**inputs.to(self._network.device)).logits
-            logprobs = logits.log_softmax(-1)[:, self._entailment]
+            logprobs = self._logprobs([tokens for _, tokens in batch])[:, self._entailment]
             for (pair, _), logprob in zip(batch, logprobs.tolist(), strict=True):
                 found[pair].append(logprob)
         return {pair: [max(logprobs)] if logprobs else Failure("too_long") for pair, logprobs in found.items()}
+
+    def _logprobs(self, batch: Sequence[_Tokens]) -> torch.Tensor:
+        """The log-probability of each class. A lone output is the log-odds of one class against the other."""
+        inputs = self._source.tokenizer.pad(list(batch), return_tensors="pt")
+        logits: torch.Tensor = self._network.model(**inputs.to(self._network.device)).logits
+        if logits.shape[1] == 1:
+            logits = torch.cat([logits, torch.zeros_like(logits)], dim=1)
+        return logits.log_softmax(-1)
 
     def _windows(self, pair: Likelihoods) -> list[_Tokens]:
         tokenizer = self._source.tokenizer
@@ -106,9 +124,17 @@ class EntailmentBackend(RecomputedInCopies, Backend):
     @cached_property
     def _entailment(self) -> int:
         labels = {name.lower(): index for index, name in (self._source.config.id2label or {}).items()}
-        if "entailment" not in labels:
-            raise InputError(f"{self._source.spec} is no NLI model: none of its labels is 'entailment'.")
-        return int(labels["entailment"])
+        if "entailment" in labels:
+            return int(labels["entailment"])
+        pairs = [dict(self._source.tokenizer(passage, claim)) for claim, *passages in _PROBES for passage in passages]
+        chances = self._logprobs(pairs).exp()
+        gaps = (chances[::2] - chances[1::2]).mean(dim=0)
+        if gaps.max() < _LEAST_PROBED_GAP:
+            raise InputError(
+                f"{self._source.spec} is no NLI model or fact checker: none of its labels ({', '.join(labels)}) is "
+                "'entailment', or tells supported claims from others."
+            )
+        return int(gaps.argmax())
 
     @cached_property
     def _network(self) -> Network:

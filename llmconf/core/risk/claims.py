@@ -3,6 +3,9 @@
 Lowering a threshold admits claims one at a time, and raises each response's loss. The threshold is the confidence
 of the claim at which the total loss of the calibration responses would first exceed a budget, and only claims
 strictly above it are kept. With a loss of 0 or 1 that is the split conformal threshold.
+
+Where claims lean on each other, or their running product counts, confidences are first turned into levels that do not
+depend on the threshold. Calibration and prediction share that step, so the same claims go together in both.
 """
 
 import math
@@ -10,6 +13,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Literal, Self
 
 import numpy as np
@@ -19,7 +23,6 @@ from llmconf.checks import one_of
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.coverage import CoverageLaw
 from llmconf.core.levels import Levelled
-from llmconf.core.logistic import fit_logistic
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import ROUNDING, labels_needed, loss_allowed, misses_allowed
@@ -33,7 +36,6 @@ from llmconf.storage.documents import Document
 
 PromiseName = Literal["none_false", "few_false", "false_share"]
 _NOTHING_KEPT = "no claim is kept"
-_FEWEST_OF_EACH_LABEL = 10
 _KEEP_NONE = Cut(math.inf, 0.0)
 _KEEP_ALL = Cut(-math.inf, 0.0)
 
@@ -105,6 +107,55 @@ class Promise:
 
 
 @dataclass(frozen=True, eq=False)
+class Leaning:
+    """Which claims need which others, by their positions among all claims.
+
+    claims    those that lean on another, in rising order, each once for every claim that it needs
+    needs     the earlier claim of the same response that each of them needs
+    lead_ins  the claims that only introduce others, as "The steps are:" does, in rising order
+    """
+
+    claims: Ints
+    needs: Ints
+    lead_ins: Ints
+
+    def under_their_needs(self, levels: Floats) -> Floats:
+        """Lower each claim to the lowest of the claims that it needs, directly or through others."""
+        lowered = levels.tolist()
+        for claim, needed in zip(self.claims.tolist(), self.needs.tolist(), strict=True):
+            lowered[claim] = min(lowered[claim], lowered[needed])
+        return np.array(lowered, dtype=np.float64)
+
+    def without_lone_lead_ins(self, levels: Floats) -> Floats:
+        """Lower each lead-in to the highest of the claims that need it, so that it never stands over nothing."""
+        followers: dict[int, list[int]] = {lead_in: [] for lead_in in self.lead_ins.tolist()}
+        for claim, needed in zip(self.claims.tolist(), self.needs.tolist(), strict=True):
+            if needed in followers:
+                followers[needed].append(claim)
+        lowered = levels.copy()
+        for lead_in, claims in reversed(followers.items()):
+            lowered[lead_in] = lowered[claims].max()
+        return lowered
+
+
+def running_products(log_odds: Floats, ranking: Floats, owners: Ints) -> Floats:
+    """Give the log of the chance that a claim is true together with all that rank above it in its response.
+
+    Each response is summed apart, so that it has the same last bits in any batch. Of equals, the earlier ranks first.
+
+    >>> np.exp(running_products(np.zeros(3), np.array([1.0, 2.0, 0.0]), np.array([0, 0, 1]))).tolist()
+    [0.25, 0.5, 0.5]
+    """
+    order = np.lexsort((-ranking, owners))
+    log_chances = -np.logaddexp(0, -log_odds[order])
+    products = np.empty(len(order))
+    starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(order)]):
+        products[order[start:stop]] = log_chances[start:stop].cumsum()
+    return products
+
+
+@dataclass(frozen=True, eq=False)
 class Claims:
     """The scored claims of some responses. `scores` is claims by scorers, and `owners`, which never falls, has each
     claim's response. `u` has a uniform draw for each response, which breaks ties between responses."""
@@ -112,6 +163,7 @@ class Claims:
     scores: Floats
     owners: Ints
     u: Floats
+    leaning: Leaning | None = None
 
     def features(self) -> Floats:
         """Give each score, then each score's mean over the response: false claims come in company."""
@@ -133,13 +185,6 @@ def equal_weights(scores: Floats) -> list[float]:
     return [1 / (spread * len(spreads)) if spread else 0.0 for spread in spreads.tolist()]
 
 
-def learn_weights(claims: Claims, false: Bools) -> list[float]:
-    """Fit a logistic regression on `Claims.features`, or give equal weights where a label is too rare to learn from."""
-    if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
-        return equal_weights(claims.scores)
-    return list(fit_logistic(claims.features(), ~false)[0].tolist())
-
-
 @dataclass(frozen=True, eq=False)
 class ClaimRule(Levelled):
     """A threshold on the confidence of claims. It bounds the expected loss of a new response by alpha, assuming that it
@@ -149,6 +194,9 @@ class ClaimRule(Levelled):
     `weights` must come from other responses than `claims`. Without them, scores are put on one scale by the
     calibration claims *together with* those of the new response, which treats all alike and so is exactly
     valid, though only on average.
+
+    With an `intercept`, it and the weighted scores add up to the log-odds of a claim's being true. The threshold may
+    then be set on the running `product` of a response's probabilities, from its surest claim down.
     """
 
     claims: Claims
@@ -158,6 +206,8 @@ class ClaimRule(Levelled):
     alpha: float
     delta: float | None = None
     groups: Partition | None = None
+    intercept: float | None = None
+    product: bool = False
 
     def checked(self) -> Self:
         """Refuse a delta that the scaling cannot support, and warn of groups that have too few responses."""
@@ -203,9 +253,10 @@ class ClaimRule(Levelled):
         return np.where(np.array([*self._sizes, 0])[codes] >= needed, codes, -1)
 
     def filter(self, new: Claims, strata: Ints) -> tuple[Floats, Bools]:
-        """Give each claim's confidence, and whether it is kept."""
+        """Give each claim's confidence, and whether it is kept. With an intercept, a confidence is a probability."""
         if self.weights is not None:
             confidences = new.confidences(self.weights)
+            levels = self._levels(new, confidences)
             cuts = np.array([*self._cuts, _KEEP_NONE])[strata]
         else:
             confidences = np.empty(len(new.owners))
@@ -216,8 +267,18 @@ class ClaimRule(Levelled):
                 weights = equal_weights(np.asfortranarray(np.concatenate([self.claims.scores, new.scores[rows]])))
                 confidences[rows] = Claims(new.scores[rows], new.owners[rows], new.u).confidences(weights)
                 if stratum >= 0:
-                    cuts[response] = self._cut(self.claims.confidences(weights), stratum)
-        return confidences, above(confidences, new.u[new.owners], cuts[new.owners])
+                    cuts[response] = self._cut(self._levels(self.claims, self.claims.confidences(weights)), stratum)
+            levels = self._levels(new, confidences)
+        if self.intercept is not None:
+            confidences = np.exp(-np.logaddexp(0, -confidences - self.intercept))
+        return confidences, above(levels, new.u[new.owners], cuts[new.owners])
+
+    def _levels(self, claims: Claims, confidences: Floats) -> Floats:
+        """What the threshold is set on."""
+        levels = claims.leaning.under_their_needs(confidences) if claims.leaning else confidences
+        if self.product:
+            levels = running_products(confidences + (self.intercept or 0.0), levels, claims.owners)
+        return claims.leaning.without_lone_lead_ins(levels) if claims.leaning else levels
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -236,13 +297,14 @@ class ClaimRule(Levelled):
     @cached_property
     def _cuts(self) -> list[Cut]:
         confidences = self.claims.confidences(self.weights or equal_weights(self.claims.scores))
-        return [self._cut(confidences, stratum) for stratum in range(len(self._sizes))]
+        levels = self._levels(self.claims, confidences)
+        return [self._cut(levels, stratum) for stratum in range(len(self._sizes))]
 
-    def _cut(self, confidences: Floats, stratum: int) -> Cut:
+    def _cut(self, levels: Floats, stratum: int) -> Cut:
         if self._budgets[stratum] < 0:
             return _KEEP_NONE
         rows = self._claims_of[stratum]
-        values = confidences[rows]
+        values = levels[rows]
         owners = self.claims.owners[rows]
         rises = self.promise.rises(values, owners, self.false[rows])
         rising = rises > 0
@@ -255,10 +317,16 @@ class ClaimRule(Levelled):
     def to_dict(self) -> dict[str, object]:
         """Give the rule and its calibration claims as JSON values."""
         thresholds = None if self.weights is None else [list(cut) for cut in self._cuts]
+        rule: dict[str, object] = {"promise": asdict(self.promise), "weights": self.weights, "thresholds": thresholds}
+        # What is unused is left out, so that a file without it keeps its id.
+        if self.intercept is not None:
+            rule |= to_fields(self, "intercept", "product")
+        if self.claims.leaning:
+            rule["leaning"] = to_fields(self.claims.leaning)
         return {
             "alpha": self.alpha,
             "delta": self.delta,
-            "rule": {"promise": asdict(self.promise), "weights": self.weights, "thresholds": thresholds},
+            "rule": rule,
             "scores": self.claims.scores.T.tolist(),
             "false": self.false.astype(int).tolist(),
             "responses": self.claims.owners.tolist(),
@@ -269,10 +337,11 @@ class ClaimRule(Levelled):
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
         """Read back what `to_dict` wrote."""
+        rule = stored["rule"]
         claims = Claims(
             scores=np.array(stored["scores"], dtype=np.float64).T,
             owners=np.array(stored["responses"], dtype=np.int64),
             u=np.array(stored["tie_breaks"], dtype=np.float64),
+            leaning=from_fields(Leaning, rule["leaning"]) if "leaning" in rule else None,
         )
-        rule = stored["rule"]
-        return from_fields(cls, stored, claims=claims, weights=rule["weights"], promise=Promise(**rule["promise"]))
+        return from_fields(cls, {**stored, **rule}, claims=claims, promise=Promise(**rule["promise"]))

@@ -12,14 +12,15 @@ from llmconf.data.conversations import merged
 from llmconf.data.examples import passages
 from llmconf.data.recorded import as_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import FingerprintError, InputError, warn
+from llmconf.errors import FingerprintError, InputError, option, warn
 from llmconf.tasks import plugins
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.asking import generate_for
-from llmconf.tasks.claims.decomposition import sentence_claims, split_into_atoms
+from llmconf.tasks.claims.decomposition import sentence_claims, sentence_spans_of, split_into_atoms
+from llmconf.tasks.claims.layout import read_in_place
 from llmconf.tasks.claims.pipeline import write_responses
 from llmconf.tasks.claims.rows import FIELDS, Claim, Response, carries_scores, read_responses
-from llmconf.tasks.claims.scorers import ClaimScores
+from llmconf.tasks.claims.scorers import ClaimScores, look_up
 from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec
 from llmconf.text.templates import Template
 from llmconf.text.thinking import without_thinking
@@ -66,6 +67,11 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
         by_votes = any(scoring.way == "votes" for scoring in self.spec.scoring.values())
         return "its votes were read by an older rule" if by_votes and not self.spec.has_newest_text_rules else None
 
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether the first call to a model will end the job with an estimate."""
+        return self._model.dry_run if isinstance(self._model, Backend) else bool(self._backend_options.get("dry_run"))
+
     def row_of_text(self, text: str) -> Row:
         return {"response" if self.spec.generator == SUPPLIED else "question": text}
 
@@ -91,10 +97,14 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
 
     def complete(self, rows: Sequence[Response], names: Sequence[str], run: Run) -> None:
         """Give every row claims, and every claim these scores or a failure."""
+        if self.live:
+            self._generate([row for row in rows if row.response is None and row.claims is None], run)
+            self._decompose([row for row in rows if row.claims is None], run)
+        for row in rows:
+            if row.claims and not row.claims[0].reading:
+                self._prepare(row)
         if not self.live:
             return
-        self._generate([row for row in rows if row.response is None and row.claims is None], run)
-        self._decompose([row for row in rows if row.claims is None], run)
         # A failure with no score is the decomposer's. One scorer's must not stop another, which may be used alone.
         pairs = [(row, claim) for row in rows for claim in row.claims or () if claim.scores or not claim.failure]
         scoring = ClaimScores(
@@ -108,7 +118,6 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
         for name in names:
             if not (waiting := [(row, claim) for row, claim in pairs if name not in claim.scores]):
                 continue
-            self._retrieve(waiting)
             for (_, claim), score in zip(waiting, scoring.by(name, waiting), strict=True):
                 if isinstance(score, Failure):
                     claim.scores[name] = None
@@ -148,14 +157,13 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
         if spec.generator != SUPPLIED and (row.response is not None or row.claims is not None):
             return f"it has a response or claims, and the calibration is for responses that the model writes. {remedy}"
         if spec.decomposer == SUPPLIED and row.claims is None and row.response != "":
-            return f"it has no claims, and the calibration was made on supplied claims. {remedy}"
+            return (
+                f"it has no claims, and the calibration was made on supplied claims. {remedy} If those were the "
+                f"sentences that `llmconf label` found, calibrate with the {option('language')} that it had."
+            )
         if spec.generator == SUPPLIED and row.response is None and row.claims is None:
             return f"it has no response, and the calibration was made on supplied responses. {remedy}"
-        if (
-            spec.decomposer != SUPPLIED
-            and row.claims is not None
-            and not (spec.decomposer == "sentences" and is_split_by_sentence(row))
-        ):
+        if spec.decomposer != SUPPLIED and row.claims is not None and not self._place_as_sentences(row):
             return f"it has claims of its own, and the calibration's decomposer is {spec.decomposer}. {remedy}"
         if (
             spec.evidence == SUPPLIED
@@ -168,6 +176,17 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
             if how_often == ("never" if present else "always"):
                 return f"it has {'a' if present else 'no'} {name}, unlike every calibration row. {remedy}"
         return None
+
+    def _place_as_sentences(self, row: Response) -> bool:
+        """Tell whether a row's claims are the sentences that it would be split into, and give them their places."""
+        if self.spec.decomposer != "sentences":
+            return False
+        spans = sentence_spans_of(row, self.spec.language, self.spec.splitting)
+        if spans is None:
+            return False
+        for claim, span in zip(row.claims or (), spans, strict=True):
+            claim.span = span
+        return True
 
     @cached_property
     def _template(self) -> Template:
@@ -191,27 +210,27 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
 
     def _decompose(self, rows: Sequence[Response], run: Run) -> None:
         if rows and self.spec.decomposer == "atomic":
-            split_into_atoms(self.backend(), self.spec.prompts["atoms"], rows, run)
+            split_into_atoms(self.backend(), self.spec, rows, run)
         for row in rows:
             if row.claims is None:
-                row.claims = sentence_claims(row.response or "")
+                row.claims = sentence_claims(row.response or "", self.spec.language, self.spec.splitting)
 
-    def _retrieve(self, pairs: Sequence[tuple[Response, Claim]]) -> None:
-        if not plugins.is_callable(self._retriever.stored):
-            return
-        for row, claim in pairs:
-            if not claim.scores:  # once, before the first scorer, and in place of any evidence that came with it
-                claim.evidence = passages(self._retriever.run(row.place, claim.text, row.text))
+    def _prepare(self, row: Response) -> None:
+        """Read each claim in its response, and find its evidence."""
+        spec = self.spec
+        for claim, reading in zip(row.claims or (), read_in_place(row, spec.language), strict=True):
+            claim.reading = reading
+            if plugins.is_callable(self._retriever.stored) and not (claim.scores or claim.failure):
+                wanted = claim.statement if spec.statements else claim.text
+                claim.evidence = passages(self._retriever.run(row.place, wanted, row.text))
+        if spec.evidence:
+            look_up(spec, row)
 
 
 def as_list(scorers: Scorer | Sequence[Scorer] | None) -> list[Scorer]:
     if isinstance(scorers, str) or callable(scorers):
         return [scorers]
     return list(scorers or ())
-
-
-def is_split_by_sentence(row: Response) -> bool:
-    return [claim.text for claim in row.claims or ()] == [claim.text for claim in sentence_claims(row.response or "")]
 
 
 def why_unscored(claim: Claim, names: Sequence[str]) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, Unpack
+from typing import Self, Unpack
 
 from llmconf.backends import JOB, Backend, BackendOptions, Model, Run
 from llmconf.core.risk.claims import ClaimRule
@@ -12,68 +12,26 @@ from llmconf.data.tables import Row
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
 from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, count_unscored, why_unscored
-from llmconf.tasks.claims.batch import claims_of
-from llmconf.tasks.claims.decomposition import assemble
+from llmconf.tasks.claims.batch import ClaimBatcher
+from llmconf.tasks.claims.layout import FilteredText, ResponseLayout, joined
 from llmconf.tasks.claims.loss import ClaimsLoss, GivenClaims, false_kept
+from llmconf.tasks.claims.predictions import ClaimsPrediction, FilteredClaim
 from llmconf.tasks.claims.rows import Response
 from llmconf.tasks.claims.spec import ClaimsSpec
 from llmconf.tasks.evaluation import ClaimEvaluation, Miss, Outcome
-from llmconf.tasks.predictions import Prediction, Reason, failure_reason
+from llmconf.tasks.predictions import Reason, failure_reason
+from llmconf.text.grounding import GroundingWeights
 
 JUDGE = "judge:"
-
-
-class FilteredClaim(NamedTuple):
-    """One claim of a response. An unscored one has no `confidence`, and `failure` says why."""
-
-    text: str
-    span: tuple[int, int] | None
-    confidence: float | None
-    kept: bool
-    failure: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class ClaimsPrediction(Prediction):
-    """A response with its doubtful claims removed.
-
-    `kept` and `dropped` are claims, or positions from 0 for claims without text. `text` is made of the kept claims
-    alone. `escalate` is true where none is kept, and `reason` is then empty_set, too_few_labels or a failure.
-    `unguaranteed_rewrite` is there only if it was asked for. A model wrote it, and may have added claims.
-    """
-
-    id: object
-    kept: list[str | int]
-    dropped: list[str | int]
-    text: str
-    retention: float
-    unscored: int
-    response: str | None
-    claims: list[FilteredClaim]
-    escalate: bool
-    reason: Reason | None
-    calibration_id: str
-    unguaranteed_rewrite: str | None = None
-
-    @property
-    def answer(self) -> str:
-        """The filtered text."""
-        return self.text
-
-    @property
-    def candidates(self) -> list[str | int]:
-        """The kept claims, as they are offered to whoever takes over."""
-        return self.kept
-
-    def to_dict(self) -> Row:
-        return Prediction.to_dict(self) | {"claims": [claim._asdict() for claim in self.claims]}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluation]):
     """A calibration of `ClaimFilter`, which removes the doubtful claims of each response.
 
-    `labelled_by` counts the labels by who gave them. `rewrites` is not saved.
+    `labelled_by` counts the labels by who gave them. `grounding` has the weights within the scorer of that name.
+    `reads_in_place` is false for a calibration of llmconf 0.1, under which no claim leans on another and nothing
+    passes unchecked. `rewrites` is not saved.
     """
 
     task = "claims"
@@ -85,14 +43,21 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
     rule: ClaimRule
     scorers: list[str]
     labelled_by: dict[str, int]
+    grounding: GroundingWeights | None = None
+    reads_in_place: bool = True
     rewrites: bool = False
 
     @property
     def method(self) -> str:
         if len(self.scorers) == 1:
-            return f"a threshold on {self.scorers[0]}"
-        learnt = len(self.rule.weights or ()) > len(self.scorers)
-        return f"a threshold on {'a learnt sum' if learnt else 'the mean z-score'} of {', '.join(self.scorers)}"
+            score = self.scorers[0]
+        elif len(self.rule.weights or ()) > len(self.scorers):
+            score = f"a learnt sum of {', '.join(self.scorers)}"
+        elif self.rule.intercept is None:
+            score = f"the mean z-score of {', '.join(self.scorers)}"
+        else:
+            score = f"a fixed sum of {', '.join(self.scorers)}"
+        return f"a running product of probabilities from {score}" if self.rule.product else f"a threshold on {score}"
 
     @cached_property
     def loss(self) -> ClaimsLoss:
@@ -140,17 +105,25 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         self.adapter.complete(rows, self.scorers, run)
         if run.cache:
             count_unscored(rows, self.scorers)
-        confidences, kept = self.rule.filter(claims_of(rows, self.scorers, self._draws)[0], strata)
-        decided = zip(confidences.tolist(), kept.tolist(), strict=True)
+        batch, eligible = ClaimBatcher(self.scorers, self._draws, self.grounding, self.reads_in_place).claims_of(rows)
+        confidences, kept = self.rule.filter(batch, strata)
+        decided = dict(zip(map(id, eligible), zip(confidences.tolist(), kept.tolist(), strict=True), strict=True))
         predictions = []
         for row, stratum in zip(rows, strata.tolist(), strict=True):
             claims = []
             for claim in row.claims or ():
+                confidence, keep = decided.get(id(claim), (None, False))
                 failure = why_unscored(claim, self.scorers)
-                confidence, keep = (None, False) if failure else next(decided)
-                claims.append(FilteredClaim(claim.text, claim.span, confidence, keep, failure))
+                leans_on = tuple(claim.reading.leans_on) if claim.reading and self.reads_in_place else ()
+                claims.append(FilteredClaim(claim.text, claim.span, confidence, keep, failure, claim.passage, leans_on))
             predictions.append(self._prediction(row, claims, enough_labels=stratum >= 0))
         return predictions
+
+    def _text(self, row: Response, kept: list[bool]) -> FilteredText:
+        layout = ResponseLayout.of(row)
+        if layout and (self.reads_in_place or layout.is_all_claims):
+            return layout.filtered(kept)
+        return FilteredText(joined(row.claims or (), kept, row.response or ""), [])
 
     def _prediction(self, row: Response, claims: list[FilteredClaim], enough_labels: bool) -> ClaimsPrediction:
         kept = [claim.text or at for at, claim in enumerate(claims) if claim.kept]
@@ -158,15 +131,16 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         reason: Reason | None
         if kept:
             reason = None
-        elif row.failure or (claims and len(failures) == len(claims)):
+        elif row.failure or (failures and all(claim.confidence is None for claim in claims)):
             reason = failure_reason(row.failure or failures[0])
         else:
             reason = "empty_set" if enough_labels else "too_few_labels"
+        filtered = self._text(row, [claim.kept for claim in claims])
         return ClaimsPrediction(
             id=row.name,
             kept=kept,
             dropped=[claim.text or at for at, claim in enumerate(claims) if not claim.kept],
-            text=assemble(row.claims or (), [claim.kept for claim in claims], row.response or ""),
+            text=filtered.text,
             retention=len(kept) / max(len(claims), 1),
             unscored=len(failures),
             response=row.response,
@@ -174,16 +148,32 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
             escalate=not kept,
             reason=reason,
             calibration_id=self.calibration_id,
+            unchecked=filtered.unchecked if self.reads_in_place else None,
         )
 
     def _promise(self, subject: Subject) -> str:
         sentence = self.rule.guarantee(subject)
+        if self.reads_in_place:
+            sentence += f" {self._scope()}"
         if judges := [name.removeprefix(JUDGE) for name in self.labelled_by if name.startswith(JUDGE)]:
             sentence += f" This holds relative to the judge {' and '.join(judges)}, whose mistakes it does not cover."
         return sentence
 
+    def _scope(self) -> str:
+        """What the guarantee takes a claim to be, and what it does not cover."""
+        spec = self.adapter.spec
+        by_sentence = spec.live and spec.decomposer == "sentences"
+        left_out = "" if by_sentence else ", and whatever else of the response no claim states,"
+        return (
+            "A claim is taken as it reads in the original response. Headings, table headers, code, displayed "
+            f"formulas, link addresses and citation marks{left_out} pass unchecked."
+        )
+
     def _stored(self) -> Mapping[str, object]:
-        return {"scorers": self.scorers, "labelled_by": self.labelled_by, **self.rule.to_dict()}
+        stored: dict[str, object] = {"scorers": self.scorers, "labelled_by": self.labelled_by, **self.rule.to_dict()}
+        if self.reads_in_place:
+            stored |= {"reads_in_place": True, "grounding": self.grounding.to_dict() if self.grounding else None}
+        return stored
 
     @classmethod
     def from_dict(
@@ -202,5 +192,7 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
             rule=ClaimRule.from_dict(document),
             scorers=document["scorers"],
             labelled_by=document["labelled_by"],
+            grounding=GroundingWeights.from_dict(document["grounding"]) if document.get("grounding") else None,
+            reads_in_place=document.get("reads_in_place", False),
             **common_fields(document),
         )

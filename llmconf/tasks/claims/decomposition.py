@@ -1,30 +1,60 @@
-"""From a response to its claims, and from the kept claims back to a text."""
+"""From a response to its claims."""
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
 from llmconf.backends import Backend, Chat, Generation, Message, Run, Sample
 from llmconf.data.cells import text
+from llmconf.errors import InputError, option
 from llmconf.tasks.asking import generate_for
 from llmconf.tasks.claims.rows import Claim, Response
+from llmconf.tasks.claims.spec import ClaimsSpec, Splitting
+from llmconf.text.markdown.blocks import COLONS, Span, parse
+from llmconf.text.markdown.inline import plain
+from llmconf.text.markdown.pieces import pieces
 from llmconf.text.overlap import sentences
 from llmconf.text.templates import Template
 from llmconf.text.thinking import without_thinking
 
 _BULLET = re.compile(r"^\s*(?:[-*\u2022]|\d{1,3}[.)])\s+(\S.*?)\s*$", re.MULTILINE)
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
+_LANGUAGE = re.compile(r"([a-z]{2,3})(?:[-_][a-z0-9]+)*")
 _TOKENS_PER_SENTENCE = 256
 _SENTENCES_BEFORE = 4
 
 
-def sentence_claims(response: str) -> list[Claim]:
-    """A rule or a lone bullet says nothing, and an item's number belongs to the item.
+def language_code(language: str) -> str:
+    """Check a language's code, and give it without its region.
 
-    >>> [(claim.text, claim.span) for claim in sentence_claims("1. Dr. Lee left. She won.\\n---")]
-    [('1. Dr. Lee left.', (0, 16)), ('She won.', (17, 25))]
+    >>> language_code("pt-BR")
+    'pt'
     """
-    spans: list[tuple[int, int]] = []
+    code = _LANGUAGE.fullmatch(str(language).strip().lower())
+    if not code:
+        raise InputError(f"{option('language')} is a code such as en, de or zh; got {language!r}.")
+    return code[1]
+
+
+def sentence_claims(response: str, language: str = "en", splitting: Splitting = "markdown") -> list[Claim]:
+    """Make a claim of each sentence and each row of a table. Headings and code are none.
+
+    >>> [(claim.text, claim.span) for claim in sentence_claims("# News\\n1. Dr. Lee left. She won.")]
+    [('Dr. Lee left.', (10, 23)), ('She won.', (24, 32))]
+    """
+    spans = pieces(response, parse(response), language) if splitting == "markdown" else _spans_by_line(response)
+    return [Claim(text(response[start:end]), (start, end)) for start, end in spans]
+
+
+def sentence_spans_of(row: Response, language: str, splitting: Splitting) -> list[Span | None] | None:
+    """Give the places of a row's claims if they are exactly its response's sentences, and else None."""
+    found = sentence_claims(row.response or "", language, splitting)
+    same = [claim.text for claim in row.claims or ()] == [claim.text for claim in found]
+    return [claim.span for claim in found] if same else None
+
+
+def _spans_by_line(response: str) -> list[Span]:
+    """The sentences that stored labels and calibrations rest on. An item's number belongs to the item."""
+    spans: list[Span] = []
     end = 0
     for part in sentences(response):
         start = response.index(part, end)
@@ -33,28 +63,34 @@ def sentence_claims(response: str) -> list[Claim]:
         end = response.index(part, end) + len(part)
         if any(map(str.isalnum, response[start:end])):
             spans.append((start, end))
-    return [Claim(response[start:end], (start, end)) for start, end in spans]
+    return spans
 
 
-def split_into_atoms(backend: Backend, template: str, rows: Sequence[Response], run: Run) -> None:
+def split_into_atoms(backend: Backend, spec: ClaimsSpec, rows: Sequence[Response], run: Run) -> None:
     """Give each row its claims. The model takes a sentence at a time, so each claim has that sentence's place.
 
-    A sentence whose reply is unusable stays as one claim that cannot be scored.
+    A sentence whose reply is unusable stays as one claim that cannot be scored. A table's row and a lead-in to a
+    list are not split, since they cannot be kept in part.
     """
-    prompt = Template(template)
+    prompt = Template(spec.prompts["atoms"])
     asked = []
     sources = []
     for row in rows:
         row.claims = []
-        parts = sentence_claims(row.response or "")
+        response = row.response or ""
+        table_rows = {(leaf.start, leaf.end) for leaf in parse(response).leaves() if leaf.kind == "row"}
+        parts = sentence_claims(response, spec.language, spec.splitting)
         for at, part in enumerate(parts):
-            before = " ".join(earlier.text for earlier in parts[max(0, at - _SENTENCES_BEFORE) : at])
-            values = {"question": row.text, "before": before, "sentence": part.text}
-            chat = Chat((Message("user", prompt.render(values, row.place, with_cue=True)),))
-            asked.append((row, Sample(chat, 0, max_tokens=_TOKENS_PER_SENTENCE, temperature=0.0)))
-            sources.append((row.claims, part))
-    for (claims, part), reply in zip(sources, generate_for(backend, asked, run.named("Splitting")), strict=True):
-        claims += _atoms(part, reply)
+            whole = spec.splitting == "markdown" and (part.span in table_rows or plain(part.text).endswith(COLONS))
+            sources.append((row.claims, part, whole))
+            if not whole:
+                before = " ".join(earlier.text for earlier in parts[max(0, at - _SENTENCES_BEFORE) : at])
+                values = {"question": row.text, "before": before, "sentence": part.text}
+                chat = Chat((Message("user", prompt.render(values, row.place, with_cue=True)),))
+                asked.append((row, Sample(chat, 0, max_tokens=_TOKENS_PER_SENTENCE, temperature=0.0)))
+    replies = iter(generate_for(backend, asked, run.named("Splitting")))
+    for claims, part, whole in sources:
+        claims += [part] if whole else _atoms(part, next(replies))
 
 
 def _atoms(sentence: Claim, reply: Generation) -> list[Claim]:
@@ -63,14 +99,3 @@ def _atoms(sentence: Claim, reply: Generation) -> list[Claim]:
     if failure:
         return [Claim(sentence.text, sentence.span, failure=failure)]
     return [Claim(atom, sentence.span) for atom in found]
-
-
-def assemble(claims: Sequence[Claim], kept: Sequence[bool], response: str) -> str:
-    """The kept claims and nothing else, with the line breaks that stood between them."""
-    chosen = [claim for claim, keep in zip(claims, kept, strict=True) if keep and claim.text]
-    parts = [claim.text for claim in chosen[:1]]
-    for before, after in pairwise(chosen):
-        between = response[before.span[1] : after.span[0]] if before.span and after.span else ""
-        lines = text(f".{between}.")
-        parts += ["\n\n" if "\n\n" in lines else "\n" if "\n" in lines else " ", after.text]
-    return "".join(parts)

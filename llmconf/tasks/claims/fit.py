@@ -3,21 +3,26 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from llmconf.backends import JOB
+from llmconf.checks import one_of
 from llmconf.core.partitions import Partition
-from llmconf.core.risk.claims import ClaimRule, Promise, PromiseName, equal_weights, learn_weights
-from llmconf.errors import BackendError, InputError, warn
+from llmconf.core.risk.claims import ClaimRule, Promise, PromiseName, equal_weights
+from llmconf.errors import BackendError, InputError, option, warn
 from llmconf.tasks.claims.adapter import ClaimsAdapter, count_unscored
-from llmconf.tasks.claims.batch import claims_of, false_among
+from llmconf.tasks.claims.batch import ClaimBatcher, false_among
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.rows import Response
+from llmconf.tasks.claims.scorers import GROUNDING
+from llmconf.tasks.claims.tuning import Weighing, fixed_weighing, learn_weighing
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import Method, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
+RuleName = Literal["product", "threshold"]
 _SCALING_SHARE = 0.1
 
 
@@ -31,24 +36,58 @@ class ClaimsMethod(Method):
         self.promised = Promise.named(self.promise, self.max_false)
 
 
+@dataclass(kw_only=True)
+class FilterMethod(ClaimsMethod):
+    rule: RuleName | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.rule = None if self.rule is None else one_of("rule", self.rule, RuleName)
+
+    def uses_product(self, weighing: Weighing) -> bool:
+        """The product is the chance that no kept claim is false, so it is the default for that promise alone."""
+        if weighing.intercept is None and self.rule == "product":
+            raise InputError(
+                "The rule product multiplies probabilities, and these scorers give none until about 150 responses, "
+                f"with true and false claims, have taught them. Label more, or leave out {option('rule')}."
+            )
+        if self.rule is None:
+            return weighing.intercept is not None and self.promised.name == "none_false"
+        return self.rule == "product"
+
+
 def fit(
-    adapter: ClaimsAdapter, responses: list[Response], names: Sequence[str], method: ClaimsMethod, reading: Reading
+    adapter: ClaimsAdapter, responses: list[Response], names: Sequence[str], method: FilterMethod, reading: Reading
 ) -> Fitted[CalibratedClaims]:
     labelled_by = _labellers(responses)
     parts = split(responses, (), method)
-    adapter.complete(parts.kept + parts.held_out, names, run=JOB)
-    failed = count_unscored(parts.kept, names)
-    if failed and not claims_of(parts.kept, names, RowDraws(method.seed))[1]:
-        raise BackendError(f"No claim could be scored, mostly as {max(failed, key=failed.__getitem__)}.")
+    if adapter.is_dry_run:  # the estimate is for every scorer on every row
+        adapter.complete(parts.kept + parts.held_out, names, run=JOB)
+    tuning, rows, weighing = _weigh(adapter, parts.kept, names, method)
+    product = method.uses_product(weighing)
+    adapter.complete(rows + parts.held_out, weighing.scorers, run=JOB)
+    failed = count_unscored(parts.kept, weighing.scorers)
 
-    tuning, rows, weights = _combine(parts.kept, names, method)
-    claims, scored = claims_of(rows, names, RowDraws(method.seed))
-    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
-    rule = ClaimRule(claims, false_among(scored), weights, method.promised, method.alpha, method.delta, groups)
+    batcher = ClaimBatcher(weighing.scorers, RowDraws(method.seed), weighing.grounding, leaning=True)
+    claims, scored = batcher.claims_of(rows)
+    if failed and not scored:
+        raise BackendError(f"No claim could be scored, mostly as {max(failed, key=failed.__getitem__)}.")
+    rule = ClaimRule(
+        claims,
+        false_among(scored),
+        weighing.weights,
+        method.promised,
+        method.alpha,
+        method.delta,
+        Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None,
+        weighing.intercept,
+        product,
+    )
     calibrated = CalibratedClaims(
         adapter=adapter,
         rule=rule.checked(),
-        scorers=list(names),
+        scorers=weighing.scorers,
+        grounding=weighing.grounding,
         labelled_by=labelled_by,
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
@@ -56,21 +95,27 @@ def fit(
     return Fitted(calibrated, parts.held_out)
 
 
-def _combine(
-    rows: list[Response], names: Sequence[str], method: ClaimsMethod
-) -> tuple[list[Response], list[Response], list[float] | None]:
-    """The tuning rows, the calibration rows and the weights, which are None where `ClaimRule` is to find scales."""
-    if len(names) == 1:
-        return [], rows, [1.0]
+def _weigh(
+    adapter: ClaimsAdapter, rows: list[Response], names: Sequence[str], method: FilterMethod
+) -> tuple[list[Response], list[Response], Weighing]:
+    """Give the tuning rows, the calibration rows, and the weighing that comes from the former alone."""
+    fixed = fixed_weighing(names, grounds=adapter.live and GROUNDING in names)
+    nothing_to_learn = len(names) == 1 and not fixed.grounding and method.rule != "product"
     strata = [row.category(method.group_by) if method.group_by else "" for row in rows]
-    tuning, others = split_off_tuning(rows, strata, method.needed) if method.tune else ([], rows)
-    if tuning:
-        claims, scored = claims_of(tuning, names, RowDraws(method.seed))
-        return tuning, others, learn_weights(claims, false_among(scored))
-    if method.delta is None:
-        return [], rows, None
-    tuning, others = split_off_tuning(rows, strata, method.needed, _SCALING_SHARE, fewest=1)
-    return tuning, others, equal_weights(claims_of(tuning, names, RowDraws(method.seed))[0].scores)
+    tuning: list[Response] = []
+    others = rows
+    if method.tune and not nothing_to_learn:
+        tuning, others = split_off_tuning(rows, strata, method.needed)
+    learns = bool(tuning)
+    if not learns:
+        if fixed.weights is not None or method.delta is None:
+            return [], rows, fixed
+        tuning, others = split_off_tuning(rows, strata, method.needed, _SCALING_SHARE, fewest=1)
+
+    adapter.complete(tuning, names, run=JOB)
+    claims, scored = ClaimBatcher(names, RowDraws(method.seed), fixed.grounding, leaning=False).claims_of(tuning)
+    learnt = learn_weighing(claims, scored, names, costly=adapter.live) if learns else None
+    return tuning, others, learnt or fixed._replace(weights=fixed.weights or equal_weights(claims.scores))
 
 
 def _labellers(rows: Sequence[Response]) -> dict[str, int]:

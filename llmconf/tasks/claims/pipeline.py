@@ -29,11 +29,6 @@ class _Written(NamedTuple):
     failure: str | None = None
 
 
-def default_scorers(spec: ClaimsSpec) -> list[str]:
-    """Claims are held to their evidence where the pipeline writes from any, and else to its other responses."""
-    return ["entailment"] if spec.evidence and spec.generator == "model" else ["consistency"]
-
-
 def for_a_pipeline(spec: ClaimsSpec, scorers: Sequence[str]) -> ClaimsSpec:
     """Refuse the steps that need a language model. Evidence that the rows lack is to come with the replies."""
     jobs = [f"The scorer {name}" for name in scorers if name in _NEED_A_LANGUAGE_MODEL]

@@ -1,6 +1,6 @@
 """Long answers and their claims."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from llmconf.data import limits
@@ -11,16 +11,22 @@ from llmconf.data.recorded import UNNAMED, is_record
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
+from llmconf.text.grounding import Grounding
+from llmconf.text.markdown.leaning import ClaimReading
 
 FIELDS = COMMON_FIELDS | {"response", "claims", "reference", "aliases", "failure"}
-_CLAIM_FIELDS = frozenset({"text", "span", "label", "labelled_by", "evidence", "scores", "score", "failure"})
+_STORED_FIELDS = ("text", "span", "label", "labelled_by", "evidence", "scores", "failure")
+_CLAIM_FIELDS = frozenset({*_STORED_FIELDS, "score"})
 UNKNOWN = ("?", "unknown", "unsure", "null", "none")
 
 
 @dataclass(slots=True)
 class Claim:
     """`span` is its place in the response, or that of the sentence it came from. `evidence` is None where none was
-    given, and a score is None where its scorer failed. `failure` says why a claim cannot be scored."""
+    given, and a score is None where its scorer failed. `failure` says why a claim cannot be scored.
+
+    `reading`, `grounding` and `passage` are worked out from the texts whenever they are needed, and never stored.
+    """
 
     text: str
     span: tuple[int, int] | None = None
@@ -29,9 +35,17 @@ class Claim:
     evidence: tuple[str, ...] | None = None
     scores: dict[str, float | None] = field(default_factory=dict)
     failure: str | None = None
+    reading: ClaimReading | None = None
+    grounding: Grounding | None = None
+    passage: str | None = None
+
+    @property
+    def statement(self) -> str:
+        """The claim without its markup and after what it refers to, once it has been read."""
+        return self.reading.statement if self.reading else self.text
 
     def to_row(self) -> Row:
-        fields = ((name, getattr(self, name)) for name in self.__slots__)
+        fields = ((name, getattr(self, name)) for name in _STORED_FIELDS)
         return {name: value for name, value in fields if name == "label" or value not in (None, {})}
 
 
@@ -87,7 +101,7 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
             **common,
             # In a table, an empty response and a missing one look alike.
             response=response if response or (claims is None and (typed == "" or with_responses)) else None,
-            claims=None if claims is None else [_claim(at, claim, response) for at, claim in enumerate(claims, 1)],
+            claims=None if claims is None else _claims(claims, response, trust_spans=is_record(row)),
             references=passages(row.get("reference")) or passages(row.get("answer")),
             failure=text(row.get("failure" if is_record(row) else FAILURE)) or None,
             from_record=is_record(row),
@@ -102,7 +116,24 @@ def read_label(value: object, field: str = "label") -> bool | None:
     return None if is_missing(value) or str(value).strip().lower() in UNKNOWN else truth_value(value, field)
 
 
-def _claim(position: int, cell: object, response: str) -> Claim:
+def _claims(cells: Sequence[object], response: str, trust_spans: bool) -> list[Claim]:
+    """Read claims, and find each in the response if it is there word for word.
+
+    A span that misses the claim's words, as one in bytes does, would have other words removed in their place.
+    """
+    claims = [_claim(position, cell) for position, cell in enumerate(cells, 1)]
+    done = 0
+    for claim in claims:
+        if claim.text and not (claim.span and (trust_spans or claim.text in response[slice(*claim.span)])):
+            start = response.find(claim.text, done)
+            start = response.find(claim.text) if start < 0 else start
+            if start >= 0:
+                claim.span = (start, start + len(claim.text))
+        done = claim.span[1] if claim.span else done
+    return claims
+
+
+def _claim(position: int, cell: object) -> Claim:
     try:
         if not isinstance(cell, dict | Mapping):
             cell = {"text": cell}
@@ -113,7 +144,7 @@ def _claim(position: int, cell: object, response: str) -> Claim:
             raise InputError(f"it needs a text or scores; found {excerpt(cell)}.")
         return Claim(
             words,
-            _span(given.get("span"), words, response),
+            _span(given.get("span")),
             read_label(given.get("label")),
             text(given["labelled_by"]) or None if "labelled_by" in given else None,
             None if evidence is None else passages(evidence),
@@ -141,9 +172,9 @@ def _score(name: str, value: object) -> float | None:
         raise InputError(f"the score {name!r} must be a finite number, or null; found {excerpt(value)}.") from None
 
 
-def _span(cell: object, claim: str, response: str) -> tuple[int, int] | None:
+def _span(cell: object) -> tuple[int, int] | None:
     if cell is None:
-        return (start, start + len(claim)) if claim and (start := response.find(claim)) >= 0 else None
+        return None
     ends = listed(cell, "span")
     if len(ends) != 2 or not all(type(end) is int for end in ends) or not 0 <= ends[0] <= ends[1]:
         raise InputError(f"span must be [start, end], in characters of the response; found {excerpt(cell)}.")

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, lru_cache, partial
 from itertools import islice, takewhile
 from operator import is_not
 from typing import cast
@@ -19,12 +19,42 @@ from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.tasks.claims.spec import ClaimsSpec
 from llmconf.tasks.letter_scoring import Scoring
 from llmconf.tasks.yes_or_no import chances_of_first
+from llmconf.text.evidence import IndexedEvidence
+from llmconf.text.grounding import FIXED_WEIGHTS, ground
+from llmconf.text.markdown.leaning import ClaimReading
 
 OF_A_MODEL = ("p_true", "verbalised", "likelihood", "consistency")
-SCORERS = (*OF_A_MODEL, "entailment")
+GROUNDING = "grounding"
+OF_EVIDENCE = (GROUNDING, "entailment")
+SCORERS = (*OF_A_MODEL, *OF_EVIDENCE)
+_FROM_THE_CHEAPEST = (GROUNDING, "entailment", "function", "likelihood", "p_true", "verbalised", "consistency")
 
 Pair = tuple[Response, Claim]
 Score = float | Failure
+
+
+def cost_rank(name: str) -> int:
+    """Rank a scorer by what it usually costs, from 0 for the cheapest."""
+    return _FROM_THE_CHEAPEST.index("function" if plugins.is_callable(name) else name)
+
+
+def evidence_of(spec: ClaimsSpec, row: Response, claim: Claim) -> tuple[str, ...]:
+    if spec.evidence == "context":
+        return (row.context,) if row.context else ()
+    return (claim.evidence or ()) if spec.evidence else ()
+
+
+def look_up(spec: ClaimsSpec, row: Response) -> None:
+    """Give each claim of a row its best passage, and the signs that the scorer grounding weighs."""
+    claims = row.claims or []
+    index = cache(IndexedEvidence)
+    evidence = [index(evidence_of(spec, row, claim)) for claim in claims]
+    for claim, own in zip(claims, evidence, strict=True):
+        claim.passage = next(iter(own.passages(claim.statement, 1)), None)
+    if GROUNDING in spec.scorers:
+        readings = [claim.reading or ClaimReading(claim.text) for claim in claims]
+        for claim, grounding in zip(claims, ground(readings, evidence, row.text), strict=True):
+            claim.grounding = grounding
 
 
 @dataclass(frozen=True)
@@ -42,29 +72,42 @@ class ClaimScores:
         if plugins.is_callable(name):
             return [self._by_function(name, *pair) for pair in pairs]
         if name in ("p_true", "verbalised"):
-            cases = [(row, claim.text, self._evidence(row, claim)) for row, claim in pairs]
+            cases = [(row, self._shown(claim), evidence_of(self.spec, row, claim)) for row, claim in pairs]
             return self._ask("truth", cases, self.spec.scoring[name])
-        return {"likelihood": self._likelihood, "consistency": self._consistency, "entailment": self._entailment}[name](
-            pairs
-        )
+        if name == GROUNDING:
+            return [FIXED_WEIGHTS.chance(claim.grounding) for _, claim in pairs if claim.grounding]
+        scorers = {"likelihood": self._likelihood, "consistency": self._consistency, "entailment": self._entailment}
+        return scorers[name](pairs)
+
+    def _shown(self, claim: Claim) -> str:
+        return claim.statement if self.spec.statements else claim.text
+
+    def _words(self, claim: Claim) -> str:
+        return claim.reading.words if self.spec.statements and claim.reading else claim.text
 
     def _likelihood(self, pairs: Sequence[Pair]) -> list[Score]:
         """Log-probability per character, after the question and the claims before it."""
         requests = []
         for row, claim in pairs:
-            before = [earlier.text for earlier in takewhile(partial(is_not, claim), row.claims or ())]
+            before = [self._words(earlier) for earlier in takewhile(partial(is_not, claim), row.claims or ())]
             requests.append(
-                Likelihoods(self.prompt(row)._replace(cue=" ".join(["Answer:", *before])), (f" {claim.text}",))
+                Likelihoods(self.prompt(row)._replace(cue=" ".join(["Answer:", *before])), (f" {self._words(claim)}",))
             )
         results = self._likelihoods(self.model(), [row for row, _ in pairs], requests, "Scoring by likelihood")
         return [
-            result if isinstance(result, Failure) else result / (len(claim.text) + 1)
+            result if isinstance(result, Failure) else result / (len(self._words(claim)) + 1)
             for (_, claim), result in zip(pairs, results, strict=True)
         ]
 
     def _entailment(self, pairs: Sequence[Pair]) -> list[Score]:
-        """The best support from any one passage. Without evidence there is none."""
-        passages = [self._evidence(row, claim) for row, claim in pairs]
+        """The support from the few passages that could give any. Without evidence there is none."""
+        passages = [evidence_of(self.spec, row, claim) for row, claim in pairs]
+        if self.spec.statements:
+            index = lru_cache(maxsize=1)(IndexedEvidence)  # a row's claims come together
+            passages = [
+                (index(texts).worth_reading(claim.statement),) if texts else ()
+                for (_, claim), texts in zip(pairs, passages, strict=True)
+            ]
         return [
             next((score for score in scores if isinstance(score, Failure)), None)
             or max(cast(list[float], scores), default=0.0)
@@ -98,7 +141,9 @@ class ClaimScores:
     def _support(self, pairs: Sequence[Pair], passages: Sequence[Sequence[str]]) -> list[list[Score]]:
         """The chance that each claim follows from each of its passages: by the NLI model, if there is one."""
         cases = [
-            (row, claim.text, [each]) for (row, claim), texts in zip(pairs, passages, strict=True) for each in texts
+            (row, self._shown(claim), [each])
+            for (row, claim), texts in zip(pairs, passages, strict=True)
+            for each in texts
         ]
         if self.spec.nli:
             requests = [Likelihoods(passage, (claim,)) for _, claim, (passage,) in cases]
@@ -121,14 +166,9 @@ class ClaimScores:
         results = answer_for(backend, list(zip(rows, requests, strict=True)), self.run.named(job))
         return [result if isinstance(result, Failure) else cast(list[float], result)[0] for result in results]
 
-    def _evidence(self, row: Response, claim: Claim) -> tuple[str, ...]:
-        if self.spec.evidence == "context":
-            return (row.context,) if row.context else ()
-        return (claim.evidence or ()) if self.spec.evidence else ()
-
     def _by_function(self, name: str, row: Response, claim: Claim) -> Score:
         shown = {"question": row.text, "context": row.context, "response": text(row.response)}
-        arguments = (claim.text, shown | {"evidence": list(self._evidence(row, claim))})
+        arguments = (self._shown(claim), shown | {"evidence": list(evidence_of(self.spec, row, claim))})
         plugin = plugins.Plugin("scorers", name, self.functions.get(name))
         result = plugin.run(row.place, *arguments)
         return Failure("unscored") if result is None else plugin.as_number(row.place, result, finite=True)

@@ -1,6 +1,6 @@
 """What the scores of claims depend on."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
@@ -9,22 +9,30 @@ from llmconf.tasks.spec import Spec
 
 SUPPLIED = "supplied"
 Decomposer = Literal["sentences", "atomic"]
+Splitting = Literal["markdown", "lines"]
 HowOften = Literal["always", "sometimes", "never"]
 
 
 class ClaimsSpec(Spec):
     """Where responses, claims and evidence come from, and how claims are scored.
 
-    evidence  supplied, context, the name of a retriever, or None
-    inputs    how often the calibration's rows had a question, and a context
-    scoring   how the scorers that ask a model read its reply
-    prompts   the templates that they ask with
-    nli       the fingerprint of the entailment model
+    splitting   how sentences are found: in parsed Markdown, or line by line as llmconf 0.1 did
+    statements  whether a claim is scored without its markup, after what it refers to, and on its best passages
+    evidence    supplied, context, the name of a retriever, or None
+    inputs      how often the calibration's rows had a question, and a context
+    scoring     how the scorers that ask a model read its reply
+    prompts     the templates that they ask with
+    nli         the fingerprint of the entailment model
     """
+
+    recorded_fields: ClassVar[tuple[str, ...]] = ("language",)
 
     task: str = "claims"
     generator: Literal["supplied", "model"] = "supplied"
     decomposer: Decomposer | Literal["supplied"] = "sentences"
+    splitting: Splitting = "lines"
+    language: str = "en"
+    statements: bool = False
     evidence: str | None = None
     inputs: dict[Literal["question", "context"], HowOften] = Field(default_factory=dict)
     scorers: list[str] = Field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Unpack
+from typing import Unpack, cast, get_args
 
 from llmconf.backends import Backend, BackendOptions, Model
 from llmconf.backends.options import shared
@@ -12,16 +12,17 @@ from llmconf.checks import one_of
 from llmconf.core.risk.claims import PromiseName
 from llmconf.data import shipped
 from llmconf.data.tables import Data, Table
-from llmconf.errors import InputError, option
+from llmconf.errors import InputError, option, warn
 from llmconf.storage.files import PathLike
 from llmconf.tasks import plugins
-from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, as_list, is_split_by_sentence
+from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, as_list
 from llmconf.tasks.claims.calibrated import CalibratedClaims
-from llmconf.tasks.claims.fit import ClaimsMethod, fit
-from llmconf.tasks.claims.pipeline import default_scorers, for_a_pipeline
+from llmconf.tasks.claims.decomposition import language_code, sentence_spans_of
+from llmconf.tasks.claims.fit import FilterMethod, RuleName, fit
+from llmconf.tasks.claims.pipeline import for_a_pipeline
 from llmconf.tasks.claims.rows import Response, read_responses
-from llmconf.tasks.claims.scorers import OF_A_MODEL, SCORERS
-from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec, Decomposer, HowOften
+from llmconf.tasks.claims.scorers import GROUNDING, OF_A_MODEL, OF_EVIDENCE, SCORERS
+from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec, Decomposer, HowOften, Splitting
 from llmconf.tasks.evaluation import ClaimEvaluation
 from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
@@ -34,17 +35,19 @@ from llmconf.text.templates import template_source
 EVIDENCE_WINDOW = 128
 
 
-class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedClaims, ClaimEvaluation]):
+class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedClaims, ClaimEvaluation]):
     """A task that removes the doubtful claims from long answers, so that a false one is left at a chosen rate.
 
     Args:
-        model: The model that answers, splits and scores, as far as that is needed. None for recorded scores, or for
-            entailment alone.
-        scorers: Any of p_true, verbalised, likelihood, consistency and entailment, or which recorded scores to use.
-            In Python, also functions of (claim, row). Default: those that the model and the rows allow.
+        model: The model that answers, splits and scores, as far as that is needed. None for recorded scores, or to
+            check responses against their evidence.
+        scorers: Any of grounding, entailment, p_true, verbalised, likelihood and consistency, or which recorded
+            scores to use. In Python, also functions of (claim, row). Default: those that the model and the rows allow.
+        language: The language of the responses, as a code such as de, for finding sentences and pronouns. Default: en.
         decomposer: How a response that comes without claims is split. Default: sentences.
         retriever: A function of (claim, question) that returns passages, in place of context or supplied evidence.
-        nli: The model for entailment. Default: cross-encoder/nli-deberta-v3-xsmall.
+        nli: The checker for entailment: any classifier of pairs of texts, with two classes or three. Default:
+            cross-encoder/nli-deberta-v3-xsmall.
         resamples: How many other answers consistency draws. Default: 5.
         system: A system prompt.
         template: A Jinja template of your own. In Python, also its text.
@@ -57,7 +60,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
     calibrated_type = CalibratedClaims
     adapter_type = ClaimsAdapter
     _spec_type = ClaimsSpec
-    _method_type = ClaimsMethod
+    _method_type = FilterMethod
     _sweep_alphas = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 
     def __init__(
@@ -65,6 +68,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
         model: Model | None = None,
         *,
         scorers: Sequence[Scorer] | None = None,
+        language: str | None = None,
         decomposer: Decomposer | None = None,
         retriever: Retriever | None = None,
         nli: str | Backend | None = None,
@@ -88,6 +92,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
             raise InputError(f"scorers must be one or more, each with a name of its own; got {self._names}.")
         checked = sampling_settings(1 if max_tokens is None else max_tokens, temperature or 0, (), seed=0)
         self._plain_settings: dict[str, object] = {
+            "language": None if language is None else language_code(language),
             "decomposer": None if decomposer is None else one_of("decomposer", decomposer, Decomposer),
             "evidence": None if retriever is None else plugins.name_of(retriever),
             "resamples": None if resamples is None else check_count("resamples", resamples),
@@ -104,6 +109,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
         *,
         promise: PromiseName | None = None,
         max_false: int | None = None,
+        rule: RuleName | None = None,
         delta: float | None = None,
         holdout: float | None = None,
         group_by: str | None = None,
@@ -121,11 +127,15 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
             promise: What alpha bounds: the chance of any false claim (the default), that of more than a few, or their
                 expected share among the kept ones.
             max_false: How many false claims an answer may keep, for the promise few_false.
+            rule: Keep claims while the product of their probabilities is high, which leaves fewer answers empty, or
+                keep each one that is above a threshold. Default: product, for none_false where scores are
+                probabilities.
         """
-        method = ClaimsMethod(
+        method = FilterMethod(
             alpha=alpha,
             promise=promise,
             max_false=max_false,
+            rule=rule,
             delta=delta,
             holdout=holdout,
             group_by=group_by,
@@ -137,7 +147,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
         return self._calibrate(data, method, reading)
 
     def _fit_rows(
-        self, adapter: ClaimsAdapter, table: Table, method: ClaimsMethod, reading: Reading
+        self, adapter: ClaimsAdapter, table: Table, method: FilterMethod, reading: Reading
     ) -> Fitted[CalibratedClaims]:
         rows = adapter.read(table, labelled=True)
         recorded = sorted({name for row in rows for claim in row.claims or () for name in claim.scores})
@@ -188,6 +198,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
         return spec.changed(
             inputs=spec.inputs if self._model is not None else {"context": spec.inputs["context"]},
             scorers=names,
+            statements=True,
             scoring=scoring,
             prompts={name: shipped.template(f"claims_{name}").strip() for name, used in prompts.items() if used},
             nli=self._nli.fingerprint if by_entailment or "entailment" in names else None,
@@ -199,13 +210,20 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
     def _with_sources(self, spec: ClaimsSpec, rows: Sequence[Response]) -> ClaimsSpec:
         """The spec with where responses, claims and evidence come from, as the rows show."""
         split = [row for row in rows if row.claims is not None]
-        if self._plain_settings["decomposer"] is None and not all(map(is_split_by_sentence, split)):
+        splitting = _splitting_of(split, spec.language)
+        if self._plain_settings["decomposer"] is None and splitting is None:
             spec = spec.changed(decomposer=SUPPLIED)
+        if splitting == "lines":
+            warn(
+                "These claims are sentences as llmconf 0.1 found them, so new responses are split that way too, "
+                "headings and code included. To have them read as Markdown, label the responses again."
+            )
         if spec.evidence is None and any(claim.evidence is not None for row in split for claim in row.claims or ()):
             spec = spec.changed(evidence=SUPPLIED)
         elif spec.evidence is None and any(row.context for row in rows):
             spec = spec.changed(evidence="context")
         return spec.changed(
+            splitting=splitting or "markdown",
             generator=SUPPLIED if split or any(row.response is not None for row in rows) else "model",
             inputs={
                 "question": _how_often(bool(row.text or row.history) for row in rows),
@@ -215,10 +233,11 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
 
     def _default_scorers(self, spec: ClaimsSpec) -> list[str]:
         """All that can run, less the dear ones where calls cost money."""
+        by_evidence = list(OF_EVIDENCE) if self._nli_named or has_local_extra() else [GROUNDING]
         if self.calls_a_pipeline:
-            return default_scorers(spec)
+            return by_evidence if spec.evidence and spec.generator == "model" else ["consistency"]
         if self._model is None:
-            return ["entailment"] if spec.evidence else ["p_true"]
+            return by_evidence if spec.evidence else ["p_true"]
         free = not self._backend.paid
         asked = spec.inputs["question"] == "always"
         wanted = {
@@ -226,17 +245,16 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
             "verbalised": not free,
             "likelihood": asked and free and self._backend.supports("likelihoods"),
             "consistency": asked and free and not spec.evidence and self._backend.supports("sample"),
-            "entailment": bool(spec.evidence and (self._nli_named or has_local_extra())),
         }
-        return [name for name, used in wanted.items() if used]
+        return [name for name, used in wanted.items() if used] + (by_evidence if spec.evidence else [])
 
     def _require_inputs(self, spec: ClaimsSpec, names: Sequence[str], table: str) -> None:
         jobs = {"to write answers": spec.generator == "model", "to split them": spec.decomposer == "atomic"}
         jobs |= {f"for the scorer {name}": name in names for name in OF_A_MODEL}
         if self._model is None and (job := next((job for job, needed in jobs.items() if needed), None)):
             raise InputError(f"{table} needs a model {job}: pass {option('model')}.")
-        if "entailment" in names and not spec.evidence:
-            raise InputError(f"Entailment needs evidence, and {table} has no context, no evidence and no retriever.")
+        if not spec.evidence and (name := next((name for name in OF_EVIDENCE if name in names), None)):
+            raise InputError(f"The scorer {name} needs evidence, and {table} has no context, evidence or retriever.")
         needs_questions = spec.generator == "model" or "likelihood" in names or "consistency" in names
         if needs_questions and not self.calls_a_pipeline and spec.inputs["question"] != "always":
             raise InputError(f"Every row of {table} needs a question, to be answered or for likelihood or consistency.")
@@ -255,6 +273,14 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, ClaimsMethod, CalibratedC
             return self._nli_named
         options = shared(self._backend_options, "device")
         return entailment_model(self._nli_named or NLI_MODEL, window=EVIDENCE_WINDOW, **options)
+
+
+def _splitting_of(rows: Sequence[Response], language: str) -> Splitting | None:
+    """The splitting whose sentences are exactly these rows' claims. New responses must be split as they were."""
+    for splitting in get_args(Splitting):
+        if all(sentence_spans_of(row, language, splitting) is not None for row in rows):
+            return cast(Splitting, splitting)
+    return None
 
 
 def _how_often(flags: Iterable[bool]) -> HowOften:

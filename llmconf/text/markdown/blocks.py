@@ -227,7 +227,7 @@ def _block_parser() -> "MarkdownIt":
 
 
 def _formula(state: "StateBlock", first: int, last: int, only_testing: bool) -> bool:
-    """The parser's rule for lines between `$$` and `$$`, or `\\[` and `\\]`, with nothing else on them and none empty."""
+    """The parser's rule for lines that hold only a formula, between `$$` and `$$` or `\\[` and `\\]`."""
     opening = state.bMarks[first] + state.tShift[first]
     closer = _FORMULA_ENDS.get(state.src[opening : opening + 2])
     if not closer:

@@ -3,6 +3,8 @@
 The lists err towards finding a need: a false find costs a claim, and a missed one can change what a claim says.
 """
 
+# ruff: noqa: RUF001 (Cyrillic letters that look like Latin ones are meant)
+
 import re
 from functools import cache
 from typing import NamedTuple
@@ -30,8 +32,8 @@ _ENGLISH = Cues(
     r"|on the other hand|even so|therefore|thus|hence|so|consequently|accordingly|as a result|for (?:example|instance)"
     r"|in (?:other words|particular|turn|fact)|specifically|namely|similarly|likewise|alternatively|or|and|meanwhile"
     r"|except|if (?:so|not)|also|additionally|in addition(?! to)|moreover|furthermore|besides",
-    r"then|next|afterwards?|after that|finally|lastly|subsequently|later|repeat|(?:second|third|fourth|fifth)(?:ly|(?=,))"
-    r"|once (?:done|finished|complete)|step (?!1\b)\d+",
+    r"then|next|afterwards?|after that|finally|lastly|subsequently|later|repeat"
+    r"|(?:second|third|fourth|fifth)(?:ly|(?=,))|once (?:done|finished|complete)|step (?!1\b)\d+",
     r"steps?|instructions?|procedures?|directions|recipe|how to|how (?:do|can|should) (?:i|you|we)|in (?:this )?order",
 )
 _SPACED = {
@@ -46,7 +48,8 @@ _SPACED = {
     "es": Cues(
         r"él|ellas?|ellos?|est[aeo]s?|es[aeo]s?|aquel(?:l[ao]s?)?|dich[ao]s?|sus?|allí|ahí",
         r"pero|sin embargo|no obstante|en cambio|por (?:lo )?tanto|por ejemplo|así|además|también|asimismo|y|o"
-        r"|es|son|era|fue|fueron|está|están|tiene|tienen|puede|pueden|requiere|necesita|se|le|les",  # the subject is left out
+        # A sentence that opens with its verb has left out its subject.
+        r"|es|son|era|fue|fueron|está|están|tiene|tienen|puede|pueden|requiere|necesita|se|le|les",
         r"luego|después|entonces|a continuación|finalmente|por último|paso (?!1\b)\d+",
         r"pasos?|instrucciones|procedimiento|receta|cómo",
     ),
@@ -82,7 +85,8 @@ _SPACED = {
 _OTHER_SCRIPTS = Cues(
     r"он[аио]?|его|е[её]|их|ему|ей|им|эт(?:о|от|а|и|ого|ой|их|ом|у)|так(?:ой|ая|ие)|там"
     r"|و?(?:هو|هي|هم|هذا|هذه|ذلك|تلك|إنه|إنها)|यह|वह|ये|वे|इस\S*|उस\S*|इन\S*|उन\S*|이|그|(?:이것|그것|그녀|그들|이는|그는)\w*",
-    r"но|однако|зато|поэтому|например|также|кроме того|иначе|и|а|و?لكن\w*|لذلك|लेकिन|इसलिए|हालांकि|하지만|그러나|따라서|또한",
+    r"но|однако|зато|поэтому|например|также|кроме того|иначе|и|а"
+    r"|و?لكن\w*|لذلك|लेकिन|इसलिए|हालांकि|하지만|그러나|따라서|또한",
     r"затем|потом|далее|наконец|шаг (?!1\b)\d+|ثم|फिर|다음으로|마지막으로",
     r"шаг\w*|инструкци\w*|خطوات|चरण|단계\w*",
 )
@@ -97,11 +101,12 @@ _ASIDE = re.compile(r"\W*(?:(?:according to|based on|as (?:per|\w+ed) |in passag
 # The first clause may follow an opening phrase or a label. After a conjunction, a pronoun may mean the clause before.
 _FIRST_CLAUSE = re.compile(
     r"(?:(?:in|on|at|by|for|with|after|before|during|since|under|unlike|despite|although|while|today|now|\w+ly)\b"
-    r"[^,;]{0,60}, |[^,:;]{1,40}: )?.*?(?=[,;(\uff0c\u3001]| (?:and|but|or|because|so|as|if|when|until|which|who|before|after) |\Z)"
+    r"[^,;]{0,60}, |[^,:;]{1,40}: )?.*?"
+    r"(?=[,;(\uff0c\u3001]| (?:and|but|or|because|so|as|if|when|until|which|who|before|after) |\Z)"
 )
 _POINTS_AT_NOTHING = re.compile(
-    r"\bit(?: is|'s| was| would be| may be)(?: \w+)? (?:important|essential|crucial|necessary|recommended|advisable|best"
-    r"|possible|difficult|unclear|clear|likely|worth \w+|a good idea) (?:to|that|whether|if)\b"
+    r"\bit(?: is|'s| was| would be| may be)(?: \w+)? (?:important|essential|crucial|necessary|recommended|advisable"
+    r"|best|possible|difficult|unclear|clear|likely|worth \w+|a good idea) (?:to|that|whether|if)\b"
     r"|\bit (?:should|must|can) be \w+ed that\b|\bit (?:seems|appears) that\b|\bi hope (?:this|that)\b"
 )
 _OPENS_BY_REFERRING = re.compile(
@@ -122,7 +127,7 @@ _BASE_VERBS = (
 _COMMAND = re.compile(rf"\W*(?:(?:first|\w+ly),? )?(?:{_BASE_VERBS.replace(' ', '|')})\b")
 
 
-class Reader:
+class CueFinder:
     """Finds the cues of one language, in plain text. In a language that has none listed, every sentence has one."""
 
     def __init__(self, language: str) -> None:
@@ -137,7 +142,7 @@ class Reader:
     def refers_back(self, sentence: str) -> bool:
         """Tell whether a sentence speaks of something that it does not name.
 
-        >>> [reader("en").refers_back(text) for text in ("Doctors avoid it.", "Rome is old, and it is big.")]
+        >>> [cue_finder("en").refers_back(text) for text in ("Doctors avoid it.", "Rome is old, and it is big.")]
         [True, False]
         """
         words = _POINTS_AT_NOTHING.sub("", _opening(sentence))
@@ -165,9 +170,9 @@ class Reader:
 
 
 @cache
-def reader(language: str) -> Reader:
-    """Give the reader for a code such as de or pt-BR."""
-    return Reader(language.partition("-")[0])
+def cue_finder(language: str) -> CueFinder:
+    """Give the finder for a code such as de."""
+    return CueFinder(language)
 
 
 def _opening(sentence: str) -> str:

@@ -44,6 +44,7 @@ class Markup(NamedTuple):
     end: int
     shown: str
     is_citation: bool = False
+    is_link: bool = False
     partner: Span | None = None
 
 
@@ -57,7 +58,7 @@ def markup_in(text: str, start: int, end: int) -> list[Markup]:
     unclosed: dict[str, list[Span]] = {}
     for match in _MARKUP.finditer(text, start, end):
         if not (match["emphasis"] or match["tag"]):
-            found.append(Markup(*match.span(), _shown(match), is_citation=bool(match["citation"])))
+            found.append(Markup(*match.span(), _shown(match), bool(match["citation"]), match["label"] is not None))
             continue
         for name, span, opens, closes in _delimiters(text, match, unclosed):
             if closes and unclosed.get(name):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from llmconf.text.markdown.blocks import COLONS, Block, Span, cells
-from llmconf.text.markdown.cues import reader
+from llmconf.text.markdown.cues import cue_finder
 from llmconf.text.markdown.inline import plain
 from llmconf.text.markdown.pieces import without_marker
 
@@ -16,26 +16,19 @@ _STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f")
 
 
 @dataclass(slots=True)
-class Reading:
+class ClaimReading:
     """A claim as it reads in its answer.
 
     words       the claim without markup and citation marks; for a table's row, each cell after its header
     referent    what it speaks of without naming it: an earlier sentence, a heading or a lead-in
-    under       the positions of the claims that its place puts it under: a lead-in, an item's opening, the step before
-    after       those that its own words tie it to
+    leans_on    the positions of the earlier claims without which it could be misread
     introduces  whether it only leads to claims that lean on it, as "The steps are:" does
     """
 
     words: str
     referent: str = ""
-    under: list[int] = field(default_factory=list)
-    after: list[int] = field(default_factory=list)
+    leans_on: list[int] = field(default_factory=list)
     introduces: bool = False
-
-    @property
-    def leans_on(self) -> list[int]:
-        """The positions of the earlier claims without which it could be misread."""
-        return sorted({*self.under, *self.after})
 
     @property
     def statement(self) -> str:
@@ -55,7 +48,7 @@ def introduced_by(block: Block) -> Block | None:
 
 def read_claims(
     text: str, document: Block, spans: Sequence[Span], language: str = "en", question: str = ""
-) -> list[Reading]:
+) -> list[ClaimReading]:
     """Read the claims at these places, which are in the order of their ends.
 
     >>> from llmconf.text.markdown.blocks import parse
@@ -72,19 +65,20 @@ class _Linker:
         self._text = text
         self._document = document
         self._spans = spans
-        self._cues = reader(language)
+        self._cues = cue_finder(language)
         self._question = question
         self._leaves = list(document.leaves()) or [document]
         self._ends = [end for _, end in spans]
         # By its last character, since a supplied claim may start with the marker of its item.
         self._places = [max(bisect_left(self._leaves, end, key=lambda leaf: leaf.start) - 1, 0) for end in self._ends]
-        self._readings = [Reading(self._words(at)) for at in range(len(spans))]
+        self._readings = [ClaimReading(self._words(at)) for at in range(len(spans))]
 
-    def read(self) -> list[Reading]:
+    def read(self) -> list[ClaimReading]:
         self._link_lead_ins()
         self._link_within(self._document)
-        for at in range(len(self._spans)):
+        for at, reading in enumerate(self._readings):
             self._link_by_cues(at)
+            reading.leans_on = sorted(set(reading.leans_on))
         return self._readings
 
     def _leaf(self, at: int) -> Block:
@@ -108,7 +102,7 @@ class _Linker:
         return plain(without_marker(words.strip())) or self._text[start:end]
 
     def _link_lead_ins(self) -> None:
-        """What follows a colon is read under it: its paragraph as far as the next such label, or else the next block."""
+        """What follows a colon is read under it: its paragraph up to the next such label, or else the next block."""
         is_lead_in = [reading.words.endswith(COLONS) for reading in self._readings]
         for at in (at for at, flag in enumerate(is_lead_in) if flag):
             leaf = self._leaf(at)
@@ -137,7 +131,7 @@ class _Linker:
             for item, opening in openings:
                 for other in self._within(item):
                     if before is not None:
-                        self._readings[other].under.append(before)
+                        self._readings[other].leans_on.append(before)
                 before = opening
         for child in block.children:
             if child.children:
@@ -175,7 +169,7 @@ class _Linker:
         unreadable = not self._cues.knows_the_language and previous == self._places[at]
         refers_back = self._cues.refers_back(reading.words)
         if at and (refers_back or unreadable or self._cues.continues(reading.words)):
-            reading.after.append(at - 1)
+            reading.leans_on.append(at - 1)
         if refers_back and headings:
             title = plain(self._text[slice(*headings[-1].lines[0])].strip("# "))
             reading.referent = title if title.endswith(COLONS) else f"{title}:"
@@ -184,7 +178,7 @@ class _Linker:
             # In a chain of pronouns, the sentence that has the name is enough.
             in_a_chain = earlier.referent and self._cues.refers_back(earlier.words)
             reading.referent = earlier.referent if in_a_chain else earlier.words
-            reading.after += self._before_the_list(at)
+            reading.leans_on += self._before_the_list(at)
 
     def _before_the_list(self, at: int) -> list[int]:
         """After a list or a table, "it" may as well mean what the text before that spoke of."""
@@ -196,7 +190,7 @@ class _Linker:
     def _put_under(self, at: int, other: int) -> None:
         if other < at:
             reading = self._readings[at]
-            reading.under.append(other)
+            reading.leans_on.append(other)
             if _is_fragment(reading.words):
                 reading.referent = self._readings[other].words
 

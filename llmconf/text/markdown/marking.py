@@ -15,12 +15,15 @@ if TYPE_CHECKING:
 HTML_MARKS = ("<mark>", "</mark>")
 # These stand for the marks while a text is rendered. Beside punctuation, emphasis is read as it is beside a tag.
 _STAND_INS = ("\u2e02", "\u2e03")
+_PROSE = ("paragraph", "row")
 
 
-def can_be_marked(document: Block, span: Span) -> bool:
-    """Tell whether a span lies in prose or a table's row. A mark within code would be taken as code."""
-    touched = [leaf.kind for leaf in document.leaves() if leaf.start < span[1] and leaf.end > span[0]]
-    return bool(touched) and all(kind in ("paragraph", "row") for kind in touched)
+def markable(document: Block, spans: Sequence[Span]) -> set[Span]:
+    """Give the spans that lie in prose or a table's row. A mark within code would be taken as code."""
+    leaves = list(document.leaves())
+    prose = [(leaf.start, leaf.end) for leaf in leaves if leaf.kind in _PROSE]
+    others = [(leaf.start, leaf.end) for leaf in leaves if leaf.kind not in _PROSE]
+    return {span for span in spans if outside(span, prose) != [span] and outside(span, others) == [span]}
 
 
 def with_marks(text: str, document: Block, spans: Sequence[Span], marks: tuple[str, str] = HTML_MARKS) -> str:
@@ -53,7 +56,7 @@ def as_html(text: str, document: Block, spans: Sequence[Span]) -> str:
 def _stretches(text: str, leaf: Block, spans: Sequence[Span]) -> Iterator[Span]:
     whole = (leaf.start, leaf.end)
     marked = outside(whole, outside(whole, spans))
-    if not marked or leaf.kind not in ("paragraph", "row"):
+    if not marked or leaf.kind not in _PROSE:
         return
     markup = markup_in(text, *whole)
     lines = cells(text, leaf) if leaf.kind == "row" else leaf.lines

@@ -12,7 +12,9 @@ _STOPS = ".!?:;\u2026\u3002\uff01\uff1f\uff1a\u0964\u061f"
 _CLOSERS = "\"')]\u201d\u2019\u300d\u300f\uff09"
 # What a person or a model starts a line with, for a list that Markdown does not know as one.
 _MARKER = re.compile(r"(?:[\u2022\u25e6\u25aa\u00b7\u2013*+-]|\(?(?:\d{1,3}|[a-zA-Z])[.)])[ \t]+(?=\S)")
-_BARE_LABEL = re.compile(r"\W*(?:\w+ )?\d{1,3}[.)]\W*")  # "3." or "Step 3."
+_BARE_LABEL = re.compile(
+    r"\W*(?:(?:step|schritt|paso|passo|étape|stap) )?\d{1,3}[.)]\W*", re.IGNORECASE
+)  # "3." or "Step 3."
 _LABELLED_LINE = re.compile(r"[^.:]{1,40}:")
 _SHORTEST_WRAPPED_LINE = 50
 _WORD = re.compile(r"[^\W_]")
@@ -85,9 +87,9 @@ def _sentences(text: str, block: Block, language: str) -> Iterator[Span]:
             while following in openers:
                 following = openers[following]
             within_a_name = masked[following - 1] in ".!?" and masked[following - 1 : following + 1].isascii()
-            if starts[-1] < following < end and not within_a_name:
-                if not _BARE_LABEL.fullmatch(masked, starts[-1], following):
-                    starts.append(following)
+            only_a_label = _BARE_LABEL.fullmatch(masked, starts[-1], following)
+            if starts[-1] < following < end and not (within_a_name or only_a_label):
+                starts.append(following)
         for first, after in pairwise([*starts, end]):
             _, line_end = block.lines[bisect_left(block.lines, (block.start + after,)) - 1]
             yield stripped(text, block.start + first, min(line_end, block.start + after))

@@ -1,0 +1,114 @@
+"""What a claim filter makes of one response."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from llmconf.checks import one_of
+from llmconf.data.tables import Row
+from llmconf.errors import InputError
+from llmconf.tasks.claims.layout import Unchecked
+from llmconf.tasks.predictions import Prediction, Reason
+from llmconf.text.markdown.blocks import Span, parse
+from llmconf.text.markdown.marking import HTML_MARKS, as_html, markable, with_marks
+
+MarkedFormat = Literal["markdown", "html"]
+
+
+class FilteredClaim(NamedTuple):
+    """One claim of a response.
+
+    span        its place in the response, as (start, end)
+    confidence  its score. It has none if it, or a claim that it leans on, could not be scored.
+    failure     why it could not be scored
+    passage     the part of its evidence that shares most with it, if any does
+    leans_on    the positions of the claims that it cannot be kept without
+    """
+
+    text: str
+    span: tuple[int, int] | None
+    confidence: float | None
+    kept: bool
+    failure: str | None
+    passage: str | None = None
+    leans_on: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimsPrediction(Prediction):
+    """A response with its doubtful claims removed.
+
+    `text` is the response less the dropped claims, and `unchecked` lists what it holds beside claims. `kept` and
+    `dropped` are claims, or positions from 0 for claims without text. `escalate` is true where none is kept, and
+    `reason` is then empty_set, too_few_labels or a failure. `unguaranteed_rewrite` is there only if it was asked
+    for. A model wrote it, and may have added claims.
+
+    `unchecked` is None from a calibration of llmconf 0.1, whose text holds nothing but claims.
+    """
+
+    id: object
+    kept: list[str | int]
+    dropped: list[str | int]
+    text: str
+    retention: float
+    unscored: int
+    response: str | None
+    claims: list[FilteredClaim]
+    escalate: bool
+    reason: Reason | None
+    calibration_id: str
+    unguaranteed_rewrite: str | None = None
+    unchecked: list[Unchecked] | None = None
+
+    @property
+    def answer(self) -> str:
+        """The filtered text."""
+        return self.text
+
+    @property
+    def candidates(self) -> list[str | int]:
+        """The kept claims, as they are offered to whoever takes over."""
+        return self.kept
+
+    def marked(self, format: MarkedFormat = "markdown", *, marks: tuple[str, str] | None = None) -> str:
+        """Give the whole response with the dropped claims marked, for a product that flags and does not delete.
+
+        A dropped claim that has no place in the response's prose is added at the end.
+
+        Args:
+            format: Markdown, or HTML that is safe to put in a page: the response's own tags are shown as text.
+            marks: What opens and closes a doubtful span in Markdown. Default: `<mark>` and `</mark>`.
+        """
+        format = one_of("format", format, MarkedFormat)
+        if marks is not None and (format == "html" or len(marks) != 2):
+            raise InputError("marks is a pair, such as ('~~', '~~'), and is for Markdown. HTML always has <mark>.")
+        whole, spans = self._with_every_doubt()
+        if format == "html":
+            return as_html(whole, parse(whole), spans)
+        return with_marks(whole, parse(whole), spans, marks or HTML_MARKS)
+
+    def to_dict(self) -> Row:
+        row = Prediction.to_dict(self)
+        claims = [claim._asdict() for claim in self.claims]
+        if self.unchecked is not None:
+            return row | {"claims": claims, "unchecked": [part._asdict() for part in self.unchecked]}
+        del row["unchecked"]
+        for claim in claims:
+            del claim["passage"], claim["leans_on"]
+        return row | {"claims": claims}
+
+    def _repr_html_(self) -> str | None:
+        """Show the marked response in a notebook. Claims without text leave it the plain form."""
+        return self.marked("html") or None
+
+    def _with_every_doubt(self) -> tuple[str, list[Span]]:
+        """The response followed by the dropped claims that cannot be marked in it, and the spans to mark."""
+        whole = self.response or self.text
+        dropped = [claim for claim in self.claims if not claim.kept]
+        placed = [claim.span for claim in dropped if claim.span and self.response]
+        spans = markable(parse(whole), placed)
+        for claim in dropped:
+            if claim.text and claim.span not in spans:
+                line = " ".join(claim.text.split())
+                whole += f"\n\nDoubtful: {line}"
+                spans.add((len(whole) - len(line), len(whole)))
+        return whole, sorted(spans)

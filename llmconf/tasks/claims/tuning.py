@@ -1,0 +1,149 @@
+"""What is learnt on the tuning rows: which scorers are worth their cost, and how to weigh them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from llmconf.core.arrays import Bools, Floats
+from llmconf.core.logistic import fit_logistic
+from llmconf.core.risk.claims import Claims
+from llmconf.tasks.claims.batch import false_among
+from llmconf.tasks.claims.rows import Claim
+from llmconf.tasks.claims.scorers import GROUNDING, cost_rank
+from llmconf.text.grounding import FIXED_WEIGHTS, GroundingWeights, Signs
+
+_FEWEST_OF_EACH_LABEL = 10
+_FOLDS = 5
+_LEAST_GAIN = 0.03  # the share of the log loss that a dear scorer must take away
+# Penalties on the squared weights. Signs and terms are many, so they stay near the fixed weights until labels insist.
+_SCORE_PENALTY = 1.0
+_SIGN_PENALTY = 50.0
+_TERM_PENALTY = 20.0
+_INTERCEPT_PENALTY = 1e-6
+_FEWEST_CLAIMS_WITH_A_TERM = 3
+_LEAST_SPREAD_OF_A_SIGN = 0.05
+_FIXED_ENTAILMENT_WEIGHT = 1.0
+
+
+class Weighing(NamedTuple):
+    """How scores become a confidence.
+
+    weights    those of `Claims.confidences`, or None where `ClaimRule` is to find scales
+    intercept  what makes their sum the log-odds of a claim's being true, or None if it is no such thing
+    grounding  the weights within the scorer of that name
+    """
+
+    scorers: list[str]
+    weights: list[float] | None
+    intercept: float | None = None
+    grounding: GroundingWeights | None = None
+
+
+def fixed_weighing(names: Sequence[str], grounds: bool) -> Weighing:
+    """Give the weighing that needs no labels. `grounds` says that llmconf works out the scorer grounding."""
+    if not grounds:
+        return Weighing(list(names), [1.0] if len(names) == 1 else None)
+    known = {GROUNDING: 1.0, "entailment": _FIXED_ENTAILMENT_WEIGHT}
+    if not known.keys() >= set(names):
+        return Weighing(list(names), None, grounding=FIXED_WEIGHTS)
+    return Weighing(list(names), [known[name] for name in names], 0.0, FIXED_WEIGHTS)
+
+
+def learn_weighing(claims: Claims, scored: Sequence[Claim], names: Sequence[str], costly: bool) -> Weighing | None:
+    """Fit a logistic regression, or give None where a label is too rare to learn from.
+
+    If scorers are `costly`, each from the dearest is left out unless it clearly lowers the cross-validated log loss.
+    """
+    true = ~false_among(scored)
+    if min(true.sum(), (~true).sum()) < _FEWEST_OF_EACH_LABEL:
+        return None
+    learner = _Learner(claims, scored, list(names), true)
+    chosen = list(names)
+    for name in sorted(names, key=cost_rank, reverse=True) if costly else ():
+        others = [other for other in chosen if other != name]
+        if others and name != GROUNDING and not _clearly_less(learner.losses(chosen), learner.losses(others)):
+            chosen = others
+    return learner.fit(chosen, np.ones(len(true), dtype=np.bool_))[0]
+
+
+def _clearly_less(losses: Floats, others: Floats) -> bool:
+    """Tell whether the responses' losses fall by a share that matters, and by more than their standard error."""
+    gains = others - losses
+    return bool(gains.mean() > max(_LEAST_GAIN * others.mean(), gains.std() / np.sqrt(len(gains))))
+
+
+class _Learner:
+    def __init__(self, claims: Claims, scored: Sequence[Claim], names: list[str], true: Bools) -> None:
+        self._owners = claims.owners
+        self._features = claims.features()
+        self._groundings = [claim.grounding for claim in scored if claim.grounding]
+        self._names = names
+        self._true = true
+
+    def losses(self, names: list[str]) -> Floats:
+        """Give each response's log loss under weights that were learnt without it."""
+        log_odds = np.empty(len(self._true))
+        for fold in range(_FOLDS):
+            held = self._owners % _FOLDS == fold
+            log_odds[held] = self.fit(names, ~held)[1][held] if not held.all() else 0.0
+        return np.bincount(self._owners, np.logaddexp(0, np.where(self._true, -log_odds, log_odds))).astype(np.float64)
+
+    def fit(self, names: list[str], taught: Bools) -> tuple[Weighing, Floats]:
+        """Learn from the `taught` claims, and give the log-odds of all."""
+        columns = [self._names.index(name) for name in names]
+        features = self._features[:, columns + [len(self._names) + column for column in columns]]
+        if self._groundings and GROUNDING in names:
+            return self._fit_with_grounding(names, features, taught)
+        weights, intercept = fit_logistic(features[taught], self._true[taught])
+        return Weighing(names, weights.tolist(), intercept), features @ weights + intercept
+
+    def _fit_with_grounding(self, names: list[str], features: Floats, taught: Bools) -> tuple[Weighing, Floats]:
+        """Learn a correction to the fixed weights of grounding, together with the weights of the other scorers."""
+        from scipy import sparse
+
+        own = names.index(GROUNDING)
+        fixed = features[:, own].copy()
+        features[:, len(names) + own] = 0  # its signs already hold its means over the response
+        dense = np.column_stack([features, [each.signs for each in self._groundings]])
+        centre = dense[taught].mean(axis=0)
+        spread = dense[taught].std(axis=0)
+        spread[features.shape[1] :] += _LEAST_SPREAD_OF_A_SIGN
+        spread[np.ptp(dense[taught], axis=0) == 0] = np.inf
+
+        counts = Counter(term for at in np.flatnonzero(taught) for term in self._groundings[at].terms)
+        terms = sorted(term for term, count in counts.items() if count >= _FEWEST_CLAIMS_WITH_A_TERM)
+        column_of = {term: column for column, term in enumerate(terms)}
+        present = [[column_of[term] for term in each.terms if term in column_of] for each in self._groundings]
+        columns = [column for row in present for column in row]
+        starts = np.cumsum([0, *map(len, present)])
+        by_term = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(len(present), len(terms)))
+
+        design = sparse.hstack([np.ones((len(dense), 1)), (dense - centre) / spread, by_term], format="csr")
+        penalties = np.repeat(
+            [_INTERCEPT_PENALTY, _SCORE_PENALTY, _SIGN_PENALTY, _TERM_PENALTY],
+            [1, features.shape[1], len(Signs._fields), len(terms)],
+        )
+        fitted = _fit_correction(design[taught], fixed[taught], self._true[taught], penalties)
+
+        of_dense = fitted[1 : 1 + len(spread)] / spread
+        weights = of_dense[: features.shape[1]].tolist()
+        of_signs = dict(zip(Signs._fields, of_dense[features.shape[1] :].tolist(), strict=True))
+        of_terms = dict(zip(terms, fitted[1 + len(spread) :].tolist(), strict=True))
+        grounding = FIXED_WEIGHTS.corrected(1 + weights[own], of_signs, of_terms)
+        weights[own] = 1.0
+        return Weighing(names, weights, float(fitted[0] - of_dense @ centre), grounding), design @ fitted + fixed
+
+
+def _fit_correction(design: Floats, start: Floats, true: Bools, penalties: Floats) -> Floats:
+    """Fit a penalised logistic regression whose log-odds are `start + design @ weights`."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+        log_odds = start + design @ weights
+        loss = np.logaddexp(0, np.where(true, -log_odds, log_odds)).sum() + penalties @ weights**2 / 2
+        return loss, (expit(log_odds) - true) @ design + penalties * weights
+
+    return np.asarray(minimize(loss_and_gradient, np.zeros(len(penalties)), jac=True, method="L-BFGS-B").x)
