@@ -13,16 +13,21 @@ import sys
 import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import resolve_name
 from itertools import islice, pairwise
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
 
 from llmconf.storage.documents import digest
 
 PYTHON = sys.implementation.cache_tag  # bytecode can be compared only within one of these
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ")
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ", str(Path(__file__).parents[1]) + os.sep)
+_NEVER_THE_USERS = frozenset({*sys.stdlib_module_names, "llmconf"})
 _SECRET = re.compile(r"api_?key|secret|password|credential|(^|_)token$", re.IGNORECASE)
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft", "remove", "setdefault"}
@@ -41,17 +46,18 @@ class CodeDigests(NamedTuple):
 
 
 class _Code(NamedTuple):
-    """What a compiled function does: its hash, the names that it uses, and those whose values it changes."""
+    """What a compiled function does: its hash, the names that it uses or changes, and the modules that it imports."""
 
     digest: str
     names: frozenset[str]
     global_names: tuple[str, ...]
     changed: frozenset[str]
+    imports: tuple[str, ...]
 
 
 def code_digests(function: object) -> CodeDigests:
     """Hash a function, a method or any other callable, with what it uses."""
-    walk = _Walk(frozenset({"__call__"}), frozenset())
+    walk = _Walk(_package_of(function), frozenset({"__call__"}), frozenset())
     walk.visit(function, 0)
     while walk.found_more:  # which attributes count is known only once the code that uses them has been read
         walk = walk.again()
@@ -64,14 +70,16 @@ def code_digests(function: object) -> CodeDigests:
 class _Walk:
     """One pass over all that a function can reach, which lists it in `parts`."""
 
-    def __init__(self, used: frozenset[str], changed: frozenset[str]) -> None:
+    def __init__(self, package: str | None, used: frozenset[str], changed: frozenset[str]) -> None:
         self.parts: list[str] = []
         self.texts: set[str] = set()  # those that a variable holds
+        self._package = package
         self._used = used
         self._changed = changed
         self._found_used = set(used)
         self._found_changed = set(changed)
         self._seen: set[int] = set()
+        self._seen_modules: set[str] = set()
         self._items_left = _MOST_ITEMS
         self._met_attributes = False
 
@@ -80,7 +88,7 @@ class _Walk:
         return self._found_changed != self._changed or (self._met_attributes and self._found_used != self._used)
 
     def again(self) -> "_Walk":
-        return _Walk(frozenset(self._found_used), frozenset(self._found_changed))
+        return _Walk(self._package, frozenset(self._found_used), frozenset(self._found_changed))
 
     def visit(self, value: object, depth: int) -> None:
         if value is None or isinstance(value, str | bytes | int | float | Enum | re.Pattern):
@@ -105,11 +113,11 @@ class _Walk:
         elif isinstance(value, property):
             self.visit(value.fget, depth)
         elif isinstance(value, ModuleType):
-            if _is_users(value.__name__):
+            if self._is_users(value.__name__):
                 self._attributes(vars(value), depth)
         elif isinstance(value, type):
             self._class(value, depth)
-        elif _is_users(type(value).__module__) or type(value).__name__ == "SimpleNamespace":
+        elif self._is_users(type(value).__module__) or type(value).__name__ == "SimpleNamespace":
             self.visit(type(value), depth)
             self._attributes(_own_attributes(value), depth)
             if _is_pydantic(value):
@@ -139,7 +147,8 @@ class _Walk:
 
     def _function(self, function: FunctionType, depth: int) -> None:
         enclosed = dict(_enclosed(function))
-        if _is_library_file(function.__code__.co_filename):
+        package = function.__globals__.get("__name__", "").partition(".")[0]
+        if package != self._package and is_library_file(function.__code__.co_filename):
             self.parts.append(function.__qualname__)
             for inner in filter(callable, [vars(function).get("__wrapped__"), *enclosed.values()]):
                 self.visit(inner, depth)  # a decorator holds the user's function
@@ -154,11 +163,41 @@ class _Walk:
         for name in code.global_names:
             if name in function.__globals__:
                 self._variable(name, function.__globals__[name], depth)
+        self._imports(code, function.__globals__.get("__package__"))
+
+    def _imports(self, code: _Code, package: str | None) -> None:
+        """A module that is imported inside a function may not be loaded yet, so it counts by its whole file."""
+        for name in code.imports:
+            with suppress(ImportError, KeyError, SyntaxError):  # if it matters, the call will fail and say why
+                spec = self._users_module(resolve_name(name, package))
+                if spec and spec.name not in self._seen_modules and isinstance(spec.loader, SourceFileLoader):
+                    self._seen_modules.add(spec.name)
+                    module = _read(compile(spec.loader.get_source(spec.name) or "", "", "exec", dont_inherit=True))
+                    self.parts.append(module.digest)
+                    self._imports(module, spec.parent)
+
+    def _users_module(self, name: str) -> ModuleSpec | None:
+        """Find one of the user's modules, without running it or its packages."""
+        parent, _, _ = name.rpartition(".")
+        if parent:
+            package = self._users_module(parent)
+            folders = package and package.submodule_search_locations
+            return PathFinder.find_spec(name, list(folders)) if folders else None
+        spec = None if name in _NEVER_THE_USERS else PathFinder.find_spec(name)
+        where = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+        return spec if where and (name == self._package or not is_library_file(where)) else None
+
+    def _is_users(self, module_name: str | None) -> bool:
+        package = (module_name or "").partition(".")[0]
+        if package in _NEVER_THE_USERS:
+            return False
+        file = getattr(sys.modules.get(module_name or ""), "__file__", None)
+        return package == self._package or not is_library_file(file or "")
 
     def _class(self, kind: type, depth: int) -> None:
         self.parts.append(kind.__name__)
         for base in kind.__mro__:
-            if _is_users(base.__module__):
+            if self._is_users(base.__module__):
                 self.parts += inspect.get_annotations(base)  # the fields of a schema
                 self._attributes(vars(base), depth)
 
@@ -208,13 +247,17 @@ def _enclosed(function: FunctionType) -> Iterator[tuple[str, object]]:
             continue
 
 
-def _is_users(module_name: str) -> bool:
-    if module_name.partition(".")[0] in {*sys.stdlib_module_names, "llmconf"}:
-        return False
-    return not _is_library_file(getattr(sys.modules.get(module_name), "__file__", None) or "")
+def _package_of(function: object) -> str | None:
+    """Name the package that a plain function or method is from. It is the user's own, even where it is installed."""
+    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)  # type: ignore[arg-type]
+    is_a_chain = hasattr(getattr(inner, "__self__", None), "invoke")
+    return (
+        inner.__module__.partition(".")[0] if inspect.isroutine(inner) and inner.__module__ and not is_a_chain else None
+    )
 
 
-def _is_library_file(path: str) -> bool:
+def is_library_file(path: str) -> bool:
+    """Tell whether a source file is Python's, llmconf's or an installed package's."""
     return path.startswith(_LIBRARY_FOLDERS) or "site-packages" in path or "dist-packages" in path
 
 
@@ -230,7 +273,19 @@ def _read(code: CodeType) -> _Code:
         frozenset(code.co_names).union(*(part.names for part in inner)),
         tuple(sorted(set(loaded).union(*(part.global_names for part in inner)))),
         frozenset(_changed_names(code, instructions)).union(*(part.changed for part in inner)),
+        tuple(sorted(set(_imported_names(instructions)).union(*(part.imports for part in inner)))),
     )
+
+
+def _imported_names(instructions: list[dis.Instruction]) -> Iterator[str]:
+    """Yield each module as its import statement writes it, and each name taken from one, which may be a module too."""
+    module = ""
+    for at, each in enumerate(instructions):
+        if each.opname == "IMPORT_NAME":
+            module = "." * instructions[at - 2].argval + each.argval
+            yield module
+        elif each.opname == "IMPORT_FROM":
+            yield module + each.argval if module.endswith(".") else f"{module}.{each.argval}"
 
 
 def _argument(instruction: dis.Instruction) -> str:

@@ -1,11 +1,14 @@
 """Where a user's coroutine runs. An async client is tied to one event loop, so that loop must outlive each call."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import ParamSpec, TypeVar
 
+from llmconf.backends.threads import started
 from llmconf.storage.forks import PerProcess
 
 Arguments = ParamSpec("Arguments")
@@ -16,27 +19,39 @@ _CALLERS_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller
 async def in_thread(
     function: Callable[Arguments, Value], *arguments: Arguments.args, **keywords: Arguments.kwargs
 ) -> Value:
-    """Run a function in a thread. An async pipeline that it calls runs on the caller's loop, beside its clients."""
+    """Run a function in a thread of its own: asyncio's pool has only a few more threads than the machine has cores.
+
+    An async pipeline that it calls runs on the caller's loop, beside its clients.
+    """
     token = _CALLERS_LOOP.set(asyncio.get_running_loop())
     try:
-        return await asyncio.to_thread(function, *arguments, **keywords)
+        return await asyncio.wrap_future(started(partial(function, *arguments, **keywords)))
     finally:
         _CALLERS_LOOP.reset(token)
 
 
-def wait_for(awaitable: Awaitable[Value], timeout: float | None) -> Value:
-    """Block until an awaitable is done, on the loop that awaits `in_thread` or else on one in the background."""
+def callers_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the loop that is awaiting this thread's work through `in_thread`, if one is."""
+    return _CALLERS_LOOP.get()
 
-    async def finish() -> Value | BaseException:
+
+def wait_for(awaitable: Awaitable[Value], timeout: float, loop: asyncio.AbstractEventLoop | None) -> Value:
+    """Block until an awaitable is done on this loop, or without one on a loop in the background."""
+
+    async def finish() -> Value | KeyboardInterrupt | SystemExit:
         try:
-            return await asyncio.wait_for(awaitable, timeout)
+            async with asyncio.timeout(timeout if timeout < math.inf else None) as limit:
+                return await awaitable
+        except TimeoutError:
+            if limit.expired():
+                raise TimeoutError(f"it took more than {timeout:g} seconds") from None
+            raise
         except (KeyboardInterrupt, SystemExit) as interrupt:  # which would end the loop, and leave every call waiting
             return interrupt
 
-    result = asyncio.run_coroutine_threadsafe(finish(), _CALLERS_LOOP.get() or _BACKGROUND.get()).result()
+    result = asyncio.run_coroutine_threadsafe(finish(), loop or _BACKGROUND.get()).result()
     if isinstance(result, KeyboardInterrupt | SystemExit):
         raise result
-    assert not isinstance(result, BaseException)
     return result
 
 

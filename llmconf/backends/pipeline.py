@@ -3,16 +3,18 @@
 import copy
 import inspect
 import logging
+import math
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextvars import copy_context
 from functools import partial
 from typing import Self, Unpack
 
 from llmconf.backends.cache import CallCache
-from llmconf.backends.code_digests import PYTHON, code_digests
+from llmconf.backends.code_digests import PYTHON, code_digests, is_library_file
+from llmconf.backends.deadlines import require_time_left, seconds_left
 from llmconf.backends.openai.pacing import in_parallel
 from llmconf.backends.options import BackendOptions, check_backend_options
 from llmconf.backends.protocol import Answers, Backend
@@ -20,7 +22,8 @@ from llmconf.backends.replies import as_output
 from llmconf.backends.requests import Failure, Inputs, Output, Request, RequestKind, Result, Sample
 from llmconf.backends.runs import SERVING, Run
 from llmconf.backends.settings import check_count
-from llmconf.backends.usage import DryRun, Usage
+from llmconf.backends.threads import started
+from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, FingerprintError, InputError, warn
@@ -28,11 +31,13 @@ from llmconf.storage.documents import Document, digest
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.storage.forks import PerProcess
+from llmconf.terminal import printable
 
 PREFIX = "pipeline:"  # of its name in a fingerprint, which is no import path
 FAILED = "pipeline_error"
 _NO_VERSION = "unversioned"
 _FEWEST_ROWS_TO_GIVE_UP = 5  # fewer can all fail by chance, as the rows that reach a cascade's last tier may
+_LONGEST_MESSAGE = 300
 _LOG = logging.getLogger("llmconf")
 
 
@@ -75,7 +80,7 @@ class Pipeline(Backend):
             raise InputError(f"version must be a text such as 'v3', or a whole number; got {version!r}.")
         if isinstance(inputs, str) or (inputs is not None and not inputs):
             raise InputError(f"inputs must be a list of columns, such as ['question']; got {inputs!r}.")
-        if timeout is not None and not timeout > 0:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise InputError(f"timeout must be more than 0 seconds; got {timeout!r}.")
         self.function = function
         self.name = _name_of(function)
@@ -85,7 +90,10 @@ class Pipeline(Backend):
         self.timeout = timeout
         self._cache_setting = cache
         self._slots = PerProcess(partial(threading.BoundedSemaphore, self.concurrency))
-        self._logged: set[str] = set()
+        self._logged_errors: set[str] = set()
+        self._failed_calls = 0
+        self._has_run_a_job = False
+        self._has_used_background_loop = False
 
     def with_options(self, **options: Unpack[BackendOptions]) -> Self:
         """Return the same pipeline with other settings, such as those of the command line."""
@@ -124,13 +132,16 @@ class Pipeline(Backend):
         require_match(calibrated, own, "The model", "the one that was calibrated")
         if code == calibrated["code"]:
             return
+        if calibrated["model"] != self._model_name:  # a version vouches for the edits of one function
+            raise FingerprintError(
+                f"The calibration is for the {calibrated['model'].replace(':', ' ', 1)}, and this is {self.name}, with "
+                "other code. Pass the one that was calibrated, or calibrate again."
+            )
         if not calibrated["code"].startswith(f"{PYTHON}:"):
             if self.version is None:
                 warn(f"{self.name} was calibrated under another Python, so an edit would not show. Give it a version.")
             return
-        edited = (
-            f"The code of {self.name}, or a value that it uses, is not that of the calibrated {calibrated['model']}."
-        )
+        edited = f"The code of {self.name}, or a value that it uses, has changed since it was calibrated."
         if self.version is None:
             raise FingerprintError(
                 f"{edited} Calibrate again. To allow edits that change no answer, calibrate with "
@@ -148,12 +159,19 @@ class Pipeline(Backend):
         """Answer calls. A job in which every row fails ends with the function's own error."""
         results = super().answer(requests, run)
         rows = sum(isinstance(request, Sample) and request.number == 0 for request in requests)
-        first = results[0] if results else None
-        failed = all(isinstance(result, _Raised) for result in results)
-        if run.cache and rows >= _FEWEST_ROWS_TO_GIVE_UP and failed and isinstance(first, _Raised):
-            raise BackendError(f"{self.name} failed on every row. {first.description}") from first.error
-        self._log(results)
+        raised = [result for result in results if isinstance(result, _Raised)]
+        if run.cache and rows >= _FEWEST_ROWS_TO_GIVE_UP and len(raised) == len(results):
+            raise BackendError(f"{self.name} failed on every row. {raised[0].description}") from raised[0].error
         return results
+
+    def calls_left(self, cached: bool) -> int:
+        try:
+            return super().calls_left(cached)
+        except CallLimitError as limit:
+            if cached and self._failed_calls:
+                retried = f"It will first try the {self._failed_calls:,} that failed again, so allow more than those."
+                limit.args = (f"{limit} {retried}",)
+            raise
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         if self.concurrency == 1 or len(requests) == 1:
@@ -183,34 +201,48 @@ class Pipeline(Backend):
             )
         if cache:  # taken anew for each job, since a notebook can change a prompt under the same function
             self.cache_scope = digest([self._model_name, self.version, PYTHON, code_digests(self.function).local]).hex()
-        return super()._prepare(requests, cache)
+        found, missing = super()._prepare(requests, cache)
+        if found and self.version is None and not self._has_run_a_job:
+            _LOG.warning(
+                f"Reusing {len(found):,} cached replies of {self.name}, whose code is unchanged. If a file, an index "
+                "or a model behind it has changed, give it a version, or use --no-cache (cache=False in Python)."
+            )
+        self._has_run_a_job |= cache is not None
+        return found, missing
+
+    def _keep(self, answers: Answers, cache: CallCache | None) -> None:
+        """Also log each kind of error when it first comes, so that a long job that fails can be stopped early."""
+        super()._keep(answers, cache)
+        for failure in (result for result in answers.values() if isinstance(result, _Raised)):
+            self._failed_calls += 1
+            if failure.kind not in self._logged_errors:
+                self._logged_errors.add(failure.kind)
+                _LOG.warning(f"A call to {self.name} counts as failed. {failure.description}")
 
     def _call(self, call: Request) -> Result:
         assert isinstance(call.context, Inputs)
         row = call.context.row
         with self._slots.get():
+            require_time_left()
             try:
                 return as_output(self._run(_Row(copy.deepcopy(row))))
             except Exception as error:  # the user's code can fail in any way
+                require_time_left()
                 return _Raised.of(error, row)
 
     def _run(self, row: Row) -> object:
         if self.timeout is None or inspect.iscoroutinefunction(self.function):
             returned = self.function(row)
         else:
-            returned = _within(self.timeout, partial(copy_context().run, self.function, row))
+            returned = _within(self.timeout, partial(self.function, row))
         if not inspect.isawaitable(returned):
             return returned
-        from llmconf.backends.event_loops import wait_for
+        from llmconf.backends import event_loops
 
-        return wait_for(returned, self.timeout)
-
-    def _log(self, results: Sequence[Result]) -> None:
-        """Log each kind of error once, so that a failed row can be explained."""
-        for result in results:
-            if isinstance(result, _Raised) and result.kind not in self._logged:
-                self._logged.add(result.kind)
-                _LOG.warning("A call to %s counts as failed. %s", self.name, result.description)
+        # Clients that have connected on the background loop, as in calibration, would fail on any other.
+        loop = None if self._has_used_background_loop else event_loops.callers_loop()
+        self._has_used_background_loop = loop is None
+        return event_loops.wait_for(returned, min(self.timeout or math.inf, seconds_left()), loop)
 
 
 def is_pipeline(model: str | None) -> bool:
@@ -219,7 +251,7 @@ def is_pipeline(model: str | None) -> bool:
 
 
 class _Raised(Failure):
-    """A call that raised an exception. `kind` is the exception's type and the line that raised it."""
+    """A call that raised an exception. `kind` is the exception's type and the user's line that it came from."""
 
     error: Exception
     kind: str
@@ -228,13 +260,17 @@ class _Raised(Failure):
     @classmethod
     def of(cls, error: Exception, row: Row) -> Self:
         frames = traceback.extract_tb(error.__traceback__)
+        frames[:] = [frame for frame in frames if not is_library_file(frame.filename)]
         where = f" in {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         failure = cls(FAILED)
         failure.error = error
         failure.kind = type(error).__name__ + where
-        failure.description = f"It raised {type(error).__name__}: {str(error)[:300].rstrip('.')}{where}."
+        message = printable(str(error)[:_LONGEST_MESSAGE].rstrip("."))
+        failure.description = f"It raised {failure.kind}: {message}." if message else f"It raised {failure.kind}."
         if isinstance(error, KeyError):
             failure.description += f" Its row has no labels, and has the keys: {', '.join(row) or 'none'}."
+        elif "thread" in message.lower():
+            failure.description += " Calls run in several threads, unless the pipeline has concurrency=1."
         return failure
 
 
@@ -242,29 +278,31 @@ class _Row(dict[str, object]):
     """A row whose columns, which are read in lower case, are also found as the data spells them."""
 
     def __missing__(self, name: str) -> object:
-        if column_name(name) == name or column_name(name) not in self:
+        if name not in self:
             raise KeyError(name)
         return self[column_name(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or super().__contains__(column_name(name))
+
+    def get(self, name: str, default: object = None) -> object:
+        return self[name] if name in self else default  # noqa: SIM401
 
 
 def _within(timeout: float, work: Callable[[], object]) -> object:
     """Wait so long for a function. A thread cannot be stopped, so one that is late is left to finish unheard."""
-    outcome: Future[object] = Future()
-
-    def finish() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=finish, name="llmconf-call", daemon=True).start()
-    return outcome.result(timeout)
+    outcome = started(work)
+    if not wait([outcome], timeout).done:
+        raise TimeoutError(f"it took more than {timeout:g} seconds")
+    return outcome.result()
 
 
 def _check_function(function: object) -> None:
     if not callable(function):
         advice = " For a chain, pass chain.invoke." if hasattr(function, "invoke") else ""
         raise InputError(f"A Pipeline takes a function of a row; got {type(function).__name__}.{advice}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InputError(f"{_name_of(function)} yields its reply in pieces. Join them, and return the whole reply.")
     try:
         inspect.signature(function, follow_wrapped=False).bind({})
     except TypeError as error:

@@ -167,6 +167,10 @@ class RequestError(InputError):
         self.request = request
 
 
+class TooLongError(RequestError):
+    """The error for a prompt that is beyond the model's context."""
+
+
 def text_of(context: Context) -> str:
     """Return a context as plain text."""
     return context if isinstance(context, str) else context.as_plain_text()

@@ -10,21 +10,24 @@ from llmconf.data.drawn import DRAWN, DRAWN_WITH
 from llmconf.data.examples import Example
 from llmconf.data.recorded import SAMPLE_FIELD
 from llmconf.data.tables import Table
-from llmconf.errors import InputError, option
+from llmconf.errors import InputError, option, warn
 from llmconf.tasks.asking import answer_for
 from llmconf.tasks.spec import Spec
 
 # Of the columns that mean something to a task, only these are also there when a new row arrives.
 _ASKED = frozenset({"question", "context", "messages", "choices", "tools"})
-# What any task, or a review, reads as a label. A file may serve several tasks.
-_LABELS = frozenset(
-    {"answer", "aliases", "correct", "claims", "reference", SAMPLE_FIELD, DRAWN, DRAWN_WITH, "label_key", "labelled_by"}
-)
+# What any task reads as a label, and what labelling or a review adds to a row. A file may serve several tasks.
+_LABELS = frozenset({
+    "answer", "answer_format", "aliases", "correct", "claims", "reference",
+    "label_key", "labelled_by", SAMPLE_FIELD, DRAWN, DRAWN_WITH,
+})  # fmt: skip
+_OTHER_MODELS_ANSWERS = frozenset({"proposed", "prediction"})
+_FEWEST_ROWS_TO_SUSPECT = 20
 
 
 def show_inputs(rows: Sequence[Example], table: Table, fields: Collection[str], spec: Spec) -> None:
     """Set each row's `shown` to what the pipeline gets: its columns as they were given, without labels and scores."""
-    hidden = (_LABELS.union(fields, _sources_of_labels(table, fields)) - _ASKED) - {"id"}
+    hidden = _hidden_columns(table, fields)
     inputs = _chosen_inputs(spec)
     if inputs is not None:
         _check_inputs(inputs, hidden, table)
@@ -38,6 +41,8 @@ def show_inputs(rows: Sequence[Example], table: Table, fields: Collection[str], 
             row.shown = {"id": row.id}
         if not row.shown:
             raise InputError(f"{row.place}: it has nothing for the pipeline to answer. Give it a question.")
+    if inputs is None:
+        _warn_of_copied_answers(table, hidden)
 
 
 def calls_for(asked: Sequence[tuple[Example, int]], spec: Spec) -> list[tuple[Example, Sample]]:
@@ -88,11 +93,25 @@ def _inputs_of(row: Example, spec: Spec) -> Inputs:
         raise InputError(f"{row.place}: {error}") from error
 
 
-def _sources_of_labels(table: Table, fields: Collection[str]) -> set[str]:
-    """A label that a path such as answers.text picks is still inside the column that the path starts at."""
-    labels = _LABELS.union(fields) - _ASKED - {"id"}
-    paths = [str(path) for name, path in table.renamed.items() if column_name(name) in labels]
-    return {column_name(path.partition(".")[0]) for path in paths}
+def _hidden_columns(table: Table, fields: Collection[str]) -> set[str]:
+    hidden = set(_LABELS.union(fields) - _ASKED - {"id"})
+    # A label that a path such as answers.text picks is still inside the column that the path starts at.
+    paths = [str(path) for name, path in table.renamed.items() if column_name(name) in hidden]
+    hidden |= {column_name(path.partition(".")[0]) for path in paths} - _ASKED
+    return hidden | {name for name in set().union(*table.rows) if name.startswith("correct_")}
+
+
+def _warn_of_copied_answers(table: Table, hidden: Collection[str]) -> None:
+    """A label under a name of the user's own shows only by its values."""
+    labelled = [row for row in table.rows if isinstance(row.get("answer"), str | int)]
+    if len(labelled) < _FEWEST_ROWS_TO_SUSPECT or len({row["answer"] for row in labelled}) < 2:
+        return
+    for name in sorted(labelled[0].keys() - {*hidden, *_OTHER_MODELS_ANSWERS, "id"}):
+        if all(str(row.get(name)) == str(row["answer"]) for row in labelled):
+            warn(
+                f"The column {name!r} holds the answer of every row, and the pipeline gets it. If the pipeline reads "
+                "it, no guarantee holds. Remove it, or name the pipeline's columns: Pipeline(function, inputs=[...])."
+            )
 
 
 def _check_inputs(inputs: Sequence[str], hidden: Collection[str], table: Table) -> None:

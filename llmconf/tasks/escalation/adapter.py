@@ -20,7 +20,7 @@ class ConfidenceAdapter(Adapter[Rated, ConfidenceSpec]):
     score_fields = ("confidence",)
 
     def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Rated]:
-        return read_rated(table, self.spec.name, labelled)
+        return read_rated(table, self.spec.name, labelled, answer_format)
 
 
 class EscalationAdapter(Adapter[Case, EscalationSpec]):

@@ -7,12 +7,14 @@ from typing import Any
 
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.batch_outputs import FAILURE
-from llmconf.data.cells import category, is_missing, structure, truth_value
+from llmconf.data.cells import category, is_missing, items, structure, truth_value
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
 from llmconf.data.numerals import read_numbers
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
+from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
+from llmconf.tasks.choice.rows import QuestionReader, gives_options
 
 FIELDS = COMMON_FIELDS | {"confidence", "correct", "prediction", "choices"}
 
@@ -65,7 +67,9 @@ def cell_of_tier(row: Row, field: str, tier: str | None) -> tuple[bool, object]:
     return column in row, row.get(column)
 
 
-def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
+def read_rated(table: Table, tier: str | None, labelled: bool, answer_format: str | None = None) -> list[Rated]:
+    """Read the rows. A label is a verdict in `correct`, or the right `answer` to hold the recorded one against."""
+
     def parse(row: Row, common: Row) -> Rated:
         given, _ = cell_of_tier(row, "confidence", tier)
         _, correct = cell_of_tier(row, "correct", tier)
@@ -73,8 +77,12 @@ def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
         if given or not is_missing(row.get(FAILURE)):
             confidence = values[common["position"] - table.start]
             value = -math.inf if math.isnan(confidence) else confidence  # an empty cell is a call that failed
-        if labelled and (value is None or (is_missing(correct) and value > -math.inf)):
-            raise InputError(f"it needs confidence and correct{f' for {tier!r}' if tier else ''}.")
+        has_label = not is_missing(correct) or _can_be_compared(row, tier)
+        if labelled and (value is None or (not has_label and value > -math.inf)):
+            raise InputError(
+                f"it needs confidence and correct{f' for {tier!r}' if tier else ''}. In place of correct, it may have "
+                "prediction and answer, as texts or numbers."
+            )
         verdict = truth_value(correct, "correct") if labelled and not is_missing(correct) else None
         return Rated(**common, confidence=value, correct=verdict, prediction=cell_of_tier(row, "prediction", tier)[1])
 
@@ -87,4 +95,43 @@ def read_rated(table: Table, tier: str | None, labelled: bool) -> list[Rated]:
     values = read_numbers(only_confidences, ["confidence"], faults=faults)[0].tolist()
     rated = read_examples(table, FIELDS, (), parse, faults)
     refuse(faults)
+    if labelled:
+        unjudged = [
+            at for at, row in enumerate(table.rows) if rated[at].correct is None and _can_be_compared(row, tier)
+        ]
+        for at, is_right in zip(unjudged, _compare(table, unjudged, tier, answer_format), strict=True):
+            rated[at].correct = is_right
     return rated
+
+
+def _recorded_answer(row: Row, tier: str | None) -> tuple[bool, object]:
+    """Tell whether a row has the answer that its confidence is about, and give it. For a guard, that is the call."""
+    given, prediction = cell_of_tier(row, "prediction", tier)
+    return (True, row["proposed"]) if is_missing(prediction) and "proposed" in row else (given, prediction)
+
+
+def _can_be_compared(row: Row, tier: str | None) -> bool:
+    given, prediction = _recorded_answer(row, tier)
+    is_object = isinstance(structure(prediction), Mapping | list) or isinstance(structure(row.get("answer")), Mapping)
+    return given and not is_object and not is_missing(row.get("answer"))
+
+
+def _compare(table: Table, positions: Sequence[int], tier: str | None, answer_format: str | None) -> list[bool]:
+    """Hold recorded answers against the right ones by their text. Only where a row has options can a key name one."""
+    if not positions:
+        return []
+    rows = [table.rows[at] for at in positions]
+    predictions = [category(_recorded_answer(row, tier)[1]) for row in rows]
+    answers = [row["answer"] if items(row["answer"]) is not None else category(row["answer"]) for row in rows]
+    truths = [
+        row if gives_options(row) else {"answer": answer, "answer_format": "text"}
+        for row, answer in zip(rows, answers, strict=True)
+    ]
+    part = replace(table, rows=truths, places=[table.places[at] for at in positions])
+    losses = ChoiceLoss(QuestionReader()).of_log(
+        part, [GivenSet([each] if each else []) for each in predictions], answer_format
+    )
+    return [
+        not loss.value or (isinstance(answer, str) and prediction == answer)
+        for loss, prediction, answer in zip(losses, predictions, answers, strict=True)
+    ]
