@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from llmconf.data import shipped
 from llmconf.data.cells import is_missing, read_json, structure
 from llmconf.errors import InputError
+from llmconf.storage.documents import digest
 from llmconf.storage.files import read_text
 from llmconf.tasks.choice.label_lists import NO_TOOL, read_tools
 from llmconf.tasks.extraction.schemas import check_schema
@@ -46,6 +47,15 @@ def read_calls(given: object) -> JsonValue:
         return calls_in(plain_json(structure(given)))
     except InputError:
         return None
+
+
+def same_calls(given: JsonValue, truth: JsonValue) -> bool:
+    """Tell whether calls are exactly the true ones, in any order. One call alone may be any of them.
+
+    This is for a gate that has no `Extraction`, and so no schema or settings to compare by.
+    """
+    true_calls = list(map(digest, truth if isinstance(truth, list) else [truth]))
+    return sorted(map(digest, given)) == sorted(true_calls) if isinstance(given, list) else digest(given) in true_calls
 
 
 def _call(value: JsonValue) -> JsonValue:

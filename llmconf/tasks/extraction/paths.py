@@ -12,7 +12,8 @@ from pydantic import JsonValue
 from llmconf.text.json_replies import Steps
 
 COMPLETE = "*"  # the path of the field which says that nothing else is missing
-_SPECIAL = re.compile(r"[\\.]|\A\*\Z|\A\Z")
+_EMPTY_KEY = '""'
+_SPECIAL = re.compile(r'[\\.]|\A\*\Z|\A""\Z')
 _STEP = re.compile(r"(?:\\.|[^.\\])+")
 _ESCAPE = re.compile(r"\\(.)")
 _EVERY_ITEM = re.compile(r"(?:\A|\.)\*(?=\.|\Z)|\[\*?\]")
@@ -24,7 +25,7 @@ def below(parent: str, step: str | int) -> str:
     >>> below("items", 0), below("", "no."), below("", "*")
     ('items.0', 'no\\.', '\\*')
     """
-    name = str(step) if isinstance(step, int) or step.isidentifier() else _SPECIAL.sub(r"\\\g<0>", step)
+    name = str(step) if isinstance(step, int) or step.isidentifier() else _SPECIAL.sub(r"\\\g<0>", step) or _EMPTY_KEY
     return f"{parent}.{name}" if parent else name
 
 
@@ -53,8 +54,8 @@ def steps_in(value: JsonValue, path: str) -> list[str | int]:
     if path == COMPLETE:
         return []
     steps: list[str | int] = []
-    for escaped in _STEP.findall(path) or [""]:
-        step = _ESCAPE.sub(r"\1", escaped)
+    for escaped in _STEP.findall(path) or [_EMPTY_KEY]:
+        step = "" if escaped == _EMPTY_KEY else _ESCAPE.sub(r"\1", escaped)
         steps.append(int(step) if step.isdecimal() and isinstance(value_at(value, steps), list) else step)
     return steps
 
