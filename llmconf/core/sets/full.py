@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.sets.packed import at_precision, pack, unpack
-from llmconf.core.sets.ridge import LOGITS_PER_UNIT, NAME_SHARE, RIDGE, SHARPNESS, Lessons
+from llmconf.core.sets.ridge import LOGITS_PER_UNIT, RIDGE, Lessons
 from llmconf.core.sets.vector_space import Space, kernel, parts
 from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError, option
@@ -26,6 +26,8 @@ from llmconf.storage.documents import Document
 MOST_EXAMPLES = 3000  # names and labelled rows together; a prediction takes time by the square of their number
 # Odds this close count as tied, which keeps the label. A copy of a row differs in its last digits with its batch.
 _TIE = 1e-3
+SHARPNESS = 2.0
+NAME_SHARE = 0.15  # of the cosine to a label's name, which is added to its output and helps labels with few rows
 
 
 class _Solution(NamedTuple):

@@ -8,17 +8,17 @@ import numpy as np
 
 from llmconf.core.arrays import Floats, Ints
 from llmconf.core.sets.packed import at_precision, pack, unpack
-from llmconf.core.sets.vector_space import Space, kernel, parts, unit
+from llmconf.core.sets.vector_space import Space, kernel, parts
 from llmconf.storage.documents import Document
 
-SHARPNESS = 2.0
 RIDGE = 0.1
 LOGITS_PER_UNIT = 11.0  # of an output, which is about 1 for the right label and 0 for the others
-NAME_SHARE = 0.15  # of the cosine to a label's name, which is added to its output and helps labels with few rows
-_SHARPNESS_WHEN_SMOOTHED = 1.0
+SHARPNESS_FOR_LABELS = 1.0
+_SHARPNESS_FOR_GUESSES = 2.0  # there are many more of them, so they can bear a finer kernel
+_ROUGHNESS_POWER = 0.2
 _GUESS_WEIGHT = 0.2  # where a labelled row weighs 1
 _GUESS_LOG_ODDS = 4.0  # of a guess whose output is 1
-_MOST_LANDMARKS = 2500
+_MOST_LANDMARKS = 2000
 _FOLDS = 5
 _JITTER = 1e-3
 
@@ -47,123 +47,122 @@ class Lessons(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class RidgeClassifier:
-    """The output for a label is the sum over landmarks of coefficient * kernel(row, landmark), plus a share of the
-    row's cosine to the label's name. The names are the first landmarks."""
+class KernelSum:
+    """A fitted regression. A point's output for a label is the sum of coefficient * kernel(point, landmark)."""
 
-    centre: Floats
     landmarks: Floats
     coefficients: Floats
+    sharpness: float
+
+    def outputs(self, points: Floats) -> Floats:
+        """Give each point's output for each label."""
+        outputs = np.empty((len(points), self.coefficients.shape[1]))
+        for part in parts(len(points)):
+            outputs[part] = kernel(points[part], self.landmarks, self.sharpness) @ self.coefficients
+        return outputs
+
+    def to_dict(self) -> dict[str, object]:
+        """Give the fields as JSON values."""
+        arrays = {"landmarks": pack(self.landmarks, "float16"), "coefficients": pack(self.coefficients, "float32")}
+        return {"sharpness": self.sharpness, **arrays}
+
+    @classmethod
+    def from_dict(cls, stored: Document) -> Self:
+        """Read back what `to_dict` wrote."""
+        return cls(unpack(stored["landmarks"]), unpack(stored["coefficients"]), float(stored["sharpness"]))
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeClassifier:
+    """The mean of two regressions, which seldom are both sure of a wrong label.
+
+    of_labels   learnt from the labels, on points that are drawn towards their unlabelled neighbours
+    of_guesses  learnt from the labels and from the first one's guesses for the unlabelled rows, if there are any
+    """
+
+    space: Space
+    of_labels: KernelSum
+    of_guesses: KernelSum | None
 
     def logits(self, vectors: Floats) -> Floats:
         """Give each row's logit for each label."""
-        points = unit(vectors - self.centre)
-        outputs = NAME_SHARE * points @ self.landmarks[: self.coefficients.shape[1]].T
-        for part in parts(len(points)):
-            outputs[part] += kernel(points[part], self.landmarks, SHARPNESS) @ self.coefficients
+        outputs = self.of_labels.outputs(self.space.smoothed(vectors))
+        if self.of_guesses:
+            outputs = (outputs + self.of_guesses.outputs(self.space.centred(vectors))) / 2
         return LOGITS_PER_UNIT * outputs
 
     @classmethod
     def learn(cls, lessons: Lessons) -> tuple[Self, Floats]:
-        """Give the classifier, and for each labelled row the logits of one that did not see its fold's labels.
-
-        With unlabelled rows it learns twice. A first regression, in the smoothed space, guesses their labels. The
-        classifier then learns from the labels and the guesses together.
-        """
+        """Give the classifier, and for each labelled row the logits of one that did not see its fold's labels."""
         space = lessons.space()
         known, targets = lessons.with_names()
-        labels = len(lessons.names)
-        rows = np.arange(labels, len(known))
+        rows = np.arange(len(lessons.names), len(known))
         folds = [rows[fold::_FOLDS] for fold in range(min(_FOLDS, len(rows)))]
-        versions = [rows[:0], *folds]  # the rows whose labels each version does not see
-        points = np.vstack([space.centred(known), space.unlabelled])
-        regression = _Regression(points, SHARPNESS, labels)
-        if len(space.unlabelled):
-            guesses = _with_guesses(space, known, targets, versions)
-            weights = np.repeat([1.0, _GUESS_WEIGHT], [len(known), len(space.unlabelled)])
-            solutions = np.hsplit(regression.solve(np.hstack(guesses), weights), len(versions))
-        else:
-            solutions = [regression.solve(targets, _without(hidden, len(known))) for hidden in versions]
-        held_out = NAME_SHARE * points[: len(known)] @ points[:labels].T
-        for fold, solution in zip(folds, solutions[1:], strict=True):
-            held_out[fold] += regression.features[fold] @ solution
-        coefficients = at_precision(regression.coefficients(solutions[0]), "float32")
-        return cls(space.centre, regression.landmarks, coefficients), LOGITS_PER_UNIT * held_out[rows]
+        seen = [np.setdiff1d(np.arange(len(known)), hidden) for hidden in [rows[:0], *folds]]
+        smoothed = space.smoothed(known)
+        firsts = [learn_labels(smoothed[own], targets[own]) for own in seen]
+        seconds = _learn_guesses(space, known, targets, firsts, seen) if len(space.unlabelled) else [None] * len(seen)
+        whole, *of_folds = (cls(space, *pair) for pair in zip(firsts, seconds, strict=True))
+        held_out = np.zeros_like(targets)
+        for fold, classifier in zip(folds, of_folds, strict=True):
+            held_out[fold] = classifier.logits(known[fold])
+        return whole, held_out[rows]
 
     def to_dict(self) -> dict[str, object]:
         """Give the fields as JSON values."""
         return {
-            "centre": pack(self.centre, "float32"),
-            "landmarks": pack(self.landmarks, "float16"),
-            "coefficients": pack(self.coefficients, "float32"),
+            "space": self.space.to_dict(),
+            "of_labels": self.of_labels.to_dict(),
+            "of_guesses": self.of_guesses.to_dict() if self.of_guesses else None,
         }
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
         """Read back what `to_dict` wrote."""
-        return cls(unpack(stored["centre"]), unpack(stored["landmarks"]), unpack(stored["coefficients"]))
+        of_guesses = KernelSum.from_dict(stored["of_guesses"]) if stored["of_guesses"] else None
+        return cls(Space.from_dict(stored["space"]), KernelSum.from_dict(stored["of_labels"]), of_guesses)
 
 
-def first_outputs(known: Floats, targets: Floats, points: Floats, versions: list[Ints]) -> list[Floats]:
-    """Give the outputs at some points of a regression on the known ones, without each version's rows in turn.
+def learn_labels(points: Floats, targets: Floats) -> KernelSum:
+    """Fit the regression on labelled points, and scale down the outputs of labels that were hard to fit.
 
-    All are in the smoothed space.
+    A label whose rows lie among those of others needs a rough function, and its sure answers are the ones most often
+    wrong. Its roughness is y'(K + ridge)^-1 y. This is like the tau-normalisation of Kang et al. (arXiv 1910.09217).
     """
-    labels = targets.shape[1]
-    regression = _Regression(known, _SHARPNESS_WHEN_SMOOTHED, labels)
-    features = regression.features_of(points)
-    by_name = NAME_SHARE * points @ known[:labels].T
-    return [by_name + features @ regression.solve(targets, _without(hidden, len(known))) for hidden in versions]
+    fitted = _fit(points, targets, np.ones(len(points)), SHARPNESS_FOR_LABELS, targets.shape[1])
+    roughness = (targets * (targets - fitted.outputs(points))).sum(axis=0) / RIDGE
+    scales = (roughness / np.exp(np.log(roughness).mean())) ** -_ROUGHNESS_POWER
+    return KernelSum(fitted.landmarks, at_precision(fitted.coefficients * scales, "float32"), fitted.sharpness)
 
 
-def _with_guesses(space: Space, known: Floats, targets: Floats, versions: list[Ints]) -> list[Floats]:
-    """For each version, targets for the known and the unlabelled rows: a guess wherever it sees no label."""
+def _learn_guesses(
+    space: Space, known: Floats, targets: Floats, firsts: list[KernelSum], seen: list[Ints]
+) -> list[KernelSum]:
+    """Fit the second regression for each first one, which has seen the labels of some known rows. One solve does it."""
     from scipy.special import softmax
 
-    smoothed = space.smoothed(known)
-    outputs = first_outputs(smoothed, targets, np.vstack([smoothed, space.smoothed_unlabelled]), versions)
-    guesses = [softmax(each * (_GUESS_LOG_ODDS + math.log(targets.shape[1])), axis=1) for each in outputs]
-    for each, hidden in zip(guesses, versions, strict=True):
-        seen = np.flatnonzero(_without(hidden, len(known)))
-        each[seen] = targets[seen]
-    return guesses
+    labels = targets.shape[1]
+    smoothed = np.vstack([space.smoothed(known), space.smoothed_unlabelled])
+    guesses = [softmax(first.outputs(smoothed) * (_GUESS_LOG_ODDS + math.log(labels)), axis=1) for first in firsts]
+    for own_guesses, own in zip(guesses, seen, strict=True):
+        own_guesses[own] = targets[own]
+    points = np.vstack([space.centred(known), space.unlabelled])
+    weights = np.repeat([1.0, _GUESS_WEIGHT], [len(known), len(space.unlabelled)])
+    together = _fit(points, np.hstack(guesses), weights, _SHARPNESS_FOR_GUESSES, labels)
+    coefficients = np.hsplit(at_precision(together.coefficients, "float32"), len(firsts))
+    return [KernelSum(together.landmarks, own, together.sharpness) for own in coefficients]
 
 
-class _Regression:
-    """Kernel ridge regression in the span of the first points, which bounds its time and its file (Nyström)."""
+def _fit(points: Floats, targets: Floats, weights: Floats, sharpness: float, labels: int) -> KernelSum:
+    """Fit kernel ridge regression in the span of the first points, which bounds its time and its file (Nyström)."""
+    from scipy.linalg import cho_factor, cho_solve
 
-    def __init__(self, points: Floats, sharpness: float, labels: int) -> None:
-        self.landmarks = at_precision(points[: max(_MOST_LANDMARKS, labels)], "float16")
-        self._sharpness = sharpness
-        gram = kernel(self.landmarks, self.landmarks, sharpness)
-        gram[np.diag_indices_from(gram)] += _JITTER  # repeated rows make it singular
-        self._root = np.linalg.cholesky(gram)
-        self.features = self.features_of(points)
-
-    def features_of(self, points: Floats) -> Floats:
-        from scipy.linalg import solve_triangular
-
-        similarities = kernel(points, self.landmarks, self._sharpness).T
-        return np.asarray(solve_triangular(self._root, similarities, lower=True, overwrite_b=True).T)
-
-    def solve(self, targets: Floats, weights: Floats) -> Floats:
-        """Give the weight of each feature for each column of the targets."""
-        from scipy.linalg import cho_factor, cho_solve
-
-        roots = np.sqrt(weights)[:, None]
-        scaled = self.features * roots
-        gram = scaled.T @ scaled
-        gram[np.diag_indices_from(gram)] += RIDGE
-        return np.asarray(cho_solve(cho_factor(gram, overwrite_a=True), scaled.T @ (targets * roots)))
-
-    def coefficients(self, solution: Floats) -> Floats:
-        from scipy.linalg import solve_triangular
-
-        return np.asarray(solve_triangular(self._root, solution, lower=True, trans="T"))
-
-
-def _without(hidden: Ints, rows: int) -> Floats:
-    """Weights of 1, and of 0 for the hidden rows."""
-    weights = np.ones(rows)
-    weights[hidden] = 0.0
-    return weights
+    landmarks = at_precision(points[: max(_MOST_LANDMARKS, labels)], "float16")
+    penalty = kernel(landmarks, landmarks, sharpness)
+    penalty[np.diag_indices_from(penalty)] += _JITTER  # repeated rows make it singular
+    roots = np.sqrt(weights)[:, None]
+    features = kernel(points, landmarks, sharpness)
+    features *= roots
+    normal_matrix = features.T @ features + RIDGE * penalty
+    coefficients = cho_solve(cho_factor(normal_matrix, overwrite_a=True), features.T @ (targets * roots))
+    return KernelSum(landmarks, coefficients, sharpness)

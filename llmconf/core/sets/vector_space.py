@@ -49,10 +49,15 @@ class Space:
         """The unlabelled rows themselves, smoothed. None is its own neighbour."""
         return self._with_neighbours(self.unlabelled, skip=1)
 
+    @cached_property
+    def _singles(self) -> NDArray[np.float32]:
+        """The unlabelled rows in single precision, which halves the time of a search."""
+        return self.unlabelled.astype(np.float32)
+
     def _with_neighbours(self, points: Floats, skip: int) -> Floats:
         smoothed = points.copy()
         for part in parts(len(points)):
-            neighbours = nearest(points[part], self.unlabelled, _NEIGHBOURS + skip)[:, skip:]
+            neighbours = nearest(points[part].astype(np.float32), self._singles, _NEIGHBOURS + skip)[:, skip:]
             smoothed[part] += self.unlabelled[neighbours].mean(axis=1)
         return unit(smoothed)
 
@@ -84,7 +89,7 @@ def kernel(points: NDArray[Real], others: NDArray[Real], sharpness: float) -> ND
     return values
 
 
-def nearest(points: Floats, others: Floats, count: int) -> Ints:
+def nearest(points: NDArray[Real], others: NDArray[Real], count: int) -> Ints:
     """Give for each point the positions of the `count` others with the highest cosine, from the nearest."""
     cosines = points @ others.T
     count = min(count, len(others))

@@ -1,5 +1,6 @@
 """Teaching the embedding read-out: which rows to have labelled, and what is learnt from them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -147,6 +148,8 @@ def most_instructive(
     """The positions of up to `count` distinct rows whose labels would teach most, the best first.
 
     `labelled` are the training rows that have been answered so far. No row that repeats one of them is picked.
+    The rows come in three rounds, so that the later ones can go where the labels so far leave doubt: first half of
+    them, and then a quarter twice. So call it again for the rest.
     """
     if not adapter.learns_from_labels:
         raise InputError("Only an embedding model learns from chosen rows. Write embed:NAME.")
@@ -158,8 +161,9 @@ def most_instructive(
         return []
     copies = Counter(map(row_text, fresh))
     weights = np.array([copies[row_text(row)] for row in candidates], dtype=np.float64)
+    this_round = min(count, math.ceil((count + len(labelled)) / (4 if labelled else 2)))
     positions = {id(row): at for at, row in enumerate(unlabelled)}
-    return [positions[id(candidates[at])] for at in instructive_rows(lessons, weights, count).tolist()]
+    return [positions[id(candidates[at])] for at in instructive_rows(lessons, weights, this_round).tolist()]
 
 
 def _distinct(rows: Sequence[Question], most: int, seed: int) -> list[Question]:
