@@ -88,6 +88,21 @@ def summary(results, test_rows, halves):
     return ", ".join([f"{draws:.2f} / {members / answered:.2f} / {1 - misses / answered:.3f}", *notes])
 
 
+def shuffled(rows, seed):
+    """The same draws of each question, in another order."""
+    rng = random.Random(seed)
+    orders = [rng.sample(range(MOST), MOST) for _ in rows]
+    return [
+        row | {name: [row[name][at] for at in order] for name in ("samples", "correct")}
+        for row, order in zip(rows, orders, strict=True)
+    ]
+
+
+def short_facts(model):
+    facts = read_table("short_facts").rows
+    return Sampling(f"hf:{model}", few_shot=facts[:5], max_tokens=12).score(facts[5:])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--halves", type=int, default=1000)
@@ -96,13 +111,8 @@ def main():
     warnings.simplefilter("ignore")
     rows = public_rows("triviaqa_samples/samples.jsonl")
     compare("TriviaQA, LLaMA-13B, recorded order", rows, 0.3, arguments.halves)
-    shuffler, shuffled = random.Random(0), []
-    for row in rows:
-        order = shuffler.sample(range(MOST), MOST)
-        shuffled.append(row | {name: [row[name][at] for at in order] for name in ("samples", "correct")})
-    compare("TriviaQA, LLaMA-13B, shuffled", shuffled, 0.3, arguments.halves)
-    facts = read_table("short_facts").rows
-    records = Sampling(f"hf:{arguments.model}", few_shot=facts[:5], max_tokens=12).score(facts[5:])
+    compare("TriviaQA, LLaMA-13B, shuffled", shuffled(rows, 0), 0.3, arguments.halves)
+    records = short_facts(arguments.model)
     print(f"\nSome draw is right for {np.mean([any(record['correct']) for record in records]):.1%} of short_facts.")
     compare(f"short_facts, {arguments.model}", records, 0.35, arguments.halves // 5)
 

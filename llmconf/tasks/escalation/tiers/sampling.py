@@ -58,9 +58,13 @@ class SamplingTier(Tier[OpenQuestion]):
             self.adapter.check(rows)
         self.adapter.equivalence.assign(rows, run)
         unfinished = rows
-        while unfinished := [row for row in unfinished if self._draws_needed(row) > len(row.samples)]:
-            self.adapter.draw(unfinished, list(map(self._draws_needed, unfinished)), run)
+        while unfinished := [row for row in unfinished if self.draws_needed(row) > len(row.samples)]:
+            self.adapter.draw(unfinished, list(map(self.draws_needed, unfinished)), run)
         return list(map(self._output, rows))
+
+    def draws_needed(self, row: OpenQuestion) -> int:
+        """Give the number of draws at which a row stops or, if it has too few, the soonest at which it could."""
+        return self.stop.draws_needed(row.same_as) if self.stop else self.adapter.most_draws
 
     def losses(self, rows: Sequence[OpenQuestion], answers: Sequence[str | None]) -> list[float]:
         return SamplingLoss(self.adapter).of(rows, [[] if answer is None else [answer] for answer in answers])
@@ -83,11 +87,8 @@ class SamplingTier(Tier[OpenQuestion]):
     def _has_no_votes(self) -> bool:
         return self.adapter.most_draws == 1 and self.own_scores == "confidences"
 
-    def _draws_needed(self, row: OpenQuestion) -> int:
-        return self.stop.draws_needed(row.same_as) if self.stop else self.adapter.most_draws
-
     def _output(self, row: OpenQuestion) -> TierOutput:
-        answers = row.same_as[: self._draws_needed(row)]
+        answers = row.same_as[: self.draws_needed(row)]
         votes = Counter(first for first in answers if first >= 0).most_common()
         if not votes:
             return TierOutput(None, [], -math.inf, failure_reason(next(iter(row.failed_draws), "empty_set")))
