@@ -40,6 +40,10 @@ class BackendError(LlmconfError):
     """The error for a model that could not be loaded or reached, or gave no usable result."""
 
 
+class StorageError(LlmconfError):
+    """The error for a queue, a log or a cache that cannot be used, as when the disk is full."""
+
+
 class LlmconfWarning(UserWarning):
     """The warning for a result that is valid, but probably not what was hoped for."""
 

@@ -12,7 +12,6 @@ import platformdirs
 from llmconf.storage.databases import Database
 from llmconf.storage.files import PathLike
 
-FORMAT_VERSION = 1
 MAX_BYTES = 2**30
 _KEYS_PER_QUERY = 500
 _SCHEMA = "CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, key BLOB UNIQUE, model TEXT, result TEXT)"
@@ -32,14 +31,14 @@ class CallCache:
     """A store of results that threads and processes can share. Its file is made on first use, for its owner only."""
 
     def __init__(self, path: PathLike | None = None, max_bytes: int = MAX_BYTES) -> None:
-        self.path = Path(path) if path else default_path()
+        self.path = (Path(path) if path else default_path()).absolute()
         self.max_bytes = max_bytes
         self._is_default = not path
-        self._database = Database(self.path, "calls", _SCHEMA, FORMAT_VERSION, "call cache", _REMEDY)
+        self._database = Database(self.path, "calls", _SCHEMA, "call cache", _REMEDY)
 
     def __reduce__(self) -> tuple[object, ...]:
-        # Another machine has a default of its own, and another process may work in another folder.
-        return type(self), (None if self._is_default else self.path.absolute(), self.max_bytes)
+        # Another machine has a default of its own.
+        return type(self), (None if self._is_default else self.path, self.max_bytes)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
         """Return the stored results of those keys that have one."""

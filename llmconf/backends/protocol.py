@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.backends.cache import CallCache
+from llmconf.backends.deadlines import require_time_left
 from llmconf.backends.requests import (
     Chat,
     Context,
@@ -166,12 +167,14 @@ class Backend(ABC):
         self.usage.add(Usage(cached=len(results)))
         with progress_bar(run.progress, len(missing)) as advance:
             while missing:
+                require_time_left()
                 # No request takes more than one call.
                 allowed = len(missing) if self.max_calls is None else self.calls_left(cached=cache is not None)
                 for answers in self.compute(missing[:allowed]):
                     self._keep(answers, cache)
                     results.update(answers)
                     advance(len(answers))
+                    require_time_left()
                 missing = missing[allowed:]
         return [results[request] for request in requests]
 

@@ -1,7 +1,7 @@
 """What a `Router` decides about one input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, JsonValue
@@ -24,10 +24,11 @@ class Ticket(NamedTuple):
 class Decision(Generic[Predicted]):
     """What a `Router` does with one input: it answers, or hands the input over.
 
-    `reason` is None for an automatic answer, or else the prediction's, or backend_error, low_retention, too_wide or
-    disagrees. `prediction` is None where the model could not be reached, and `error` then says why. `proposed` is what
-    a guard was asked about: a tool's name, or a call as {"name": ..., "arguments": {...}}. `doubtful` has the paths of
-    the fields or arguments to ask about, where an object or a call is escalated.
+    `reason` is None for an automatic answer, or else the prediction's, or low_retention, too_wide or disagrees. With
+    the reasons backend_error, timeout, empty and too_long there is no `prediction`, and `error` says why. `proposed` is
+    what a guard was asked about: a tool's name, or a call as {"name": ..., "arguments": {...}}. `doubtful` has the
+    paths of the fields or arguments to ask about, where an object or a call is escalated. `retried` marks the answer to
+    a retry, which is otherwise the first decision again.
 
     A handler gets the decision with `answer` None. What it returns becomes the answer, or the `ticket`.
     """
@@ -42,6 +43,8 @@ class Decision(Generic[Predicted]):
     ticket: Ticket | None = None
     proposed: JsonValue = None
     doubtful: Sequence[str] = ()
+    calibration_id: str | None = None
+    retried: bool = field(default=False, compare=False)
 
     @property
     def pending(self) -> bool:
@@ -66,8 +69,13 @@ class Decision(Generic[Predicted]):
     def to_dict(self) -> Row:
         """The prediction's fields, with those that the router decides."""
         predicted = {} if self.prediction is None else self.prediction.to_dict()
-        decided = {"id": self.input.get("id"), "escalate": self.escalate, "reason": self.reason}
-        optional = {"candidates": storable(self.candidates), "error": self.error, "proposed": self.proposed}
-        if self.doubtful:
-            optional["doubtful"] = self.doubtful
+        decided = {
+            "id": self.input.get("id"),
+            "escalate": self.escalate,
+            "reason": self.reason,
+            "calibration_id": self.calibration_id,
+            "candidates": storable(self.candidates),
+            "ticket": None if self.ticket is None else self.ticket.id,
+        }
+        optional = {"error": self.error, "proposed": self.proposed, "doubtful": self.doubtful or None}
         return predicted | decided | {name: value for name, value in optional.items() if value is not None}

@@ -3,37 +3,33 @@
 import json
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from sqlite3 import Connection
 
 from llmconf.data.recorded import AUDIT, BIASED, SAMPLE_FIELD
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
-from llmconf.routing import audits
+from llmconf.routing import audits, schema
 from llmconf.routing.decisions import Decision, Ticket
-from llmconf.routing.items import ReviewItem
-from llmconf.routing.verdicts import labelled_row, read_verdict
+from llmconf.routing.errors import AlreadyReviewedError, UnknownIdError
+from llmconf.routing.intake import Intake
+from llmconf.routing.items import Review, ReviewItem
+from llmconf.routing.verdicts import answer_in, labelled_row, read_verdict
 from llmconf.storage.databases import Database
-from llmconf.storage.documents import digest, to_json
+from llmconf.storage.documents import to_json
 from llmconf.storage.files import PathLike
 from llmconf.tasks.episodes import WHOLE_EPISODE
 from llmconf.tasks.predictions import Prediction
 
 __all__ = ["ReviewItem", "ReviewQueue"]
 
-FORMAT_VERSION = 2
 _LEASE_SECONDS = 900
 _LONGEST_WAIT_SECONDS = 5
-_EPISODES = "CREATE TABLE IF NOT EXISTS episodes (name_hash BLOB PRIMARY KEY, audit INTEGER) WITHOUT ROWID"
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS items (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, added REAL, audit INTEGER, case_ TEXT, open INTEGER DEFAULT 1,
-    taken_until REAL DEFAULT 0, answer TEXT, reviewer TEXT, reviewed REAL
-);
-CREATE INDEX IF NOT EXISTS open_items ON items (id) WHERE open;
-{_EPISODES}
-"""
+_LARGEST_NUMBER = 2**63 - 1
 _COLUMNS = "id, added, audit, open, answer, reviewer, reviewed, case_"
+_REMEDY = "Free some space if the disk is full, or restore the file if it is damaged."
 
 
 class ReviewQueue:
@@ -48,9 +44,9 @@ class ReviewQueue:
     def __init__(self, path: PathLike, audit: float = 0.02) -> None:
         if not 0 <= audit <= 1:
             raise InputError(f"audit must be a share from 0 to 1; got {audit!r}.")
-        self.path, self.audit = Path(path), audit
-        remedy = "Free some space if the disk is full, or restore the file if it is damaged."
-        self._database = Database(self.path, "items", _SCHEMA, FORMAT_VERSION, "review queue", remedy)
+        self.audit = audit
+        self._database = Database(Path(path), "items", schema.FORMAT_1, "review queue", _REMEDY, schema.MIGRATIONS)
+        self.path = self._database.path
         self._random = random.SystemRandom()  # a seeded one would repeat itself in every forked worker
         self.counts()  # fails now, not at the first escalation
 
@@ -58,23 +54,15 @@ class ReviewQueue:
         self, decision: Decision[Prediction], truth_field: str = "answer", options: Sequence[object] = ()
     ) -> Ticket | None:
         """Store an escalation, or an automatic answer that is drawn for audit. It is on disk when this returns."""
-        episode = audits.episode_of(decision.input)
-        audit = self._random.random() < self.audit
-        if episode:
-            audit = self._first_draw(episode, audit)
-        if not (audit or decision.escalate):
-            return None
-        case: Row = {
-            "input": decision.input,
-            "decision": decision.to_dict(),
-            "truth_field": truth_field,
-            "options": options,
-        }
-        if audit and episode:
-            case["whole_episode"] = True
+        with self.intake() as intake:
+            number = intake.offer(decision.input, decision.to_dict(), truth_field, lambda: options)
+        return None if number is None else Ticket(number)
+
+    @contextmanager
+    def intake(self) -> Iterator[Intake]:
+        """Open the transaction in which a `Router` adds rows. They are on disk when the block ends."""
         with self._database.transaction() as database:
-            query = "INSERT INTO items (added, audit, case_) VALUES (?, ?, ?)"
-            return Ticket(database.execute(query, (time.time(), audit, to_json(case))).lastrowid)
+            yield Intake(database, lambda: self._random.random() < self.audit)
 
     def note_handled(self, ticket: Ticket, answer: object) -> None:
         """A handler's answer closes an escalation. It is no label, so an audit stays open."""
@@ -85,39 +73,85 @@ class ReviewQueue:
     def get(self, ticket: Ticket | int) -> ReviewItem:
         """Look up one item, to see whether it is still `open` and what its `answer` is."""
         number = ticket.id if isinstance(ticket, Ticket) else ticket
-        if not (found := self._items("SELECT {} FROM items WHERE id = ?", number)):
-            raise InputError(f"{self.path} has no item {number}.")
+        in_range = not isinstance(number, int) or 0 < number <= _LARGEST_NUMBER
+        if not (in_range and (found := self._items("SELECT {} FROM items WHERE id = ?", number))):
+            raise UnknownIdError(f"{self.path.name} has no item {number}.")
         return found[0]
 
-    def open_items(self) -> list[ReviewItem]:
-        """List the items that wait for a review, from the oldest."""
-        return self._items("SELECT {} FROM items WHERE open ORDER BY id")
+    def open_items(self, after: int = 0, limit: int | None = None) -> list[ReviewItem]:
+        """List the items that wait for a review, from the oldest. For the next page, pass the last id as `after`."""
+        query = "SELECT {} FROM items WHERE open AND id > ? ORDER BY id LIMIT ?"
+        return self._items(query, after, -1 if limit is None else limit)
 
-    def take(self, after: int = 0) -> ReviewItem | None:
-        """The oldest open item that nobody is looking at. It is offered again after 15 minutes, or `release`."""
-        oldest, now = "SELECT min(id) FROM items WHERE open AND id > ? AND taken_until < ?", time.time()
-        query = f"UPDATE items SET taken_until = ? WHERE id = ({oldest}) RETURNING {{}}"
-        return next(iter(self._items(query, now + _LEASE_SECONDS, after, now)), None)
+    def reviewed_items(self, reviewer: str | None = None, limit: int = 20) -> list[ReviewItem]:
+        """List the items that were reviewed last, by anyone or by one person, from the newest."""
+        query = "SELECT {} FROM items WHERE reviewer IS NOT NULL AND reviewer = coalesce(?, reviewer)"
+        return self._items(query + " ORDER BY reviewed DESC LIMIT ?", reviewer, limit)
+
+    def take(self, after: int = 0, reviewer: str | None = None) -> ReviewItem | None:
+        """The oldest open item that nobody is looking at. It is offered again after 15 minutes, or `release`.
+
+        A `reviewer` who is named gets the item that they hold already, if they hold one.
+        """
+        now = time.time()
+        held = "SELECT min(id) FROM items INDEXED BY taken_items WHERE taken_by = ?1 AND open AND id > ?2"
+        oldest = "SELECT min(id) FROM items WHERE open AND id > ?2 AND taken_until < ?3"
+        query = f"UPDATE items SET taken_by = ?1, taken_until = ?4 WHERE id = coalesce(({held}), ({oldest}))"
+        return next(iter(self._items(query + " RETURNING {}", reviewer, after, now, now + _LEASE_SECONDS)), None)
 
     def release(self, item: ReviewItem) -> None:
         """Offer an item that `take` gave to the other reviewers again."""
-        self._items("UPDATE items SET taken_until = 0 WHERE id = ? RETURNING {}", item.id)
+        self._items("UPDATE items SET taken_until = 0, taken_by = NULL WHERE id = ? RETURNING {}", item.id)
 
     def resolve(self, ticket: Ticket | int, answer: object, reviewer: str = "person") -> ReviewItem:
-        """Record the right answer. An item is reviewed once."""
+        """Record the right answer to an item that has no review yet. `correct` changes one that has.
+
+        For a row with a recorded confidence, yes and no judge its prediction, and anything else is the right answer.
+        {"answer": ...} and {"correct": ...} say which of the two is meant.
+        """
+        return self.resolve_many({self.get(ticket).id: answer}, reviewer)[0]
+
+    def resolve_many(self, answers: Mapping[int, object], reviewer: str = "person") -> list[ReviewItem]:
+        """Record the first review of several items, by their numbers: of all of them, or of none."""
+        verdicts = {number: _stored_verdict(self.get(number), answer) for number, answer in answers.items()}
+        with self._database.transaction() as database:
+            database.execute("BEGIN IMMEDIATE")
+            for number, verdict in verdicts.items():
+                (first,) = database.execute("SELECT reviewer FROM items WHERE id = ?", (number,)).fetchone()
+                if first is not None:
+                    raise AlreadyReviewedError(
+                        f"Item {number} has been reviewed already, by {first}. To change that, use "
+                        f"`llmconf review QUEUE --correct {number} ANSWER` (queue.correct in Python)."
+                    )
+                _write_review(database, number, verdict, reviewer)
+        return list(map(self.get, verdicts))
+
+    def correct(self, ticket: Ticket | int, answer: object, reviewer: str = "person") -> ReviewItem:
+        """Replace an item's review. The earlier one stays in its `history`."""
+        item = self._reviewed(ticket)
+        return self._replace_review(item, _stored_verdict(item, answer), reviewer)
+
+    def reopen(self, ticket: Ticket | int, reviewer: str = "person") -> ReviewItem:
+        """Withdraw an item's review, so that it waits again. The review stays in its `history`."""
+        return self._replace_review(self._reviewed(ticket), None, reviewer)
+
+    def history(self, ticket: Ticket | int) -> list[Review]:
+        """List an item's reviews, corrections and withdrawals, from the first."""
         item = self.get(ticket)
-        verdict = to_json(read_verdict(answer, item.truth_field, item.options, item.decision))
-        query = "UPDATE items SET answer = ?, reviewer = ?, reviewed = ?, open = 0 WHERE id = ? AND reviewer IS NULL"
-        if not (changed := self._items(query + " RETURNING {}", verdict, reviewer, time.time(), item.id)):
-            raise InputError(f"ReviewItem {item.id} has been reviewed already, by {self.get(item.id).reviewer}.")
-        return changed[0]
+        with self._database.transaction() as database:
+            query = "SELECT time, reviewer, answer FROM reviews WHERE item = ? ORDER BY id"
+            found = database.execute(query, (item.id,)).fetchall()
+        return [
+            Review(when, reviewer, answer_in(json.loads(verdict or "null"), item.truth_field), undone=verdict is None)
+            for when, reviewer, verdict in found
+        ]
 
     def counts(self) -> dict[str, int]:
         """Count the open escalations, the open audits and the closed items."""
-        query = "SELECT total(open AND NOT audit), total(open AND audit), total(NOT open) FROM items"
+        query = "SELECT sum(count * (open AND NOT audit)), sum(count * (open AND audit)), sum(count * (NOT open))"
         with self._database.transaction() as database:
-            totals = database.execute(query).fetchone()
-        return dict(zip(("open_escalations", "open_audits", "closed"), map(int, totals), strict=True))
+            totals = database.execute(query + " FROM tallies").fetchone()
+        return dict(zip(("open_escalations", "open_audits", "closed"), totals, strict=True))
 
     def audited_rows(self, quiet_seconds: float | None = None) -> list[Row]:
         """A fair labelled sample of the traffic, for `monitor` and for calibrating again.
@@ -145,43 +179,58 @@ class ReviewQueue:
             for item in self._items("SELECT {} FROM items WHERE reviewer IS NOT NULL ORDER BY id")
         ]
 
-    def _first_draw(self, episode: str, audit: bool) -> bool:
-        """Store the draw unless the episode has one, and return the one that counts.
+    def _reviewed(self, ticket: Ticket | int) -> ReviewItem:
+        item = self.get(ticket)
+        if item.reviewer is None:
+            raise InputError(
+                f"Item {item.id} has no review to change. Give its first with `llmconf review QUEUE --resolve "
+                f"{item.id} ANSWER` (queue.resolve in Python)."
+            )
+        return item
 
-        A stored draw, unlike a hash of the name, also holds where workers have different audit shares.
-        """
-        name_hash = digest(episode)
+    def _replace_review(self, item: ReviewItem, verdict: str | None, reviewer: str) -> ReviewItem:
         with self._database.transaction() as database:
-            if database.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
-                database.executescript(f"BEGIN IMMEDIATE; {_EPISODES}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
-            database.execute("INSERT OR IGNORE INTO episodes VALUES (?, ?)", (name_hash, audit))
-            return bool(database.execute("SELECT audit FROM episodes WHERE name_hash = ?", (name_hash,)).fetchone()[0])
+            _write_review(database, item.id, verdict, reviewer)
+        return self.get(item.id)
 
     def _items(self, query: str, *parameters: object) -> list[ReviewItem]:
         with self._database.transaction() as database:
             found = database.execute(query.format(_COLUMNS), parameters).fetchall()
         items = []
-        for number, added, audit, is_open, answer, reviewer, reviewed, case in found:
+        for number, added, audit, is_open, stored_answer, reviewer, reviewed, stored_case in found:
             try:
-                items.append(
-                    ReviewItem(
-                        number,
-                        added,
-                        bool(audit),
-                        bool(is_open),
-                        json.loads(answer or "null"),
-                        reviewer,
-                        reviewed=reviewed,
-                        **json.loads(case),
-                    )
-                )
-            except (ValueError, TypeError) as error:
-                raise InputError(
-                    f"ReviewItem {number} of {self.path} is damaged ({error}). Restore the file."
-                ) from error
+                case = json.loads(stored_case)
+                answer = json.loads(stored_answer or "null")
+                if reviewer is not None:
+                    case["verdict"] = answer
+                    answer = answer_in(answer, case["truth_field"])
+                item = ReviewItem(number, added, bool(audit), bool(is_open), answer, reviewer, reviewed=reviewed, **case)
+            except (ValueError, TypeError, KeyError) as error:
+                raise InputError(f"Item {number} of {self.path} is damaged ({error}). Restore the file.") from error
+            items.append(item)
         return items
 
 
+def _stored_verdict(item: ReviewItem, answer: object) -> str:
+    return to_json(read_verdict(answer, item.truth_field, item.options, item.decision))
+
+
+def _write_review(database: Connection, number: int, verdict: str | None, reviewer: str) -> None:
+    """Add to an item's history, and make that its present state. Without a verdict it is open again."""
+    if not (isinstance(reviewer, str) and reviewer.strip() and reviewer.isprintable()):
+        raise InputError(f"reviewer must be a name; got {reviewer!r}.")
+    now = time.time()
+    database.execute(
+        "INSERT INTO reviews (item, time, reviewer, answer) VALUES (?, ?, ?, ?)", (number, now, reviewer, verdict)
+    )
+    state = (True, None, None, None) if verdict is None else (False, verdict, reviewer, now)
+    database.execute(
+        "UPDATE items SET open = ?, answer = ?, reviewer = ?, reviewed = ?, taken_until = 0, taken_by = NULL "
+        "WHERE id = ?",
+        (*state, number),
+    )
+
+
 def _exported(item: ReviewItem, sample: str) -> Row:
-    row = labelled_row(item.input, item.answer, item.truth_field, item.options, item.decision)
+    row = labelled_row(item.input, item.verdict, item.truth_field, item.options, item.decision)
     return row | {SAMPLE_FIELD: sample, "decision": item.decision}

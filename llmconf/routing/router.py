@@ -2,47 +2,44 @@
 
 import asyncio
 import inspect
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Generic, NamedTuple, Unpack
+from pathlib import Path
+from typing import Generic, Literal, NamedTuple, Unpack, overload
 
-from llmconf.core.statements import percent
+from llmconf.backends.event_loops import in_thread
 from llmconf.data.tables import Data, Row
-from llmconf.errors import BackendError, InputError
+from llmconf.errors import InputError, LlmconfError
+from llmconf.routing.deciding import Asked, Decider, RouterSettings
 from llmconf.routing.decisions import Decision, Ticket
-from llmconf.routing.guards import Guard, Proposed, as_answer, extractor_of
+from llmconf.routing.errors import IdConflictError
+from llmconf.routing.guards import as_answer
 from llmconf.routing.queue import ReviewQueue
-from llmconf.routing.verdicts import OBJECT
-from llmconf.storage.documents import append_line
+from llmconf.routing.records import NewDecision, Records
+from llmconf.routing.retries import RequestKey, Routed
 from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.adapter import RowT
-from llmconf.tasks.calibrated import CalibratedTask, EvaluationT
-from llmconf.tasks.claims import CalibratedClaims, ClaimsPrediction
-from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, EscalationPrediction
-from llmconf.tasks.evaluation import EscalationEvaluation, SetEvaluation
-from llmconf.tasks.extraction import ExtractionPrediction
-from llmconf.tasks.predictions import PredictionT, Reason
+from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask, EvaluationT
+from llmconf.tasks.escalation.proposals import PROPOSED
+from llmconf.tasks.evaluation import EscalationEvaluation
+from llmconf.tasks.predictions import PredictionT
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.regression import CalibratedRegression, RegressionPrediction
-from llmconf.text.json_replies import storable
-
-LOG_FORMAT_VERSION = 1
 
 
-class _Asked(NamedTuple, Generic[PredictionT]):
-    """A decision that has been stored, its ticket in the queue, and what the handler replied."""
+class _OnRecord(NamedTuple, Generic[PredictionT]):
+    """A row's decision before any handler has seen it in this call, and the row's key if it came with an id."""
 
-    decision: Decision[PredictionT]
-    ticket: Ticket | None
-    reply: object
+    key: RequestKey | None
+    routed: Routed[PredictionT]
 
 
 class Router(Generic[PredictionT]):
     """A calibration in service: it passes on automatic answers, and hands every other case over.
 
     `guarantee` says what holds for its automatic answers. Only over an `Escalation` is their error rate bounded.
+
+    A row that comes again with the same `id` is a retry, and gets the same decision and ticket. The same id with
+    another input is an error. A queue remembers every id; without one, the router remembers its last 100,000.
 
     Args:
         task: What `calibrate` or `llmconf.load` returned.
@@ -51,6 +48,10 @@ class Router(Generic[PredictionT]):
         log: A JSON Lines file that gets every decision, with its input.
         min_retention: For claims, escalate an answer that keeps a smaller share of them.
         max_width: For regression, escalate a wider interval.
+        deadline: The seconds after which a row is escalated with the reason timeout, or None for no limit. By default
+            it is 10 for a model behind an API, and there is none for any other.
+        choices: For a gate on recorded confidences, the possible answers. Reviewers then pick the right one, and an
+            audit does not show them the prediction.
     """
 
     def __init__(
@@ -62,39 +63,79 @@ class Router(Generic[PredictionT]):
         log: PathLike | None = None,
         min_retention: float | None = None,
         max_width: float | None = None,
+        deadline: float | Literal["auto"] | None = "auto",
+        choices: Sequence[object] = (),
     ) -> None:
-        _check(task, min_retention, max_width)
+        if isinstance(choices, str):
+            raise InputError(f"choices must be a list of the possible answers; got {choices!r}.")
+        self._decider = Decider(task, RouterSettings(min_retention, max_width, deadline, list(choices)))
         if not (callable(escalate) or (isinstance(escalate, ReviewQueue) and queue is None)):
             raise InputError(f"escalate must be a callable that takes a decision, or a ReviewQueue; got {escalate!r}.")
         if log is not None:
             check_output(log, ())
-        self._task = task
-        self._log = log
-        self._min_retention = min_retention
-        self._max_width = max_width
         self._handler = None if isinstance(escalate, ReviewQueue) else escalate
-        self._queue = escalate if isinstance(escalate, ReviewQueue) else queue
-        self._guard = Guard(task)
-        self._truth_field = OBJECT if extractor_of(task) else task.loss.truth_field
+        self.queue = escalate if isinstance(escalate, ReviewQueue) else queue
+        self.log = None if log is None else Path(log).absolute()  # the program may change its working folder
+        self._records: Records[PredictionT] = Records(self.queue, self.log)
+
+    @property
+    def calibrated(self) -> AnyCalibrated:
+        """The calibration in use."""
+        return self._decider.task
 
     @property
     def guarantee(self) -> str:
         """What holds for the automatic answers."""
-        task = self._task
-        if isinstance(task, CalibratedEscalation) or task.outdated:
-            return task.guarantee
-        narrowed = f"{task.guarantee} Among the automatic answers alone, more than {percent(task.alpha)} can fail."
-        if isinstance(task.holdout, SetEvaluation) and task.holdout.error_among_singletons is not None:
-            return f"{narrowed} On the held-out rows, {task.holdout.error_among_singletons:.1%} of them were wrong."
-        return f"{narrowed} `evaluate` measures how many."
+        return self._decider.guarantee
+
+    @property
+    def deadline(self) -> float | None:
+        """The seconds that a decision may take, or None if there is no limit."""
+        return self._decider.deadline
+
+    @property
+    def prefers_batches(self) -> bool:
+        """Whether it pays to gather rows for `route_many`. It does not for an API or a pipeline."""
+        return self._decider.prefers_batches
+
+    def take_up(self, task: CalibratedTask[RowT, PredictionT, EvaluationT]) -> None:
+        """Decide by another calibration from now on. Rows under way, and retries, get the earlier one's decision."""
+        self._decider = Decider(task, self._decider.settings)
 
     def route(self, *arguments: object, **fields: object) -> Decision[PredictionT]:
         """Answer one input, or hand it over. It takes what `predict` takes, and an error in the handler is raised."""
-        return self._handle(self._task.row_of(*arguments, **fields), None)
+        return self._handle(self._record_one(arguments, fields))
 
     async def aroute(self, *arguments: object, **fields: object) -> Decision[PredictionT]:
         """Run `route` in a thread. The handler may be a coroutine function."""
-        return await self._ahandle(self._task.row_of(*arguments, **fields), None)
+        return await self._ahandle(await in_thread(self._record_one, arguments, fields))
+
+    @overload
+    def route_many(
+        self, rows: Iterable[Row], *, return_errors: Literal[False] = False, waited: float = 0.0
+    ) -> list[Decision[PredictionT]]: ...
+
+    @overload
+    def route_many(
+        self, rows: Iterable[Row], *, return_errors: Literal[True], waited: float = 0.0
+    ) -> list[Decision[PredictionT] | LlmconfError]: ...
+
+    def route_many(
+        self, rows: Iterable[Row], *, return_errors: bool = False, waited: float = 0.0
+    ) -> Sequence[Decision[PredictionT] | LlmconfError]:
+        """Route the rows that have come in together, with one batch for the model and one commit for the queue.
+
+        They share one deadline. To predict a whole file, use the calibration's `predict_many`.
+
+        Args:
+            rows: Each is a dict of the keywords of `route`. One with `proposed` goes through the guard.
+            return_errors: Put a bad row's error in its place, and route the others. Without it, that error is raised.
+            waited: The seconds that the rows have waited already, which count towards the deadline.
+        """
+        decider = self._decider
+        asked = [_asked_in(row, decider) for row in rows]
+        results = self._record(asked, decider, waited, strict=not return_errors)
+        return [result if isinstance(result, LlmconfError) else self._handle(result) for result in results]
 
     def guard(self, proposed: object, *row: object, **fields: object) -> Decision[PredictionT]:
         """Route for an agent that wants to make the call `proposed`. Make it only if the decision says `proceed`.
@@ -104,112 +145,147 @@ class Router(Generic[PredictionT]):
                 LangChain, or the list of a turn's calls. A handler approves a whole call by returning True or that
                 call, and may return a corrected one, which becomes the `answer`.
         """
-        return self._handle(*self._guard.row_and_call(proposed, row, fields))
+        return self._handle(self._record_one(row, fields, _a_call(proposed)))
 
     async def aguard(self, proposed: object, *row: object, **fields: object) -> Decision[PredictionT]:
         """Run `guard` in a thread. The handler may be a coroutine function."""
-        return await self._ahandle(*self._guard.row_and_call(proposed, row, fields))
+        return await self._ahandle(await in_thread(self._record_one, row, fields, _a_call(proposed)))
 
     def evaluate(self, data: Data, **reading: Unpack[Reading]) -> EscalationEvaluation:
         """Measure the share of labelled rows that it would answer, and the error among those. No handler is called."""
-        measured = self._task.evaluate(data, **reading)
+        decider = self._decider
+        measured = decider.task.evaluate(data, **reading)
         outcomes = []
         for outcome in measured.outcomes:
-            escalated = outcome.escalated or self._beyond_limit(outcome.size) is not None
+            escalated = outcome.escalated or decider.beyond_limit(outcome.size) is not None
             weight = 1.0 if outcome.episode else outcome.weight
             outcomes.append(outcome._replace(escalated=escalated, abstained=escalated, episode=None, weight=weight))
         routed = EscalationEvaluation.measure(outcomes, measured.alpha, measured.calibration_id, None, ())
         return replace(routed, overlap=measured.overlap)
 
-    def _handle(self, row: Row, proposed: Proposed) -> Decision[PredictionT]:
-        asked = self._ask(row, proposed)
-        if inspect.iscoroutine(asked.reply):
-            asked.reply.close()
-            raise InputError("The handler is a coroutine function, so use aroute or aguard.")
-        return self._settle(*asked)
+    def _record_one(self, arguments: tuple[object, ...], fields: Row, proposed: object = None) -> _OnRecord[PredictionT]:
+        decider = self._decider
+        (result,) = self._record([decider.asked(arguments, fields, proposed)], decider, 0.0, strict=True)
+        assert not isinstance(result, LlmconfError)
+        return result
 
-    async def _ahandle(self, row: Row, proposed: Proposed) -> Decision[PredictionT]:
-        decision, ticket, reply = await asyncio.to_thread(self._ask, row, proposed)
-        reply = await reply if inspect.isawaitable(reply) else reply
-        return await asyncio.to_thread(self._settle, decision, ticket, reply) if decision.escalate else decision
+    def _record(
+        self, asked: Sequence[Asked | InputError], decider: Decider[PredictionT], waited: float, strict: bool
+    ) -> list[_OnRecord[PredictionT] | LlmconfError]:
+        """Decide the rows that are no retries, and store them before a handler runs, so that it cannot lose one.
 
-    def _ask(self, row: Row, proposed: Proposed) -> _Asked[PredictionT]:
-        """The decision is stored before the handler runs, so that nothing it does can lose it."""
-        decision = self._decide(row, proposed)
-        ticket = None
-        if self._truth_field == OBJECT:
-            row = row | {name: storable(row[name]) for name in ("prediction", "samples") if name in row}
-            decision = replace(decision, input=row)
-        if row.get("id") is None and (self._log is not None or self._queue is not None):
-            decision = replace(decision, input=row | {"id": uuid.uuid4().hex})  # by which its truth can be found later
-        if self._queue is not None:
-            ticket = self._queue.add(decision, self._truth_field, self._task.adapter.options_for(row))
-        if self._log is not None:
-            head = {"format_version": LOG_FORMAT_VERSION, "time": datetime.now(UTC).isoformat()}
-            append_line(self._log, head | decision.to_dict() | {"input": decision.input})
-        return _Asked(decision, ticket, self._handler(decision) if decision.escalate and self._handler else ticket)
+        If `strict`, an error is raised as soon as it is known.
+        """
+        results: dict[int, _OnRecord[PredictionT] | LlmconfError] = {}
+        requests = {at: request for at, request in enumerate(asked) if isinstance(request, Asked)}
+        rows = {at: decider.as_recorded(request.row) for at, request in requests.items()}
+        keys = {at: RequestKey.of(row) for at, row in rows.items()}
 
-    def _settle(self, decision: Decision[PredictionT], ticket: Ticket | None, reply: object) -> Decision[PredictionT]:
-        if not decision.escalate:
-            return decision
-        if isinstance(reply, Ticket) or reply is None:
-            return replace(decision, ticket=reply or ticket)
-        reply = as_answer(reply, decision.proposed)
-        if self._queue is not None and ticket is not None:
-            self._queue.note_handled(ticket, storable(reply))
-        return replace(decision, answer=reply)
+        def settle(at: int, result: Routed[PredictionT] | LlmconfError) -> None:
+            results[at] = result if isinstance(result, LlmconfError) else _for_caller(keys[at], rows[at], result)
+            if strict and isinstance(error := results[at], LlmconfError):
+                raise error
 
-    def _decide(self, row: Row, proposed: Proposed) -> Decision[PredictionT]:
-        if proposed is None and self._guard.required:
-            raise InputError("This gate was calibrated on proposed tool calls, and bounds only those. Use `guard`.")
+        for at, request in enumerate(asked):
+            if isinstance(request, InputError):
+                settle(at, request)
         try:
-            prediction = self._task.predict_row(row)
-        except BackendError as error:
-            options = self._task.adapter.options_for(row)
-            offered = [proposed] if isinstance(proposed, dict | list) else options
-            return Decision(row, None, True, "backend_error", offered, None, error=str(error), proposed=proposed)
-        reason = prediction.reason
-        candidates = prediction.candidates
-        if reason is None and isinstance(prediction, ClaimsPrediction):
-            reason = self._beyond_limit(prediction.retention)
-        elif reason is None and isinstance(prediction, RegressionPrediction):
-            reason = self._beyond_limit(prediction.width)
-        doubtful = prediction.doubtful if isinstance(prediction, ExtractionPrediction | EscalationPrediction) else ()
-        answer = prediction.answer
-        if proposed is not None:
-            if reason is None and (differences := self._guard.differences(proposed, answer)) is not None:
-                reason = "disagrees"
-                doubtful = differences
-            elif proposed not in candidates[:1]:  # its doubts are then about another call
-                doubtful = ()
-            answer = proposed
-            if isinstance(proposed, dict | list):  # questions and reviews are about the first candidate
-                candidates = [proposed, *(other for other in candidates if other != proposed)]
-            elif proposed not in candidates:
-                candidates = [*candidates, proposed]
-        return Decision(
-            input=row,
-            answer=None if reason else answer,
-            escalate=reason is not None,
-            reason=reason,
-            candidates=candidates,
-            prediction=prediction,
-            proposed=proposed,
-            doubtful=doubtful,
+            earlier = self._records.recall([key for key in keys.values() if key], decider.typed)
+            for at, key in keys.items():
+                if key and key.id in earlier:
+                    settle(at, earlier[key.id].as_retried())
+            waiting = [at for at in requests if at not in results]
+            new: dict[int, NewDecision[PredictionT]] = {}
+            for at, made in zip(waiting, decider.decide([requests[at] for at in waiting], waited), strict=True):
+                if isinstance(made, LlmconfError):
+                    settle(at, made)
+                else:
+                    new[at] = NewDecision(keys[at], made)
+            for at, routed in zip(new, self._records.add(list(new.values()), decider), strict=True):
+                settle(at, routed)
+        except LlmconfError as error:  # the queue or the log has failed, so no new decision may be given out
+            if strict:
+                raise
+            results = dict.fromkeys(requests, error) | results
+        return [results[at] for at in range(len(asked))]
+
+    def _handle(self, record: _OnRecord[PredictionT]) -> Decision[PredictionT]:
+        """Hand an escalation to the handler. A retry waits for a call that is under way, and takes its reply."""
+        if self._handler is None or not record.routed.decision.escalate:
+            return record.routed.decision
+        recent = self._records.recent
+        while other_call := recent.claim(record.key):
+            other_call.result()
+        try:
+            if handled := self._handled_before(record):
+                return handled
+            reply = self._handler(record.routed.decision)
+            if inspect.iscoroutine(reply):
+                reply.close()
+                raise InputError("The handler is a coroutine function, so use aroute or aguard.")
+            return self._take_reply(record, reply)
+        finally:
+            recent.release(record.key)
+
+    async def _ahandle(self, record: _OnRecord[PredictionT]) -> Decision[PredictionT]:
+        if self._handler is None or not record.routed.decision.escalate:
+            return record.routed.decision
+        recent = self._records.recent
+        while other_call := recent.claim(record.key):
+            await asyncio.wrap_future(other_call)
+        try:
+            if handled := self._handled_before(record):
+                return handled
+            reply = await in_thread(self._handler, record.routed.decision)
+            return await in_thread(self._take_reply, record, await reply if inspect.isawaitable(reply) else reply)
+        finally:
+            recent.release(record.key)
+
+    def _handled_before(self, record: _OnRecord[PredictionT]) -> Decision[PredictionT] | None:
+        key, routed = record
+        if routed.handled:
+            return routed.decision
+        if key and (latest := self._records.recent.get(key)) and latest.handled:
+            return replace(latest.decision, input=routed.decision.input, retried=True)
+        return None
+
+    def _take_reply(self, record: _OnRecord[PredictionT], reply: object) -> Decision[PredictionT]:
+        key, routed = record
+        decision = routed.decision
+        if isinstance(reply, Ticket):
+            decision = replace(decision, ticket=reply)
+        elif reply is not None:
+            decision = replace(decision, answer=as_answer(reply, decision.proposed), ticket=None)
+        self._records.note_handled(key, routed._replace(decision=decision, handled=True))
+        return decision
+
+
+def _a_call(proposed: object) -> object:
+    if proposed is None:
+        raise InputError("A guard takes a tool's name, or a whole call; got None.")
+    return proposed
+
+
+def _asked_in(row: object, decider: Decider[PredictionT]) -> Asked | InputError:
+    if not isinstance(row, Mapping):
+        return InputError(f"A row to route is a dict, such as {{'question': ...}}; got {type(row).__name__}.")
+    try:
+        return decider.asked((), {name: value for name, value in row.items() if name != PROPOSED}, row.get(PROPOSED))
+    except InputError as error:
+        return error
+    except TypeError as error:  # a key that cannot be a keyword, such as 3 or self
+        return InputError(f"The row has a field that cannot be used: {error}.")
+
+
+def _for_caller(
+    key: RequestKey | None, row: Row, routed: Routed[PredictionT]
+) -> _OnRecord[PredictionT] | IdConflictError:
+    """A retry gets the earlier decision only if it has the same input."""
+    if key is None or not routed.decision.retried:
+        return _OnRecord(key, routed)
+    if key.body != routed.body:
+        return IdConflictError(
+            f"The id {key.id!r} was routed before, with another input. An id names one request, and is sent again "
+            "only to retry it. Give this row an id of its own."
         )
-
-    def _beyond_limit(self, size: float) -> Reason | None:
-        if self._min_retention is not None and size < self._min_retention:
-            return "low_retention"
-        return "too_wide" if self._max_width is not None and size > self._max_width else None
-
-
-def _check(task: object, min_retention: float | None, max_width: float | None) -> None:
-    if not isinstance(task, CalibratedTask):
-        raise InputError("A Router needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
-    if isinstance(task, BatchSelection):
-        raise InputError("A Router decides one row at a time. Give it the gate itself, not gate.for_batches().")
-    if min_retention is not None and not (isinstance(task, CalibratedClaims) and 0 <= min_retention <= 1):
-        raise InputError(f"min_retention is a limit for the task claims; got {min_retention!r} for {task.task}.")
-    if max_width is not None and not (isinstance(task, CalibratedRegression) and max_width >= 0):
-        raise InputError(f"max_width is a limit for the task regression; got {max_width!r} for {task.task}.")
+    return _OnRecord(key, routed._replace(decision=replace(routed.decision, input=row)))

@@ -3,27 +3,34 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from weakref import WeakSet
 
-from llmconf.errors import LlmconfError
+from llmconf.errors import StorageError
 from llmconf.storage.documents import check_version
 
+Migration = Callable[[sqlite3.Connection], None]
 _OPEN: "WeakSet[Database]" = WeakSet()
 _REGISTERING = threading.RLock()
 _HELD_FOR_A_FORK = ExitStack()
 
 
 class Database:
-    """A SQLite file that is made on first use, for its owner only. `name` and `remedy` are for messages."""
+    """A SQLite file that is made on first use, for its owner only. `name` and `remedy` are for messages.
 
-    def __init__(self, path: Path, table: str, schema: str, version: int, name: str, remedy: str) -> None:
-        self.path = path
+    `schema` makes format 1, and each of the `migrations` the next format. An older file is brought up to date when it
+    is opened, in one transaction.
+    """
+
+    def __init__(
+        self, path: Path, table: str, schema: str, name: str, remedy: str, migrations: Sequence[Migration] = ()
+    ) -> None:
+        self.path = path.absolute()  # the program may change its working folder
         self._table = table
         self._schema = schema
-        self._version = version
+        self._migrations = migrations
         self._name = f"{name} {path}"
         self._remedy = remedy
         self._start()
@@ -48,7 +55,7 @@ class Database:
             with self._lock, self._connection() as database:
                 yield database
         except (sqlite3.Error, OSError) as error:
-            raise LlmconfError(f"Cannot use the {self._name}: {error}. {self._remedy}") from error
+            raise StorageError(f"Cannot use the {self._name}: {error}. {self._remedy}") from error
 
     def remove(self) -> None:
         """Delete the file. That also works when it is damaged or the disk is full."""
@@ -77,13 +84,29 @@ class Database:
         if tables and self._table not in tables:
             database.close()
             raise sqlite3.DatabaseError("it is a database of another kind")
-        if version := database.execute("PRAGMA user_version").fetchone()[0]:
-            check_version(version, self._version, f"The {self._name}")
-        else:
-            database.executescript(f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT;")
+        if self._version_of(database) <= len(self._migrations):
+            with database:
+                self._bring_up_to_date(database)
         # WAL would be faster, but switching to it ignores the timeout and it fails on network drives.
         database.execute("PRAGMA journal_mode = TRUNCATE")
         return database
+
+    def _version_of(self, database: sqlite3.Connection) -> int:
+        """Return the file's format, which is 0 if it is new."""
+        version: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if version:
+            check_version(version, 1 + len(self._migrations), f"The {self._name}")
+        return version
+
+    def _bring_up_to_date(self, database: sqlite3.Connection) -> None:
+        database.execute("BEGIN IMMEDIATE")
+        version = self._version_of(database)  # another process may have been first
+        if not version:
+            for statement in self._schema.split(";"):
+                database.execute(statement)
+        for migrate in self._migrations[max(version - 1, 0) :]:
+            migrate(database)
+        database.execute(f"PRAGMA user_version = {1 + len(self._migrations)}")
 
 
 def _before_a_fork() -> None:

@@ -179,13 +179,22 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     def predict_row(self, row: Row) -> PredictionT:
         """Predict one row that is given as a dict."""
-        return self.predict_many([row], columns={})[0]
+        return self.predict_rows([row])[0]
+
+    def predict_rows(self, rows: Sequence[Row]) -> list[PredictionT]:
+        """Predict live rows in one batch. Each is read as if it had come alone, and no reply is kept on disk."""
+        read: list[RowT] = []
+        for row in rows:
+            (table,) = parts_to_predict(self, [row], {"columns": {}}, None)
+            self.adapter.check_source(table)
+            read += self.adapter.read(table, labelled=False)
+        return self.decide(read, SERVING)
 
     async def apredict(self, *arguments: object, **fields: object) -> PredictionT:
         """Run `predict` in a thread."""
-        import asyncio  # slow to import, and already loaded for whoever awaits
+        from llmconf.backends.event_loops import in_thread  # asyncio is slow to import
 
-        return await asyncio.to_thread(self.predict_row, self.row_of(*arguments, **fields))
+        return await in_thread(self.predict_row, self.row_of(*arguments, **fields))
 
     def predict_many(self, data: Data, **reading: Unpack[Reading]) -> Predictions[PredictionT]:
         """Predict the rows of any data, or a list of texts, in their order. A row without an id gets its position.

@@ -13,7 +13,7 @@ Reason = Literal[
     # from a rule
     "ambiguous", "empty_set", "too_few_labels", "abstained", "low_confidence", "nothing_certified",
     # from a router
-    "backend_error", "low_retention", "too_wide", "disagrees", "no_call",
+    "backend_error", "low_retention", "too_wide", "disagrees", "no_call", "timeout", "empty",
     # from a model that failed on the row
     FailureReason, "no_confidence", "unscored", "no_resamples",
 ]  # fmt: skip

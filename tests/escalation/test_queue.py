@@ -59,12 +59,12 @@ def test_a_handler_that_raises_loses_nothing_and_one_that_answers_is_no_label():
     assert [item.id for item in queue.open_items()] == [1, 3, 4] and queue.audited_rows() == []
 
 
-def test_processes_that_are_killed_in_the_handler_lose_no_item_and_no_log_line():
+def test_processes_that_are_killed_in_the_handler_lose_and_double_no_item_and_no_log_line():
     QA.save("qa.json")
     workers = [subprocess.Popen([sys.executable, "-c", WORKER]) for _ in range(3)]
     assert [worker.wait() for worker in workers] == [-signal.SIGKILL] * 3
     queued = [item.input["id"] for item in ReviewQueue("queue.sqlite").open_items()]
-    assert sorted(queued) == sorted(row["id"] for row in read_table("log.jsonl").rows) == sorted([*range(20)] * 3)
+    assert sorted(queued) == sorted(row["id"] for row in read_table("log.jsonl").rows) == list(range(20))
 
 
 def test_reviewers_never_get_the_same_item():
@@ -122,7 +122,8 @@ def test_another_file_is_not_taken_for_a_queue(folder):
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1e9, time=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-3)
-    monkeypatch.setattr("llmconf.routing.queue.time", clock)
+    for module in ("queue", "intake"):
+        monkeypatch.setattr(f"llmconf.routing.{module}.time", clock)
     return clock
 
 

@@ -35,4 +35,4 @@ def test_steps_that_format_1_audited_alone_are_kept_but_are_no_fair_sample(tmp_p
         assert [row["episode"] for row in queue.audited_rows(quiet_seconds=0)] == ["new"]
     assert (len(queue.reviewed_rows()), len(queue.open_items())) == (3, 1)
     with closing(sqlite3.connect(queue.path)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)

@@ -18,10 +18,10 @@ from llmconf.backends.requests import (
     Labels,
     Likelihoods,
     Request,
-    RequestError,
     RequestKind,
     Result,
     Sample,
+    TooLongError,
     text_of,
 )
 from llmconf.backends.settings import check_count
@@ -64,7 +64,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     api_key_env  the environment variable that holds the key for this host; or pass api_key
     client       an openai client to use, in place of the three above
     concurrency  the most calls at once
-    timeout      seconds for one attempt
+    timeout      seconds for one attempt, until the end of its reply
     retries      how often a call is repeated after a 429, a 5xx, a timeout or a broken reply
     extra_body   further parameters for every chat request
     calibrated   a fingerprint to keep to, in place of a probe
@@ -175,7 +175,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
             if error.filtered:
                 return dict.fromkeys(call, Failure("filtered"))
             if error.too_long:
-                raise RequestError(f"the prompt is beyond the model's context. {error}", first) from None
+                raise TooLongError(f"the prompt is beyond the model's context. {error}", first) from None
             self._forget()
             raise
         self._check(reply, first)
@@ -219,7 +219,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
                 f"{reply.model!r}, not {expected!r}. {advice}, or name a model version that does not change."
             )
         if reading.cut_by_ollama(reply, text_of(request.context)):
-            raise RequestError("Ollama cut the prompt to its context. Raise OLLAMA_CONTEXT_LENGTH.", request)
+            raise TooLongError("Ollama cut the prompt to its context. Raise OLLAMA_CONTEXT_LENGTH.", request)
 
     @cached_property
     def _endpoint(self) -> Endpoint:

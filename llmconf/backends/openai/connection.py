@@ -4,14 +4,16 @@ import json
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 import httpx2
 import openai
 import tenacity
 from pydantic import ValidationError
 
+from llmconf.backends.deadlines import DeadlineError, require_time_left, seconds_left, until
 from llmconf.backends.openai.endpoint import Endpoint
 from llmconf.backends.openai.errors import Rejected, Unavailable
 from llmconf.backends.openai.pacing import Throttle
@@ -48,6 +50,7 @@ class Connection:
         self._reply_type = reply_type
         self._endpoint = endpoint
         self._retries = retries
+        self._timeout = timeout
         self._usage = usage
         self._client = endpoint.client(timeout)
         self._throttle = Throttle(concurrency)
@@ -64,11 +67,11 @@ class Connection:
             failure = _failure_of(state)
             hopeless = failure.unreachable and not self._has_answered
             most = min(attempts, _ATTEMPTS_AT_FIRST_CONTACT) if hopeless else attempts
-            return state.attempt_number >= most or failure.retry_after > _LONGEST_WAIT
+            return state.attempt_number >= most or not _is_worth_waiting(failure.retry_after)
 
         def pause(seconds: float) -> None:
             self._usage.add(Usage(retries=1))
-            stop.wait(seconds)
+            stop.wait(min(seconds, max(0.0, seconds_left())))
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Transient),
@@ -81,26 +84,27 @@ class Connection:
             return retrying(self._attempt, path, body, stop)
         except _Transient as failure:
             asked = f" It asks for a pause of {failure.retry_after:,.0f} s." if failure.retry_after > 1 else ""
+            require_time_left()
             raise Unavailable(
                 f"{self._endpoint.host} failed {retrying.statistics['attempt_number']} time(s), last with: {failure}."
                 f"{asked} Run again to resume: the cache keeps what was answered."
             ) from None
 
     def _attempt(self, path: str, body: Mapping[str, object], stop: threading.Event) -> Reply:
-        # The client's errors hold the request, and with it the key, so none is chained to ours.
         with self._throttle.slot(stop):
+            require_time_left()
             sent_at = time.monotonic()
             try:
-                response = self._client.post(path, body=body, cast_to=httpx2.Response)
-            except openai.APIStatusError as error:
-                response = error.response
-            except openai.APIConnectionError as error:
-                cause = "a timeout" if isinstance(error, openai.APITimeoutError) else str(error.__cause__ or error)
-                refused = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-                raise _Transient(self._endpoint.redact(cause).rstrip("."), unreachable=refused) from None
+                # The client's own timeout is for each read, so it never ends a reply that drips.
+                response = until(sent_at + min(self._timeout, seconds_left()), partial(self._send, path, body))
+            except DeadlineError:
+                require_time_left()
+                raise _Transient("a timeout") from None
             self._has_answered = True
             if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
-                self._throttle.slow_down(sent_at, min(_retry_after(response.headers), _LONGEST_WAIT))
+                # A pause that this call does not wait out must not hold up later ones: they ask for themselves.
+                pause = _retry_after(response.headers)
+                self._throttle.slow_down(sent_at, pause if _is_worth_waiting(pause) else 0.0)
         reply = None
         if response.is_success:
             with suppress(ValidationError):
@@ -110,6 +114,27 @@ class Connection:
         self._throttle.speed_up()
         self._usage.add(_cost(reply))
         return reply
+
+    def _send(self, path: str, body: Mapping[str, object]) -> httpx2.Response:
+        """Send a request and read its reply, but hang up once nobody waits for that any more."""
+        # The client's errors hold the request, and with it the key, so none is chained to ours.
+        try:
+            options: openai.RequestOptions = {"timeout": min(self._timeout, seconds_left())}
+            response = self._client.post(path, body=body, cast_to=httpx2.Response, options=options, stream=True)
+            content = bytearray()
+            with closing(response):
+                for piece in response.iter_bytes():
+                    require_time_left()
+                    content += piece
+        except openai.APIStatusError as error:
+            return error.response
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
+            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
+            said = "a timeout" if isinstance(cause, httpx2.TimeoutException) else str(cause)
+            refused = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
+            raise _Transient(self._endpoint.redact(said).rstrip("."), unreachable=refused) from None
+        headers = {name: value for name, value in response.headers.items() if name.startswith("retry-after")}
+        return httpx2.Response(response.status_code, headers=headers, content=bytes(content))
 
     def _failure(self, response: httpx2.Response) -> Exception:
         details = _error_in(response)
@@ -138,6 +163,10 @@ class Connection:
         return Rejected(
             f"{host} answered with status {status}: {message}.{advice}", status, parameter or None, explanation
         )
+
+
+def _is_worth_waiting(seconds: float) -> bool:
+    return seconds <= _LONGEST_WAIT and seconds < seconds_left()
 
 
 def _failure_of(state: tenacity.RetryCallState) -> _Transient:

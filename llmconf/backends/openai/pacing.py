@@ -4,14 +4,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
+
+from llmconf.backends.deadlines import require_time_left
+from llmconf.backends.threads import started
 
 Job = TypeVar("Job")
 Done = TypeVar("Done")
 _RECOVERY_PER_SUCCESS = 0.125
 _POLL_SECONDS = 0.1
+_GRACE_SECONDS = 0.75  # after Ctrl-C, for replies that are paid for and about to arrive
 
 
 class Cancelled(Exception):
@@ -34,6 +39,7 @@ class Throttle:
         """Wait for a free slot, and hold it during the block."""
         with self._changed:
             while not stop.is_set() and (self._active + 1 > self._limit or time.monotonic() < self._opens_at):
+                require_time_left()
                 self._changed.wait(_POLL_SECONDS)
             if stop.is_set():
                 raise Cancelled
@@ -63,29 +69,28 @@ def in_parallel(
     work: Callable[[Job, threading.Event], Done], jobs: Iterable[Job], workers: int
 ) -> Iterator[list[Done]]:
     """Yield results as they come. A job starts only once the one before it in its slot has been taken, so a
-    crash loses at most `workers` results. After an error or Ctrl-C, what is under way is still delivered."""
+    crash loses at most `workers` results. After an error, what is under way is still delivered. Ctrl-C waits for
+    that no more than a moment."""
     waiting = deque(jobs)
     stop = threading.Event()
     running: set[Future[Done]] = set()
     error: BaseException | None = None
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="llmconf")
     try:
         while running or (waiting and error is None):
             while waiting and error is None and len(running) < workers:
-                running.add(pool.submit(work, waiting.popleft(), stop))
+                running.add(started(partial(work, waiting.popleft(), stop)))
             try:
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
             except KeyboardInterrupt as interrupt:
-                if isinstance(error, KeyboardInterrupt):
-                    raise
-                finished = set()
+                stop.set()
                 error = interrupt
+                finished = wait(running, _GRACE_SECONDS).done
+                running = set()
             error = error or next(filter(None, (future.exception() for future in finished)), None)
             if error is not None:
                 stop.set()
             yield [future.result() for future in finished if future.exception() is None]
     finally:
         stop.set()
-        pool.shutdown(wait=False)
     if error is not None:
         raise error
