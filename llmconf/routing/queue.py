@@ -204,7 +204,9 @@ class ReviewQueue:
                 if reviewer is not None:
                     case["verdict"] = answer
                     answer = answer_in(answer, case["truth_field"])
-                item = ReviewItem(number, added, bool(audit), bool(is_open), answer, reviewer, reviewed=reviewed, **case)
+                item = ReviewItem(
+                    number, added, bool(audit), bool(is_open), answer, reviewer, reviewed=reviewed, **case
+                )
             except (ValueError, TypeError, KeyError) as error:
                 raise InputError(f"Item {number} of {self.path} is damaged ({error}). Restore the file.") from error
             items.append(item)

@@ -107,7 +107,11 @@ class Records(Generic[PredictionT]):
             self.recent.keep(key, routed)
 
     def _entered(
-        self, key: RequestKey | None, decision: Decision[PredictionT], decider: Decider[PredictionT], intake: Intake | None
+        self,
+        key: RequestKey | None,
+        decision: Decision[PredictionT],
+        decider: Decider[PredictionT],
+        intake: Intake | None,
     ) -> tuple[Routed[PredictionT], Row]:
         """Give a decision its id and ticket, and return it with its `to_dict()`."""
         body = key.body if key else ""

@@ -163,7 +163,9 @@ class Router(Generic[PredictionT]):
         routed = EscalationEvaluation.measure(outcomes, measured.alpha, measured.calibration_id, None, ())
         return replace(routed, overlap=measured.overlap)
 
-    def _record_one(self, arguments: tuple[object, ...], fields: Row, proposed: object = None) -> _OnRecord[PredictionT]:
+    def _record_one(
+        self, arguments: tuple[object, ...], fields: Row, proposed: object = None
+    ) -> _OnRecord[PredictionT]:
         decider = self._decider
         (result,) = self._record([decider.asked(arguments, fields, proposed)], decider, 0.0, strict=True)
         assert not isinstance(result, LlmconfError)
