@@ -97,6 +97,7 @@ def _show_claims(claim_filter: "AnyCalibrated", new: _Rows) -> None:
 
 def _show_fields(extractor: "AnyCalibrated", new: _Rows) -> None:
     from llmconf.tasks.extraction.paths import steps_in, value_at
+    from llmconf.text.json_replies import plain_json
 
     rows = new[:_SHOWN_OF_EACH]
     for row, result in zip(rows, extractor.predict_many([row["context"] for row in rows]), strict=True):
@@ -106,7 +107,7 @@ def _show_fields(extractor: "AnyCalibrated", new: _Rows) -> None:
         for path in result.confidences:
             steps = steps_in(result.value, path)
             given = value_at(result.value, steps)
-            truth = value_at(row["answer"], steps)
+            truth = value_at(plain_json(row["answer"]), steps)
             if isinstance(given, list) and isinstance(truth, list):  # a list's own field is its completeness
                 given, truth = f"{len(given)} in all", f"{len(truth)} in all"
             verdict = "doubtful" if path in result.doubtful else "vouched "

@@ -67,13 +67,13 @@ class FieldScorer(Stored):
 
 # The weights where nothing is learnt. A calibration stores those that it uses.
 FIXED = FieldScorer(
-    intercept=-6.5,
+    intercept=-7.25,
     signals={
         "agreement": 3.0,
         "near_agreement": 2.0,
         "rival": -1.0,
         "object_agreement": 1.0,
-        "grounded": 1.5,
+        "grounded": 3.0,
         "token_probability": 2.0,
         "own_confidence": 5.0,
     },

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
@@ -52,11 +53,15 @@ class Extracted:
 
 @dataclass(eq=False)
 class _Candidate:
-    """An object that fits the schema, and the draws that gave it, by their number."""
+    """An object that fits the schema, and the draws that gave it."""
 
     written: JsonValue
     tree: Node
-    draws: dict[int, ObjectDraw] = field(default_factory=dict)
+    draws: list[ObjectDraw] = field(default_factory=list)
+
+    @cached_property
+    def field_count(self) -> int:
+        return len(self.tree.fields())
 
 
 class Consensus:
@@ -103,11 +108,11 @@ class Consensus:
     def _candidates(self, draws: Sequence[ObjectDraw]) -> list[_Candidate]:
         """The distinct replies that fit, the most frequent first."""
         by_reply: dict[str, _Candidate | None] = {}
-        for number, draw in enumerate(draws):
+        for draw in draws:
             if (reply := to_json(draw.reply)) not in by_reply:
                 by_reply[reply] = self._candidate(draw.reply)
             if (candidate := by_reply[reply]) and not draw.failure:
-                candidate.draws[number] = draw
+                candidate.draws.append(draw)
         fitting = [each for each in by_reply.values() if each and each.draws]
         return sorted(fitting, key=lambda each: -len(each.draws))
 
@@ -123,7 +128,7 @@ class Consensus:
         def distance(ours: _Candidate) -> float:
             """By the share of fields, or an object that leaves out a list would be close to every other."""
             shares = (
-                len(theirs.draws) * len(found.differences) / (len(ours.tree.fields()) + len(found.missing))
+                len(theirs.draws) * len(found.differences) / (ours.field_count + len(found.missing))
                 for theirs, found in aligned[ours].items()
             )
             return math.fsum(shares)
@@ -175,12 +180,12 @@ class Consensus:
     def _agreement(self, path: str, aligned: dict[_Candidate, Alignment]) -> dict[str, float]:
         agreeing = [(each, found) for each, found in aligned.items() if _agrees(path, found)]
         probabilities = [
-            _probability(draw, found.others.get(path), each.tree)
+            _probability(draw, found.others.get(path), each.field_count)
             for each, found in agreeing
-            for draw in each.draws.values()
+            for draw in each.draws
             if draw.logprobs is not None
         ]
-        confidences = [d.confidence for each, _ in agreeing for d in each.draws.values() if d.confidence is not None]
+        confidences = [d.confidence for each, _ in agreeing for d in each.draws if d.confidence is not None]
         return {
             "agreement": self._share(sum(len(each.draws) for each, _ in agreeing)),
             "rival": _strongest_rival(path, aligned)[1] / max(self._spec.max_samples, 1),
@@ -227,9 +232,9 @@ def _is_near(node: Node, found: Alignment) -> bool:
     return other is not None and isinstance(node.key, str) and loosely(node.key) == loosely(other.key)
 
 
-def _probability(draw: ObjectDraw, node: Node | None, tree: Node) -> float:
+def _probability(draw: ObjectDraw, node: Node | None, field_count: int) -> float:
     """How likely a draw found this field. If only its whole reply is known, each field gets an equal part of that."""
     if isinstance(draw.logprobs, dict):
         logprob = draw.logprobs.get(node.name) if node else None
         return _UNKNOWN if logprob is None else math.exp(logprob)
-    return math.exp((draw.logprobs or 0.0) / len(tree.fields()))
+    return math.exp((draw.logprobs or 0.0) / field_count)

@@ -21,6 +21,7 @@ from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
+_FEWEST_TUNING_DOCUMENTS = 15  # fewer than other tasks need, since each has many fields to learn from
 _LEAST_SHARE_WITH_A_USUAL_KEY = 0.01  # a key that few rows have is data, such as a name, and stays out of the file
 
 
@@ -40,7 +41,10 @@ def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Re
         return extracted, [wrong for row in rows for wrong in _labels(loss, row, found[id(row)])]
 
     strata = [row.category(method.group_by) if method.group_by else "" for row in parts.kept]
-    tuning, rows = split_off_tuning(parts.kept, strata, method.needed) if method.tune else ([], parts.kept)
+    tuning: list[Form] = []
+    rows = parts.kept
+    if method.tune:
+        tuning, rows = split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_TUNING_DOCUMENTS)
     tuned_on, wrong = labelled(tuning)
     scorer = FieldScorer.learn([field for each in tuned_on for field in each.fields], wrong) or FIXED
 
