@@ -44,6 +44,7 @@ class _WithOptionsOfAGate(click.Command):
 @click.option("--truth", metavar="COLUMN", help="Add this column, with a verdict or a rating, for `llmconf estimate`.")
 @click.option("--show", multiple=True, metavar="COLUMN", help="Show the labeller this column too. May be repeated.")
 @click.option("--unit", metavar="COLUMN", help="Draw by the values of this column, such as a customer, not by row.")
+@click.option("--language", metavar="CODE", help="That of the responses, such as de, to split them into sentences.")
 @click.option("--export", "export_to", metavar="SHEET", help="Write an .xlsx or .csv file to fill in.")
 @click.option("--import", "import_from", metavar="SHEET", help="Read the labels back from that file.")
 @click.option("--import-encoding", metavar="NAME", help="That of a CSV sheet whose labels are not in UTF-8.")

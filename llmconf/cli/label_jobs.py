@@ -36,6 +36,7 @@ _JUDGE = {"judge", "judge_base_url", "judge_api_key_env"}
 _KINDS_OF_LABEL = {"choices", "tools", "schema", "scale", "ties"}
 _OF_ANY_LABELLING = {"data", "output", "budget", "task", "seed", "unit", "import_encoding", "web", "port"} | _READING
 _OF_THE_LABELLER = {"show", "truth"}
+_OF_DRAWING = {"task", "max_samples", "admit", "equivalence", "schema", "tools", "scale"}
 _OF_ONE_RUN = {"max_calls", "dry_run", "pool"}
 
 
@@ -155,7 +156,8 @@ class LabelJob:
         left_out = (_OF_ANY_LABELLING | _OF_THE_LABELLER | _JUDGE) - {"seed", "unit"}
         if self._over is None:  # then the list is only for the labeller
             left_out |= _KINDS_OF_LABEL
-        over = {} if self._over in (None, "choice") else {"over": self._over}
+        answers_once = self._given.get("model", "").startswith("py:") and not self._given.keys() & _OF_DRAWING
+        over = {} if self._over in (None, "choice") or answers_once else {"over": self._over}
         return over | {name: value for name, value in self._given.items() if name not in left_out}
 
     def _gate(self, usage: Usage) -> tuple[Escalation, Arguments]:

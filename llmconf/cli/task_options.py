@@ -5,7 +5,7 @@ from functools import cache
 
 import click
 
-from llmconf.backends import Usage
+from llmconf.backends import Usage, backend
 from llmconf.cli import options
 from llmconf.cli.options import Arguments, Options, comma_separated, option
 from llmconf.cli.signatures import options_of
@@ -61,7 +61,11 @@ class EscalationOptions(TaskOptions):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.settings = Options(
-            option("--over", type=click.Choice(_TIERS), help="What the model does. Default: choice."),
+            option(
+                "--over",
+                type=click.Choice(_TIERS),
+                help="What the model does. Default: choice, or for py: what the rows show.",
+            ),
             option(
                 "--tiers", metavar="A,B,...", callback=comma_separated, help="A cascade of recorded scores, by name."
             ),
@@ -99,6 +103,10 @@ class EscalationOptions(TaskOptions):
         of_the_first = options.model.given(arguments).keys() - _FOR_EVERY_TIER
         common = {name: value for name, value in first.items() if name not in of_the_first}
         others = [common | then_options | {"model": spec} for spec in later]
+        only_pipelines = all(each.get("model", "").startswith("py:") for each in (first, *others))
+        if only_pipelines and not (of_tiers or arguments.get("over")):  # the rows then say what the task is
+            pipelines = [{name: each[name] for name in each.keys() - {"depends_on"}} for each in (first, *others)]
+            return super()._task(own | {"task": [backend(**each) for each in pipelines]}, arguments)
         tiers = [inner.task_type(**each) for each in settings_of_tiers([first, *others])]
         return super()._task(own | {"task": tiers}, arguments)
 

@@ -10,7 +10,7 @@ from llmconf.backends.hf.engine import Engine
 from llmconf.backends.hf.sources import LoadedModel, ModelSource, StoredModel
 from llmconf.backends.options import DType
 from llmconf.backends.protocol import Answers, Backend
-from llmconf.backends.requests import Request, RequestError, RequestKind, Sample
+from llmconf.backends.requests import Request, RequestKind, Sample, TooLongError
 from llmconf.backends.usage import Usage
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
@@ -83,7 +83,7 @@ class TransformersBackend(Backend):
         for chunk in self._chunks(distinct):
             for request, length in self._engine.too_long(chunk):
                 reply = f" with a reply of {request.max_tokens:,}" if isinstance(request, Sample) else ""
-                raise RequestError(
+                raise TooLongError(
                     f"the prompt has {length:,} tokens{reply}, and {self._fingerprint['model']} takes "
                     f"{self._engine.limit:,}. Shorten the text, use fewer examples, or take a model "
                     "with a longer context.",
