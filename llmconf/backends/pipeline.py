@@ -5,6 +5,7 @@ import inspect
 import logging
 import math
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
@@ -15,7 +16,7 @@ from typing import Self, Unpack
 from llmconf.backends.cache import CallCache
 from llmconf.backends.code_digests import PYTHON, code_digests, is_library_file
 from llmconf.backends.deadlines import require_time_left, seconds_left
-from llmconf.backends.openai.pacing import in_parallel
+from llmconf.backends.openai.pacing import Cancelled, in_parallel
 from llmconf.backends.options import BackendOptions, check_backend_options
 from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.replies import as_output
@@ -37,6 +38,7 @@ PREFIX = "pipeline:"  # of its name in a fingerprint, which is no import path
 FAILED = "pipeline_error"
 _NO_VERSION = "unversioned"
 _FEWEST_ROWS_TO_GIVE_UP = 5  # fewer can all fail by chance, as the rows that reach a cascade's last tier may
+_SECONDS_BETWEEN_WRITES = 0.1
 _LONGEST_MESSAGE = 300
 _LOG = logging.getLogger("llmconf")
 
@@ -175,14 +177,14 @@ class Pipeline(Backend):
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         if self.concurrency == 1 or len(requests) == 1:
-            yield from ({call: self._call(call)} for call in requests)
-            return
+            return _gathered([(call, self._call(call))] for call in requests)
         context = copy_context()  # which tracing libraries keep their state in
 
         def work(call: Request, stop: threading.Event) -> tuple[Request, Result]:
-            return call, context.copy().run(self._call, call)
+            return call, context.copy().run(self._call, call, stop)
 
-        yield from map(dict, in_parallel(work, requests, self.concurrency))
+        # A second thread waits for each slot, which so does not stand empty while results are stored.
+        return _gathered(in_parallel(work, requests, 2 * self.concurrency))
 
     def __repr__(self) -> str:
         return f"Pipeline({self.name}, version={self.version!r})"
@@ -219,10 +221,12 @@ class Pipeline(Backend):
                 self._logged_errors.add(failure.kind)
                 _LOG.warning(f"A call to {self.name} counts as failed. {failure.description}")
 
-    def _call(self, call: Request) -> Result:
+    def _call(self, call: Request, stop: threading.Event | None = None) -> Result:
         assert isinstance(call.context, Inputs)
         row = call.context.row
         with self._slots.get():
+            if stop and stop.is_set():
+                raise Cancelled
             require_time_left()
             try:
                 return as_output(self._run(_Row(copy.deepcopy(row))))
@@ -287,6 +291,25 @@ class _Row(dict[str, object]):
 
     def get(self, name: str, default: object = None) -> object:
         return self[name] if name in self else default  # noqa: SIM401
+
+
+def _gathered(batches: Iterator[list[tuple[Request, Result]]]) -> Iterator[Answers]:
+    """Join results that come in quick succession, since each write to the cache waits for the disk."""
+    held: dict[Request, Result] = {}
+    next_write = 0.0
+    while True:
+        try:
+            held.update(next(batches))
+        except StopIteration:
+            break
+        except BaseException:  # such as Ctrl-C, which must lose no finished call
+            yield held
+            raise
+        if time.monotonic() >= next_write:
+            yield held
+            held = {}
+            next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
+    yield held
 
 
 def _within(timeout: float, work: Callable[[], object]) -> object:

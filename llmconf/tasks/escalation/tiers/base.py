@@ -56,6 +56,11 @@ class Tier(ABC, Generic[RowT]):
     def truth_of(self, row: RowT) -> object:
         """A labelled row's truth, as a report quotes it."""
 
+    @property
+    def top_tie(self) -> float | None:
+        """The highest confidence that it can give, if many rows will have exactly that."""
+        return None
+
     def to_dict(self) -> dict[str, object]:
         return {}
 

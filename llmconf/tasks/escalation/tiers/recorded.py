@@ -13,6 +13,8 @@ from llmconf.tasks.choice.rows import QuestionReader
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.rows import Rated, cell_of_tier
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
+from llmconf.tasks.extraction.calls import holds_calls, is_whole_call, read_calls, same_calls
+from llmconf.tasks.extraction.rows import object_in
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class RecordedTier(Tier[Rated]):
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
         """A row without a verdict may give the right answer instead."""
         verdicts = [cell_of_tier(row, "correct", self.adapter.spec.name)[1] for row in table.rows]
+        for at, (row, answer) in enumerate(zip(table.rows, answers, strict=True)):
+            if not is_missing(verdicts[at]):
+                continue
+            if is_whole_call(answer) and holds_calls(object_in(answer)):
+                verdicts[at] = same_calls(read_calls(answer), read_calls(row.get("answer")))
+            elif answer is None and "proposed" in row:  # a turn without a call, which is never answered
+                verdicts[at] = False
         unjudged = [at for at, verdict in enumerate(verdicts) if is_missing(verdict)]
         part = replace(table, rows=[table.rows[at] for at in unjudged], places=[table.places[at] for at in unjudged])
         by_answer = iter(

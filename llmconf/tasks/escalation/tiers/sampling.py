@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, Self
 
@@ -11,7 +11,7 @@ from llmconf.backends import JOB, Run
 from llmconf.core.sets.clear_votes import ClearVote
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.data.tables import Table
-from llmconf.errors import InputError, option
+from llmconf.errors import InputError
 from llmconf.storage.documents import Document
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
 from llmconf.tasks.predictions import failure_reason
@@ -41,16 +41,24 @@ class SamplingTier(Tier[OpenQuestion]):
     def for_calibration(cls, adapter: Sampler, rows: Sequence[OpenQuestion], method: Method) -> Self:
         """Make the tier that is to be calibrated on these rows. It reads none of their labels."""
         stop = ClearVote.for_level(adapter.most_draws, method.alpha) if adapter.stops_early else None
-        tier = cls(adapter, stop, _own_scores_of(adapter, rows))
-        if tier._has_no_votes:
-            reasons = {output.failure for output in tier.outputs(rows, JOB)}
-            if "no_confidence" in reasons and None not in reasons:
-                raise InputError(
-                    "One call a row needs the pipeline's own confidence, and no reply has one. Return "
-                    "llmconf.Reply(value, confidence), or let several calls vote: Escalation(Sampling(pipeline, "
-                    f"max_samples=10)), which is --over sampling with {option('max_samples')}."
-                )
-        return tier
+        tier = cls(adapter, stop)
+        has_replied = any(output.answer is not None for output in tier.outputs(rows, JOB))
+        own_scores = _own_scores_of(adapter, rows)
+        if adapter.calls_a_pipeline and adapter.most_draws == 1 and has_replied and own_scores is None:
+            raise InputError(
+                "One call a row needs the pipeline's own confidence, and no reply has one. Return "
+                "llmconf.Reply(value, confidence), or let several calls vote: Escalation(Sampling(pipeline)), or "
+                "--over sampling."
+            )
+        return replace(tier, own_scores=own_scores)
+
+    @property
+    def top_tie(self) -> float | None:
+        """The confidence of every row whose draws all agree."""
+        if self.own_scores:
+            return None
+        draws = min(self.stop.lead, self.stop.most_draws) if self.stop else self.adapter.most_draws
+        return self._share(draws, 0, draws)
 
     def outputs(self, rows: Sequence[OpenQuestion], run: Run) -> list[TierOutput]:
         """Each round draws only what the stop is sure to need, for all the unfinished rows together."""
@@ -98,13 +106,15 @@ class SamplingTier(Tier[OpenQuestion]):
             return TierOutput(candidates[0], candidates, own, None if own > -math.inf else "no_confidence")
         winner, most = votes[0]
         second = votes[1][1] if len(votes) > 1 else 0
-        draws = len(answers)
-        # Where rows stop at different counts, a share of fewer draws must count for less.
-        confidence = (most - second / (draws + 1)) / (draws + 1 if self.stop else draws)
+        confidence = self._share(most, second, len(answers))
         if self.own_scores:
             own_scores = [self._own_score(row, at) for at, first in enumerate(answers) if first == winner]
             confidence = (confidence + fmean(own_scores)) / 2
         return TierOutput(candidates[0], candidates, confidence, barred="ambiguous" if most == second else None)
+
+    def _share(self, most: int, second: int, draws: int) -> float:
+        """Give the top answer's share, less a little for the runner-up. With a stop, fewer draws count for less."""
+        return (most - second / (draws + 1)) / (draws + 1 if self.stop else draws)
 
     def _own_score(self, row: OpenQuestion, draw: int) -> float:
         """Give a draw's own score on a scale from 0 to 1. One without any has 0."""
@@ -115,8 +125,8 @@ class SamplingTier(Tier[OpenQuestion]):
 
 
 def _own_scores_of(adapter: Sampler, rows: Sequence[OpenQuestion]) -> OwnScores | None:
-    """Recorded scores count only if the calibration rows have them: a new row must not rise above those by one."""
-    if adapter.live:
+    """Own scores count only if the calibration rows have them, or a new row could rise above the threshold by one."""
+    if adapter.live and not rows:
         return "confidences" if adapter.calls_a_pipeline else "logprobs"
     if any(confidence is not None for row in rows for confidence in row.confidences):
         return "confidences"
