@@ -6,7 +6,7 @@ the bound, as long as the rows that it is made from are not in the pool.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,35 +15,59 @@ from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.risk.walks import Bound, first_test, most_errors
 
 MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
-_POOL_SIZES = 12
+_POOL_SIZES = 20
+_NEARLY_THE_BEST = 0.985
 _STARTS = 12
 _RUNS = 400
 _FEWEST_RUNS = 60
 _MOST_SIMULATED_ROWS = 400_000
 _POSITIONS = 1000
 
-_WAYS = 4000
-_FLOORS = np.array([0.0, 0.003, 0.01, 0.02])
-_SHARE_BY_VALUE = 0.8
+_WAYS = 10_000
+_FLOORS = np.array([0.0, 0.0, 0.003, 0.01, 0.02])
 _NEAREST_TO_SURE = 1e-4
 
 
-class PoolPlan(NamedTuple):
-    """A pool of so many `rows`, whose walk has this `start`, and what to expect of it.
+class _Family(NamedTuple):
+    """A kind of model: how common it is taken to be, and the mean and the spread of its `level` and its `slope`."""
 
-    automation  the mean share of the traffic that the gate answers, where a shut gate counts as 0
-    low, high   the shares that one run in ten falls below, and one in ten exceeds
-    shut        the chance that nothing is certified
-    labels      the mean number of labels that are asked for
+    weight: float
+    by_value: bool
+    level: tuple[float, float]
+    slope: tuple[float, float]
+
+
+_FAMILIES = (
+    _Family(0.7, True, level=(0.0, 0.15), slope=(1.05, 0.12)),  # its confidences are about right
+    _Family(0.2, True, level=(0.0, 0.5), slope=(0.65, 0.3)),  # it is too sure
+    _Family(0.1, False, level=(-1.8, 1.5), slope=(1.1, 0.5)),  # only their order means anything
+)
+
+
+class Goal(NamedTuple):
+    """The bound that a gate is to have, and the most `labels` that its pool may get."""
+
+    labels: int
+    alpha: float
+    delta: float
+    bound: Bound
+
+
+class Forecast(NamedTuple):
+    """Simulated gates on a pool of so many `rows`, whose walk has this `start`.
+
+    For each, `shares` has the share of the traffic that it answers, and `labels` the number that it asked for.
     """
 
     rows: int
     start: int
-    automation: float
-    low: float
-    high: float
-    shut: float
-    labels: float
+    shares: Floats
+    labels: Ints
+
+    @property
+    def automation(self) -> float:
+        """The mean share that is answered, where a gate that stays shut counts as 0."""
+        return float(self.shares.mean())
 
 
 class _Curves(NamedTuple):
@@ -61,17 +85,19 @@ class _Curves(NamedTuple):
 
     @classmethod
     def usual(cls, confidences: Floats, positions: Floats) -> Self:
-        """Draw ways such as models have, which lean to being too sure."""
+        """Draw ways such as models have."""
         from scipy.special import logit, ndtri
 
         random = np.random.default_rng(2)
         are_probabilities = 0 <= confidences.min() <= confidences.max() <= 1
-        by_value = random.random(_WAYS) < (_SHARE_BY_VALUE if are_probabilities else 0)
+        families = _FAMILIES if are_probabilities else _FAMILIES[-1:]
+        weights = np.array([family.weight for family in families])
+        drawn = [families[at] for at in random.choice(len(families), _WAYS, p=weights / weights.sum())]
+        levels = random.normal(*np.transpose([family.level for family in drawn]))
+        slopes = np.abs(random.normal(*np.transpose([family.slope for family in drawn])))
         own_doubt = logit(np.clip(1 - confidences, _NEAREST_TO_SURE, 1 - _NEAREST_TO_SURE))
-        levels = np.where(by_value, random.normal(0, 0.4, _WAYS), random.normal(-1.8, 1.5, _WAYS))
-        slopes = np.where(by_value, random.normal(0.95, 0.15, _WAYS), random.normal(1.1, 0.5, _WAYS))
-        doubts = np.stack([ndtri(positions), own_doubt])
-        return cls(doubts, by_value.astype(np.int64), levels, np.abs(slopes), random.choice(_FLOORS, _WAYS))
+        scales = np.array([family.by_value for family in drawn], dtype=np.int64)
+        return cls(np.stack([ndtri(positions), own_doubt]), scales, levels, slopes, random.choice(_FLOORS, _WAYS))
 
     def chances(self, ways: Ints, positions: Ints) -> Floats:
         """Give the chance of an error under each of these ways, at each of these positions."""
@@ -122,67 +148,80 @@ class Outlook:
         ways = np.random.default_rng(0).choice(_WAYS, _RUNS, p=weights / weights.sum())
         return cls(curves.chances(ways, np.arange(_POSITIONS)), np.where(tied, before, -1.0), answerable)
 
-    def best_pool(self, budget: int, most_rows: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
-        """Choose the pool, of at most `most_rows`, and the start that automate the most with these labels."""
-        largest = min(most_rows, round(MOST_ROWS_PER_LABEL * budget / max(self.answerable, 0.1)))
-        sizes = np.geomspace(max(min(budget, largest), 1), max(largest, 1), _POOL_SIZES).round().astype(np.int64)
-        plans = (self.pool(rows, budget, alpha, delta, bound) for rows in np.unique(sizes).tolist())
-        return max(plans, key=lambda plan: plan.automation)
+    def best_pool(self, goal: Goal, most_rows: int) -> Forecast:
+        """Choose the pool, of at most `most_rows`, and the start that automate the most with the goal's labels."""
+        largest = max(min(most_rows, round(MOST_ROWS_PER_LABEL * goal.labels / max(self.answerable, 0.1))), 1)
+        sizes = np.geomspace(min(goal.labels, largest), largest, _POOL_SIZES).round().astype(np.int64)
+        pools = (_Runs(self, goal, rows) for rows in np.unique(sizes).tolist())
+        best = [max(map(pool.starting_at, pool.starts), key=lambda each: each.automation) for pool in pools]
+        # If the guess is off, a pool that is too small costs little, and one that is too large caps the automation.
+        enough = _NEARLY_THE_BEST * max(forecast.automation for forecast in best)
+        return next(forecast for forecast in best if forecast.automation >= enough)
 
-    def pool(self, rows: int, budget: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
-        """Choose the start that automates the most, for a pool of this size that is labelled from the top."""
-        runs = _Runs(self, rows, budget, alpha, delta, bound)
-        return max(map(runs.starting_at, runs.starts), key=lambda plan: plan.automation)
-
-    def random_sample(self, rows: int, alpha: float, delta: float, bound: Bound) -> PoolPlan:
-        """Tell what to expect where every row of a random sample is labelled."""
-        runs = _Runs(self, rows, rows, alpha, delta, bound)
-        return runs.starting_at(runs.usual_start)._replace(labels=rows)
+    def forecast(self, goal: Goal, rows: int, start: int | None = None) -> Forecast:
+        """Tell what to expect of a pool of so many rows, whose walk has this start or the usual one."""
+        pool = _Runs(self, goal, rows)
+        return pool.starting_at(start or pool.usual_start)
 
 
 class _Runs:
     """Simulated pools of one size, one for each way of an outlook."""
 
-    def __init__(self, outlook: Outlook, rows: int, budget: int, alpha: float, delta: float, bound: Bound) -> None:
+    def __init__(self, outlook: Outlook, goal: Goal, rows: int) -> None:
         self._outlook = outlook
+        self._goal = goal
         self._rows = rows
-        self._budget = budget
-        self._bound = bound
-        self._count = count = max(round(rows * outlook.answerable), 1)
-        self.usual_start = min(first_test(count, alpha, delta), count) if bound == "automatic" else 1
-        tested = np.arange(1, count + 1) if bound == "automatic" else np.full(count, count)
-        self._allowed = most_errors(tested, alpha, delta)
-        self._positions = np.arange(1, count + 2) / (count + 1)
+        self._count = max(round(rows * outlook.answerable), 1)
+        self._positions = np.arange(1, self._count + 2) / (self._count + 1)
         self._bins = np.minimum((self._positions * _POSITIONS).astype(np.int64), _POSITIONS - 1)
+
+    @property
+    def usual_start(self) -> int:
+        if self._goal.bound == "final":
+            return 1
+        return first_test(self._count, self._goal.alpha, self._goal.delta)
 
     @property
     def starts(self) -> list[int]:
         """The starts worth trying: those at which one more error is allowed, within the budget."""
-        steps = np.flatnonzero(np.diff(self._allowed[: self._budget], prepend=-1)) + 1
-        if self._bound == "final" or not len(steps):
+        steps = np.flatnonzero(np.diff(self._allowed[: self._goal.labels], prepend=-1)) + 1
+        if self._goal.bound == "final" or not len(steps):
             return [self.usual_start]
         spread = np.unique(np.geomspace(1, len(steps), _STARTS).round().astype(np.int64))
         return [int(start) for start in steps[spread - 1]]
 
     @cached_property
-    def _fails(self) -> Bools:
-        """For each run, whether the test on each count fails. Rows beyond the budget are wrong."""
-        runs = min(max(_MOST_SIMULATED_ROWS // self._budget, _FEWEST_RUNS), _RUNS) if self._budget else 1
-        reach = min(self._count, self._budget + max(int(self._allowed[-1]), 0) * 2 + 2)
+    def _allowed(self) -> Ints:
+        """The most errors with which the test on each count passes, as far as a walk can get."""
+        labels, alpha, delta, bound = self._goal
+        if bound == "final":
+            allowed = int(most_errors(self._rows, alpha, delta))
+            return np.full(min(self._count, labels + max(allowed, 0) + 1), allowed)
+        return _allowed_up_to(math.ceil(labels / (1 - alpha)) + 1, alpha, delta)[: self._count]
+
+    @cached_property
+    def _passed_from(self) -> Ints:
+        """For each run and each start, the last count that passes. Rows beyond the budget are wrong."""
+        reach = len(self._allowed)
+        runs = min(max(_MOST_SIMULATED_ROWS // self._goal.labels, _FEWEST_RUNS), _RUNS)
         # Drawn row by row, so that pools of all sizes share their luck and can be compared.
         luck = np.random.default_rng(1).random((reach, runs)).T
         wrong = luck < self._outlook.chances[:runs, self._bins[:reach]]
-        wrong[:, self._budget :] = True
-        return np.asarray(wrong.cumsum(axis=1) > self._allowed[:reach])
+        wrong[:, self._goal.labels :] = True
+        failures = np.where(wrong.cumsum(axis=1) > self._allowed, np.arange(reach), reach)
+        return np.minimum.accumulate(failures[:, ::-1], axis=1)[:, ::-1]
 
-    def starting_at(self, start: int) -> PoolPlan:
-        fails = self._fails[:, start - 1 :]
-        passed = start - 1 + np.logical_and.accumulate(~fails, axis=1).sum(axis=1)
+    def starting_at(self, start: int) -> Forecast:
+        start = min(start, len(self._allowed))
+        passed = self._passed_from[:, start - 1]
         tie_starts = self._outlook.tie_starts[self._bins[passed]]
         reached = np.where(tie_starts >= 0, tie_starts, self._positions[passed])
         reached[passed == self._count] = 1.0
         opens = (passed >= start) & ((reached > self._positions[start]) | (passed == self._count))
-        shares = np.where(opens, reached * self._outlook.answerable, 0.0)
-        low, high = np.quantile(shares, [0.1, 0.9]).tolist()
-        labels = float(np.minimum(passed + 1, min(self._budget, self._count)).mean())
-        return PoolPlan(self._rows, start, float(shares.mean()), low, high, float(1 - opens.mean()), labels)
+        labels = np.minimum(passed + 1, min(self._goal.labels, self._count))
+        return Forecast(self._rows, start, np.where(opens, reached * self._outlook.answerable, 0.0), labels)
+
+
+@lru_cache(maxsize=1)
+def _allowed_up_to(count: int, alpha: float, delta: float) -> Ints:
+    return most_errors(np.arange(1, count + 1), alpha, delta)
