@@ -35,6 +35,7 @@ class Method:
     merge_repeats: bool | None = None
     tune: bool = True
     seed: int = 0
+    sweeps: bool = False  # whether the calibration is to be tried at other levels than alpha
 
     def __post_init__(self) -> None:
         self.needed = labels_needed(self.alpha, self.delta)

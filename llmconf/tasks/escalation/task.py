@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack, get_args
 
+from llmconf.backends import Pipeline
 from llmconf.core.arrays import numbers
 from llmconf.core.risk.walks import Bound
 from llmconf.data.drawn import Mark
@@ -22,7 +23,7 @@ from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers.sources import TierSource, adapter_of, readouts_of, task_for
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.extraction import Extraction
-from llmconf.tasks.reading import Reading, labelled_table, with_texts_as_rows
+from llmconf.tasks.reading import Reading, labelled_table, table_of, with_texts_as_rows
 from llmconf.tasks.sampling import Sampling
 from llmconf.tasks.sampling import rows as sampling_rows
 from llmconf.tasks.task import Fitted, Task
@@ -35,8 +36,9 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     """A task that answers what it can, with at most alpha of those answers wrong, and escalates the rest.
 
     Args:
-        task: A `MultipleChoice` or a `Sampling`, or nothing for rows with a recorded `confidence` or `probs`. For a
-            cascade, a list of such tasks from the cheapest, or of the names of recorded tiers.
+        task: A `MultipleChoice` or a `Sampling`, a `Pipeline` that returns a `Reply`, or nothing for rows with a
+            recorded `confidence` or `probs`. For a cascade, a list of those from the cheapest, or of the names of
+            recorded tiers.
         costs: For a cascade, the cost of a call to each tier, then that of a person: by default three times the
             dearest tier's.
         depends_on: Whatever else the confidences depend on, such as {"model": "v7"}.
@@ -55,6 +57,8 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         self._sources: list[TierSource] = (
             list(task) if isinstance(task, Sequence) and not isinstance(task, str) else [task]
         )
+        if any(map(callable, self._sources)):
+            raise InputError("To escalate on a function of your own, wrap it: Escalation(Pipeline(function)).")
         if not self._sources or not all(isinstance(source, TierSource) for source in self._sources):
             raise InputError(f"Escalation takes a MultipleChoice, a Sampling, a list of them or nothing; got {task!r}.")
         if any(isinstance(source, str) and source.startswith(("hf:", "openai:")) for source in self._sources):
@@ -209,11 +213,14 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
     ) -> list[Row]:
         """Make the score records of its task, as that task's `score` does."""
-        if len(self._sources) > 1 or not isinstance(self._sources[0], MultipleChoice | Sampling | Extraction):
+        task = self._sources[0]
+        if isinstance(task, Pipeline):
+            task = task_for(task, table_of(data, _ANY_TIERS_FIELDS, reading))
+        if len(self._sources) > 1 or not isinstance(task, MultipleChoice | Sampling | Extraction):
             raise InputError(
                 "Score records are for one model. A cascade's calls are kept in the cache as it calibrates."
             )
-        return self._sources[0].score(data, output, seed=seed, **reading)
+        return task.score(data, output, seed=seed, **reading)
 
     def _fit(self, data: Data, method: EscalationMethod, reading: Reading) -> Fitted[CalibratedEscalation]:
         if self._costs:
