@@ -1,12 +1,72 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from llmconf.cli import options
-from llmconf.cli.output import show, show_json
+from llmconf.cli.output import counting_calls, show, show_json, show_result
+
+_OF_A_PLAN = ("bound", "tolerance")
 
 
-@click.command("plan")
+def _budgets(context: click.Context, parameter: click.Parameter, value: str) -> list[int]:
+    parts = [part.strip() for part in value.split(",")]
+    if not all(part.isdecimal() and int(part) and not part.startswith("0") for part in parts):
+        raise click.BadParameter(f"expected whole numbers from 1, as in 200,500,1000; got {value!r}.")
+    return list(map(int, parts))
+
+
+@click.command("escalation")
+@click.argument("data")
+@click.option(
+    "--budget", metavar="N,...", default="200,500,1000", show_default=True, callback=_budgets,
+    help="The numbers of labels to compare.",
+)  # fmt: skip
+@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The error rate to bound.")
+@click.option("--delta", type=options.RATE, help="The chance that the bound may fail. Default: 0.1.")
+@click.option("--pilot", metavar="FILE", help="Labelled rows of the same model. Default: those of DATA with a label.")
+@click.option("--unit", metavar="COLUMN", help="Rows with one value here count once.")
+@options.as_json
+def _escalation(data: str, budget: list[int], alpha: float, pilot: str | None, **arguments: Any) -> None:
+    """Forecast how much a gate automates with a budget of labels, and the chance of nothing.
+
+    DATA is traffic with recorded scores, or with --model to score up to 500 of its rows. A pilot of about 100
+    labelled rows shows how often the model is wrong.
+    """
+    from llmconf import Escalation
+    from llmconf.cli.task_options import task_options
+
+    with counting_calls(arguments) as usage:
+        task, call = task_options("escalation").build(arguments, usage)
+        assert isinstance(task, Escalation)
+        plan = task.plan(data, budget, alpha, pilot=pilot, **call)
+    show_result(plan, plan.to_dict(), arguments["as_json"])
+
+
+class _Plans(click.Group):
+    """Plans sets by itself, and a gate by a subcommand, whose options are loaded only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return ["escalation"]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Tasks"):
+            formatter.write_dl([("escalation", _escalation.get_short_help_str(100))])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name != "escalation":
+            return None
+        from llmconf.cli.task_options import task_options
+
+        task = task_options("escalation")
+        params = [*_escalation.params, *(each for each in task.method.options if each.name in _OF_A_PLAN)]
+        plan = click.Command(cmd_name, callback=_escalation.callback, params=params, help=_escalation.help)
+        for add in (task.settings, *task.shared, options.seed, options.reading):
+            add(plan)
+        return plan
+
+
+@click.group("plan", cls=_Plans, invoke_without_command=True, subcommand_metavar="[escalation DATA ...]")
 @click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound.")
 @click.option("--n", type=click.IntRange(0, 10**12), help="The number of calibration rows.")
 @click.option("--delta", type=options.RATE, help="Plan for a bound that holds with probability 1 - delta.")
@@ -16,8 +76,13 @@ from llmconf.cli.output import show, show_json
 )  # fmt: skip
 @click.option("--confidence", type=options.RATE, default=0.9, show_default=True, help="How surely it should be.")
 @options.as_json
-def command(as_json: bool, **arguments: Any) -> None:
+@click.pass_context
+def command(context: click.Context, as_json: bool, **arguments: Any) -> None:
     """Say what n labels give, or how many are needed."""
+    if context.invoked_subcommand:
+        if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in context.params):
+            raise click.UsageError("The options of a gate's plan come after `escalation DATA`.")
+        return
     from llmconf import core
 
     plan = core.plan(**arguments)

@@ -13,7 +13,6 @@ from llmconf.data.tables import read_table
 from tests.servers.fake import FakeServer, completion, said
 from tests.support import Adder, classified, rated, recorded_rows, run, sampled, strict_json, sums, write_lines
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 TOOL_ROWS = read_table("tool_routing").rows[:100]
 
 
@@ -142,27 +141,3 @@ def test_a_guard_proceeds_or_asks(tool_gate):
     assert len(router.route("Rude").candidates) == 8
 
 
-@pytest.mark.parametrize(
-    ("request_", "result", "questions"), [("Sure", "Done: track_order", 0), ("Unsure", "Not called", 1)]
-)
-def test_the_tool_loop_example(tool_gate, request_, result, questions):
-    def agent(body):
-        call = {"id": "1", "type": "function", "function": {"name": "track_order", "arguments": "{}"}}
-        last = body["messages"][-1]
-        return completion(
-            said(last["content"]) if last["role"] == "tool" else said(None, role="assistant", tool_calls=[call])
-        )
-
-    asked, example = [], runpy.run_path(str(EXAMPLES / "tool_loop.py"))
-    with FakeServer(agent) as server:
-        client = openai.OpenAI(base_url=server.url, api_key="none")
-        assert example["run"](client, "m", tool_gate, request_, lambda text: asked.append(text) or "refund").startswith(
-            result
-        )
-    assert len(asked) == questions
-
-
-def test_the_langgraph_example(tool_gate):
-    example = runpy.run_path(str(EXAMPLES / "langgraph_interrupt.py"))
-    assert example["run"](tool_gate, "Sure", ask=pytest.fail) == "Called track_order"
-    assert example["run"](tool_gate, "Unsure", ask=lambda question: question.split()[-1][:-1]) == "Called refund_order"

@@ -48,8 +48,11 @@ def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, 
     )
 
 
-def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float) -> None:
-    """Warn that everything is escalated, for a pool of `rows` whose labels from the top were `wrong` or not."""
+def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_open: bool) -> None:
+    """Warn that everything is escalated, for a pool of `rows` whose labels from the top were `wrong` or not.
+
+    `may_open` says whether further labels of this pool could still certify something.
+    """
     needed = labels_needed(alpha, delta)
     found = f"{int(wrong.sum()):,} of the {len(wrong):,} most confident answers were wrong or skipped."
     if rows < needed:
@@ -57,7 +60,12 @@ def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float) -> No
     elif not len(wrong):
         cause = f"The budget is too small: it takes {needed:,} labels or more, and enough for all rows that tie."
     elif wrong.mean() >= alpha:
-        cause = f"{found} More labels of this pool cannot help: raise alpha, or improve the model."
+        cause = f"{found} More labels will hardly help: raise alpha, or improve the model."
+    elif may_open:
+        cause = f"{found} The budget ran out before that showed the rate. Continue with a larger one."
     else:
-        cause = f"{found} Those are too few labels to show the rate. It takes a larger budget."
+        cause = (
+            f"{found} That is too near alpha to show with so few, and more labels of this pool cannot help. Raise "
+            "alpha, or start anew on other traffic with a larger budget."
+        )
     warn(f"Nothing could be certified at {describe_level(alpha, delta)}, so everything is escalated. {cause}")

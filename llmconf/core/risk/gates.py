@@ -1,7 +1,7 @@
 """The gate, which bounds the share of wrong answers among those given automatically."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -106,7 +106,9 @@ class Gate(Levelled):
         """Warn of each group for which nothing could be certified."""
         if self.labelled is not None:
             if self.walks[0].shut:
-                warn_of_shut_pool(self.wrong[self.labelled], len(self.order), self.alpha, self.delta)
+                hopeful = replace(self, wrong=self.wrong & self.labelled)
+                wrong = self.wrong[self.labelled]
+                warn_of_shut_pool(wrong, len(self.order), self.alpha, self.delta, not hopeful.walks[0].shut)
             return self
         names = [f" for group {name!r}" for name in self.groups.names] if self.groups else [""]
         for where, rows, walk in zip(names, self._strata, self.walks, strict=True):
@@ -139,7 +141,10 @@ class Gate(Levelled):
 
     @cached_property
     def _strata(self) -> list[Ints]:
+        """The rows of each group that its bound is about."""
         members = self.groups.members() if self.groups else [np.arange(len(self.wrong))]
+        if self.bound == "final":
+            return list(members)
         return [rows[self.confidences[rows] > -math.inf] for rows in members]
 
     def to_dict(self) -> dict[str, object]:

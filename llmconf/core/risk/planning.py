@@ -25,7 +25,7 @@ _POSITIONS = 1000
 
 _WAYS = 10_000
 _FLOORS = np.array([0.0, 0.0, 0.003, 0.01, 0.02])
-_NEAREST_TO_SURE = 1e-4
+_NEAREST_TO_SURE = 1e-6
 
 
 class _Family(NamedTuple):
@@ -84,12 +84,11 @@ class _Curves(NamedTuple):
     floors: Floats
 
     @classmethod
-    def usual(cls, confidences: Floats, positions: Floats) -> Self:
+    def usual(cls, confidences: Floats, positions: Floats, are_probabilities: bool) -> Self:
         """Draw ways such as models have."""
         from scipy.special import logit, ndtri
 
         random = np.random.default_rng(2)
-        are_probabilities = 0 <= confidences.min() <= confidences.max() <= 1
         families = _FAMILIES if are_probabilities else _FAMILIES[-1:]
         weights = np.array([family.weight for family in families])
         drawn = [families[at] for at in random.choice(len(families), _WAYS, p=weights / weights.sum())]
@@ -107,6 +106,17 @@ class _Curves(NamedTuple):
         floors = self.floors[ways, None]
         chances = floors + (1 - floors) * expit(self.levels[ways, None] + self.slopes[ways, None] * doubts)
         return np.asarray(chances.clip(1e-9, 1 - 1e-9))
+
+
+def pilot_rows(confidences: Floats, count: int) -> Ints:
+    """Pick up to `count` rows whose labels show how the error grows: evenly spaced, from the surest to the least sure.
+
+    >>> pilot_rows(np.arange(9.0), 3).tolist()
+    [7, 4, 1]
+    """
+    order = np.argsort(-confidences, kind="stable")[: np.count_nonzero(confidences > -math.inf)]
+    count = min(count, len(order))
+    return order[((np.arange(count) + 0.5) * len(order) / max(count, 1)).astype(np.int64)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +144,9 @@ class Outlook:
         before = np.searchsorted(known, values, side="left") / len(known)
         after = np.searchsorted(known, values, side="right") / len(known)
         tied = (after - before) * len(known) > 1.5
-        curves = _Curves.usual(-values, np.where(tied, (before + after) / 2, middles))
+        # Confidences that mostly tie are shares of votes, or a model's own say, and far from probabilities.
+        are_probabilities = bool(-1 <= known[0] <= known[-1] <= 0 and tied.mean() < 0.5)
+        curves = _Curves.usual(-values, np.where(tied, (before + after) / 2, middles), are_probabilities)
 
         answered = pilot > -math.inf
         ranks = (np.searchsorted(known, -pilot[answered]) + np.searchsorted(known, -pilot[answered], "right")) / 2

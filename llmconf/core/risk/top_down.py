@@ -36,8 +36,10 @@ def wanted_labels(gate: Gate, budget: int) -> Wanted:
     rows = order[open_ranks]
     rows = rows[gate.confidences[rows] > best]
     first = int(open_ranks[0])
-    tested = len(order)
-    if gate.bound == "automatic":
-        tested = min(max(first + 1, gate.start or first_test(tested, gate.alpha, gate.delta)), tested)
+    if gate.bound == "final":
+        tested = len(gate.wrong)
+    else:
+        start = gate.start or first_test(len(order), gate.alpha, gate.delta)
+        tested = min(max(first + 1, start), len(order))
     spare_errors = int(most_errors(tested, gate.alpha, gate.delta)) - int(gate.wrong[order[:first]].sum())
     return Wanted(rows, min(max(spare_errors, 0) + 1, len(rows)))

@@ -1,4 +1,4 @@
-"""The rank walk, which certifies a threshold on confidence. docs/escalation.md has the proof."""
+"""The rank walk, which certifies a threshold on confidence. docs/escalation.md has the proofs."""
 
 import math
 from bisect import bisect_left
@@ -88,12 +88,13 @@ def final_walk(confidences: Floats, wrong: Bools, u: Floats, alpha: float, delta
     """Stop at the first error too many for a test on all the rows, answered or not.
 
     The share of all rows that are answered and wrong only grows as the threshold falls, so this is a tolerance limit.
+    A row whose confidence is -inf is always escalated, so it counts, and is no error.
     """
     allowed = int(most_errors(len(confidences), alpha, delta))
-    if allowed < 0:
+    if allowed < 0 or confidences.max() == -math.inf:
         return SHUT
     order = from_the_top(confidences, u)
-    errors = order[wrong[order]]
+    errors = order[wrong[order] & (confidences[order] > -math.inf)]
     if len(errors) <= allowed:
         return Walk(Cut(-math.inf, 1.0), -math.inf)
     cut = Cut(float(confidences[errors[allowed]]), float(u[errors[allowed]]))

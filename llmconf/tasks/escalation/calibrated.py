@@ -149,7 +149,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
     @cached_property
     def loss(self) -> EscalationLoss:
-        return EscalationLoss(self.tiers, self.tiers[0].truth_field)
+        return EscalationLoss(self.tiers, self.tiers[0].truth_field, self.bound)
 
     def summary(self) -> dict[str, object]:
         names = ("certified", "threshold", "expected_automation", "labels_used")
@@ -208,6 +208,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         """An escalated row's answer is judged too, for the accuracy, though it is no miss."""
         routes = self._routes(rows, JOB)
         losses = self.loss.of(rows, [GivenAnswer(route.last_tier or 0, route.output.answer) for route in routes])
+        is_final = self.bound == "final"
         outcomes = []
         for row, (output, last_tier, reason, cost), loss in zip(rows, routes, losses, strict=True):
             tier = last_tier or 0
@@ -220,13 +221,13 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             if isinstance(asked, ExtractionTier):
                 fields = asked.field_outcomes(row.views[tier], output.answer, automatic=reason is None)
             outcome = Outcome(
-                covered=right,
+                covered=right or (is_final and reason is not None),
                 size=len(output.candidates),
                 escalated=reason is not None,
                 failed=last_tier is not None and output.failure is not None,
                 miss=miss,
                 top_is_right=right,
-                abstained=reason is not None,
+                abstained=reason is not None and not is_final,
                 tier=None if reason else tier,
                 cost=cost,
                 fields=fields,

@@ -27,10 +27,10 @@ from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, TierOutput
 from llmconf.tasks.escalation.tiers.rating import check_tolerance, with_tolerance
 from llmconf.tasks.escalation.tiers.sources import learn_tier
-from llmconf.tasks.escalation.tuning import can_learn, tuning_rows
+from llmconf.tasks.escalation.tuning import can_learn, tuning_share
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import Method, Split, split, split_off_tuning
+from llmconf.tasks.splits import FEWEST_TUNING_ROWS, Method, Split, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
 _DELTA = 0.1
@@ -51,6 +51,13 @@ class EscalationMethod(Method):
         self.bound = one_of("bound", self.bound, Bound)
         if self.labelled_by is not None and not (isinstance(self.labelled_by, str) and self.labelled_by.strip()):
             raise InputError(f"{option('labelled_by')} must be the name of a model; got {self.labelled_by!r}.")
+
+    def check_for_a_guard(self) -> None:
+        if self.bound == "final":
+            raise InputError(
+                "These rows have proposed calls, and a guard bounds the calls that it lets proceed. Over all turns, "
+                f"those without a call would hide wrong ones. Leave out {option('bound')}."
+            )
 
     def check_for_a_cascade(self) -> None:
         if self.group_by:
@@ -81,6 +88,8 @@ def fit(
     trains = bool(costs) or (method.tune and can_learn(adapter.tiers[0], readouts[0]))
     parts = split(cases, adapter.examples, method, trains)
     guards = carry_proposals(cases)
+    if guards:
+        method.check_for_a_guard()
     whole_calls = guards and carry_whole_calls(cases)
     random_tuning, rows = _split_off_tuning(read, parts, bool(costs), method) if trains else ([], parts.kept)
     tuning = [*parts.chosen, *random_tuning] if trains else []
@@ -88,11 +97,11 @@ def fit(
 
     outputs = outputs_of(tiers, rows, guards)
     failed = _count_failures(outputs)
-    trials = _trials(tiers, rows, outputs)
+    trials = trials_of(tiers, rows, outputs)
     resample, layout = _for_shuffled_options(adapter, cases, rows, method)
     rule: Gate | Cascade
     if costs:
-        tuning_trials = _trials(tiers, random_tuning, outputs_of(tiers, random_tuning, guards))
+        tuning_trials = trials_of(tiers, random_tuning, outputs_of(tiers, random_tuning, guards))
         rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
     else:
         groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
@@ -119,8 +128,15 @@ def _split_off_tuning(
     strata = [case.category(method.group_by) if method.group_by else "" for case in rows]
     if cascade:
         return split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
-    wanted = tuning_rows(read.adapter.tiers[0], read.readouts[0], len(rows) + len(parts.chosen)) - len(parts.chosen)
-    return split_off_tuning(rows, strata, method.needed, share=max(wanted, 0) / max(len(rows), 1))
+    # A group's last rows may not be spared, so those that would tune are found before any is looked at.
+    spared, _ = split_off_tuning(rows, strata, method.needed, share=1.0, fewest=0)
+    candidates = views_of([*parts.chosen, *spared], 0)
+    if len(candidates) < FEWEST_TUNING_ROWS:
+        return [], rows
+    share = tuning_share(read.adapter.tiers[0], read.readouts[0], len(rows) + len(parts.chosen), candidates)
+    tuning = spared[: max(share.set_aside - len(parts.chosen), 0)]
+    taken = set(map(id, tuning))
+    return tuning, [case for case in rows if id(case) not in taken]
 
 
 def make_tier(
@@ -141,7 +157,7 @@ def outputs_of(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) ->
     return [list(map(held_to, outputs, cases)) for outputs in by_tier] if guards else by_tier
 
 
-def _trials(tiers: Sequence[AnyTier], cases: Sequence[Case], by_tier: Sequence[Sequence[TierOutput]]) -> TierOutcomes:
+def trials_of(tiers: Sequence[AnyTier], cases: Sequence[Case], by_tier: Sequence[Sequence[TierOutput]]) -> TierOutcomes:
     wrong = [
         tier.losses(views_of(cases, at), [output.answer for output in outputs])
         for at, (tier, outputs) in enumerate(zip(tiers, by_tier, strict=True))

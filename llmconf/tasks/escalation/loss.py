@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from llmconf.core.risk.walks import Bound
 from llmconf.data.cells import category, is_missing, truth_value
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
@@ -13,12 +14,16 @@ from llmconf.tasks.loss import LoggedLoss, Loss
 
 
 class GivenAnswer(NamedTuple):
-    tier: int
+    """An answer, and the `tier` that gave it. That is None for a row that was escalated."""
+
+    tier: int | None
     answer: object
 
 
 @dataclass(frozen=True)
 class EscalationLoss(Loss[Case, GivenAnswer]):
+    """With the `bound` "final", an escalated row counts too, as a hit."""
+
     logged_field = "escalate"
     lookalikes = ("answer",)
     drift_signal = "confidence"
@@ -26,6 +31,7 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
 
     tiers: Sequence[AnyTier]
     truth_field: str = "answer"
+    bound: Bound = "automatic"
 
     def of(self, rows: Sequence[Case], given: Sequence[GivenAnswer]) -> list[float]:
         losses = [0.0] * len(rows)
@@ -50,6 +56,8 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
         return losses
 
     def given_in(self, logged: Row, place: str) -> GivenAnswer:
+        if self.bound == "final" and truth_value(logged["escalate"], "escalate"):
+            return GivenAnswer(None, None)
         tier = category(logged.get("tier")) or ("0" if len(self.tiers) == 1 else "")
         if not (tier.isdecimal() and int(tier) < len(self.tiers)):
             raise InputError(f"{place}: tier must say which of the {len(self.tiers)} tiers answered, from 0.")
@@ -60,7 +68,7 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
         return not all(map(_is_empty, [row.get("answer"), *verdicts]))
 
     def is_promised(self, logged: Row) -> bool:
-        return not truth_value(logged["escalate"], "escalate")
+        return self.bound == "final" or not truth_value(logged["escalate"], "escalate")
 
     def drift_of(self, logged: Row) -> float:
         return float(logged["confidence"])
@@ -69,7 +77,8 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
     def _by_tier(given: Sequence[GivenAnswer]) -> dict[int, list[int]]:
         rows: dict[int, list[int]] = {}
         for at, own in enumerate(given):
-            rows.setdefault(own.tier, []).append(at)
+            if own.tier is not None:
+                rows.setdefault(own.tier, []).append(at)
         return rows
 
 

@@ -24,13 +24,14 @@ def guarantee_of(gate: "CalibratedEscalation", subject: Subject) -> str:
     sentences = [most_likely(claim, gate.rule.delta, gate.n, scope)]
     if gate.from_the_top:
         sentences.append(
-            f"Of those, the {gate.certifying_labels:,} most confident were labelled, and the others count as wrong."
+            f"Of those, {gate.certifying_labels:,} were labelled, from the most confident down, and the others count "
+            "as wrong."
         )
     sentences += what_is_wrong(gate)
     if gate.rule.tries > 1:
         sentences.append(f"That allows for up to {gate.rule.tries} tries in all, as the labels grow.")
     if gate.bound == "final":
-        sentences.append("Among the automatic answers alone, the share of misses is higher.")
+        sentences.append(f"Among the automatic answers alone, more than {percent(gate.alpha)} can miss.")
     elif not gate.details.guards:
         sentences.append("A part of those answers, such as the tool calls that a guard lets proceed, can be worse.")
     sentences.append(_what_is_answered(gate.threshold, gate.expected_automation))

@@ -1,10 +1,10 @@
 """`Escalation`: from labelled rows to a gate or a cascade."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Unpack, get_args
 
-from llmconf.backends import Pipeline
+from llmconf.backends import Backend, Pipeline
 from llmconf.core.arrays import numbers
 from llmconf.core.risk.walks import Bound
 from llmconf.data.drawn import Mark
@@ -14,12 +14,11 @@ from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice import rows as choice_rows
 from llmconf.tasks.escalation.adapter import EscalationAdapter
-from llmconf.tasks.escalation.budget import GateLabelling, asking, starting
+from llmconf.tasks.escalation.budget import GateLabelling, GatePlan, asking, dearer, plans, starting
 from llmconf.tasks.escalation.budget.draw import is_a_draw, without_labels
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, fit
 from llmconf.tasks.escalation.rows import FIELDS
-from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers.sources import TierSource, adapter_of, readouts_of, task_for
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.extraction import Extraction
@@ -29,6 +28,7 @@ from llmconf.tasks.sampling import rows as sampling_rows
 from llmconf.tasks.task import Fitted, Task
 
 _PERSON_PER_DEAREST_TIER = 3
+_ROWS_TO_TELL_BY = 200
 _ANY_TIERS_FIELDS = FIELDS | choice_rows.FIELDS | sampling_rows.FIELDS
 
 
@@ -117,7 +117,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     def calibrate_from(
         self,
         traffic: Data,
-        ask: Callable[[Row], object] | TierSource,
+        ask: Callable[[Row], object] | TierSource | Backend,
         budget: int,
         alpha: float = 0.1,
         delta: float = 0.1,
@@ -140,20 +140,19 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
 
         Args:
             ask: A function that takes a row and returns its right answer, or None to skip it, which counts as wrong.
-                For a recorded confidence, it may return whether the recorded answer is right. Or a task over a dearer
-                model, such as `MultipleChoice("openai:NAME", choices=...)`, to which the bound is then relative.
+                For a recorded confidence, it may return whether the recorded answer is right. Or a dearer model, to
+                which the bound is then relative: its name, such as "openai:NAME", a `Pipeline`, or a task over it with
+                a prompt and options of its own.
             labels: A .jsonl file in which each label is kept as it comes. If it exists, the labelling continues from
                 it, also with a larger budget. Without one, an error or an interrupt leaves the labels in a temporary
                 file, which it names. The gate's `labelled` has them too.
-            pool: The number of rows in the pool, if you want to fix it. `llmconf plan escalation` suggests one.
+            pool: The number of rows in the pool, if you want to fix it. By default a small pilot decides.
         """
         table = _traffic_table(traffic, reading)
         earlier = _marked_table(asking.earlier_labels(labels, traffic))
-        dear = Escalation(ask) if isinstance(ask, TierSource) and ask is not None else None
-        if dear is None and not callable(ask):
-            raise InputError(f"ask must be a function of a row, or a task over a dearer model; got {ask!r}.")
+        dear = self._dearer(ask, table, seed, reading)
         if dear is not None and labelled_by is None:
-            labelled_by = _name_of(dear._dear_rows(without_labels(table), seed, reading))
+            labelled_by = dearer.name_of(dear._dear_rows(_first_rows(table), seed, reading))
         method = EscalationMethod(
             alpha=alpha,
             delta=delta,
@@ -170,7 +169,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             assert callable(ask)
             asker = asking.FunctionAsker(ask, traffic, table, reading.get("columns") or {})
         else:
-            asker = asking.ModelAsker(dear._dear_rows(labelling.table, seed, reading), method)
+            asker = dearer.ModelAsker(dear._dear_rows(labelling.table, seed, reading), method)
         with asking.keeping_labels(labels, labelling) as path:
             return asking.ask_until_done(labelling, asker, path)
 
@@ -208,6 +207,42 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         )
         table = _traffic_table(traffic, reading)
         return starting.start(table, _marked_table(earlier), self._reader(reading), method, budget, pool, reading)
+
+    def plan(
+        self,
+        traffic: Data,
+        budget: int | Iterable[int] = (200, 500, 1000),
+        alpha: float = 0.1,
+        delta: float = 0.1,
+        *,
+        pilot: Data | None = None,
+        bound: Bound = "automatic",
+        tolerance: float | None = None,
+        unit: str | None = None,
+        seed: int = 0,
+        **reading: Unpack[Reading],
+    ) -> GatePlan:
+        """Forecast the automation that a budget of labels gives, and the chance of none.
+
+        A model runs on the pilot, and on up to 500 rows of the traffic. The other arguments are as for `calibrate`.
+
+        Args:
+            budget: A number of labels, or several to compare.
+            pilot: Labelled rows that show how often the model is wrong. By default, those of the traffic that have a
+                label.
+        """
+        method = EscalationMethod(alpha=alpha, delta=delta, bound=bound, tolerance=tolerance, unit=unit, seed=seed)
+        given = list(budget) if isinstance(budget, Iterable) else [budget]
+        budgets = sorted({starting.whole_number("budget", each) for each in given or [None]})
+        table = _traffic_table(traffic, reading)
+        read = self._reader(reading)(without_labels(table), seed)
+        if pilot is None:
+            labelled = plans.part_of(table, plans.labelled_part(table))
+        else:
+            labelled = labelled_table(pilot, _ANY_TIERS_FIELDS, reading, marks=())
+            read.adapter.check_source(labelled)
+        cases = read.adapter.read(labelled, True, reading.get("answer_format")) if labelled.rows else []
+        return plans.plan_gate(read, cases, method, budgets)
 
     def score(
         self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
@@ -248,10 +283,21 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             )
         return lambda table, seed: self._read(table, seed, reading, labelled=False)
 
+    def _dearer(self, ask: object, traffic: Table, seed: int, reading: Reading) -> "Escalation | None":
+        """Give a task over the model that is to give the labels, or None if `ask` is a function."""
+        if dearer.is_a_model(ask):
+            cheap = self._reader(reading)(_first_rows(traffic), seed).adapter.tiers[0]
+            return Escalation(dearer.task_over(ask, cheap))
+        if ask is not None and isinstance(ask, TierSource):
+            return Escalation(ask)
+        if not callable(ask):
+            raise InputError(f"ask must be a function of a row, a dearer model or a task over one; got {ask!r}.")
+        return None
+
     def _dear_rows(self, table: Table, seed: int, reading: Reading) -> TieredRows:
         """Read rows for this task's model, which is to label them for another's gate."""
         is_recorded = isinstance(self._sources[0], str)
-        return self._reader(reading)(table if is_recorded else asking.without_cheap_scores(table), seed)
+        return self._reader(reading)(table if is_recorded else dearer.without_cheap_answers(table), seed)
 
 
 def _traffic_table(traffic: Data, reading: Reading) -> Table:
@@ -263,10 +309,9 @@ def _marked_table(marked: Data | None) -> Table | None:
     return None if marked is None else labelled_table(marked, _ANY_TIERS_FIELDS, {}, marks=get_args(Mark))
 
 
-def _name_of(dear: TieredRows) -> str:
-    spec = dear.adapter.tiers[0].spec
-    recorded = spec.name if isinstance(spec, ConfidenceSpec) else ", ".join(dear.readouts[0])
-    return next(iter(dear.adapter.models), recorded or "the dearer model")
+def _first_rows(table: Table) -> Table:
+    """Give enough of the traffic to tell how a model reads it."""
+    return without_labels(plans.part_of(table, range(min(len(table.rows), _ROWS_TO_TELL_BY))))
 
 
 def _with_a_person(costs: Sequence[float] | None, tiers: int) -> list[float]:

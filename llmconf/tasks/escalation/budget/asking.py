@@ -5,42 +5,41 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
-from llmconf.backends import JOB
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Data, Row, Table
-from llmconf.errors import InputError, warn
+from llmconf.errors import InputError
 from llmconf.storage.documents import append_line, write_lines
 from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.escalation.budget.draw import without_labels
 from llmconf.tasks.escalation.budget.drawing import keys_of
 from llmconf.tasks.escalation.budget.labelling import GateLabelling, RowToLabel
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
-from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier
-from llmconf.tasks.escalation.rows import views_of
-from llmconf.tasks.escalation.tiers import ChoiceTier
 
-# Asks about some rows, records each answer, and yields the marked row at once.
-Asker = Callable[[GateLabelling, Sequence[RowToLabel]], Iterator[Row]]
-_OF_THE_CHEAP_MODEL = frozenset({
-    "confidence", "prediction", "probs", "logits", "mass", "failures", "samples", "logprobs", "same_as", "failed_draws",
-    "format_version", "fingerprint",
-})  # fmt: skip
+
+class Asker(Protocol):
+    """Whoever gives the labels. It gets `fewest_at_once` rows or more, even if some may not be needed."""
+
+    fewest_at_once: int
+
+    def __call__(self, labelling: GateLabelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
+        """Ask about these rows, record each answer, and yield its marked row at once."""
 
 
 def ask_until_done(labelling: GateLabelling, asker: Asker, path: Path) -> CalibratedEscalation:
-    """Label round by round. Each answer is appended to the file before the next row is asked about."""
+    """Label round by round, and make the gate. Each answer is in the file before the next row is asked about."""
     written_for = None
     while asked := labelling.next_round():
         if asked.purpose == "train" or written_for != "certify":  # rows were picked, or the pool was scored
             write_lines(path, labelling.marked_rows())
             written_for = asked.purpose
-        for marked in asker(labelling, asked.rows[: asked.at_once]):
+        for marked in asker(labelling, asked.rows[: max(asked.at_once, asker.fewest_at_once)]):
             append_line(path, marked)
     calibrated = labelling.calibration()
-    write_lines(path, calibrated.labelled)
+    if labelling.spent:  # or else a larger budget is better off with a new draw
+        write_lines(path, calibrated.labelled)
     return calibrated
 
 
@@ -82,6 +81,8 @@ def keeping_labels(labels: PathLike | None, labelling: GateLabelling) -> Iterato
 class FunctionAsker:
     """Asks the user's function. It gets a row with all that the traffic had for it, under the user's names too."""
 
+    fewest_at_once = 1
+
     def __init__(self, ask: Callable[[Row], object], traffic: Data, table: Table, columns: Mapping[str, str]) -> None:
         if inspect.iscoroutinefunction(ask):
             raise InputError("ask must not be async. For a model that is called so, pass llmconf.Pipeline(function).")
@@ -104,33 +105,3 @@ class FunctionAsker:
         renamed = {source: row[name] for name, source in self._columns.items() if name in row}
         original = self._originals[position] if self._originals else None
         return renamed | row | (dict(original) if isinstance(original, Mapping) else {})
-
-
-def without_cheap_scores(table: Table) -> Table:
-    """Give the rows without what the gate's own model recorded, so that a dearer one answers them itself."""
-    rows = [{name: cell for name, cell in row.items() if name not in _OF_THE_CHEAP_MODEL} for row in table.rows]
-    return replace(table, rows=rows)
-
-
-class ModelAsker:
-    """Asks a dearer model, a round at a time. A row on which it fails is skipped, and so counts as wrong."""
-
-    def __init__(self, read: TieredRows, method: EscalationMethod) -> None:
-        self._cases = read.cases
-        self._tier = make_tier(read.adapter.tiers[0], 0, read.readouts[0], [], [], replace(method, tolerance=None))
-        self._has_warned = False
-
-    def __call__(self, labelling: GateLabelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
-        cases = [self._cases[labelling.position_of(row.key)] for row in rows]
-        outputs = self._tier.outputs(views_of(cases, 0), JOB.named("Labelling"))
-        for row, output in zip(rows, outputs, strict=True):
-            answer_format = None
-            if isinstance(self._tier, ChoiceTier):
-                answer_format = "text" if isinstance(output.answer, str) else "index0"
-            try:
-                yield labelling.record(row.key, output.answer, answer_format)
-            except InputError as error:
-                if not self._has_warned:
-                    warn(f"An answer of the dearer model could not be read, and each such row counts as wrong. {error}")
-                    self._has_warned = True
-                yield labelling.record(row.key, None)

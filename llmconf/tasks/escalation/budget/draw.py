@@ -18,7 +18,7 @@ from llmconf.tasks.spec import Stored
 
 FORMAT_VERSION = 1
 # train  teaches the model
-# pilot  a random row that shows how well the model does, so that the pool can be given the right size
+# pilot  shows how well the model does, so that the pool can be given the right size
 # spare  outside the pool, and not to be labelled
 Use = Literal["train", "pilot", "spare", "pool"]
 _WHOLE_FILE = "Use the whole file as it was written: only its labels may be changed."
@@ -29,6 +29,8 @@ class DrawSettings(Stored):
 
     rows      how many were drawn, in the pool and outside it
     training  how many rows are to teach the model
+    pilot     how many rows are to show how well it does
+    fixed     whether all the rows that were set aside for the pool are to be in it
     sized     whether the pool has its size; until then it holds every row that was set aside for it
     start     the count at which the walk starts, where that was planned
     """
@@ -49,6 +51,8 @@ class DrawSettings(Stored):
     semicolons: bool
     rows: int
     training: int
+    pilot: int
+    fixed: bool
     sized: bool
     start: int | None
 

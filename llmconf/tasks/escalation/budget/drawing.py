@@ -9,25 +9,32 @@ from llmconf.errors import InputError, option
 from llmconf.storage.documents import as_stored, digest
 from llmconf.tasks.escalation.budget.draw import FORMAT_VERSION, Draw, DrawnRow, DrawSettings, Use
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows
+from llmconf.tasks.escalation.proposals import carry_proposals
+from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers.rating import check_tolerance
-from llmconf.tasks.escalation.tuning import is_taught, tuning_rows
+from llmconf.tasks.escalation.tuning import NO_TUNING, is_taught, tuning_share
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import split
+from llmconf.tasks.splits import FEWEST_TUNING_ROWS, split
 
 _TRAINING_SHARE = 0.6
-_PILOT_SHARE = 0.1
-_LARGEST_PILOT = 60
-_RESERVED_PER_LABEL = 10  # a pool may need that many where the model can answer only a part of the rows
+_PILOT_SHARE = 0.08
+_LARGEST_PILOT = 40
+RESERVED_PER_LABEL = 10  # a pool may need that many where the model can answer only a part of the rows
 _MOST_TO_LEARN_FROM = 10_000
-_SCORED_FOR_TIES = 200
+_SCORED_TO_PLAN = 200
+_FEWEST_TO_PLAN = 40
 
 
 class _Shares(NamedTuple):
-    """How many rows train, how many are the pilot, and how many in all are outside the pool."""
+    """How many rows train, how many are the pilot, and how many in all are outside the pool.
+
+    `fixed` says that the pool has no size to choose.
+    """
 
     training: int
     pilot: int
     outside: int
+    fixed: bool
 
 
 def keys_of(rows: Sequence[Row]) -> list[str]:
@@ -52,20 +59,26 @@ def draw_from(
 ) -> Draw:
     """Draw the rows for a gate. `read` has the traffic as the tier reads it, and `pool` is a fixed size."""
     check_tolerance(method.tolerance, read.adapter.tiers)
+    tier = read.adapter.tiers[0]
+    if is_taught(tier) and tier.unlabelled:
+        raise InputError(
+            f"The model learns from {traffic.name} itself, so {option('unlabelled')} would not be used. Leave it out, "
+            "and add its rows to the traffic if they are from the same source."
+        )
+    if carry_proposals(read.cases):
+        method.check_for_a_guard()
     parts = split(read.cases, read.adapter.examples, method)
     if pool is not None and pool > len(parts.kept):
         raise InputError(f"{option('pool')} is {pool:,}, and {traffic.name} has only {len(parts.kept):,} to draw.")
-    shares = _shares(read, method, budget, len(parts.kept), pool)
-    reserved = pool or _RESERVED_PER_LABEL * budget
+    shares = _shares(read, method, budget, parts.kept, pool)
+    reserved = pool or RESERVED_PER_LABEL * budget
     cases = parts.kept[: shares.outside + reserved]
-    picked_later = is_taught(read.adapter.tiers[0])
+    picked_later = is_taught(tier)
 
     def use_of(at: int) -> Use:
         if at >= shares.outside:
             return "pool"
-        if at < shares.pilot:
-            return "pilot"
-        return "train" if at < shares.pilot + shares.training and not picked_later else "spare"
+        return "train" if at < shares.training and not picked_later else "spare"
 
     settings = DrawSettings(
         format_version=FORMAT_VERSION,
@@ -84,7 +97,9 @@ def draw_from(
         semicolons=traffic.semicolons,
         rows=len(cases),
         training=shares.training,
-        sized=pool is not None or not shares.outside,
+        pilot=shares.pilot,
+        fixed=shares.fixed,
+        sized=False,
         start=None,
     )
     rows = [
@@ -99,18 +114,30 @@ def _to_label(row: Row, method: EscalationMethod) -> Row:
     return {name: cell for name, cell in row.items() if name != "aliases"} if method.labelled_by else row
 
 
-def _shares(read: TieredRows, method: EscalationMethod, budget: int, rows: int, pool: int | None) -> _Shares:
+def pilot_size(labels: int) -> int:
+    """Say how many of so many labels go to a pilot."""
+    return min(round(_PILOT_SHARE * labels), _LARGEST_PILOT)
+
+
+def _shares(
+    read: TieredRows, method: EscalationMethod, budget: int, cases: Sequence[Case], pool: int | None
+) -> _Shares:
     """Nothing is taken from the pool, or from its labels, that it needs to certify anything at all."""
+    rows = len(cases)
     labels = min(budget, rows)
     free = max(min(labels - 2 * method.needed, rows - (pool or 0)), 0)
     tier = read.adapter.tiers[0]
-    if is_taught(tier):
+    if is_taught(tier) and method.tune and free:
         training = min(round(_TRAINING_SHARE * labels), free)
         for_the_pool = pool or min(2 * (labels - training), rows - training)
-        return _Shares(training, 0, min(rows - for_the_pool, max(_MOST_TO_LEARN_FROM, training)) if training else 0)
-    training = min(tuning_rows(tier, read.readouts[0], labels), free) if method.tune else 0
-    pilot = min(round(_PILOT_SHARE * labels), _LARGEST_PILOT, free - training)
-    if pool is not None or rows <= budget + pilot:  # then there is no size to choose
-        return _Shares(training, 0, training)
-    unlabelled = min(_SCORED_FOR_TIES, (rows - budget) // 10)
-    return _Shares(training, pilot, training + max(pilot, unlabelled))
+        outside = min(rows - for_the_pool, max(_MOST_TO_LEARN_FROM, training))
+        return _Shares(training, 0, outside, fixed=pool is not None)
+    tuning = NO_TUNING
+    if method.tune and free >= FEWEST_TUNING_ROWS:
+        tuning = tuning_share(tier, read.readouts[0], labels, views_of(cases[:free], 0))
+    training = min(tuning.tune, free)
+    set_aside = min(tuning.set_aside, free)
+    to_plan = min(_SCORED_TO_PLAN, (rows - budget) // 2)
+    if pool is not None or to_plan < _FEWEST_TO_PLAN:
+        return _Shares(training, 0, set_aside, fixed=True)
+    return _Shares(training, min(pilot_size(labels), free - training), training + to_plan, fixed=False)

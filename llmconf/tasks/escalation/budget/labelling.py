@@ -8,12 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from llmconf.core.risk.gates import Gate
+from llmconf.core.risk.planning import Goal
 from llmconf.core.risk.top_down import wanted_labels
+from llmconf.core.risk.walks import first_test
 from llmconf.data.cells import is_missing
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import FORMAT_VERSION
-from llmconf.tasks.escalation.budget.draw import Draw, Scored
+from llmconf.tasks.escalation.budget.draw import Draw, Scored, Use
 from llmconf.tasks.escalation.budget.scoring import Scoring, confidences_of
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.details import EscalationDetails
@@ -26,7 +28,7 @@ _TAUGHT_ROWS_PER_LABEL = 1.3
 
 
 class RowToLabel(NamedTuple):
-    """A row to ask about. `key` names it in every run, and `row` has nothing that the gate's model made of it."""
+    """A row to ask about. `key` names it in every run, and `row` is as the traffic has it, without any label."""
 
     key: str
     row: Row
@@ -148,7 +150,7 @@ class GateLabelling:
             tiers=[self._scoring.tier],
             rule=gate.checked(),
             details=EscalationDetails.of(
-                self._scoring.guards, self._scoring.whole_calls, None, self._draw.settings.labelled_by
+                self._scoring.guards, self._scoring.whole_calls, self._scoring.layout(), self._draw.settings.labelled_by
             ),
             seed=self._method.seed,
             provenance=self._provenance(dict(failed)),
@@ -179,6 +181,8 @@ class GateLabelling:
                 f"{drawn.place}: this label can no longer change, since the pool is being labelled for the model and "
                 "the plan that it gave."
             )
+        if drawn.use == "pilot":
+            return
         self._scoring = Scoring(self._draw, self._read, self._method)
         if self._draw.rows[-1].scored is not None:
             vars(self).pop("_scored", None)
@@ -191,37 +195,48 @@ class GateLabelling:
             return []
         draw = self._draw
         waiting = [at for at in draw.positions("train", "pilot") if draw.rows[at].label is None]
-        lacking = draw.settings.training - len(draw.positions("train"))
-        if waiting or lacking <= 0:
+        if waiting:
             return waiting
-        picks = self._scoring.pick_training_rows(lacking)
-        for at in picks:
-            draw.rows[at].use = "train"
-        if not picks:  # the traffic has too few distinct rows
-            draw.settle(training=len(draw.positions("train")))
-        return picks
+        if (lacking := draw.settings.training - len(draw.positions("train"))) > 0:
+            if picks := self._scoring.pick_training_rows(lacking):
+                return self._put_to("train", picks)
+            draw.settle(training=len(draw.positions("train")))  # the traffic has too few distinct rows
+        if draw.settings.pilot and not draw.positions("pilot"):
+            picks = self._scoring.pick_pilot_rows(draw.settings.pilot)
+            draw.settle(pilot=len(picks))
+            return self._put_to("pilot", picks)
+        return []
+
+    def _put_to(self, use: Use, positions: list[int]) -> list[int]:
+        for at in positions:
+            self._draw.rows[at].use = use
+        return positions
 
     @cached_property
     def _pool(self) -> list[int]:
         """The positions of the pool's rows. Its size is settled here, from the rows outside it alone."""
         draw = self._draw
         reserved = draw.positions("pool")
-        if draw.settings.sized or not reserved:
+        if draw.settings.sized:
             return reserved
-        labels = max(self.budget - self.spent, 1)
-        if is_taught(self._scoring.adapter.tiers[0]):
-            rows, start = min(round(_TAUGHT_ROWS_PER_LABEL * labels), len(reserved)), None
-        else:
-            settings = draw.settings
-            plan = self._scoring.outlook().best_pool(
-                labels, len(reserved), settings.alpha, settings.delta, settings.bound
-            )
-            rows, start = plan.rows, plan.start
-        for row in draw.rows[reserved[0] + rows :]:
-            del self._positions[row.key]
-        del draw.rows[reserved[0] + rows :]
+        rows, start = self._size_and_start(len(reserved))
+        for at in reversed(reserved[rows:]):
+            del self._positions[draw.rows.pop(at).key]
         draw.settle(rows=len(draw.rows), sized=True, start=start)
         return reserved[:rows]
+
+    def _size_and_start(self, reserved: int) -> tuple[int, int | None]:
+        """Choose how many of the reserved rows are the pool, and where its walk starts if not at the usual count."""
+        settings = self._draw.settings
+        goal = Goal(max(self.budget - self.spent, 1), settings.alpha, settings.delta, settings.bound)
+        if settings.fixed:
+            usual = first_test(reserved, goal.alpha, goal.delta)
+            within_budget = first_test(goal.labels**2 // 50, goal.alpha, goal.delta)  # at most 0.7 of the labels
+            return reserved, within_budget if usual > goal.labels else None
+        if settings.training and is_taught(self._scoring.adapter.tiers[0]):
+            return min(round(_TAUGHT_ROWS_PER_LABEL * goal.labels), reserved), None
+        best = self._scoring.outlook().best_pool(goal, reserved)
+        return best.rows, best.start
 
     @cached_property
     def _scored(self) -> list[Scored]:

@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from llmconf.core.arrays import Floats
-from llmconf.core.risk.planning import Outlook
+from llmconf.core.risk.planning import Outlook, pilot_rows
 from llmconf.data.bad_rows import BadRowsError
 from llmconf.data.cells import category
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.documents import as_stored
 from llmconf.storage.fingerprints import require_match
+from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.layout import AnswerPositions
 from llmconf.tasks.choice.teaching import most_instructive
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.budget.draw import Draw, Scored
@@ -30,7 +32,7 @@ _LAST_DIGITS = 1e-3  # by which a model's confidences differ between machines an
 
 
 class Scoring:
-    """The tier of a draw. It is made anew whenever a label outside the pool changes."""
+    """The tier of a draw. It is made anew whenever a training label changes."""
 
     def __init__(self, draw: Draw, read: TieredRows, method: EscalationMethod) -> None:
         self._draw = draw
@@ -41,6 +43,8 @@ class Scoring:
         self.guards = carry_proposals(read.cases)
         self.whole_calls = self.guards and carry_whole_calls(read.cases)
         tier = self.adapter.tiers[0]
+        if is_taught(tier):
+            tier.unlabelled = []  # which can only be the traffic again, with the pool in it
         given = tier.spec.dump() | {"depends_on": self.adapter.spec.depends_on}
         expected = draw.settings.fingerprint | {"depends_on": draw.settings.depends_on}
         require_match(expected, dict.fromkeys(expected) | given, "The model", f"the one that {draw.name} was drawn for")
@@ -51,10 +55,9 @@ class Scoring:
         adapter = self.adapter.tiers[0]
         training = self._labelled(self._draw.positions("train"))
         if not is_taught(adapter):
-            pilot = self._labelled(self._draw.positions("pilot"))
-            return make_tier(adapter, 0, self._readouts, training, pilot, self._method)
+            return make_tier(adapter, 0, self._readouts, training, [], self._method)
         untaught = [at for at in self._draw.positions("train", "spare") if not self._draw.rows[at].label]
-        unlabelled = views_of([self.cases[at] for at in untaught], 0)
+        unlabelled = views_of([self.cases[at] for at in untaught if self._draw.settings.training], 0)
         tier = ChoiceTier.taught(
             adapter, self._readouts, views_of(training, 0), unlabelled, self._method.alpha, self._method.seed
         )
@@ -69,6 +72,11 @@ class Scoring:
         assert is_taught(adapter)
         picks = most_instructive(adapter, unlabelled, count, self._method.seed, labelled)
         return [spare[pick] for pick in picks]
+
+    def pick_pilot_rows(self, count: int) -> list[int]:
+        """Give the positions of up to `count` spare rows whose labels would show how the error grows."""
+        spare = self._draw.positions("spare")
+        return sorted(spare[pick] for pick in pilot_rows(confidences_of(self.score(spare)), count).tolist())
 
     def score(self, positions: Sequence[int]) -> list[Scored]:
         """Run the model on the rows at these positions."""
@@ -102,10 +110,19 @@ class Scoring:
         """Guess how the error depends on the confidence, from rows outside the pool alone."""
         outside = self._draw.positions("pilot", "spare")
         scored = dict(zip(outside, self.score(outside), strict=True))
-        pilot = [at for at in self._draw.positions("pilot") if scored[at].confidence is not None]
+        pilot = self._draw.positions("pilot")
         of_pilot = [scored[at] for at in pilot]
         wrong = np.array(self.wrong(pilot, of_pilot), dtype=np.bool_)
         return Outlook.of(confidences_of(list(scored.values())), confidences_of(of_pilot), wrong)
+
+    def layout(self) -> str | None:
+        """Say how the labels favour a position, where recorded scores confine the bound to rows laid out alike."""
+        adapter = self.adapter.tiers[0]
+        labelled = self._labelled(self._draw.positions("pool"))
+        if not (labelled and isinstance(adapter, ChoiceAdapter)):
+            return None
+        skew = AnswerPositions.if_skewed(adapter, views_of(labelled, 0))
+        return skew and skew.confine()
 
     def label_of(self, row: Row, answer: object) -> Row:
         """Give the cells in which a row holds this answer. For a recorded confidence it may be a verdict."""
@@ -123,9 +140,6 @@ class Scoring:
 
     def check_label(self, position: int) -> None:
         """Refuse a label that could not be read. One that only the others can settle, such as an index, passes."""
-        if isinstance(self.adapter.tiers[0], ConfidenceAdapter):
-            self.wrong([position], self.score([position]))
-            return
         try:
             self._labelled([position])
         except BadRowsError:
@@ -138,20 +152,13 @@ class Scoring:
         answers = {at: each.answer for at, each in zip(positions, scored, strict=True) if self._draw.rows[at].label}
         if not answers:
             return [True for _ in positions]
-        if isinstance(self.adapter.tiers[0], ConfidenceAdapter):
-            table = self._draw.table(answers, labelled=True)
-            for row in table.rows:  # as texts, since a recorded answer has no options whose position it could be
-                row.update({"answer": _as_text(row.get("answer")), "answer_format": "text"})
-            losses = self.tier.logged_losses(table, list(map(_as_text, answers.values())), None)
-        else:
-            losses = self.tier.losses(views_of(self._labelled(list(answers)), 0), list(answers.values()))
+        losses = self.tier.losses(views_of(self._labelled(list(answers)), 0), list(answers.values()))
         by_position = dict(zip(answers, losses, strict=True))
         return [bool(by_position.get(at, 1.0)) for at in positions]
 
     def check_labels(self) -> None:
         """Refuse labels that no one reading fits, such as letters in one round and numbers in the next."""
-        if not isinstance(self.adapter.tiers[0], ConfidenceAdapter):
-            self._labelled(range(len(self._draw.rows)))
+        self._labelled(range(len(self._draw.rows)))
 
     def _labelled(self, positions: Sequence[int]) -> list[Case]:
         """Read those of these rows that have a label. If a few can be read in two ways, the others say which."""
@@ -173,7 +180,3 @@ class Scoring:
 def confidences_of(scored: Sequence[Scored]) -> Floats:
     """Give the confidences as an array, with -inf for each row that may not be answered."""
     return np.array([-math.inf if each.confidence is None else each.confidence for each in scored], dtype=np.float64)
-
-
-def _as_text(answer: object) -> object:
-    return answer if answer is None or isinstance(answer, list | tuple | dict) else category(answer)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
@@ -20,6 +21,13 @@ _TAKEN_FROM_THE_ROWS = {"bound": "automatic", "tolerance": None, "labelled_by": 
 _NOT_FOR_A_POOL = {"holdout": None, "group_by": None, "merge_repeats": None, "tries": 1}
 
 
+def whole_number(name: str, count: object) -> int:
+    """Return a count of rows or labels, if it is a whole number from 1."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+        raise InputError(f"{name} must be a whole number, 1 or more; got {count!r}.")
+    return int(count)
+
+
 def start(
     traffic: Table,
     earlier: Table | None,
@@ -30,13 +38,12 @@ def start(
     reading: Reading,
 ) -> GateLabelling:
     """Draw rows from the traffic, or continue with the marked rows of an `earlier` run on it."""
-    for name, count in (("budget", budget), ("pool", 1 if pool is None else pool)):
-        if isinstance(count, bool) or not hasattr(count, "__index__") or count < 1:
-            raise InputError(f"{name} must be a whole number, 1 or more; got {count!r}.")
+    budget = whole_number("budget", budget)
+    pool = None if pool is None else whole_number("pool", pool)
     unlabelled = without_labels(traffic)
     keys = keys_of(unlabelled.rows)
     if earlier is None:
-        draw = draw_from(unlabelled, keys, read(unlabelled, method.seed), method, int(budget), pool, reading)
+        draw = draw_from(unlabelled, keys, read(unlabelled, method.seed), method, budget, pool, reading)
     else:
         draw = _continued(earlier, method, reading)
         known = set(keys)
@@ -45,9 +52,9 @@ def start(
                 f"{stranger.place} is no row of {traffic.name}, so these labels are for other traffic. Give the "
                 "traffic that they were drawn from, or keep the new labels in another file."
             )
-        if pool is not None and not (draw.settings.sized and pool == len(draw.positions("pool"))):
+        if pool is not None and not (draw.settings.fixed and pool == len(draw.positions("pool"))):
             raise InputError(f"{earlier.name} already has its pool. Leave out {option('pool')}.")
-    return GateLabelling(draw, partial(_read_with, read, draw.settings.seed), int(budget))
+    return GateLabelling(draw, partial(_read_with, read, draw.settings.seed), budget)
 
 
 def gate_of_marked(table: Table, read: Reader, method: EscalationMethod, reading: Reading) -> CalibratedEscalation:
