@@ -147,7 +147,7 @@ def test_rounds_can_be_replayed_undone_and_skipped():
         labelling.forget(keys["chosen"][0])
     for key in keys["top"][:40]:
         labelling.record(key, None)
-    with pytest.warns(LlmconfWarning, match="wrong or skipped. More labels of this pool cannot help"):
+    with pytest.warns(LlmconfWarning, match="wrong or skipped. More labels will hardly help"):
         assert not labelling.calibration().certified
 
 

@@ -1,16 +1,13 @@
 import asyncio
-import runpy
-from pathlib import Path
 
 import numpy as np
-import openai
 import pytest
 
 import llmconf
 from llmconf import Escalation, InputError, MultipleChoice, Router
 from llmconf.backends import Failure, ScriptedBackend
 from llmconf.data.tables import read_table
-from tests.servers.fake import FakeServer, completion, said
+from tests.servers.fake import FakeServer
 from tests.support import Adder, classified, rated, recorded_rows, run, sampled, strict_json, sums, write_lines
 
 TOOL_ROWS = read_table("tool_routing").rows[:100]
@@ -139,5 +136,3 @@ def test_a_guard_proceeds_or_asks(tool_gate):
     asked = asyncio.run(router.aguard("refund_order", "Unsure!"))
     assert asked.proceed and asked.escalate and asked.candidates == ["cancel_order", "refund_order"]
     assert len(router.route("Rude").candidates) == 8
-
-

@@ -56,7 +56,10 @@ def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_o
     needed = labels_needed(alpha, delta)
     found = f"{int(wrong.sum()):,} of the {len(wrong):,} most confident answers were wrong or skipped."
     if rows < needed:
-        cause = f"The model could answer {rows:,} rows of the pool, and {needed:,} are needed."
+        cause = (
+            f"The pool has {rows:,} rows that the model can answer, and {needed:,} are needed. The budget is too "
+            "small, or the traffic is."
+        )
     elif not len(wrong):
         cause = f"The budget is too small: it takes {needed:,} labels or more, and enough for all rows that tie."
     elif wrong.mean() >= alpha:

@@ -14,7 +14,8 @@ import numpy as np
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.risk.walks import Bound, first_test, most_errors
 
-MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
+ROWS_TO_PLAN_BY = 200  # whose confidences show how those of the traffic are spread
+_MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
 _POOL_SIZES = 20
 _NEARLY_THE_BEST = 0.985
 _STARTS = 12
@@ -162,7 +163,7 @@ class Outlook:
 
     def best_pool(self, goal: Goal, most_rows: int) -> Forecast:
         """Choose the pool, of at most `most_rows`, and the start that automate the most with the goal's labels."""
-        largest = max(min(most_rows, round(MOST_ROWS_PER_LABEL * goal.labels / max(self.answerable, 0.1))), 1)
+        largest = max(min(most_rows, round(_MOST_ROWS_PER_LABEL * goal.labels / max(self.answerable, 0.1))), 1)
         sizes = np.geomspace(min(goal.labels, largest), largest, _POOL_SIZES).round().astype(np.int64)
         pools = (_Runs(self, goal, rows) for rows in np.unique(sizes).tolist())
         best = [max(map(pool.starting_at, pool.starts), key=lambda each: each.automation) for pool in pools]

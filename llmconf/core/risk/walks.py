@@ -53,7 +53,12 @@ def first_test(n: int, alpha: float, delta: float) -> int:
     >>> first_test(200, 0.1, 0.1), first_test(30, 0.1, 0.1)
     (65, 22)
     """
-    start = max(min(math.isqrt(25 * n), n), labels_needed(alpha, delta))
+    return start_up_to(min(math.isqrt(25 * n), n), alpha, delta)
+
+
+def start_up_to(count: int, alpha: float, delta: float) -> int:
+    """Give the least count whose test allows as many errors as that on `count` rows, or the least that can pass."""
+    start = max(count, labels_needed(alpha, delta))
     allowed = int((binomial_p(np.arange(start), start, alpha) <= delta).sum()) - 1
     return bisect_left(range(start), True, allowed, key=lambda count: bool(binomial_p(allowed, count, alpha) <= delta))
 

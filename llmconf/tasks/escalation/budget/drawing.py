@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from llmconf.core.risk.planning import ROWS_TO_PLAN_BY
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import as_stored, digest
@@ -16,12 +17,11 @@ from llmconf.tasks.escalation.tuning import NO_TUNING, is_taught, tuning_share
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import FEWEST_TUNING_ROWS, split
 
-_TRAINING_SHARE = 0.6
+_TRAINING_SHARE = 0.48
 _PILOT_SHARE = 0.08
 _LARGEST_PILOT = 40
 RESERVED_PER_LABEL = 10  # a pool may need that many where the model can answer only a part of the rows
 _MOST_TO_LEARN_FROM = 10_000
-_SCORED_TO_PLAN = 200
 _FEWEST_TO_PLAN = 40
 
 
@@ -137,7 +137,7 @@ def _shares(
         tuning = tuning_share(tier, read.readouts[0], labels, views_of(cases[:free], 0))
     training = min(tuning.tune, free)
     set_aside = min(tuning.set_aside, free)
-    to_plan = min(_SCORED_TO_PLAN, (rows - budget) // 2)
+    to_plan = min(ROWS_TO_PLAN_BY, (rows - budget) // 2)
     if pool is not None or to_plan < _FEWEST_TO_PLAN:
         return _Shares(training, 0, set_aside, fixed=True)
     return _Shares(training, min(pilot_size(labels), free - training), training + to_plan, fixed=False)

@@ -10,7 +10,7 @@ import numpy as np
 from llmconf.core.risk.gates import Gate
 from llmconf.core.risk.planning import Goal
 from llmconf.core.risk.top_down import wanted_labels
-from llmconf.core.risk.walks import first_test
+from llmconf.core.risk.walks import first_test, start_up_to
 from llmconf.data.cells import is_missing
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
@@ -20,11 +20,11 @@ from llmconf.tasks.escalation.budget.scoring import Scoring, confidences_of
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, warn_of_failures
-from llmconf.tasks.escalation.tuning import is_taught
 from llmconf.tasks.provenance import Provenance
 
+_HALF_OR_SO = 0.55  # of the labels: a start that is rounded down from there is near half of them
 _FIRST_ROUND = 20  # enough to tell how the answers are written; hardly a walk starts below it
-_TAUGHT_ROWS_PER_LABEL = 1.3
+_TAUGHT_ROWS_PER_LABEL = 1.4  # at most: chosen rows are the hard ones, so a plan from them is too gloomy
 
 
 class RowToLabel(NamedTuple):
@@ -229,13 +229,14 @@ class GateLabelling:
         """Choose how many of the reserved rows are the pool, and where its walk starts if not at the usual count."""
         settings = self._draw.settings
         goal = Goal(max(self.budget - self.spent, 1), settings.alpha, settings.delta, settings.bound)
+        halfway = start_up_to(round(_HALF_OR_SO * goal.labels), goal.alpha, goal.delta)
         if settings.fixed:
-            usual = first_test(reserved, goal.alpha, goal.delta)
-            within_budget = first_test(goal.labels**2 // 50, goal.alpha, goal.delta)  # at most 0.7 of the labels
-            return reserved, within_budget if usual > goal.labels else None
-        if settings.training and is_taught(self._scoring.adapter.tiers[0]):
-            return min(round(_TAUGHT_ROWS_PER_LABEL * goal.labels), reserved), None
-        best = self._scoring.outlook().best_pool(goal, reserved)
+            return reserved, halfway if first_test(reserved, goal.alpha, goal.delta) > goal.labels else None
+        outlook = self._scoring.outlook()
+        if self._scoring.is_taught:
+            most_rows = round(_TAUGHT_ROWS_PER_LABEL * goal.labels / max(outlook.answerable, 0.1))
+            return outlook.best_pool(goal, min(most_rows, reserved)).rows, halfway
+        best = outlook.best_pool(goal, reserved)
         return best.rows, best.start
 
     @cached_property

@@ -13,7 +13,8 @@ from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.tasks.escalation.budget.draw import label_columns
 from llmconf.tasks.escalation.budget.drawing import RESERVED_PER_LABEL, pilot_size
-from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier, outputs_of, trials_of
+from llmconf.tasks.escalation.budget.scoring import tier_without_a_sample
+from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, outputs_of, trials_of
 from llmconf.tasks.escalation.proposals import carry_proposals
 from llmconf.tasks.escalation.rows import Case
 from llmconf.tasks.escalation.tiers.rating import check_tolerance
@@ -129,7 +130,7 @@ def plan_gate(read: TieredRows, pilot: Sequence[Case], method: EscalationMethod,
     traffic = split(read.cases, read.adapter.examples, method).kept
     if adapter.live:
         traffic = traffic[:_MOST_TO_SCORE]
-    tier = make_tier(adapter, 0, read.readouts[0], [], [], method)
+    tier = tier_without_a_sample(read, [], method)
     (outputs,) = outputs_of([tier], traffic, guards)
     confidences = np.array([output.standing for output in outputs], dtype=np.float64)
     seen, wrong = np.empty(0), np.empty(0, dtype=np.bool_)

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from llmconf.core.arrays import Floats
-from llmconf.core.risk.planning import Outlook, pilot_rows
+from llmconf.core.risk.planning import ROWS_TO_PLAN_BY, Outlook, pilot_rows
 from llmconf.data.bad_rows import BadRowsError
-from llmconf.data.cells import category
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.documents import as_stored
@@ -19,16 +18,27 @@ from llmconf.tasks.choice.layout import AnswerPositions
 from llmconf.tasks.choice.teaching import most_instructive
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.budget.draw import Draw, Scored
-from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier, outputs_of
+from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier, outputs_of, trials_of
 from llmconf.tasks.escalation.proposals import carry_proposals, carry_whole_calls
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier
 from llmconf.tasks.escalation.tiers.rating import with_tolerance
 from llmconf.tasks.escalation.tuning import is_taught
 from llmconf.tasks.extraction.adapter import Extractor
+from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.text.json_replies import storable
 
 _LAST_DIGITS = 1e-3  # by which a model's confidences differ between machines and batches
+_FIRST_CALLS = 20
+
+
+def tier_without_a_sample(read: TieredRows, training: Sequence[Case], method: EscalationMethod) -> AnyTier:
+    """Make a gate's tier where no random rows have a label. It learns from `training` alone."""
+    adapter = read.adapter.tiers[0]
+    shown: Sequence[Case] = []
+    if isinstance(adapter, Sampler):  # which looks at the kinds of scores that its draws have, and at no label
+        shown = read.cases[:_FIRST_CALLS] if adapter.live else read.cases
+    return make_tier(adapter, 0, read.readouts[0], training, shown, method)
 
 
 class Scoring:
@@ -37,7 +47,7 @@ class Scoring:
     def __init__(self, draw: Draw, read: TieredRows, method: EscalationMethod) -> None:
         self._draw = draw
         self._method = method
-        self._readouts = read.readouts[0]
+        self._rows = read
         self.adapter = read.adapter
         self.cases = read.cases
         self.guards = carry_proposals(read.cases)
@@ -49,17 +59,30 @@ class Scoring:
         expected = draw.settings.fingerprint | {"depends_on": draw.settings.depends_on}
         require_match(expected, dict.fromkeys(expected) | given, "The model", f"the one that {draw.name} was drawn for")
 
+    @property
+    def is_taught(self) -> bool:
+        """Whether the model learns its answers from the training rows."""
+        return bool(self._draw.settings.training) and is_taught(self.adapter.tiers[0])
+
+    @cached_property
+    def _training(self) -> list[Case]:
+        return self._labelled(self._draw.positions("train"))
+
     @cached_property
     def tier(self) -> AnyTier:
         """The frozen model, which has seen no row of the pool."""
         adapter = self.adapter.tiers[0]
-        training = self._labelled(self._draw.positions("train"))
-        if not is_taught(adapter):
-            return make_tier(adapter, 0, self._readouts, training, [], self._method)
+        if not (self.is_taught and is_taught(adapter)):
+            return tier_without_a_sample(self._rows, self._training, self._method)
         untaught = [at for at in self._draw.positions("train", "spare") if not self._draw.rows[at].label]
-        unlabelled = views_of([self.cases[at] for at in untaught if self._draw.settings.training], 0)
+        unlabelled = views_of([self.cases[at] for at in untaught], 0)
         tier = ChoiceTier.taught(
-            adapter, self._readouts, views_of(training, 0), unlabelled, self._method.alpha, self._method.seed
+            adapter,
+            self._rows.readouts[0],
+            views_of(self._training, 0),
+            unlabelled,
+            self._method.alpha,
+            self._method.seed,
         )
         return with_tolerance(tier, self._method.tolerance)
 
@@ -108,7 +131,10 @@ class Scoring:
 
     def outlook(self) -> Outlook:
         """Guess how the error depends on the confidence, from rows outside the pool alone."""
-        outside = self._draw.positions("pilot", "spare")
+        outside = self._draw.positions("pilot", "spare")[:ROWS_TO_PLAN_BY]
+        if self.is_taught:  # teaching leaves each training row with the scores of a model that did not see it
+            trials = trials_of([self.tier], self._training, outputs_of([self.tier], self._training, self.guards))
+            return Outlook.of(confidences_of(self.score(outside)), trials.confidences[0], trials.wrong[0])
         scored = dict(zip(outside, self.score(outside), strict=True))
         pilot = self._draw.positions("pilot")
         of_pilot = [scored[at] for at in pilot]
