@@ -239,7 +239,8 @@ class Labelling:
 def _keyed(row: Response, claims: Sequence[Claim]) -> Iterator[tuple[str, Claim]]:
     answer = digest([row.identity().hex(), text(row.response)]).hex()
     for at, claim in enumerate(claims):
-        yield "k" + digest([answer, at, claim.text]).hex()[:15], claim  # a letter first, or it might become a number
+        key = digest([answer, at, text(claim.text)]).hex()[:15]
+        yield f"k{key}", claim  # a letter first, or it might become a number
 
 
 def _state(claim: Claim) -> ClaimState:

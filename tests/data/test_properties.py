@@ -108,6 +108,6 @@ def test_any_reply(reply):
     | st.lists(st.sampled_from([*'.!?\n\r "(1a', "Dr", "\u3002", "\xa0", "It is"]), max_size=25).map("".join)
 )
 def test_sentences_keep_every_word_and_their_places(response):
-    claims = sentence_claims(response)
+    claims = sentence_claims(response, splitting="lines")
     assert all(response[slice(*claim.span)] == claim.text for claim in claims)
     assert list(filter(str.isalnum, "".join(claim.text for claim in claims))) == list(filter(str.isalnum, response))

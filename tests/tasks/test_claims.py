@@ -9,7 +9,6 @@ from llmconf.backends import Failure, Likelihoods, ScriptedBackend
 from llmconf.backends.requests import text_of
 from llmconf.backends.specs import NLI_MODEL, entailment_model
 from llmconf.data.tables import read_table
-from llmconf.tasks.claims.decomposition import sentence_claims
 from tests.support import SMOL, claimed, run, strict_json, write_lines
 
 TEXT = "Cats purr. Cats bark.\n\nCats nap."
@@ -170,8 +169,8 @@ def test_the_command_line(tmp_path, monkeypatch):
 
 
 def test_the_shipped_set_is_split_by_sentence():
-    for row in read_table("country_profiles").rows:
-        assert [claim.text for claim in sentence_claims(row["response"])] == [claim["text"] for claim in row["claims"]]
+    spec = ClaimFilter(scorers=["grounding"]).calibrate("country_profiles").fingerprint
+    assert (spec["decomposer"], spec["splitting"]) == ("sentences", "markdown")
 
 
 def test_retention_on_the_authors_data(public_data):

@@ -42,13 +42,13 @@ def sentence_claims(response: str, language: str = "en", splitting: Splitting = 
     [('Dr. Lee left.', (10, 23)), ('She won.', (24, 32))]
     """
     spans = pieces(response, parse(response), language) if splitting == "markdown" else _spans_by_line(response)
-    return [Claim(text(response[start:end]), (start, end)) for start, end in spans]
+    return [Claim(response[start:end], (start, end)) for start, end in spans]
 
 
 def sentence_spans_of(row: Response, language: str, splitting: Splitting) -> list[Span | None] | None:
     """Give the places of a row's claims if they are exactly its response's sentences, and else None."""
     found = sentence_claims(row.response or "", language, splitting)
-    same = [claim.text for claim in row.claims or ()] == [claim.text for claim in found]
+    same = [text(claim.text) for claim in row.claims or ()] == [text(claim.text) for claim in found]
     return [claim.span for claim in found] if same else None
 
 
@@ -77,9 +77,8 @@ def split_into_atoms(backend: Backend, spec: ClaimsSpec, rows: Sequence[Response
     sources = []
     for row in rows:
         row.claims = []
-        response = row.response or ""
-        table_rows = {(leaf.start, leaf.end) for leaf in parse(response).leaves() if leaf.kind == "row"}
-        parts = sentence_claims(response, spec.language, spec.splitting)
+        table_rows = {(leaf.start, leaf.end) for leaf in row.document.leaves() if leaf.kind == "row"}
+        parts = sentence_claims(row.response or "", spec.language, spec.splitting)
         for at, part in enumerate(parts):
             whole = spec.splitting == "markdown" and (part.span in table_rows or plain(part.text).endswith(COLONS))
             sources.append((row.claims, part, whole))

@@ -113,9 +113,10 @@ def _weigh(
         tuning, others = split_off_tuning(rows, strata, method.needed, _SCALING_SHARE, fewest=1)
 
     adapter.complete(tuning, names, run=JOB)
-    claims, scored = ClaimBatcher(names, RowDraws(method.seed), fixed.grounding, leaning=False).claims_of(tuning)
-    learnt = learn_weighing(claims, scored, names, costly=adapter.live) if learns else None
-    return tuning, others, learnt or fixed._replace(weights=fixed.weights or equal_weights(claims.scores))
+    batcher = ClaimBatcher(names, RowDraws(method.seed), fixed.grounding, leaning=False)
+    if learns and (learnt := learn_weighing(tuning, batcher, costly=adapter.live)):
+        return tuning, others, learnt
+    return tuning, others, fixed._replace(weights=fixed.weights or equal_weights(batcher.claims_of(tuning)[0].scores))
 
 
 def _labellers(rows: Sequence[Response]) -> dict[str, int]:

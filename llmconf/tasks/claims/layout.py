@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 from llmconf.data.cells import text
 from llmconf.tasks.claims.rows import Claim, Response
-from llmconf.text.markdown.blocks import Block, Span, parse, stripped
+from llmconf.text.markdown.blocks import Block, Span, stripped
 from llmconf.text.markdown.editing import Edit, edit
 from llmconf.text.markdown.inline import markup_in, plain
 from llmconf.text.markdown.leaning import ClaimReading, read_claims
@@ -62,7 +62,7 @@ class ResponseLayout:
         members: list[list[int]] = [[] for _ in places]
         for at, (start, _) in enumerate(spans):
             members[bisect_right(places, start, key=lambda place: place[0]) - 1].append(at)
-        return cls(response, parse(response), claims, places, members)
+        return cls(response, row.document, claims, places, members)
 
     def readings(self, language: str, question: str) -> list[ClaimReading]:
         """Read each claim in its place. One that leans on a place leans on every claim that was made of it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
@@ -12,6 +13,7 @@ from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 from llmconf.text.grounding import Grounding
+from llmconf.text.markdown.blocks import Block, parse
 from llmconf.text.markdown.leaning import ClaimReading
 
 FIELDS = COMMON_FIELDS | {"response", "claims", "reference", "aliases", "failure"}
@@ -60,6 +62,11 @@ class Response(Example):
     failure: str | None
     from_record: bool
 
+    @cached_property
+    def document(self) -> Block:
+        """The response as Markdown. Ask for it only once there is a response."""
+        return parse(self.response or "")
+
     def identity(self) -> bytes:
         """Equal for responses to one question, which are correlated."""
         if super().has_content:
@@ -92,7 +99,7 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
         raise table.missing_column("question", " (nor response, nor claims)")
     with_responses = any(not is_missing(row.get("response")) for row in table.rows)
 
-    def parse(row: Row, common: Row) -> Response:
+    def read(row: Row, common: Row) -> Response:
         typed = row.get("response")
         response = typed if text(typed) and isinstance(typed, str) else text(typed)
         claims = None if is_missing(row.get("claims")) else listed(row["claims"], "claims")
@@ -107,7 +114,7 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
             from_record=is_record(row),
         )
 
-    return read_examples(table, FIELDS, variables, parse)
+    return read_examples(table, FIELDS, variables, read)
 
 
 def read_label(value: object, field: str = "label") -> bool | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from llmconf.core.arrays import Bools, Floats
 from llmconf.core.logistic import fit_logistic
 from llmconf.core.risk.claims import Claims
-from llmconf.tasks.claims.batch import false_among
-from llmconf.tasks.claims.rows import Claim
+from llmconf.tasks.claims.batch import ClaimBatcher, false_among
+from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.tasks.claims.scorers import GROUNDING, cost_rank
 from llmconf.text.grounding import FIXED_WEIGHTS, GroundingWeights, Signs
 
@@ -22,7 +23,7 @@ _SCORE_PENALTY = 1.0
 _SIGN_PENALTY = 50.0
 _TERM_PENALTY = 20.0
 _INTERCEPT_PENALTY = 1e-6
-_FEWEST_CLAIMS_WITH_A_TERM = 3
+_FEWEST_QUESTIONS_WITH_A_TERM = 3  # a rarer one would learn a topic by heart, and not a habit of the model
 _LEAST_SPREAD_OF_A_SIGN = 0.05
 _FIXED_ENTAILMENT_WEIGHT = 1.0
 
@@ -51,15 +52,17 @@ def fixed_weighing(names: Sequence[str], grounds: bool) -> Weighing:
     return Weighing(list(names), [known[name] for name in names], 0.0, FIXED_WEIGHTS)
 
 
-def learn_weighing(claims: Claims, scored: Sequence[Claim], names: Sequence[str], costly: bool) -> Weighing | None:
+def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, costly: bool) -> Weighing | None:
     """Fit a logistic regression, or give None where a label is too rare to learn from.
 
     If scorers are `costly`, each from the dearest is left out unless it clearly lowers the cross-validated log loss.
     """
+    names = batcher.names
+    claims, scored = batcher.claims_of(rows)
     true = ~false_among(scored)
     if min(true.sum(), (~true).sum()) < _FEWEST_OF_EACH_LABEL:
         return None
-    learner = _Learner(claims, scored, list(names), true)
+    learner = _Learner(claims, scored, [row.short_hash() for row in rows], list(names))
     chosen = list(names)
     for name in sorted(names, key=cost_rank, reverse=True) if costly else ():
         others = [other for other in chosen if other != name]
@@ -75,12 +78,13 @@ def _clearly_less(losses: Floats, others: Floats) -> bool:
 
 
 class _Learner:
-    def __init__(self, claims: Claims, scored: Sequence[Claim], names: list[str], true: Bools) -> None:
+    def __init__(self, claims: Claims, scored: Sequence[Claim], questions: Sequence[str], names: list[str]) -> None:
         self._owners = claims.owners
         self._features = claims.features()
         self._groundings = [claim.grounding for claim in scored if claim.grounding]
         self._names = names
-        self._true = true
+        self._questions = [questions[owner] for owner in claims.owners.tolist()]
+        self._true = ~false_among(scored)
 
     def losses(self, names: list[str]) -> Floats:
         """Give each response's log loss under weights that were learnt without it."""
@@ -112,14 +116,7 @@ class _Learner:
         spread[features.shape[1] :] += _LEAST_SPREAD_OF_A_SIGN
         spread[np.ptp(dense[taught], axis=0) == 0] = np.inf
 
-        counts = Counter(term for at in np.flatnonzero(taught) for term in self._groundings[at].terms)
-        terms = sorted(term for term, count in counts.items() if count >= _FEWEST_CLAIMS_WITH_A_TERM)
-        column_of = {term: column for column, term in enumerate(terms)}
-        present = [[column_of[term] for term in each.terms if term in column_of] for each in self._groundings]
-        columns = [column for row in present for column in row]
-        starts = np.cumsum([0, *map(len, present)])
-        by_term = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(len(present), len(terms)))
-
+        terms, by_term = self._terms
         design = sparse.hstack([np.ones((len(dense), 1)), (dense - centre) / spread, by_term], format="csr")
         penalties = np.repeat(
             [_INTERCEPT_PENALTY, _SCORE_PENALTY, _SIGN_PENALTY, _TERM_PENALTY],
@@ -134,6 +131,20 @@ class _Learner:
         grounding = FIXED_WEIGHTS.corrected(1 + weights[own], of_signs, of_terms)
         weights[own] = 1.0
         return Weighing(names, weights, float(fitted[0] - of_dense @ centre), grounding), design @ fitted + fixed
+
+    @cached_property
+    def _terms(self) -> tuple[list[int], Floats]:
+        """The terms that are common enough to weigh, and a sparse matrix of which claim has which."""
+        from scipy import sparse
+
+        pairs = zip(self._questions, self._groundings, strict=True)
+        counts = Counter(term for _, term in {(question, term) for question, each in pairs for term in each.terms})
+        terms = sorted(term for term, count in counts.items() if count >= _FEWEST_QUESTIONS_WITH_A_TERM)
+        column_of = {term: column for column, term in enumerate(terms)}
+        present = [[column_of[term] for term in each.terms if term in column_of] for each in self._groundings]
+        columns = [column for row in present for column in row]
+        starts = np.cumsum([0, *map(len, present)])
+        return terms, sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(len(present), len(terms)))
 
 
 def _fit_correction(design: Floats, start: Floats, true: Bools, penalties: Floats) -> Floats:

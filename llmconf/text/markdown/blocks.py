@@ -41,6 +41,8 @@ _HEADING_NUMBER = re.compile(r"[#*_ \t]*(\d{1,3})[.)](?=[ *_])")
 _BOLD_TITLE = re.compile(r"(\*\*|__)(?:(?!\1)[^\n]){0,79}[^\s.!?*_\u3002\uff01\uff1f]\1[:\uff1a]?")
 _MOST_WORDS_OF_A_TITLE = 8
 _BELOW_ALL_HEADINGS = 7
+# Models indent sentences without meaning code, which would let them pass unchecked.
+_PROSE = re.compile(r"(?=.*\w \w+ \w+ \w)[^={}<>\\`_#]+[.!?][\s*)\"]*", re.DOTALL)
 _BAR = re.compile(r"(?<!\\)\|")
 COLONS = (":", "\uff1a")
 
@@ -139,7 +141,8 @@ class _Placer:
 
     def open(self, token: "Token", parent: Block) -> Block:
         assert token.map
-        kind = _KINDS[token.type]
+        is_indented_prose = token.type == "code_block" and _PROSE.fullmatch(token.content)
+        kind = "paragraph" if is_indented_prose else _KINDS[token.type]
         numbers = range(token.map[0], min(token.map[1], len(self._starts)))
         if kind == "table_header":
             numbers = range(numbers.start, numbers.start + 2)  # with the line of dashes

@@ -112,8 +112,12 @@ _POINTS_AT_NOTHING = re.compile(
 _OPENS_BY_REFERRING = re.compile(
     r"(?:\w+,? ){0,2}(?:its|their|his|her)\b|(?:that|both|neither|either|each|all|most|some|others?|another|one)"
     r"(?= (?:is|are|was|were|has|have|can|may|will|means?|makes?|needs?|said|case|way)\b|'s)|that\b|another\b"
-    r"|the (?:drug|medicine|medication|treatment|company|firm|product|device|tool|method|process|study|city|country"
-    r"|film|book|plan|law|disease|condition|first|second|last one)\b(?! (?:of|that|which|to|for|in|on)\b)"
+    r"|there,|the (?:drug|medicine|medication|treatment|company|firm|product|device|tool|method|process|study"
+    r"|city|country|film|book|plan|law|disease|condition|first|second|last one)\b(?! (?:of|that|which|to|for|in|on)\b)"
+)
+_POSSESSIVE = re.compile(r"\b(?:its|their|his|her)\b")
+_AGREES_WITHIN = re.compile(
+    r"\b(?:(?:is|was|has|does)\b.*\b(?:its?|s?he|his|her)|(?:are|were|have)\b.*\bthe(?:y|ir))\Z"
 )
 _BASE_VERBS = (
     "add adjust allow apply attach bake blend boil bring brush call change check choose clean click close combine"
@@ -150,6 +154,19 @@ class CueFinder:
             words = words[tie.end() :].lstrip(" ,")
         clause = _FIRST_CLAUSE.match(words)
         return bool(_OPENS_BY_REFERRING.match(words) or self._pronoun.search(clause[0] if clause else words))
+
+    def before_a_late_pronoun(self, sentence: str) -> str | None:
+        """Give the words before a pronoun in a later clause, unless a verb there shows that it agrees with them.
+
+        >>> find = cue_finder("en").before_a_late_pronoun
+        >>> find("Tests are needed because it thins blood."), find("Rome is old, and it is big.")
+        ('tests are needed because ', None)
+        """
+        words = _POINTS_AT_NOTHING.sub("", _opening(sentence))
+        pronoun = self._pronoun.search(words) or _POSSESSIVE.search(words)
+        if not pronoun or _AGREES_WITHIN.search(words, 0, pronoun.end()):
+            return None
+        return words[: pronoun.start()]
 
     def continues(self, sentence: str) -> bool:
         """Tell whether a sentence opens as a contrast, a consequence, an example or a later step."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from llmconf.text.markdown.blocks import Span
 
 _SOURCE = r"(?:source|doc|document|passage|ref|reference|context|chunk|citation|cite|quelle|fuente|来源|文档)s?"
-_NUMBERS = r"\d{1,4}(?: ?(?:[,;&\u2013-]|,? ?and) ?(?:[a-z]+ ?)?\d{1,4})*"
+_NUMBERS = r"\d{1,3}(?: ?(?:[,;&\u2013-]|,? ?and) ?(?:[a-z]+ ?)?\d{1,3})*"  # [2004] is a year, to be checked
 CITATION = (
     rf"(?i:\[\[?\^?{_NUMBERS}\]\]?(?:\([^()\s]*\))?|\[\^[\w-]{{1,30}}\]:?|\[[sd]\d{{1,3}}\]"
     rf"|\[{_SOURCE}(?:[ _#-]{{0,2}}\d|:)[^\]\n]{{0,120}}\](?:\([^()\s]*\))?"

@@ -9,9 +9,11 @@ from llmconf.text.markdown.blocks import COLONS, Block, Span, cells
 from llmconf.text.markdown.cues import cue_finder
 from llmconf.text.markdown.inline import plain
 from llmconf.text.markdown.pieces import without_marker
+from llmconf.text.terms import WITHOUT_CONTENT, terms
 
 _FEWEST_WORDS_OF_A_SENTENCE = 5
 _LONGEST_LABEL = 60
+_RECENT_CLAIMS = 5
 _STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f")
 
 
@@ -147,17 +149,19 @@ class _Linker:
         return next(iter(self._within(numbered[-1])), None) if numbered else None
 
     def _is_procedure(self, block: Block, openings: Sequence[int]) -> bool:
-        if not block.children[0].number or not openings:
+        if not openings:
             return False
         texts = [self._readings[at].words for at in openings]
         place = self._places[openings[0]]
         lead_in = self._leaves[place - 1] if place else None
         announcement = self._text[lead_in.start : lead_in.end][-200:] if lead_in else self._question
-        return (
-            self._cues.announces_steps(announcement)
-            or any(map(self._cues.is_later_step, texts))
-            or 2 * sum(map(self._cues.is_command, texts)) > len(texts)
-        )
+        announced = self._cues.announces_steps(announcement)
+        commands = 2 * sum(map(self._cues.is_command, texts)) > len(texts)
+        if any(map(self._cues.is_later_step, texts)):
+            return True
+        if block.children[0].number:
+            return announced or commands
+        return announced and commands  # bullets are more often tips than steps
 
     def _link_by_cues(self, at: int) -> None:
         reading = self._readings[at]
@@ -168,7 +172,7 @@ class _Linker:
         headings = [each for each in self._leaves[previous + 1 : self._places[at]] if each.kind == "heading"]
         unreadable = not self._cues.knows_the_language and previous == self._places[at]
         refers_back = self._cues.refers_back(reading.words)
-        if at and (refers_back or unreadable or self._cues.continues(reading.words)):
+        if at and (refers_back or unreadable or self._cues.continues(reading.words) or self._may_refer_back(at)):
             reading.leans_on.append(at - 1)
         if refers_back and headings:
             title = plain(self._text[slice(*headings[-1].lines[0])].strip("# "))
@@ -179,6 +183,14 @@ class _Linker:
             in_a_chain = earlier.referent and self._cues.refers_back(earlier.words)
             reading.referent = earlier.referent if in_a_chain else earlier.words
             reading.leans_on += self._before_the_list(at)
+
+    def _may_refer_back(self, at: int) -> bool:
+        """A late pronoun is taken to mean its own sentence's subject only if the answer has just spoken of that."""
+        opening = self._cues.before_a_late_pronoun(self._readings[at].words)
+        if opening is None:
+            return False
+        recent = self._readings[max(at - _RECENT_CLAIMS, 0) : at]
+        return (set(terms(opening)) - WITHOUT_CONTENT).isdisjoint(terms(" ".join(each.words for each in recent)))
 
     def _before_the_list(self, at: int) -> list[int]:
         """After a list or a table, "it" may as well mean what the text before that spoke of."""

@@ -15,6 +15,7 @@ _MARKER = re.compile(r"(?:[\u2022\u25e6\u25aa\u00b7\u2013*+-]|\(?(?:\d{1,3}|[a-z
 _BARE_LABEL = re.compile(
     r"\W*(?:(?:step|schritt|paso|passo|étape|stap) )?\d{1,3}[.)]\W*", re.IGNORECASE
 )  # "3." or "Step 3."
+_BESIDE_A_YEAR = re.compile(r"[\[(]\d{4}[a-z]?[\])]|(?<=\d{4}[\])] )[a-z]")  # "Moss et al. [2004] measured it."
 _LABELLED_LINE = re.compile(r"[^.:]{1,40}:")
 _SHORTEST_WRAPPED_LINE = 50
 _WORD = re.compile(r"[^\W_]")
@@ -88,7 +89,8 @@ def _sentences(text: str, block: Block, language: str) -> Iterator[Span]:
                 following = openers[following]
             within_a_name = masked[following - 1] in ".!?" and masked[following - 1 : following + 1].isascii()
             only_a_label = _BARE_LABEL.fullmatch(masked, starts[-1], following)
-            if starts[-1] < following < end and not (within_a_name or only_a_label):
+            at_a_year = _BESIDE_A_YEAR.match(masked, following)
+            if starts[-1] < following < end and not (within_a_name or only_a_label or at_a_year):
                 starts.append(following)
         for first, after in pairwise([*starts, end]):
             _, line_end = block.lines[bisect_left(block.lines, (block.start + after,)) - 1]
