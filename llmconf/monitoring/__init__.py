@@ -1,6 +1,6 @@
 """Noticing when a guarantee is lost in production."""
 
-from llmconf.monitoring.monitors import monitor
-from llmconf.monitoring.results import Monitoring
+from llmconf.monitoring.monitors import Monitor, monitor
+from llmconf.monitoring.results import Monitoring, Period
 
-__all__ = ["Monitoring", "monitor"]
+__all__ = ["Monitor", "Monitoring", "Period", "monitor"]

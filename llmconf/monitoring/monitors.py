@@ -1,46 +1,41 @@
-"""`monitor`: whether logged predictions still keep their promise."""
+"""`monitor` and `Monitor`: whether logged predictions still keep their promise."""
 
-from collections.abc import Sequence
-from itertools import islice
-from typing import NamedTuple, Unpack
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Unpack
 
-import numpy as np
-
-from llmconf.core import wilson_interval
-from llmconf.core.online.alarms import miss_alarm, shift_alarm
-from llmconf.core.partitions import few
-from llmconf.data.tables import Data, read_table
-from llmconf.errors import InputError, warn
+from llmconf import __version__
+from llmconf.backends.cache import default_path
+from llmconf.data.cells import category, column_name, excerpt
+from llmconf.data.delimited import Layout
+from llmconf.data.drawn import require_sample
+from llmconf.data.tables import PART_ROWS, Data, Table, is_file, read_parts
+from llmconf.errors import InputError, StorageError, warn
 from llmconf.monitoring import judging, logs
-from llmconf.monitoring.bounds import Bounds, Placement
-from llmconf.monitoring.logs import Entry, Log
-from llmconf.monitoring.results import Monitoring, Status, StratumMonitoring
-from llmconf.monitoring.units import Trials, trials_of
+from llmconf.monitoring import truths as joining
+from llmconf.monitoring.bounds import Bounds
+from llmconf.monitoring.feeds import Feed
+from llmconf.monitoring.ingesting import LogReader, Part, parts_of_feed
+from llmconf.monitoring.results import Monitoring
+from llmconf.monitoring.state import Kind, MonitorState, Origin, as_key, state_file
+from llmconf.monitoring.summaries import summary_of
+from llmconf.monitoring.units import trials_of
+from llmconf.routing import ReviewQueue, UnknownIdError
+from llmconf.routing.records import OUTCOME, line_head
+from llmconf.storage.databases import Database, is_database
+from llmconf.storage.documents import digest, to_json
+from llmconf.storage.logs import appending
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
 from llmconf.tasks.escalation import BatchSelection
-from llmconf.tasks.reading import Reading, table_of
-
-_TOO_LOOSE = 1.5  # times the bound that a row might have had, if its stratum were known
-
-
-class _Judged(NamedTuple):
-    """One row, unit or episode. `order` is its place among all that are judged."""
-
-    order: int
-    place: str
-    loss: float
-    placement: Placement
-
-
-class _Test(NamedTuple):
-    evidence: float
-    raised_by: _Judged | None
+from llmconf.tasks.reading import Reading, checked_reading, parts_of
 
 
 def monitor(
     calibrated: AnyCalibrated,
-    log: Data,
-    truths: Data | None = None,
+    log: Data | ReviewQueue,
+    truths: Data | ReviewQueue | None = None,
     *,
     window: int = 200,
     false_alarm: float = 0.1,
@@ -48,10 +43,197 @@ def monitor(
 ) -> Monitoring:
     """Judge logged predictions against their truths, which are in the log or in `truths`, joined by id.
 
+    `truths` may be a review queue, whose audits then count. A JSON Lines log is read on from where the last call
+    stopped, and memory does not grow with it.
+
     Each group or class is tested against its own bound. While nothing changes, the chance of ever raising the alarm
     is at most the result's `false_alarm`: the one given here, plus the calibration's delta if it has one. That holds
     however often this runs, if truths are only ever appended and having one says nothing about being right.
     """
+    return _SingleLook(calibrated, log, truths, window=window, false_alarm=false_alarm, **reading).status()
+
+
+class Monitor:
+    """`monitor` for a program that looks again and again, and that learns outcomes as it runs.
+
+    It takes the arguments of `monitor`. The log need not exist yet, and may be None if the truths are a queue.
+    Threads can share it.
+    """
+
+    _log_may_be_missing = True
+
+    def __init__(
+        self,
+        calibrated: AnyCalibrated,
+        log: Data | ReviewQueue | None,
+        truths: Data | ReviewQueue | None = None,
+        *,
+        window: int = 200,
+        false_alarm: float = 0.1,
+        **reading: Unpack[Reading],
+    ) -> None:
+        _check(calibrated, window)
+        log, truths = _opened(log), _opened(truths)
+        if isinstance(log, ReviewQueue) and truths is None:
+            log, truths = None, log
+        if isinstance(log, ReviewQueue) or (log is None and not isinstance(truths, ReviewQueue)):
+            raise InputError("Give a log and its truths, a log and a review queue, or a review queue alone.")
+        self._calibrated = calibrated
+        self._log = log
+        self._truths = truths
+        self._window = window
+        self._false_alarm = false_alarm
+        self._bounds = Bounds(calibrated, false_alarm)
+        self._reading = checked_reading(reading)
+        # The reading options are for the truths if there are any. A feed takes none but the format of its answers.
+        is_plain = all(value in (None, {}) for name, value in reading.items() if name != "answer_format")
+        if isinstance(truths, ReviewQueue) and not is_plain:
+            raise InputError("A review queue is read as it is, so it takes no options for reading files.")
+        self._log_feed = Feed.of(log, self._log_may_be_missing) if is_plain or truths is not None else None
+        self._truths_feed = Feed.of(truths) if is_plain else None
+        self._settings = to_json([__version__, calibrated.calibration_id, false_alarm, reading])
+        self._database = self._lasting_state() or self._passing_state()
+
+    def status(self) -> Monitoring:
+        """Read what is new, and tell how the calibration is doing."""
+        with self._after_the_log() as (state, reader):
+            self._read_truths(state, reader)
+            joining.join(state)
+            self._check_sources(state)
+            trials = trials_of(state)
+            judging.judge_new(state, trials.rows, self._bounds, self._reading.get("answer_format"))
+            return summary_of(state, trials, self._bounds, self._window)
+
+    def add_outcome(self, id: object, truth: Mapping[str, object]) -> None:
+        """Check the truth for a logged prediction, and append it to the log. A later one for the same id corrects it.
+
+        Args:
+            truth: Such as {"answer": "refund"}, {"correct": False} or {"y": 4.2}. For a gate, add "audited": True if
+                the row was picked at random to be checked.
+        """
+        if self._log_feed is None:
+            raise InputError("Outcomes are kept in the Router's log, so they need one that is a JSON Lines file.")
+        calibrated = self._calibrated
+        given = {column_name(name): value for name, value in truth.items() if column_name(name) != "id"}
+        row = logs.truth_in(given, calibrated)
+        if not logs.has_truth(row, calibrated):
+            field = logs.truth_field(calibrated)
+            raise InputError(f"An outcome needs the truth under {field!r}, or a verdict under 'correct'.")
+        require_sample(Table("the outcome", [row], ["the outcome"]))
+        logs.is_audited(row)  # which refuses a mark that is neither true nor false
+        with self._after_the_log() as (state, _):
+            name = as_key(category(id))
+            if not (name and state.count("SELECT EXISTS (SELECT 1 FROM entries WHERE id = ?)", name)):
+                raise UnknownIdError(f"The log has no decision with the id {excerpt(id)}.")
+            line, kind, *_ = joining.prediction_of(state, name) or (0, Kind.FAILED)
+            if kind == Kind.PROMISED:  # a truth that cannot be read would stop every later look
+                entry = state.entries([line])[0].with_truth(row, "the outcome")
+                judging.losses(state, [entry], self._reading.get("answer_format"))
+        with appending(self._log_feed.path) as append:
+            append([line_head() | {"id": id, OUTCOME: given}])
+
+    @contextmanager
+    def _after_the_log(self) -> Iterator[tuple[MonitorState, LogReader]]:
+        """Yield the state with the log's new lines in it. They stay there if the block finds a bad truth."""
+        with self._database.transaction() as database:
+            # A log that is no feed is read from its start each time, so no stored work may pass for its own.
+            settings = self._settings if self._log_feed or self._log is None else None
+            state = MonitorState(database, settings, self._calibrated, self._log_feed, self._truths_feed)
+            reader = LogReader(state, self._false_alarm, own_truths=self._truths is None)
+            reader.read(self._parts_of_log(state))
+            state.save()
+            database.execute("SAVEPOINT log_is_read")
+            try:
+                yield state, reader
+            except InputError:
+                database.execute("ROLLBACK TO log_is_read")
+                database.commit()
+                raise
+            state.save()
+
+    def _parts_of_log(self, state: MonitorState) -> Iterator[Part]:
+        if self._log_feed:
+            return parts_of_feed(self._log_feed, state.progress.log)
+        if self._log is None:
+            return iter(())
+        if self._truths is None:
+            return map(Part, parts_of(self._log, logs.FIELDS, self._reading, None, PART_ROWS))
+        return map(Part, read_parts(self._log, Layout(logs.FIELDS, takes_options=False)))
+
+    def _read_truths(self, state: MonitorState, reader: LogReader) -> None:
+        truths = self._truths
+        if isinstance(truths, ReviewQueue):
+            revision = truths.audit_revision()
+            if revision is None or revision != state.progress.audit_revision:
+                audits = truths.audited_table()
+                reader.read(self._parts_of_log(state) if self._log_feed else ())  # for the newest audits' own lines
+                joining.log_audits(state, audits, reader)
+                joining.read_again(state, [audits])
+                state.progress.audit_revision = revision
+        elif self._truths_feed:
+            joining.read_on(state, self._truths_feed)
+        elif truths is not None:
+            joining.read_again(state, parts_of(truths, logs.FIELDS, self._reading, None, PART_ROWS))
+
+    def _check_sources(self, state: MonitorState) -> None:
+        """A running program may have nothing to judge yet, which its result says."""
+
+    def _lasting_state(self) -> Database | None:
+        """Open the file in which the work on this log is kept between runs, if it is a feed and there can be one."""
+        if self._log_feed is None:
+            return None
+        truths = self._truths.path if isinstance(self._truths, ReviewQueue) else self._truths
+        source = Path(str(truths)).absolute() if is_file(truths) else truths is not None
+        name = digest([self._log_feed.path, source]).hex()
+        database = state_file(default_path().with_name("monitor") / f"{name}.sqlite")
+        for _ in ("as it is", "made anew"):
+            with suppress(StorageError, InputError), database.transaction():
+                return database
+            with suppress(OSError):
+                database.remove()
+        return None
+
+    def _passing_state(self) -> Database:
+        self._folder = TemporaryDirectory(prefix="llmconf-", ignore_cleanup_errors=True)
+        return state_file(Path(self._folder.name) / "monitor.sqlite")
+
+
+class _SingleLook(Monitor):
+    """For one look, files that do not belong together are a mistake, and not an early stage."""
+
+    _log_may_be_missing = False
+
+    def _check_sources(self, state: MonitorState) -> None:
+        log, truths = _name_of(self._truths if self._log is None else self._log), _name_of(self._truths)
+        progress = state.progress
+        if others := progress.other_calibrations:
+            if not progress.counts.predictions:
+                raise InputError(
+                    f"{log} is from the calibration {min(others)}, not from {self._calibrated.calibration_id}. If it "
+                    "was made with --alpha, pass that again."
+                )
+            warn(f"The rows of {len(others)} other calibration(s) in {log} are left out.")
+        if self._truths is None or isinstance(self._truths, ReviewQueue):
+            return
+        query = "SELECT count(*), total(matched) FROM truths WHERE origin = ?"
+        given, matched = state.database.execute(query, (int(Origin.GIVEN),)).fetchone()
+        if progress.counts.predictions and given and not matched:
+            raise InputError(f"No id of {truths} is in the log.")
+        if not state.count("SELECT EXISTS (SELECT 1 FROM known)"):
+            warn(f"{truths} has no truth for any logged prediction, so no alarm can be raised.")
+
+
+def _name_of(data: object) -> str:
+    if isinstance(data, ReviewQueue):
+        return data.path.name
+    return str(data) if is_file(data) else "the data"
+
+
+def _opened(data: Data | ReviewQueue | None) -> Data | ReviewQueue | None:
+    return ReviewQueue(str(data)) if is_file(data) and is_database(Path(str(data))) else data
+
+
+def _check(calibrated: object, window: int) -> None:
     if not isinstance(calibrated, CalibratedTask):
         raise InputError("monitor needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
     if isinstance(calibrated, BatchSelection):
@@ -63,148 +245,3 @@ def monitor(
         raise InputError(f"window must be a whole number, 1 or more; got {window!r}.")
     if calibrated.outdated:
         warn(calibrated.guarantee)
-    bounds = Bounds(calibrated, false_alarm)
-    if truths is None:
-        logged = logs.read_log(table_of(log, logs.FIELDS, reading), calibrated)
-    else:  # the reading options are for the truths
-        logged = logs.read_log(read_table(log, known=logs.FIELDS), calibrated)
-        logged = logs.joined(logged, table_of(truths, logs.FIELDS, reading), calibrated)
-    predictions = [entry for entry in logged.entries if not entry.failed]
-    known = [entry for entry in logged.known if judging.is_promised(entry, calibrated)]
-    if calibrated.loss.needs_audits:
-        known = _audited(known, sum(judging.is_promised(entry, calibrated) for entry in predictions))
-    trials = trials_of(logged.entries, known, calibrated)
-    judged = _judge(trials, calibrated, bounds, reading.get("answer_format"))
-
-    parts: list[list[_Judged]] = [[] for _ in bounds.limits]
-    for each in judged:
-        if each.placement.stratum is not None:
-            parts[each.placement.stratum].append(each)
-    tests = [_test(part, bounds.stratum_budget) for part in parts]
-    strata = [
-        StratumMonitoring(
-            name=stratum.name,
-            calibration_rows=stratum.size,
-            n=len(part),
-            coverage=_hit_rate(part),
-            tolerated_miss_rate=limit.rate,
-            false_alarm=min(round(bounds.stratum_budget + limit.error, 12), 1.0),
-            evidence=test.evidence,
-            alarm_at=test.raised_by.place if test.raised_by else None,
-        )
-        for stratum, limit, part, test in zip(bounds.judged.strata, bounds.limits, parts, tests, strict=True)
-    ]
-    if bounds.joint_budget:
-        tests.append(_test(judged, bounds.joint_budget))
-    first = min((test.raised_by for test in tests if test.raised_by), default=None)
-
-    rates = [each.placement.loosest for each in judged] or [limit.rate for limit in bounds.limits] or [calibrated.alpha]
-    tolerated = rates[0] if len(set(rates)) == 1 else float(np.mean(rates))
-    status: Status = "alarm"
-    if first:
-        reason: str | None = _why_alarmed(strata, tolerated)
-    else:
-        reason = _why_inconclusive(logged, trials, judged, calibrated)
-        status = "inconclusive" if reason else "ok"
-    coverage = _hit_rate(judged)
-    return Monitoring(
-        status=status,
-        reason=reason,
-        logged=len(predictions),
-        n=len(judged),
-        unmatched=logged.unmatched,
-        without_threshold=len(trials.rows) - len(judged),
-        without_stratum=len(judged) - sum(map(len, parts)),
-        coverage=coverage,
-        coverage_interval=None if coverage is None else wilson_interval(coverage * len(judged), len(judged)),
-        window=window,
-        rolling_coverage=_hit_rate(judged[-window:]),
-        target=1 - calibrated.alpha,
-        tolerated_miss_rate=tolerated,
-        false_alarm=bounds.false_alarm,
-        evidence=max((test.evidence for test in tests), default=0.0),
-        alarm=first is not None,
-        alarm_at=first.place if first else None,
-        strata=strata,
-        drift=_drift(predictions, calibrated, false_alarm),
-        calibration_id=calibrated.calibration_id,
-    )
-
-
-def _judge(trials: Trials, calibrated: AnyCalibrated, bounds: Bounds, answer_format: str | None) -> list[_Judged]:
-    """The loss of each trial whose stratum has a threshold."""
-    losses = iter(judging.losses([entry for rows in trials.rows for entry in rows], calibrated, answer_format))
-    provenance = calibrated.provenance
-    judged: list[_Judged] = []
-    for rows in trials.rows:
-        of_rows = list(islice(losses, len(rows)))
-        loss = max(each.value for each in of_rows)
-        truth = of_rows[0].truth if bounds.judged.by_truth else None
-        group = rows[0].category(provenance.group_by, provenance) if provenance.group_by else ""
-        placement = bounds.place(group or None, truth)
-        if placement and rows[0].decision.get("reason") != "too_few_labels":
-            judged.append(_Judged(len(judged), rows[-1].place, loss, placement))
-    return judged
-
-
-def _test(judged: Sequence[_Judged], budget: float) -> _Test:
-    rates = np.array([each.placement.loosest for each in judged])
-    alarm = miss_alarm(np.array([each.loss for each in judged]), rates, budget)
-    return _Test(alarm.evidence, None if alarm.step is None else judged[alarm.step - 1])
-
-
-def _hit_rate(judged: Sequence[_Judged]) -> float | None:
-    return 1 - sum(each.loss for each in judged) / len(judged) if judged else None
-
-
-def _why_alarmed(strata: Sequence[StratumMonitoring], tolerated: float) -> str:
-    broken = [f"{each.tolerated_miss_rate:.1%} miss in {each.name}" for each in strata if each.alarm_at and each.name]
-    return f"more than {few(broken) or f'{tolerated:.1%} miss'}. Calibrate again."
-
-
-def _why_inconclusive(log: Log, trials: Trials, judged: Sequence[_Judged], calibrated: AnyCalibrated) -> str | None:
-    """Why the lack of an alarm says nothing, if it does not."""
-    if 2 * log.unmatched > log.truths:
-        return f"{log.unmatched:,} of {log.truths:,} truths match no id in the log. Check that the two belong together."
-    if trials.waiting > len(trials.rows):
-        return f"{trials.waiting:,} episodes have a truth for only some of their steps. Label every step of each."
-    if not judged:
-        if trials.rows:
-            return "no row with a truth has a threshold to judge. Calibrate on more labels."
-        if log.known:
-            return (
-                "no row with a truth counts, since each is escalated, not audited, or not the one drawn for its unit."
-            )
-        return "no logged prediction has a truth."
-    loose = sum(each.placement.loosest > _TOO_LOOSE * each.placement.tightest for each in judged)
-    if 2 * loose > len(judged):
-        needed = [repr(calibrated.provenance.group_by)] if calibrated.provenance.group_by else []
-        if any(stratum.truth is not None for stratum in calibrated.strata):
-            needed.append("the answer with its choices")
-        return (
-            f"the strata's bounds differ widely, and rows do not give theirs. Add {' and '.join(needed)} to the truths."
-        )
-    return None
-
-
-def _audited(known: Sequence[Entry], automatic: int) -> list[Entry]:
-    """Answers that someone chose to check are no fair sample, unless they checked them all."""
-    fair = [entry for entry in known if entry.audited or len(known) == automatic]
-    if len(fair) < len(known):
-        warn(
-            f"{len(known) - len(fair):,} checked answers are left out, since they are not marked as `audited` "
-            "at random."
-        )
-    return fair
-
-
-def _drift(entries: Sequence[Entry], calibrated: AnyCalibrated, false_alarm: float) -> str | None:
-    signs = np.array([judging.drift_of(entry.decision, calibrated) for entry in entries])
-    usable = np.flatnonzero(np.isfinite(signs))
-    alarm, side = shift_alarm(np.array(calibrated.usual_confidences), signs[usable], false_alarm)
-    if alarm.step is None:
-        return None
-    return (
-        f"by {entries[usable[alarm.step - 1]].place}, the {calibrated.loss.drift_signal} had become {side} than "
-        "before. The traffic or the model has changed."
-    )

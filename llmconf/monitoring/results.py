@@ -1,6 +1,6 @@
 """What `monitor` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -26,6 +26,25 @@ class StratumMonitoring:
     alarm_at: str | None
 
 
+@dataclass(frozen=True)
+class Period:
+    """A stretch of a router's log from `start`, in UTC, with the shares of its `rows` that were `automated` and
+    `timed_out`.
+
+    `judged` counts its own rows that have been judged. `error` is the miss rate of all those up to its end, and `lower`
+    and `upper` are that rate's 95% interval. They are None before the first.
+    """
+
+    start: str
+    rows: int
+    automated: float
+    timed_out: float
+    judged: int
+    error: float | None
+    lower: float | None
+    upper: float | None
+
+
 @dataclass(frozen=True, repr=False)
 class Monitoring:
     """The state of a calibration in use. `status` is ok, alarm or inconclusive, and `reason` explains the last two.
@@ -38,6 +57,11 @@ class Monitoring:
     false_alarm          the chance of ever raising one falsely, with every stratum and the calibration's delta
     evidence             the alarm is raised where it reaches 1
     drift                a warning that needs no truths
+    decisions            the logged predictions, and the rows that were escalated without one; a retry counts once
+    automated            the share of those that were answered, and `timed_out` the share that passed the deadline
+    reasons              how many were escalated for each reason
+    torn_lines           lines that a router could not finish, as on a full disk, and that are left out
+    timeline             the same over time, in at most 60 periods
     """
 
     status: Status
@@ -60,6 +84,12 @@ class Monitoring:
     strata: Sequence[StratumMonitoring]
     drift: str | None
     calibration_id: str
+    decisions: int
+    automated: float | None
+    timed_out: float | None
+    reasons: Mapping[str, int]
+    torn_lines: int
+    timeline: Sequence[Period]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -75,6 +105,7 @@ class Monitoring:
             (self.unmatched, "truths match no id in the log."),
             (self.without_threshold, "more have a truth, but no threshold to judge: too few labels, or a new group."),
             (self.without_stratum, "do not give their group or class, and are held to the loosest bound."),
+            (self.torn_lines, "line(s) of the log were cut off while they were written, and are left out."),
         )
         lines += [f"{count:,} {remark}" for count, remark in counts if count]
         if self.coverage_interval:
@@ -86,6 +117,11 @@ class Monitoring:
             lines.append(
                 f"The alarm is against a hit rate of {1 - self.tolerated_miss_rate:.1%}. The chance of a false one "
                 f"is at most {self.false_alarm:.1%}, which includes that of an unlucky calibration."
+            )
+        if self.timed_out:
+            lines.append(
+                f"{self.reasons['timeout']:,} of {self.decisions:,} rows ({self.timed_out:.1%}) timed out, and were "
+                "escalated. The guarantee assumes that this is unrelated to being right; the alarm does not."
             )
         if any(stratum.name for stratum in self.strata):
             header = ("stratum", "labels", "judged", "hit rate", "held to", "false alarm", "evidence")

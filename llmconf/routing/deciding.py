@@ -61,7 +61,7 @@ class Decider(Generic[PredictionT]):
         self.settings = settings
         self.guard = Guard(task)
         self._extractor = extractor_of(task)
-        self.truth_field = OBJECT if self._extractor else task.loss.truth_field
+        self._truth_field = OBJECT if self._extractor else task.loss.truth_field
         models = task.adapter.models
         self.prefers_batches = not any(name.startswith(_CALLED_ROW_BY_ROW) for name in models)
         usual_deadline = API_DEADLINE_SECONDS if any(_API in name for name in models) else None
@@ -108,11 +108,14 @@ class Decider(Generic[PredictionT]):
             return stored
         return self._extractor.schema.built(plain_json(stored), plain_json(stored)) or stored
 
-    def options_for(self, row: Row) -> Sequence[object]:
-        """Return what a reviewer of this row chooses among, which is empty if the answer is free."""
-        if self.truth_field == "correct":
-            return list(items(row.get("choices")) or self.settings.choices)
-        return self.task.adapter.options_for(row)
+    def for_reviewers(self, row: Row) -> Row:
+        """Return what a queue's item needs beside the row and its decision."""
+        adapter = self.task.adapter
+        options = adapter.options_for(row)
+        if self._truth_field == "correct":
+            options = list(items(row.get("choices")) or self.settings.choices)
+        variables = sorted(set(adapter.variables) - adapter.fields)
+        return {"truth_field": self._truth_field, "options": options} | ({"variables": variables} if variables else {})
 
     def decide(self, requests: Sequence[Asked], waited: float) -> list[Decision[PredictionT] | LlmconfError]:
         """Decide each row, or give the error that it alone caused. The deadline began `waited` seconds ago."""

@@ -55,14 +55,17 @@ class Intake:
     def note_reply(self, name: str, reply: Row) -> None:
         self._database.execute("UPDATE requests SET reply = ? WHERE id = ?", (to_json(reply), to_json(name)))
 
-    def offer(self, row: Row, decision: Row, truth_field: str, options: Callable[[], Sequence[object]]) -> int | None:
-        """Add an item for an escalation, or for an automatic answer that is drawn for audit, and return its number."""
+    def offer(self, row: Row, decision: Row, for_reviewers: Callable[[], Row]) -> int | None:
+        """Add an item for an escalation, or for an automatic answer that is drawn for audit, and return its number.
+
+        `for_reviewers` gives the item's `truth_field`, `options` and any `variables`.
+        """
         episode = episode_of(row)
         audit = self._first_draw(episode) if episode else self._drawn()
         if not (audit or decision["escalate"]):
             return None
         without_ticket = {name: value for name, value in decision.items() if name != "ticket"}
-        case: Row = {"input": row, "decision": without_ticket, "truth_field": truth_field, "options": options()}
+        case: Row = {"input": row, "decision": without_ticket, **for_reviewers()}
         if audit and episode:
             case["whole_episode"] = True
         query = "INSERT INTO items (added, audit, case_) VALUES (?, ?, ?)"

@@ -1,5 +1,6 @@
 """One entry of a review queue, and what its reviewer may see of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from llmconf.labelling.asking import shown_cells
 from llmconf.labelling.forms import as_shown
 from llmconf.routing.verdicts import OBJECT, is_right, prediction_in
 
-_SHOWN_FIRST = ("context", "messages", "question", "response")
+_INPUTS = ("context", "messages", "question", "response", "response_a", "response_b", "reference")
 # The columns that hold a model's choice, or that are shown in another way.
 _HIDDEN = (
     "id", "choices", "claims", "probs", "logits", "logprobs", "confidence", "prediction", "proposed", "samples",
@@ -34,7 +35,7 @@ class ReviewItem:
 
     `reviewer`, and the time when it was `reviewed`, are None until a person has decided. Before that, `answer` may
     be the handler's. `verdict` is the review as it is stored. `whole_episode` marks a step that is audited with all
-    the others of its episode.
+    the others of its episode. `variables` are the columns that the model's prompt shows.
 
     `shown`, `likely`, `judged`, `doubtful` and `claims` are what a reviewer may see. In an audit they hide the model's
     choice wherever the answer can be given without it, since seeing it would sway the label.
@@ -53,6 +54,7 @@ class ReviewItem:
     reviewed: float | None = None
     whole_episode: bool = False
     verdict: object = None
+    variables: Sequence[str] = ()
 
     @property
     def right_answer(self) -> object:
@@ -71,9 +73,14 @@ class ReviewItem:
 
     @property
     def shown(self) -> dict[str, str]:
-        """The input as texts by column, without scores and predictions. A row that has no more shows its id."""
+        """The input as texts by column, without scores and predictions. A row that has no more shows its id.
+
+        Any column of the user's own could hold the model's choice, so an audit shows one only if the model saw it, or
+        if there is nothing else to go by.
+        """
         others = [name for name in self.input if not _is_hidden(name)]
-        columns = [name for name in dict.fromkeys([*_SHOWN_FIRST, *others]) if name in self.input]
+        inputs = [name for known in (*_INPUTS, *self.variables) for name in others if column_name(name) == known]
+        columns = list(dict.fromkeys(inputs if self.audit and inputs else [*inputs, *others]))
         try:
             cells = shown_cells(self.input, columns)
         except InputError:  # a gate on recorded confidences has never read them

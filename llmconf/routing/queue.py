@@ -5,11 +5,12 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
 
 from llmconf.data.recorded import AUDIT, BIASED, SAMPLE_FIELD
-from llmconf.data.tables import Row
+from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.routing import audits, schema
 from llmconf.routing.decisions import Decision, Ticket
@@ -29,6 +30,7 @@ _LEASE_SECONDS = 900
 _LONGEST_WAIT_SECONDS = 5
 _LARGEST_NUMBER = 2**63 - 1
 _COLUMNS = "id, added, audit, open, answer, reviewer, reviewed, case_"
+_HAS_EPISODES = "SELECT EXISTS (SELECT 1 FROM episodes WHERE audit)"
 _REMEDY = "Free some space if the disk is full, or restore the file if it is damaged."
 
 
@@ -55,7 +57,9 @@ class ReviewQueue:
     ) -> Ticket | None:
         """Store an escalation, or an automatic answer that is drawn for audit. It is on disk when this returns."""
         with self.intake() as intake:
-            number = intake.offer(decision.input, decision.to_dict(), truth_field, lambda: options)
+            number = intake.offer(
+                decision.input, decision.to_dict(), lambda: {"truth_field": truth_field, "options": options}
+            )
         return None if number is None else Ticket(number)
 
     @contextmanager
@@ -162,15 +166,21 @@ class ReviewQueue:
         """
         if quiet_seconds is not None and not quiet_seconds >= 0:
             raise InputError(f"quiet_seconds must be 0 or more; got {quiet_seconds!r}.")
-        query = "SELECT {} FROM items WHERE audit ORDER BY id"
-        sample = audits.AuditSample(self._items(query), time.time(), quiet_seconds)
-        if 0 < sample.seconds_to_wait <= _LONGEST_WAIT_SECONDS:  # as in a script that routes, reviews and exports
-            time.sleep(sample.seconds_to_wait)
-            sample = audits.AuditSample(self._items(query), time.time(), quiet_seconds)
-        return [
-            _exported(item, AUDIT) | ({WHOLE_EPISODE: True} if item.whole_episode else {})
-            for item in sample.fair_items()
-        ]
+        return list(map(_as_audit, self._fair_audits(quiet_seconds)))
+
+    def audited_table(self) -> Table:
+        """Return `audited_rows`, each with the name of its item for messages."""
+        items = self._fair_audits(None)
+        places = [f"{self.path.name}, item {item.id}" for item in items]
+        return Table(self.path.name, list(map(_as_audit, items)), places, takes_options=False)
+
+    def audit_revision(self) -> float | None:
+        """Return a number that changes whenever `audited_rows` does. It is None with episodes, which end unseen."""
+        query = """SELECT time FROM reviews CROSS JOIN items ON item = items.id WHERE audit
+            ORDER BY reviews.id DESC LIMIT 1"""
+        with self._database.transaction() as database:
+            (changed,) = database.execute(query).fetchone() or (0.0,)
+            return None if database.execute(_HAS_EPISODES).fetchone()[0] else float(changed)
 
     def reviewed_rows(self) -> list[Row]:
         """Everything that was reviewed, as for training. It is marked as biased, and calibration refuses it."""
@@ -178,6 +188,17 @@ class ReviewQueue:
             _exported(item, BIASED)
             for item in self._items("SELECT {} FROM items WHERE reviewer IS NOT NULL ORDER BY id")
         ]
+
+    def _fair_audits(self, quiet_seconds: float | None) -> list[ReviewItem]:
+        # The open audits after the last reviewed one may be very many, and matter only as the steps of episodes.
+        last_reviewed = "SELECT max(id) FROM items WHERE audit AND reviewer IS NOT NULL"
+        last = f"iif(({_HAS_EPISODES}), {_LARGEST_NUMBER}, ({last_reviewed}))"
+        query = f"SELECT {{}} FROM items WHERE audit AND id <= {last} ORDER BY id"
+        sample = audits.AuditSample(self._items(query), time.time(), quiet_seconds)
+        if 0 < sample.seconds_to_wait <= _LONGEST_WAIT_SECONDS:  # as in a script that routes, reviews and exports
+            time.sleep(sample.seconds_to_wait)
+            sample = audits.AuditSample(self._items(query), time.time(), quiet_seconds)
+        return sample.fair_items()
 
     def _reviewed(self, ticket: Ticket | int) -> ReviewItem:
         item = self.get(ticket)
@@ -233,6 +254,11 @@ def _write_review(database: Connection, number: int, verdict: str | None, review
     )
 
 
+def _as_audit(item: ReviewItem) -> Row:
+    return _exported(item, AUDIT) | ({WHOLE_EPISODE: True} if item.whole_episode else {})
+
+
 def _exported(item: ReviewItem, sample: str) -> Row:
     row = labelled_row(item.input, item.verdict, item.truth_field, item.options, item.decision)
-    return row | {SAMPLE_FIELD: sample, "decision": item.decision}
+    decided = datetime.fromtimestamp(item.added, UTC).isoformat()
+    return row | {SAMPLE_FIELD: sample, "decision": item.decision | {"time": decided}}

@@ -125,7 +125,7 @@ class Records(Generic[PredictionT]):
         logged = decision.to_dict()
         item = None
         if intake is not None:
-            item = intake.offer(row, logged, decider.truth_field, lambda: decider.options_for(row))
+            item = intake.offer(row, logged, lambda: decider.for_reviewers(row))
             if decision.escalate:
                 decision = replace(decision, ticket=Ticket(item))
                 logged["ticket"] = item

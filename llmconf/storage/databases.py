@@ -109,6 +109,19 @@ class Database:
         database.execute(f"PRAGMA user_version = {1 + len(self._migrations)}")
 
 
+def is_database(path: Path) -> bool:
+    """Tell whether a path names a SQLite file."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    # Closing any handle on a file drops this process's SQLite locks on it, so no transaction may be open meanwhile.
+    with _REGISTERING, ExitStack() as stack:
+        for database in list(_OPEN):
+            if database.path.resolve() == path.resolve():
+                stack.enter_context(database._lock)
+        with path.open("rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+
+
 def _before_a_fork() -> None:
     """Wait for every transaction, and close every connection. SQLite notes a process's file locks in its memory, so a
     child that was forked during a transaction would find the file locked for ever, even on a new connection."""

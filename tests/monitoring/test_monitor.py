@@ -4,7 +4,7 @@ from scipy.stats import beta
 
 import llmconf
 from llmconf import InputError, LlmconfWarning, MultipleChoice, ReviewQueue, Router, core
-from llmconf.core.online.alarms import evidence, miss_alarm, shift_alarm
+from llmconf.core.online.alarms import ShiftWatch, evidence, miss_alarm
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD
 from tests.support import claimed, classified, rated, recorded_rows, run, sampled, softmax, strict_json, write_lines
 
@@ -32,12 +32,10 @@ def test_false_alarms_stay_within_a_budget_that_includes_the_calibrations_luck(n
 
 def test_the_warning_from_scores_is_seldom_false_also_with_ties():
     rng = RNG(0)
-    assert (
-        np.mean(
-            [bool(shift_alarm(rng.integers(3, size=50), rng.integers(3, size=300), 0.1)[0].step) for _ in range(200)]
-        )
-        <= 0.1
-    )
+    watches = [ShiftWatch(rng.integers(3, size=50), 0.1) for _ in range(200)]
+    for watch in watches:
+        watch.add(rng.integers(3, size=300))
+    assert np.mean([watch.alarm[0].step is not None for watch in watches]) <= 0.1
 
 
 def test_from_a_log_and_a_second_file(folder):

@@ -1,0 +1,167 @@
+"""Reading on in a JSON Lines file that grows, from where the last reading stopped."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+from llmconf.data import limits
+from llmconf.data.cells import read_json
+from llmconf.data.delimited import Layout
+from llmconf.data.json_files import rows_within
+from llmconf.data.renaming import Renaming
+from llmconf.data.tables import PART_ROWS, Row
+from llmconf.errors import InputError
+from llmconf.storage.files import STDIN, reading_bytes
+from llmconf.storage.logs import settled_size
+
+_ROUTERS_OPENING = b'{"format_version": '
+_ROUTERS_LINE = re.compile(rb'\{"format_version": \d+, "time": ')
+_BLOCK_BYTES = 2**20
+_TAIL_BYTES = 4096
+
+
+@dataclass
+class Bookmark:
+    """How far a file has been read. The checksums, of all that and of its end, tell whether it was rewritten since.
+
+    `torn` counts the lines that a router began and could not finish.
+    """
+
+    offset: int = 0
+    lines: int = 0
+    checksum: int = 0
+    tail_checksum: int = 0
+    torn: int = 0
+
+
+class Line(NamedTuple):
+    """A row, the number of its line from 1, and the byte at which it starts."""
+
+    row: Row
+    number: int
+    offset: int
+
+
+class Feed:
+    """A JSON Lines file. A missing one is empty, since a router makes its log with the first decision."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.path = Path(name).expanduser().absolute()
+        self._renaming = Renaming({})
+        self._was_checked_in_full = False
+
+    @classmethod
+    def of(cls, data: object, may_be_missing: bool = False) -> Self | None:
+        """Return the feed of a plain JSON Lines file, and None for any other data."""
+        if not isinstance(data, str | Path) or data == STDIN:
+            return None
+        feed = cls(str(data))
+        if not feed.path.is_file():
+            return feed if may_be_missing and not feed.path.exists() else None
+        with reading_bytes(feed.path, feed.name) as file, feed.path.open("rb") as raw:
+            first = file.readline(limits.CHARACTERS)
+            if raw.read(len(first)) != first:  # it is compressed
+                return None
+        if _is_routers(first):
+            return feed
+        try:
+            row = json.loads(first.decode())
+        except (ValueError, RecursionError):
+            return None
+        return feed if isinstance(row, dict) and rows_within(row, feed.name, Layout(("id", "truth"))) is None else None
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, line {number}"
+
+    def still_begins_with(self, bookmark: Bookmark) -> bool:
+        """Tell whether what was read is still there. After the first time, only its end is looked at."""
+        if not bookmark.offset or not self.path.exists():
+            return not bookmark.offset
+        with reading_bytes(self.path, self.name) as file:
+            if _tail_checksum(file, bookmark.offset) != bookmark.tail_checksum:
+                return False
+            is_whole = self._was_checked_in_full or _checksum(file, 0, bookmark.offset) == bookmark.checksum
+        self._was_checked_in_full = True
+        return is_whole
+
+    def parts(self, bookmark: Bookmark) -> Iterator[list[Line]]:
+        """Yield the rows after the bookmark, some at a time, and move it past them."""
+        if not self.path.exists():
+            return
+        with reading_bytes(self.path, self.name) as file:
+            end = settled_size(self.path)
+            file.seek(bookmark.offset)
+            part: list[Line] = []
+            while bookmark.offset < end and (content := file.readline(end - bookmark.offset)):
+                if line := self._line(content, bookmark):
+                    part.append(line)
+                bookmark.offset += len(content)
+                bookmark.lines += content.endswith(b"\n")
+                bookmark.checksum = zlib.crc32(content, bookmark.checksum)
+                if len(part) == PART_ROWS or (part and bookmark.offset - part[0].offset > 16 * _BLOCK_BYTES):
+                    yield part
+                    part = []
+            bookmark.tail_checksum = _tail_checksum(file, bookmark.offset)
+        if part:
+            yield part
+
+    def rows_at(self, offsets: list[int]) -> list[Row]:
+        """Read rows again that `parts` has given."""
+        rows = []
+        with reading_bytes(self.path, self.name) as file:
+            for offset in offsets:
+                file.seek(offset)
+                rows.append(self._row(file.readline(), 0) or {})
+        return rows
+
+    def _line(self, content: bytes, bookmark: Bookmark) -> Line | None:
+        number = bookmark.lines + 1
+        try:
+            row = self._row(content, number)
+            return None if row is None else Line(row, number, bookmark.offset)
+        except InputError:
+            if not _is_routers(content):
+                raise
+        bookmark.torn += 1
+        # Version 0.1.0 wrote the next line straight after a torn one.
+        start = max((found.start() for found in _ROUTERS_LINE.finditer(content)), default=0)
+        try:
+            row = self._row(content[start:], number) if start else None
+        except InputError:
+            return None
+        return None if row is None else Line(row, number, bookmark.offset + start)
+
+    def _row(self, content: bytes, number: int) -> Row | None:
+        try:
+            written = content.decode().strip().removeprefix("\ufeff")
+        except UnicodeError:
+            raise InputError(f"{self.place(number)} is not UTF-8 text. Save the file as UTF-8.") from None
+        if not written:
+            return None
+        value = read_json(written, self.name, number)
+        if not isinstance(value, Mapping):
+            raise InputError(f"{self.place(number)}: expected an object with named fields.")
+        return self._renaming.apply(value)
+
+
+def _is_routers(content: bytes) -> bool:
+    """Tell whether a line begins as a router's does, however early it is cut off."""
+    opening = content.rstrip(b"\r\n")
+    return _ROUTERS_OPENING.startswith(opening[: len(_ROUTERS_OPENING)]) or bool(_ROUTERS_LINE.search(opening))
+
+
+def _tail_checksum(file: BinaryIO, end: int) -> int:
+    return _checksum(file, max(0, end - _TAIL_BYTES), end)
+
+
+def _checksum(file: BinaryIO, start: int, end: int) -> int:
+    file.seek(start)
+    checksum = 0
+    for at in range(start, end, _BLOCK_BYTES):
+        checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, end - at)), checksum)
+    return checksum

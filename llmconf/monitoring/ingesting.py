@@ -1,0 +1,186 @@
+"""Taking the new lines of a log into the monitor's state."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from llmconf.core.online.alarms import ShiftWatch
+from llmconf.data.cells import category, is_missing, truth_value
+from llmconf.data.drawn import require_sample
+from llmconf.data.recorded import AUDIT, SAMPLE_FIELD
+from llmconf.data.tables import Row, Table
+from llmconf.monitoring import judging, logs
+from llmconf.monitoring.feeds import Bookmark, Feed
+from llmconf.monitoring.logs import Entry
+from llmconf.monitoring.state import Kind, MonitorState, Origin, as_key
+from llmconf.routing.records import OUTCOME
+from llmconf.storage.documents import as_stored, to_json
+from llmconf.tasks.episodes import WHOLE_EPISODE
+
+_IDS_PER_QUERY = 500
+
+
+class Part(NamedTuple):
+    """Some rows. Those of a feed have the `numbers` and `offsets` of their lines, and need not be stored."""
+
+    table: Table
+    numbers: Sequence[int] | None = None
+    offsets: Sequence[int] | None = None
+
+    @property
+    def stored_places(self) -> Sequence[int | str]:
+        return self.numbers or self.table.places
+
+
+def parts_of_feed(feed: Feed, bookmark: Bookmark) -> Iterator[Part]:
+    for lines in feed.parts(bookmark):
+        rows, numbers, offsets = zip(*lines, strict=True)
+        yield Part(Table(feed.name, list(rows), list(map(feed.place, numbers))), numbers, offsets)
+
+
+class LogReader:
+    """Adds lines to the state. `own_truths` says whether a truth on a prediction's own line counts."""
+
+    def __init__(self, state: MonitorState, false_alarm: float, own_truths: bool) -> None:
+        self._state = state
+        self._calibrated = state.calibrated
+        self._false_alarm = false_alarm
+        self._own_truths = own_truths
+
+    def read(self, parts: Iterable[Part]) -> None:
+        watch = None
+        for part in parts:
+            require_sample(part.table)
+            watch = watch or self._drift_watch()
+            added = self._add(part)
+            self._count(added)
+            self._watch_drift(watch, [entry for entry in added if not entry.failed])
+        if watch:
+            self._state.progress.drift = watch.to_dict()
+            self._state.database.execute("UPDATE progress SET drift_pool = ?", (watch.pool.tobytes(),))
+
+    def _add(self, part: Part) -> list[Entry]:
+        """Store the lines, and return those that are this calibration's predictions and no retries."""
+        state, calibrated = self._state, self._calibrated
+        provenance = calibrated.provenance
+        lines = self._predictions(part)
+        first_requests = self._earlier_requests([name for name, _, _ in lines if name])
+        number = state.count("SELECT max(line) FROM entries")
+        stored = []
+        known = []
+        added = []
+        for name, at, entry in lines:
+            kind = self._kind(entry)
+            if kind != Kind.OF_ANOTHER and name and isinstance(entry.decision.get("input"), dict):
+                if any(_is_retry(entry, first) for first in first_requests.get(name, ())):
+                    continue
+                first_requests.setdefault(name, []).append(entry)
+            number += 1
+            source = part.offsets[at] if part.offsets else to_json(part.table.rows[at])
+            if kind == Kind.OF_ANOTHER:
+                stored.append((number, name, int(kind), part.stored_places[at], source, False, None, None))
+                continue
+            audited, minute = logs.is_audited(entry.row), entry.minute
+            unit = as_key(logs.category_in(entry.row, provenance.unit, provenance))
+            stored.append((number, name, int(kind), part.stored_places[at], source, audited, minute, unit))
+            if self._own_truths and kind != Kind.FAILED and logs.has_truth(entry.row, calibrated):
+                known.append((number, int(Origin.OWN_LINE), kind == Kind.PROMISED, audited, minute))
+            state.progress.counts.promised += kind == Kind.PROMISED
+            added.append(entry)
+        state.database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", stored)
+        state.database.executemany(
+            "INSERT INTO known (line, origin, promised, audited, minute) VALUES (?, ?, ?, ?, ?)", known
+        )
+        return added
+
+    def _predictions(self, part: Part) -> list[tuple[bytes | None, int, Entry]]:
+        """Return each prediction with its id and its position in the part. A line with an outcome is a truth."""
+        found = []
+        for at, (line, place) in enumerate(zip(part.table.rows, part.table.places, strict=True)):
+            if isinstance(line.get(OUTCOME), dict) and self._calibrated.loss.logged_field not in line:
+                add_truth(self._state, line[OUTCOME] | {"id": line.get("id")}, part.stored_places[at], Origin.OUTCOME)
+            else:
+                entry = logs.entry_in(line, place, self._calibrated)
+                found.append((as_key(category(entry.decision.get("id"))), at, entry))
+        return found
+
+    def _kind(self, entry: Entry) -> Kind:
+        if other := logs.other_calibration(entry.decision, self._calibrated):
+            self._state.progress.other_calibrations.add(other)
+            return Kind.OF_ANOTHER
+        if entry.failed:
+            return Kind.FAILED
+        return Kind.PROMISED if self._calibrated.loss.is_promised(entry.decision) else Kind.ESCALATED
+
+    def _earlier_requests(self, ids: Sequence[bytes]) -> dict[bytes, list[Entry]]:
+        earlier: dict[bytes, list[Entry]] = {}
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            some = ids[start : start + _IDS_PER_QUERY]
+            query = f"SELECT id, line FROM entries WHERE id IN ({','.join('?' * len(some))}) AND kind != ?"
+            found = self._state.database.execute(query, [*some, int(Kind.OF_ANOTHER)]).fetchall()
+            for (name, _), entry in zip(found, self._state.entries([line for _, line in found]), strict=True):
+                earlier.setdefault(name, []).append(entry)
+        return earlier
+
+    def _count(self, added: Sequence[Entry]) -> None:
+        counts = self._state.progress.counts
+        traffic: dict[int, list[int]] = {}
+        for entry in added:
+            escalate = entry.decision.get("escalate")
+            automatic = not (entry.failed or (not is_missing(escalate) and truth_value(escalate, "escalate")))
+            reason = category(entry.decision.get("reason"))
+            counts.lines += 1
+            counts.predictions += not entry.failed
+            counts.automatic += automatic
+            if reason:
+                counts.reasons[reason] = counts.reasons.get(reason, 0) + 1
+            if entry.row.get(SAMPLE_FIELD) == AUDIT:
+                counts.audits += 1
+                counts.audits_of_episodes += bool(entry.row.get(WHOLE_EPISODE))
+            if (minute := entry.minute) is not None:
+                totals = traffic.setdefault(minute, [0, 0, 0])
+                totals[0] += 1
+                totals[1] += automatic
+                totals[2] += reason == "timeout"
+        self._state.database.executemany(
+            """INSERT INTO traffic VALUES (?1, ?2, ?3, ?4)
+            ON CONFLICT DO UPDATE SET rows = rows + ?2, automatic = automatic + ?3, timed_out = timed_out + ?4""",
+            [(minute, *totals) for minute, totals in traffic.items()],
+        )
+
+    def _drift_watch(self) -> ShiftWatch:
+        if (stored := self._state.progress.drift) is None:
+            return ShiftWatch(np.array(self._calibrated.usual_confidences), self._false_alarm)
+        (pool,) = self._state.database.execute("SELECT drift_pool FROM progress").fetchone()
+        return ShiftWatch.from_dict(stored, np.frombuffer(pool))
+
+    def _watch_drift(self, watch: ShiftWatch, entries: Sequence[Entry]) -> None:
+        progress = self._state.progress
+        if progress.drift_warning:
+            return
+        signs = [(judging.drift_of(entry.decision, self._calibrated), entry.place) for entry in entries]
+        usable = [(sign, place) for sign, place in signs if math.isfinite(sign)]
+        before = watch.steps
+        watch.add(np.array([sign for sign, _ in usable]))
+        alarm, side = watch.alarm
+        if alarm.step is not None:
+            progress.drift_warning = (
+                f"by {usable[alarm.step - 1 - before][1]}, the {self._calibrated.loss.drift_signal} had become {side} "
+                "than before. The traffic or the model has changed."
+            )
+
+
+def add_truth(state: MonitorState, row: Row, place: int | str, origin: Origin) -> None:
+    truth = logs.truth_in(row, state.calibrated)
+    state.database.execute(
+        "INSERT INTO truths (origin, id, place, row, labelled) VALUES (?, ?, ?, ?, ?)",
+        (int(origin), as_key(category(row.get("id"))), place, to_json(truth), logs.has_truth(truth, state.calibrated)),
+    )
+
+
+def _is_retry(entry: Entry, first: Entry) -> bool:
+    """A router's line repeats one that has the same id and input. After a failure, a prediction is news."""
+    same_input = as_stored(entry.decision["input"]) == as_stored(first.decision.get("input"))
+    return same_input and (entry.failed or not first.failed)
