@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Unpack
 
 import numpy as np
 
-from llmconf.core.arrays import Floats, Ints, check_rate
+from llmconf.core.arrays import Bools, Floats, Ints, check_rate
 from llmconf.core.estimates.approximate import approximate_interval
 from llmconf.core.estimates.exact import exact_interval
 from llmconf.core.estimates.samples import JudgedSample, MeanInterval
@@ -18,8 +19,6 @@ from llmconf.evals.columns import read_names, require_column
 from llmconf.evals.estimates import Estimate, JudgeFigure
 from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of
 from llmconf.tasks.reading import Reading
-
-_SHARE_ON_SCALE = 0.9  # of a judge's scores. It may write its failures as a number off the scale.
 
 
 def estimate(
@@ -105,10 +104,10 @@ class _Estimator:
     unit: str | None
 
     def of(self, part: Ints | slice) -> Estimate:
-        scores = self.rows.scores[part]
-        # The theorem needs a missing score to be filled in without looking at other rows.
-        filled = np.nan_to_num(scores, nan=sum(self.scale) / 2) if self.exact else scores
-        sample = JudgedSample.of(self.rows.truth[part], filled, None if self.units is None else self.units[part])
+        valid = self._valid_scores[part]
+        # The theorem needs each score to be read, or filled in, without a look at other rows.
+        scores = np.nan_to_num(self.rows.scores[part], nan=sum(self.scale) / 2) if self.exact else valid
+        sample = JudgedSample.of(self.rows.truth[part], scores, None if self.units is None else self.units[part])
         interval = self._interval(sample)
         alone = self._interval(sample.without_judges())
         return Estimate(
@@ -120,8 +119,8 @@ class _Estimator:
             labels_alone=(alone.lower, alone.upper),
             label_worth=(alone.width / interval.width) ** 2 if interval.width else 1.0,
             judges={
-                judge: self._own_figure(own, sample.weights, interval.value)
-                for judge, own in zip(self.rows.judges, scores.T, strict=True)
+                judge: _own_figure(own, sample.weights, interval.value if on_scale else math.nan)
+                for judge, own, on_scale in zip(self.rows.judges, valid.T, self._on_scale, strict=True)
             },
             truth=self.truth,
             alpha=self.alpha,
@@ -131,19 +130,24 @@ class _Estimator:
             unit=self.unit,
         )
 
+    @cached_property
+    def _valid_scores(self) -> Floats:
+        return self.rows.valid_scores(self.scale)
+
+    @cached_property
+    def _on_scale(self) -> Bools:
+        return self.rows.on_scale(self.scale)
+
     def _interval(self, sample: JudgedSample) -> MeanInterval:
         if not self.exact:
             return approximate_interval(sample, self.alpha, self.scale)
         passes_or_fails = self.is_rate and self.units is None  # the mean of a unit is anything between
         return exact_interval(sample.by_unit(), self.alpha, None if passes_or_fails else self.scale)
 
-    def _own_figure(self, scores: Floats, weights: Floats, estimated: float) -> JudgeFigure:
-        scored = ~np.isnan(scores)
-        failed = len(scores) - int(np.count_nonzero(scored))
-        if failed == len(scores):
-            return JudgeFigure(math.nan, None, failed)
-        scores = scores[scored]
-        value = float(weights[scored] @ scores / weights[scored].sum())
-        low, high = self.scale
-        on_scale = np.count_nonzero((low <= scores) & (scores <= high)) >= _SHARE_ON_SCALE * len(scores)
-        return JudgeFigure(value, value - estimated if on_scale else None, failed)
+
+def _own_figure(scores: Floats, weights: Floats, estimated: float) -> JudgeFigure:
+    """`estimated` is NaN where there is no estimate to hold the judge against."""
+    scored = ~np.isnan(scores)
+    value = float(np.average(scores[scored], weights=weights[scored])) if scored.any() else math.nan
+    bias = value - estimated
+    return JudgeFigure(value, None if math.isnan(bias) else bias, failed=int(np.count_nonzero(~scored)))

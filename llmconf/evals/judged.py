@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from llmconf.core.arrays import Floats, Ints
+from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.estimates.samples import JudgedSample, chance_of_such_a_draw
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import category, column_name, excerpt, is_missing
@@ -22,6 +22,7 @@ _USUAL_SCALES = (RATE, (1.0, 5.0), (0.0, 5.0), (1.0, 10.0), (0.0, 10.0), (0.0, 1
 _LABEL_KEY = "label_key"  # on the rows that `llmconf label` drew
 _LEAST_CHANCE = 1e-6
 _SLICES_TESTED = 20
+_SHARE_ON_SCALE = 0.9
 _NOT_READ = ("answer_format", "alias_separator", "time_format")
 
 
@@ -77,6 +78,16 @@ class JudgedRows:
             if np.isnan(scores[labelled, at]).all():
                 raise InputError(f"The judge {judge!r} scored none of the labelled rows. Run it on those too.")
         return cls(table.name, truth, columns.judges, scores)
+
+    def on_scale(self, scale: Scale) -> Bools:
+        """Whether each judge uses the scale of the labels, but for a few scores."""
+        inside = np.count_nonzero((scale[0] <= self.scores) & (self.scores <= scale[1]), axis=0)
+        return np.asarray(inside >= _SHARE_ON_SCALE * np.count_nonzero(~np.isnan(self.scores), axis=0))
+
+    def valid_scores(self, scale: Scale) -> Floats:
+        """The scores without those few, which are how a judge's failures are often written: as -1, or 0."""
+        outside = (self.scores < scale[0]) | (self.scores > scale[1])
+        return np.where(outside & self.on_scale(scale), np.nan, self.scores)
 
     def require_random(self, units: Ints | None, slices: Sequence[str] = (), slice_of: Ints | None = None) -> None:
         """Refuse labelled rows that overwhelmingly differ from the others in a score, a slice or their unit's size."""

@@ -38,10 +38,11 @@ def quality(
     higher_is_better: bool,
 ) -> Measure:
     """The measure that the labels give, with the judges' help."""
+    ends = scale_of(np.r_[before.truth, after.truth], scale)
     return Measure(
-        JudgedSample.of(before.truth, before.scores, units),
-        JudgedSample.of(after.truth[partners], after.scores[partners], units),
-        scale_of(np.r_[before.truth, after.truth], scale),
+        JudgedSample.of(before.truth, before.valid_scores(ends), units),
+        JudgedSample.of(after.truth[partners], after.valid_scores(ends)[partners], units),
+        ends,
         higher_is_better,
     )
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from llmconf.core.statements import percent
 from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
+from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 from llmconf.tasks.evaluation import Evaluation, Outcome, Sweep
 
 CellTable = tuple[Sequence[str], list[list[str]]]
@@ -68,27 +69,27 @@ def plain_promise(gate: CalibratedEscalation) -> str:
         parts.append("counting each distinct question once")
     if gate.bound == "final":
         parts.append("if no escalated row is answered wrongly")
-    return ", ".join(parts) + "."
+    return " ".join([", ".join(parts) + ".", *tolerance_sentences(gate.tiers[0])])
 
 
 def thresholds(gate: CalibratedEscalation) -> list[tuple[str, str]]:
-    """Which rows are answered automatically: of all rows, of each group, or at each tier of a cascade."""
+    """When a row is automated: of all rows, of each group, or at each tier of a cascade."""
     if isinstance(gate, BatchSelection):
-        return [("All rows", "the most confident of each batch, with no fixed threshold")]
+        return [("any", "if it is among the most confident of its batch")]
     threshold = gate.threshold
     if isinstance(threshold, list):
-        return [(f"Tier {tier}", _confidence("of at least", value)) for tier, value in enumerate(threshold)]
+        return [(f"at tier {tier}", _confidence("of at least", value)) for tier, value in enumerate(threshold)]
     if isinstance(threshold, dict):
         column = gate.provenance.group_by
-        known = [(f"{column} {name}", _confidence("above", value)) for name, value in threshold.items()]
-        return [*known, (f"any other {column}", _confidence("above", math.inf))]
-    return [("All rows", _confidence("above", threshold))]
+        known = [(f"of {column} {name}", _confidence("above", value)) for name, value in threshold.items()]
+        return [*known, (f"of any other {column}", _confidence("above", math.inf))]
+    return [("any", _confidence("above", threshold))]
 
 
 def _confidence(relation: str, threshold: float) -> str:
     if threshold == math.inf:
         return "never"
-    return "at any confidence" if threshold == -math.inf else f"at a confidence {relation} {threshold:.6g}"
+    return "at any confidence" if threshold == -math.inf else f"at a confidence {relation} {threshold:.4g}"
 
 
 def _table(title: str, parts: Sequence[tuple[str, Sequence[Outcome]]]) -> CellTable:

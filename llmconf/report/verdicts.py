@@ -82,8 +82,8 @@ class _GateWords(_CoverageWords):
         weighed = f" when each {self.unit} counts once" if self.unit else ""
         return (
             f"{check.missed:,} of {check.n:,} {self.answers} {'was' if check.missed == 1 else 'were'} wrong, which is "
-            f"{1 - check.coverage:.1%}{weighed}. The promise is at most {percent(self.evaluation.alpha)}, and on this "
-            f"many, chance alone can take a gate that keeps it to {1 - check.band.low:.1%}."
+            f"{1 - check.coverage:.1%}{weighed}. The promise is at most {percent(self.evaluation.alpha)}. Where it is "
+            f"kept, a test of this size can still show up to {1 - check.band.low:.1%} by chance."
         )
 
     def shortfall(self) -> str:
@@ -113,8 +113,7 @@ def _on_automation(evaluation: Evaluation, least: float) -> Verdict:
     share = automated / evaluation.n
     draws = len({outcome.unit for outcome in evaluation.outcomes})
     measured = (
-        f"{automated:,} of {evaluation.n:,} rows ({share:.1%}) were answered automatically, and at least "
-        f"{percent(least)} must be."
+        f"{automated:,} of {evaluation.n:,} rows ({share:.1%}) were automated, against a required {percent(least)}."
     )
     if share >= least:
         return Verdict("good", "Enough is automated", measured)

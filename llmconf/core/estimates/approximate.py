@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from llmconf.core.arrays import Floats
 from llmconf.core.estimates.regression import CorrectedMean, corrected_mean
 from llmconf.core.estimates.samples import JudgedSample, MeanInterval
 
@@ -28,7 +27,7 @@ def approximate_interval(sample: JudgedSample, alpha: float, scale: tuple[float,
         count = float(len(sample.labels))
     else:
         mean = corrected_mean(sample)
-        value, lower, upper = _by_regression(mean, alpha, _IMAGINED_PASS if sample.is_rate else np.full(2, 0.5))
+        value, lower, upper = _by_regression(mean, alpha, sample.is_rate)
         count = mean.labels
     share = float(sample.labels.mean())
     lower = min(lower, value, 1 - _upper_if_failures_are_rare(1 - share, count, alpha))
@@ -64,7 +63,7 @@ def _by_verdict(sample: JudgedSample, alpha: float) -> MeanInterval:
     return MeanInterval(shares @ np.where(counts > 0, passes / np.maximum(counts, 1), 0.5), lower, upper)
 
 
-def _by_regression(mean: CorrectedMean, alpha: float, imagined: Floats) -> MeanInterval:
+def _by_regression(mean: CorrectedMean, alpha: float, is_rate: bool) -> MeanInterval:
     """Treat the mean as a rate from as many labels as would give its variance (Korn and Graubard 1998).
 
     That leans the interval away from the nearer end of the scale, as the truth's skew asks.
@@ -72,7 +71,10 @@ def _by_regression(mean: CorrectedMean, alpha: float, imagined: Floats) -> MeanI
     value = min(max(mean.value, 0.0), 1.0)
     unseen_errors = min(_UNSEEN_ERRORS / mean.labels, 1.0) * mean.alone
     unseen_extreme = (max(value, 1 - value) / mean.labels) ** 2  # one more label, at the far end of the scale
-    variance = max(mean.of_labels, unseen_errors, unseen_extreme) + mean.of_rows
+    # A judge's errors on a rate are few and large, and a sample that has too few of them also looks too sure.
+    of_labels = mean.of_labels + unseen_extreme if is_rate else mean.of_labels
+    variance = max(of_labels, unseen_errors, unseen_extreme) + mean.of_rows
+    imagined = _IMAGINED_PASS if is_rate else np.full(2, 0.5)
     size = value * (1 - value) / variance * (ndtri(alpha / 2) / stdtrit(max(mean.labels - 1, 1), alpha / 2)) ** 2
     if size < mean.labels:  # no truth on this scale is less certain than one that is always at an end of it
         size = mean.labels
