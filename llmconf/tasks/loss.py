@@ -53,6 +53,10 @@ class Loss(ABC, Generic[RowT, Given]):
         """Whether the guarantee is about this prediction."""
         return True
 
+    def is_a_sure_hit(self, logged: Row) -> bool:
+        """Whether the guarantee counts this prediction as a hit, whatever the truth or a verdict says."""
+        return False
+
     def drift_of(self, logged: Row) -> float:
         """A number that shifts when the traffic or the model does. It may raise for a prediction that has none."""
         raise LookupError

@@ -14,9 +14,7 @@ from llmconf.tasks.loss import LoggedLoss, Loss
 
 
 class GivenAnswer(NamedTuple):
-    """An answer, and the `tier` that gave it. That is None for a row that was escalated."""
-
-    tier: int | None
+    tier: int
     answer: object
 
 
@@ -56,8 +54,6 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
         return losses
 
     def given_in(self, logged: Row, place: str) -> GivenAnswer:
-        if self.bound == "final" and truth_value(logged["escalate"], "escalate"):
-            return GivenAnswer(None, None)
         tier = category(logged.get("tier")) or ("0" if len(self.tiers) == 1 else "")
         if not (tier.isdecimal() and int(tier) < len(self.tiers)):
             raise InputError(f"{place}: tier must say which of the {len(self.tiers)} tiers answered, from 0.")
@@ -70,6 +66,9 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
     def is_promised(self, logged: Row) -> bool:
         return self.bound == "final" or not truth_value(logged["escalate"], "escalate")
 
+    def is_a_sure_hit(self, logged: Row) -> bool:
+        return self.bound == "final" and truth_value(logged["escalate"], "escalate")
+
     def drift_of(self, logged: Row) -> float:
         return float(logged["confidence"])
 
@@ -77,8 +76,7 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
     def _by_tier(given: Sequence[GivenAnswer]) -> dict[int, list[int]]:
         rows: dict[int, list[int]] = {}
         for at, own in enumerate(given):
-            if own.tier is not None:
-                rows.setdefault(own.tier, []).append(at)
+            rows.setdefault(own.tier, []).append(at)
         return rows
 
 
