@@ -92,6 +92,11 @@ def test_each_field_takes_the_value_that_most_draws_have(recorded):
     assert recorded.predict(samples=draws).value == {"a": 1, "b": 2, "c": 3}
 
 
+def test_an_object_with_a_name_and_an_input_is_no_tool_call():
+    job = {"name": "resize", "input": {"width": 3}}
+    assert Extraction().calibrate([{"samples": [job], "answer": job}] * 20).predict(samples=[job]).value == job
+
+
 def test_a_rows_own_prediction_is_vouched_for_and_never_replaced():
     rows = [row | {"prediction": row["samples"].pop()} for row in documents(RNG(0), 100)]
     result = Extraction().calibrate(rows, 0.05).predict(prediction={"total": 1}, samples=[{"total": 2, "tax": 7}] * 2)
@@ -244,7 +249,7 @@ def test_a_gate_over_one_call_to_a_pipeline_takes_its_confidence():
         return Reply(bill, confidence=bill.total / 1000)
 
     gate = Escalation(Extraction(Pipeline(confident), schema=Bill, max_samples=1)).calibrate(bills(100), 0.05)
-    sure, unsure = (gate.predict(context=f"${total}.") for total in (701, 700))
+    sure, unsure = (gate.predict(f"${total}.") for total in (701, 700))
     assert (sure.answer.total, sure.confidence, unsure.escalate) == (701, 0.701, True)
 
 

@@ -71,12 +71,11 @@ def generation(choice: "Choice", request: Sample, likelihoods: bool, all_counted
     truncated = choice.finish_reason == "length" and text == answer
     if truncated and not text:
         return Failure("truncated")
+    # The probabilities of fields only order them, so those serve too that a server reports after the temperature.
+    wanted = likelihoods or bool(request.schema)
     # llama.cpp leaves out the tokens that end inside a character, which only a count shows.
-    scored = (
-        _tokens_of(text, choice.tokens)
-        if likelihoods and answer == written and (text.isascii() or all_counted)
-        else None
-    )
+    complete = answer == written and (text.isascii() or all_counted)
+    scored = _tokens_of(text, choice.tokens) if wanted and complete else None
     if scored is None:
         return Generation(text, truncated=truncated)
     logprob = math.fsum(token.logprob or 0.0 for token in scored)

@@ -20,6 +20,7 @@ CALLS = "calls"  # the key under which a model is asked to list them
 _LISTS = ("tool_calls", CALLS)
 # As OpenAI, LangChain, Anthropic and Llama name them.
 _ARGUMENTS = ("arguments", "args", "input", "parameters")
+_TYPES_OF_CALLS = ("function", "function_call", "tool_call", "tool_use")
 
 
 def calls_in(value: JsonValue) -> JsonValue:
@@ -84,7 +85,9 @@ def _is_call(value: object) -> bool:
         return False
     fields = value["function"] if isinstance(value.get("function"), Mapping) else value
     further = fields.keys() - {"name", "id", "call_id", "type", "index", "status", "caller", "namespace"}
-    return "name" in fields and len(further) == 1 and further <= set(_ARGUMENTS)
+    # Other objects have a name and an input, or parameters, too.
+    names = _ARGUMENTS if value.get("type") in _TYPES_OF_CALLS else ("arguments", "args")
+    return "name" in fields and len(further) == 1 and further <= set(names)
 
 
 def holds_calls(value: JsonValue) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_origin
 from uuid import UUID
 
 from pydantic import BaseModel, JsonValue, PydanticUserError, TypeAdapter, ValidationError
@@ -56,7 +56,10 @@ def read_schema(source: SchemaSource) -> dict[str, JsonValue]:
         if isinstance(given, Mapping) and isinstance(given.get(wrapper), Mapping):
             given = given[wrapper]
     if not isinstance(given, Mapping) or not isinstance(schema := plain_json(given), dict):
-        raise InputError(f"schema must be a pydantic model, a JSON schema or a file with one; got {excerpt(given)}.")
+        advice = " Make the list a field of a model." if get_origin(given) is list else ""
+        raise InputError(
+            f"schema must be a pydantic model, a JSON schema or a file with one; got {excerpt(given)}.{advice}"
+        )
     check_schema(schema, "The schema")
     if not Shape(schema).types & {"object", "array"}:
         raise InputError('The schema must describe an object or a list, as in {"type": "object", "properties": ...}.')
