@@ -107,6 +107,11 @@ class Adapter(ABC, Generic[RowT, SpecT]):
         return ()
 
     @property
+    def backend_options(self) -> BackendOptions:
+        """The options that it opens models with."""
+        return self._backend_options
+
+    @property
     def models(self) -> list[str]:
         """The names of the models that give the scores."""
         return [self.spec.model] if self.spec.model else []

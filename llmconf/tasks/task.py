@@ -61,7 +61,7 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
         given = {
             field.name: arguments.pop(field.name) for field in fields(self._method_type) if field.name in arguments
         }
-        method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), **given)
+        method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), sweeps=True, **given)
         calibrated, held_out = self._fit(data, method, checked_reading(arguments))
         return sweep_rows(calibrated, held_out, ordered)
 

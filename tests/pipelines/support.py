@@ -37,3 +37,7 @@ class Guesser:
             rng = random.Random(f"{number} {self._calls[number]}")
         reply = f"is {number}" if rng.random() < skill_at(number) else f"wrong {rng.randrange(3)}"
         return Reply(reply, skill_at(number) + rng.random() / 100) if self._with_confidence else reply
+
+
+def always_right(row):
+    return Reply(f"is {number_in(row)}", 1.0)

@@ -49,6 +49,9 @@ class EscalationAdapter(Adapter[Case, EscalationSpec]):
         for tier, view in zip(self.tiers, row.views, strict=True):
             tier.count_as_repeat(view, earlier)
 
+    def row_of_text(self, text: str) -> Row:
+        return self.tiers[0].row_of_text(text)
+
     def options_for(self, row: Row) -> Sequence[object]:
         return self.tiers[0].options_for(row)
 

@@ -1,6 +1,6 @@
 """A calibrated sampling task, which draws in rounds until its rule stops."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, Unpack
@@ -27,7 +27,7 @@ from llmconf.tasks.sampling.batch import draws_of
 from llmconf.tasks.sampling.equivalence import SameAnswer
 from llmconf.tasks.sampling.loss import SamplingLoss
 from llmconf.tasks.sampling.rows import OpenQuestion
-from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScorer
+from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScore, SentenceScorer
 from llmconf.tasks.sampling.spec import SamplingSpec
 
 _CELLS_PER_BATCH = 2**22
@@ -240,7 +240,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         judge: Model | None = None,
         judge_options: BackendOptions | None = None,
         sentence_admit: Admit | None = None,
-        sentence_score: Callable[[str, str], float] | None = None,
+        sentence_score: SentenceScore | None = None,
         **options: Unpack[BackendOptions],
     ) -> Self:
         spec = SamplingSpec.read(document["fingerprint"], "the calibration")
@@ -253,11 +253,12 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
                 plugins.require_same(
                     "sentence_admit", stored["admit"], check_admission("sentence_admit", sentence_admit)
                 )
-            plugins.require_same("sentence_score", stored["score"], sentence_score)
-            scorer = SentenceScorer(
+            scorer = SentenceScorer.from_dict(
+                stored,
+                sentence_score,
                 sampler.admission_by("sentence_admit", stored["admit"], sentence_admit),
-                plugins.Plugin("sentence_score", stored["score"], sentence_score),
                 RowDraws(document["seed"], format_1=document["format_version"] == 1),
+                options,
             )
             sentence_rule = SentenceRule.from_dict(stored, scorer)
         elif sentence_admit or sentence_score:

@@ -1,6 +1,6 @@
 """Calibration: draw in full for the labelled rows, then replay the stopping rule on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,6 @@ from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
 from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, ExpectedVotes, FewDraws, Rejecting, SetScoreName
 from llmconf.errors import InputError, option
-from llmconf.tasks import plugins
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
@@ -20,7 +19,7 @@ from llmconf.tasks.sampling.admission import Admit, check_admission
 from llmconf.tasks.sampling.batch import draws_of, verdicts_of
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
 from llmconf.tasks.sampling.rows import OpenQuestion
-from llmconf.tasks.sampling.sentences import AGREEMENT, SentenceRule, SentenceScorer
+from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScore, SentenceScorer
 from llmconf.tasks.splits import TUNING_SHARE, Method, split
 from llmconf.tasks.task import Fitted
 
@@ -38,7 +37,7 @@ class SamplingMethod(Method):
     abstain: bool = False
     sentence_alpha: float | None = None
     sentence_admit: Admit | None = None
-    sentence_score: Callable[[str, str], float] | None = None
+    sentence_score: SentenceScore | None = None
 
     def __post_init__(self) -> None:
         preferred = None if self.prefer is None else _PREFERRED[one_of("prefer", self.prefer, Preference)]
@@ -125,9 +124,8 @@ def _sentence_scorer(adapter: Sampler, method: SamplingMethod, questions: Sequen
     name = check_admission("sentence_admit", method.sentence_admit or "rouge_l:0.4")
     if name == "judge" and adapter.spec.judge is None:
         raise InputError(f"Sentences are judged by the task's judge: name one with {option('judge')}.")
-    score = plugins.Plugin("sentence_score", plugins.name_of(method.sentence_score or AGREEMENT), method.sentence_score)
-    if not (score.stored == AGREEMENT or callable(method.sentence_score)):
-        raise InputError(f"sentence_score must be {AGREEMENT} or a function; got {method.sentence_score!r}.")
     admission = adapter.admission_by("sentence_admit", name, method.sentence_admit)
     admission.require_labels(questions)
-    return SentenceScorer(admission, score, RowDraws(method.seed))
+    return SentenceScorer.named(
+        method.sentence_score, questions, admission, RowDraws(method.seed), adapter.backend_options
+    )

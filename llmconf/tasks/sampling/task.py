@@ -1,6 +1,6 @@
 """`Sampling`: from labelled open-ended questions to a calibration."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Unpack
@@ -26,6 +26,7 @@ from llmconf.tasks.sampling.calibrated import CalibratedSampling
 from llmconf.tasks.sampling.equivalence import SameAnswer, check_equivalence
 from llmconf.tasks.sampling.fit import MethodName, Preference, SamplingMethod, fit
 from llmconf.tasks.sampling.rows import FIELDS, read_open_questions
+from llmconf.tasks.sampling.sentences import SentenceScore
 from llmconf.tasks.sampling.spec import JudgeSpec, SamplingSpec
 from llmconf.tasks.spec import NEWEST_TEXT_RULES
 from llmconf.tasks.task import Fitted, Texts
@@ -120,7 +121,7 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
         set_score: SetScoreName | None = None,
         sentence_alpha: float | None = None,
         sentence_admit: Admit | None = None,
-        sentence_score: Callable[[str, str], float] | None = None,
+        sentence_score: SentenceScore | None = None,
         holdout: float | None = None,
         group_by: str | None = None,
         unit: str | None = None,
@@ -141,7 +142,8 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
             set_score: What clm stops on, over the kept draws. Default: the best.
             sentence_alpha: Also select sentences, so that any of them is unacceptable at a rate of at most this.
             sentence_admit: What is an acceptable sentence, against those of the answer. Default: rouge_l:0.4.
-            sentence_score: A function of (sentence, question), in place of agreement between draws.
+            sentence_score: What a sentence's confidence is. In Python, also a function of (sentence, question).
+                Default: grounding if the rows have a context, and else agreement.
         """
         chosen = SamplingMethod(
             alpha=alpha,

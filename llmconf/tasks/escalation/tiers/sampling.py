@@ -40,8 +40,8 @@ class SamplingTier(Tier[OpenQuestion]):
     @classmethod
     def for_calibration(cls, adapter: Sampler, rows: Sequence[OpenQuestion], method: Method) -> Self:
         """Make the tier that is to be calibrated on these rows. It reads none of their labels."""
-        stop = ClearVote.for_level(adapter.most_draws, method.alpha) if adapter.stops_early else None
-        tier = cls(adapter, stop)
+        stops_early = adapter.stops_early and not method.sweeps  # a stop suits one level
+        tier = cls(adapter, ClearVote.for_level(adapter.most_draws, method.alpha) if stops_early else None)
         has_replied = any(output.answer is not None for output in tier.outputs(rows, JOB))
         own_scores = _own_scores_of(adapter, rows)
         if adapter.calls_a_pipeline and adapter.most_draws == 1 and has_replied and own_scores is None:
