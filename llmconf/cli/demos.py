@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 # The smaller model can choose among options, but seldom comes up with the answer by itself.
 _SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 _LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+_EMBEDDER = "embed:sentence-transformers/all-MiniLM-L6-v2"
+_BUDGET = 180
 _HOLDOUT = 0.3
 _SHOWN_OF_EACH = 3
 _FEW_SHOT = 5
@@ -51,8 +54,22 @@ def _claims(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrate
 
 
 def _escalation(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
-    task = llmconf.MultipleChoice(tools="tool_routing", readouts=["letter", "text"], **settings)
-    return llmconf.Escalation(task).calibrate(labelled, alpha, holdout=_HOLDOUT)
+    held_out = round(_HOLDOUT * len(labelled))
+    truths = {row["id"]: row["answer"] for row in labelled[held_out:]}
+    traffic = [{"id": row["id"], "question": row["question"]} for row in labelled[held_out:]]
+    show(
+        f"The traffic is {len(traffic):,} messages to a shop, without labels. llmconf may ask for {_BUDGET}. In place "
+        "of a person, the demo looks each answer up."
+    )
+    task = llmconf.Escalation(llmconf.MultipleChoice(tools="tool_routing", **settings))
+    gate = task.calibrate_from(traffic, lambda row: truths[row["id"]], _BUDGET, alpha)
+    show(
+        f"1. It set a random pool of {gate.n:,} messages aside.\n"
+        f"2. It asked for {gate.labels_used - gate.certifying_labels:,} labels of other messages, to learn from.\n"
+        f"3. It asked for {gate.certifying_labels:,} labels of the pool, from the most confident message down.\n"
+        "For traffic of your own, use `llmconf label`, or calibrate_from in Python."
+    )
+    return replace(gate, holdout=gate.evaluate(labelled[:held_out]))
 
 
 def _extraction(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
@@ -119,5 +136,5 @@ DEMOS = {
     "sampling": Demo("short_facts", _LARGER, 0.25, _sampling, _show_sets),
     "claims": Demo("country_profiles", _SMALL, 0.1, _claims, _show_claims),
     "extraction": Demo("invoices", _SMALL, 0.1, _extraction, _show_fields),
-    "escalation": Demo("tool_routing", _LARGER, 0.1, _escalation, _show_routing),
+    "escalation": Demo("tool_routing", _EMBEDDER, 0.05, _escalation, _show_routing),
 }

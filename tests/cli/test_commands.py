@@ -121,8 +121,8 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
 
 @pytest.mark.model
 def test_demo_of_escalation():
-    output = run("demo escalation --rows 300 --alpha 0.2").stdout
-    assert all(part in output for part in ("automatic answers", "automated", "Answered:\n", "Escalated:\n"))
+    output = run("demo escalation").stdout
+    assert all(part in output for part in ("without labels", "from the most confident", "Answered:\n", "Escalated:"))
 
 
 @pytest.mark.model

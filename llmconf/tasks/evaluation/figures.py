@@ -215,8 +215,8 @@ class FieldFigures:
 class EscalationFigures(Figures):
     """The figures of a gate.
 
-    Coverage is the share of the automatic answers that are right. `by_tier` is the share of all rows that
-    each tier answers."""
+    Coverage is the share of the automatic answers that are right. For a bound on the final answers, it is that of all
+    rows, where an escalated one counts as right. `by_tier` is the share of all rows that each tier answers."""
 
     _columns: ClassVar = {
         "automated": ("automated", ".1%"),
@@ -235,10 +235,11 @@ class EscalationFigures(Figures):
 
     @staticmethod
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
-        tiers = Counter(outcome.tier or 0 for outcome in given)
+        answered = [outcome for outcome in given if not outcome.escalated]
+        tiers = Counter(outcome.tier or 0 for outcome in answered)
         return {
-            "automated": len(given) / len(outcomes),
-            "error_among_automated": _coverage([outcome._replace(covered=1 - outcome.covered) for outcome in given]),
+            "automated": len(answered) / len(outcomes),
+            "error_among_automated": _coverage([each._replace(covered=1 - each.covered) for each in answered]),
             "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
             "by_tier": {tier: count / len(outcomes) for tier, count in sorted(tiers.items())},
             "mean_cost": _mean(outcome.cost for outcome in outcomes),
