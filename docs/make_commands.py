@@ -15,6 +15,7 @@ SHARED = {
     "Reading": options.reading,
     "Model": options.model,
     "Judge": options.judge,
+    "Embedder": options.embedder,
     "Later tiers": options.later_tiers,
     "Calibrating": options.method,
     "Level": options.level,
@@ -29,8 +30,8 @@ SHARED = {
 OPENING = """# Commands
 
 `make_commands.py` writes this page from what `--help` shows. Results go to stdout, and progress and warnings to stderr.
-The exit code is 1 for an error, 2 for a wrong use, 3 at `--max-calls`, 4 for an alarm of `monitor`, and 5
-where it cannot judge.
+The exit code is 1 for an error, 2 for a wrong use, 3 at `--max-calls`, 4 for an alarm of `monitor`, 5 where it cannot
+judge, 6 where a `--check` fails, and 7 where it cannot tell.
 """
 
 
@@ -70,7 +71,7 @@ def page():
         if not isinstance(command, click.Group):
             lines += described(name, command)
             continue
-        lines += [f"### llmconf {name}", "", " ".join(command.help.split()), ""]
+        lines += [f"### llmconf {name}", "", " ".join(command.help.split()), "", *table(command.params, context)]
         for part in command.list_commands(context):
             subcommand = command.get_command(context, part)
             first, *rest = described(f"{name} {part}", subcommand, with_help=not subcommand.short_help)

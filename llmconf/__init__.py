@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from llmconf.tasks.choice import CalibratedChoice, ChoicePrediction, MultipleChoice
     from llmconf.tasks.claims import CalibratedClaims, ClaimFilter, ClaimsPrediction
     from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, Escalation, EscalationPrediction
+    from llmconf.tasks.escalation.budget import GateLabelling, GatePlan
     from llmconf.tasks.evaluation import Evaluation
     from llmconf.tasks.extraction import CalibratedExtraction, Extraction, ExtractionPrediction
     from llmconf.tasks.judges import CalibratedPairwise, CalibratedRating, Pairwise, Rating
@@ -66,6 +67,8 @@ __all__ = [
     "Extraction",
     "ExtractionPrediction",
     "FingerprintError",
+    "GateLabelling",
+    "GatePlan",
     "InputError",
     "Labelling",
     "LlmconfError",
@@ -132,6 +135,7 @@ _HOMES = {
     "tasks.choice": ("CalibratedChoice", "ChoicePrediction", "MultipleChoice"),
     "tasks.claims": ("CalibratedClaims", "ClaimFilter", "ClaimsPrediction"),
     "tasks.escalation": ("BatchSelection", "CalibratedEscalation", "Escalation", "EscalationPrediction"),
+    "tasks.escalation.budget": ("GateLabelling", "GatePlan"),
     "tasks.evaluation": ("Evaluation",),
     "tasks.extraction": ("CalibratedExtraction", "Extraction", "ExtractionPrediction"),
     "tasks.judges": ("CalibratedPairwise", "CalibratedRating", "Pairwise", "Rating"),

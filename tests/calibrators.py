@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from llmconf import ClaimFilter, Escalation, MultipleChoice, Regression, Sampling, core
+from llmconf import ClaimFilter, Escalation, Extraction, MultipleChoice, Regression, Sampling, core
+from tests.extraction.simulated import documents, vouched_and_wrong
 from tests.support import claimed, classified, rated, recorded_rows, sampled, voted
 
 
@@ -130,6 +131,27 @@ class RecordedClaims(RecordedSampling):
 
 
 @dataclass
+class RecordedExtraction(RecordedSampling):
+    trials = 6
+
+    def draw(self, rng, n, ties=False):
+        return np.array(documents(rng, n, ties))
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Extraction().calibrate(sample, alpha, delta=delta, seed=seed, **self.options)
+
+    def outputs(self, calibrated, sample):
+        return [(each.value, each.doubtful, each.retention, each.reason) for each in calibrated.predict_many(sample)]
+
+    def misses(self, calibrated, sample):
+        pairs = zip(calibrated.predict_many(sample), sample, strict=True)
+        return np.array([bool(vouched_and_wrong(result, row["answer"])) for result, row in pairs])
+
+    def is_trivial(self, output):
+        return output[2:] == (0, "too_few_labels")
+
+
+@dataclass
 class ArrayIntervals:
     """A sample's columns are a forecast, a scale, a group and two outcomes. `given` picks a rule's arguments."""
 
@@ -216,6 +238,7 @@ CASES = {
     "sampling-groups": RecordedSampling({"group_by": "group"}),
     "sampling-few-draws": RecordedSampling({"prefer": "few_draws"}),
     "sampling-fixed-count": RecordedSampling({"method": "fixed_count"}, slack=0.1),
+    "extraction": RecordedExtraction(),
     "claims": RecordedClaims(),
     "claims-groups": RecordedClaims({"group_by": "group"}),
     "claims-one-false": RecordedClaims({"max_false": 1}),

@@ -59,7 +59,7 @@ def test_a_pages_commands_take_the_options_that_it_shows(page):
         r"^llmconf ([^#>\n]*)", "".join(re.findall(r"```console\n(.*?)```", page.read_text("utf-8"), re.S)), re.M
     ):
         command, words = main, line.split()
-        while hasattr(command, "get_command"):
+        while hasattr(command, "get_command") and words and not words[0].startswith("-"):
             command = command.get_command(None, words.pop(0))
         assert {word for word in words if word.startswith("-")} <= {
             name for each in command.get_params(click.Context(command)) for name in each.opts
