@@ -1,0 +1,162 @@
+"""The figures of the front page."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+from llmconf.backends.threads import started
+from llmconf.errors import LlmconfError
+from llmconf.monitoring import Monitor, Monitoring
+from llmconf.routing import ReviewQueue
+from llmconf.server.service import Service
+
+_LONGEST_WAIT_SECONDS = 0.2
+_SHARE_OF_TIME = 0.2  # that the monitor may take from serving, however many pages are open
+_LONGEST_PAUSE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Backlog:
+    escalations: int
+    audits: int
+    oldest_seconds: float
+
+
+@dataclass(frozen=True)
+class CheckedError:
+    """The share of the `checked` rows that miss, with its 95% interval."""
+
+    share: float
+    lower: float
+    upper: float
+    checked: int
+
+
+@dataclass(frozen=True)
+class MonitorSummary:
+    status: Literal["ok", "alarm", "inconclusive", "reading", "off"]
+    explanation: str
+    drift: str | None = None
+
+
+_READING = MonitorSummary("reading", "The figures appear in a moment.")
+
+
+@dataclass(frozen=True)
+class TimelinePoint:
+    """The share `automated` in one period, and the error with its band over all checks until that period's end."""
+
+    time: float
+    automated: float | None
+    error: float | None
+    lower: float | None
+    upper: float | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    """How a calibration is doing. `error_limit` is the miss rate that the guarantee bounds."""
+
+    task: str
+    calibration_id: str
+    guarantee: str
+    method: str
+    n: int
+    deadline: float | None
+    refused_file: str | None
+    backlog: Backlog | None
+    monitor: MonitorSummary
+    decisions: int = 0
+    automated: float | None = None
+    timed_out: float | None = None
+    error: CheckedError | None = None
+    error_limit: float | None = None
+    timeline: Sequence[TimelinePoint] = ()
+
+
+class Overviews:
+    """Makes the overview of a service. The monitor reads in the background, so a long log never holds up a page."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._lock = threading.Lock()
+        self._reading: Future[None] | None = None
+        self._next_reading = 0.0
+        self._found: tuple[Monitor | None, Monitoring | MonitorSummary] = None, _READING
+
+    def current(self) -> Overview:
+        router = self._service.router
+        calibrated = router.calibrated
+        found = self._monitoring()
+        overview = Overview(
+            calibrated.task,
+            calibrated.calibration_id,
+            router.guarantee,
+            calibrated.method,
+            calibrated.n,
+            router.deadline,
+            self._service.refused_file,
+            _backlog(router.queue) if router.queue else None,
+            found if isinstance(found, MonitorSummary) else _summary(found),
+        )
+        return overview if isinstance(found, MonitorSummary) else _with_figures(overview, found)
+
+    def _monitoring(self) -> Monitoring | MonitorSummary:
+        if (monitor := self._service.monitor) is None:
+            return MonitorSummary("off", "Start the server with --queue or --log, so that its decisions are kept.")
+        with self._lock:
+            is_due = time.monotonic() >= self._next_reading or self._found[0] is not monitor
+            if self._reading is None or (self._reading.done() and is_due):
+                self._reading = started(partial(self._read, monitor))
+            reading = self._reading
+        with suppress(TimeoutError):
+            reading.result(_LONGEST_WAIT_SECONDS)
+        found_by, found = self._found
+        return found if found_by is monitor else _READING
+
+    def _read(self, monitor: Monitor) -> None:
+        began = time.monotonic()
+        try:
+            self._found = monitor, monitor.status()
+        except (LlmconfError, OSError) as error:
+            self._found = monitor, MonitorSummary("off", str(error))
+        self._next_reading = began + min((time.monotonic() - began) / _SHARE_OF_TIME, _LONGEST_PAUSE_SECONDS)
+
+
+def _backlog(queue: ReviewQueue) -> Backlog:
+    counts = queue.counts()
+    waits = [time.time() - item.added for item in queue.open_items(limit=1)]
+    return Backlog(counts["open_escalations"], counts["open_audits"], max(waits, default=0.0))
+
+
+def _summary(found: Monitoring) -> MonitorSummary:
+    calm = f"The {found.n:,} checked rows do not show more errors than the guarantee allows."
+    return MonitorSummary(found.status, found.reason or calm, found.drift)
+
+
+def _with_figures(overview: Overview, found: Monitoring) -> Overview:
+    error = None
+    if found.coverage is not None and found.coverage_interval is not None:
+        lowest, highest = found.coverage_interval
+        error = CheckedError(1 - found.coverage, 1 - highest, 1 - lowest, found.n)
+    timeline = [
+        TimelinePoint(
+            datetime.fromisoformat(each.start).timestamp(), each.automated, each.error, each.lower, each.upper
+        )
+        for each in found.timeline
+    ]
+    return replace(
+        overview,
+        decisions=found.decisions,
+        automated=found.automated,
+        timed_out=found.timed_out,
+        error=error,
+        error_limit=1 - found.target,
+        timeline=timeline,
+    )
