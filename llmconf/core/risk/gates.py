@@ -15,7 +15,7 @@ from llmconf.core.randomness import Cut, check_seed
 from llmconf.core.ranks import describe_level, labels_needed
 from llmconf.core.risk.advice import warn_of_shut, warn_of_shut_pool
 from llmconf.core.risk.batches import check_correct, select_batch
-from llmconf.core.risk.walks import SHUT, Bound, Walk, certifies, final_walk, from_the_top, rank_walk
+from llmconf.core.risk.walks import SHUT, Bound, Walk, certifies, final_walk, first_test, from_the_top, rank_walk
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import Stratum, certified_stratum
 from llmconf.errors import InputError
@@ -42,6 +42,9 @@ class Gate(Levelled):
 
     For a pool that is labelled from the top, `labelled` says which rows have a label. The others are `wrong`, which
     can only stop the walk earlier. `start` is the count at which the walk starts, if it was planned.
+
+    `top_tie` is the highest confidence that the model can give, where many rows have just that. It must be known
+    without these rows. No threshold can split such a tie, so the walk starts no earlier than at its end.
     """
 
     confidences: Floats
@@ -55,6 +58,7 @@ class Gate(Levelled):
     bound: Bound = "automatic"
     labelled: Bools | None = None
     start: int | None = None
+    top_tie: float | None = None
 
     @cached_property
     def walks(self) -> list[Walk]:
@@ -79,12 +83,18 @@ class Gate(Levelled):
         trials = [(self.confidences[sample], self.wrong[sample], u[sample]) for sample in samples]
         if self.bound == "final":
             return max((final_walk(*trial, alpha, delta) for trial in trials), key=lambda walk: walk.threshold)
-        walks = [rank_walk(*trial, alpha, delta, self.start) for trial in trials]
+        walks = [rank_walk(*trial, alpha, delta, self._start(trial[0], alpha, delta)) for trial in trials]
         strictest = max(walks, key=lambda walk: walk.threshold)
         for sample, walk in zip(samples, walks, strict=True):
             if not certifies(self.confidences[sample], walk, strictest.threshold, alpha, delta):
                 return SHUT
         return strictest
+
+    def _start(self, confidences: Floats, alpha: float, delta: float) -> int | None:
+        if self.top_tie is None:
+            return self.start
+        usual = self.start or first_test(len(confidences), alpha, delta)
+        return max(usual, int((confidences >= self.top_tie).sum()) - 1)
 
     @property
     def automated(self) -> float:
@@ -157,6 +167,7 @@ class Gate(Levelled):
             **to_fields(self, "groups"),
             **stored_tries_and_resample(self.tries, self.resample),
             **({} if self.bound == "automatic" else {"bound": self.bound}),
+            **({} if self.top_tie is None else {"top_tie": self.top_tie}),
             **({} if self.labelled is None else {"labelled": self.labelled.astype(int).tolist(), "start": self.start}),
         }
 

@@ -16,6 +16,7 @@ from llmconf.core.risk.walks import Bound, first_test, most_errors
 
 ROWS_TO_PLAN_BY = 200  # whose confidences show how those of the traffic are spread
 _MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
+_SPREAD_OF_A_TIE = 0.1  # how far, as a share, the count of rows down to its end may be from the guess
 _POOL_SIZES = 20
 _NEARLY_THE_BEST = 0.985
 _STARTS = 12
@@ -126,12 +127,13 @@ class Outlook:
 
     Positions run from the top to the bottom of the rows that the model can answer, which are the share `answerable`.
     `chances` has, for each way, the chance of an error at each position. `tie_starts` has the position at which the
-    tie of each position begins, or -1 where it is in none.
+    tie of each position begins, or -1 where it is in none. `top_tie` is the highest confidence, if rows tie at it.
     """
 
     chances: Floats
     tie_starts: Floats
     answerable: float
+    top_tie: float | None
 
     @classmethod
     def of(cls, confidences: Floats, pilot: Floats, wrong: Bools) -> Self:
@@ -159,7 +161,8 @@ class Outlook:
         fit = np.log(seen) @ errors + np.log1p(-seen) @ rights
         weights = np.exp(fit - fit.max())
         ways = np.random.default_rng(0).choice(_WAYS, _RUNS, p=weights / weights.sum())
-        return cls(curves.chances(ways, np.arange(_POSITIONS)), np.where(tied, before, -1.0), answerable)
+        chances = curves.chances(ways, np.arange(_POSITIONS))
+        return cls(chances, np.where(tied, before, -1.0), answerable, float(-known[0]) if tied[0] else None)
 
     def best_pool(self, goal: Goal, most_rows: int) -> Forecast:
         """Choose the pool, of at most `most_rows`, and the start that automate the most with the goal's labels."""
@@ -220,17 +223,28 @@ class _Runs:
         # Drawn row by row, so that pools of all sizes share their luck and can be compared.
         luck = np.random.default_rng(1).random((reach, runs)).T
         wrong = luck < self._outlook.chances[:runs, self._bins[:reach]]
-        wrong[:, self._goal.labels :] = True
+        labelled = np.full(runs, float(self._goal.labels))
+        if self._rows > self._goal.labels and (self._outlook.tie_starts >= 0).mean() > _SPREAD_OF_A_TIE:
+            # A tie is answered only if the labels reach its end, so a pool must leave room for one that is longer.
+            labelled *= np.random.default_rng(3).normal(1, _SPREAD_OF_A_TIE, runs).clip(max=1)
+        wrong |= np.arange(reach) >= labelled[:, None]
         failures = np.where(wrong.cumsum(axis=1) > self._allowed, np.arange(reach), reach)
         return np.minimum.accumulate(failures[:, ::-1], axis=1)[:, ::-1]
 
+    @cached_property
+    def _end_of_top_tie(self) -> int:
+        """The count before which no test is made, since no threshold could split that tie."""
+        if self._outlook.top_tie is None or self._goal.bound == "final":
+            return 0
+        return round(float(np.mean(self._outlook.tie_starts == 0)) * self._count) - 1
+
     def starting_at(self, start: int) -> Forecast:
-        start = min(start, len(self._allowed))
-        passed = self._passed_from[:, start - 1]
+        first = min(max(start, self._end_of_top_tie), len(self._allowed))
+        passed = self._passed_from[:, first - 1]
         tie_starts = self._outlook.tie_starts[self._bins[passed]]
         reached = np.where(tie_starts >= 0, tie_starts, self._positions[passed])
         reached[passed == self._count] = 1.0
-        opens = (passed >= start) & ((reached > self._positions[start]) | (passed == self._count))
+        opens = (passed >= first) & ((reached > self._positions[first - 1]) | (passed == self._count))
         labels = np.minimum(passed + 1, min(self._goal.labels, self._count))
         return Forecast(self._rows, start, np.where(opens, reached * self._outlook.answerable, 0.0), labels)
 

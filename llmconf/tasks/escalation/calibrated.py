@@ -184,7 +184,11 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         return self.predict_row(self.row_of(question, choices, **fields))
 
     def row_of(self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object) -> Row:
-        row = self._row({"question": question, "choices": choices}, fields)
+        # A bare text is an extraction's document, unless there is a context that it asks about.
+        asked: Row = {"question": question}
+        if question is not None and "context" not in fields:
+            asked = self.adapter.row_of_text(question)
+        row = self._row(asked | {"choices": choices}, fields)
         failed = {name: None for name in ("confidence", "prediction", "samples") if name in fields}
         return failed | row
 

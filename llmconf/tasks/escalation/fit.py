@@ -105,10 +105,8 @@ def fit(
         rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
     else:
         groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
-        level = method.alpha, method.risk
-        rule = Gate(
-            trials.confidences[0], trials.wrong[0], *level, method.seed, groups, method.tries, resample, method.bound
-        )
+        settings = method.alpha, method.risk, method.seed, groups, method.tries, resample, method.bound
+        rule = Gate(trials.confidences[0], trials.wrong[0], *settings, top_tie=tiers[0].top_tie)
     calibrated = CalibratedEscalation(
         adapter=adapter,
         tiers=tiers,

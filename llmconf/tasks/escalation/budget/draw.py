@@ -33,6 +33,7 @@ class DrawSettings(Stored):
     fixed     whether all the rows that were set aside for the pool are to be in it
     sized     whether the pool has its size; until then it holds every row that was set aside for it
     start     the count at which the walk starts, where that was planned
+    top_tie   the highest confidence, where rows are known to tie at it
     """
 
     format_version: int
@@ -55,6 +56,7 @@ class DrawSettings(Stored):
     fixed: bool
     sized: bool
     start: int | None
+    top_tie: float | None
 
 
 class Scored(Stored):

@@ -101,6 +101,7 @@ def draw_from(
         fixed=shares.fixed,
         sized=False,
         start=None,
+        top_tie=None,
     )
     rows = [
         DrawnRow(keys[case.position], _to_label(traffic.rows[case.position], method), case.place, use_of(at))

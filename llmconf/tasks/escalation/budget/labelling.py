@@ -8,13 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from llmconf.core.risk.gates import Gate
-from llmconf.core.risk.planning import Goal
 from llmconf.core.risk.top_down import wanted_labels
-from llmconf.core.risk.walks import first_test, start_up_to
 from llmconf.data.cells import is_missing
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import FORMAT_VERSION
+from llmconf.tasks.escalation.budget.design import design_pool
 from llmconf.tasks.escalation.budget.draw import Draw, Scored, Use
 from llmconf.tasks.escalation.budget.scoring import Scoring, confidences_of
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
@@ -22,9 +21,7 @@ from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, warn_of_failures
 from llmconf.tasks.provenance import Provenance
 
-_HALF_OR_SO = 0.55  # of the labels: a start that is rounded down from there is near half of them
 _FIRST_ROUND = 20  # enough to tell how the answers are written; hardly a walk starts below it
-_TAUGHT_ROWS_PER_LABEL = 1.4  # at most: chosen rows are the hard ones, so a plan from them is too gloomy
 
 
 class RowToLabel(NamedTuple):
@@ -219,25 +216,12 @@ class GateLabelling:
         reserved = draw.positions("pool")
         if draw.settings.sized:
             return reserved
-        rows, start = self._size_and_start(len(reserved))
+        labels = max(self.budget - self.spent, 1)
+        rows, start, top_tie = design_pool(draw.settings, self._scoring, labels, len(reserved))
         for at in reversed(reserved[rows:]):
             del self._positions[draw.rows.pop(at).key]
-        draw.settle(rows=len(draw.rows), sized=True, start=start)
+        draw.settle(rows=len(draw.rows), sized=True, start=start, top_tie=top_tie)
         return reserved[:rows]
-
-    def _size_and_start(self, reserved: int) -> tuple[int, int | None]:
-        """Choose how many of the reserved rows are the pool, and where its walk starts if not at the usual count."""
-        settings = self._draw.settings
-        goal = Goal(max(self.budget - self.spent, 1), settings.alpha, settings.delta, settings.bound)
-        halfway = start_up_to(round(_HALF_OR_SO * goal.labels), goal.alpha, goal.delta)
-        if settings.fixed:
-            return reserved, halfway if first_test(reserved, goal.alpha, goal.delta) > goal.labels else None
-        outlook = self._scoring.outlook()
-        if self._scoring.is_taught:
-            most_rows = round(_TAUGHT_ROWS_PER_LABEL * goal.labels / max(outlook.answerable, 0.1))
-            return outlook.best_pool(goal, min(most_rows, reserved)).rows, halfway
-        best = outlook.best_pool(goal, reserved)
-        return best.rows, best.start
 
     @cached_property
     def _scored(self) -> list[Scored]:
@@ -267,6 +251,7 @@ class GateLabelling:
             bound=settings.bound,
             labelled=np.array(labelled, dtype=np.bool_),
             start=settings.start,
+            top_tie=settings.top_tie,
         )
 
     def _provenance(self, failed: dict[str, int]) -> Provenance:

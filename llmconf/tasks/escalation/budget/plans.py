@@ -138,13 +138,15 @@ def plan_gate(read: TieredRows, pilot: Sequence[Case], method: EscalationMethod,
         trials = trials_of([tier], pilot, outputs_of([tier], pilot, guards))
         seen, wrong = trials.confidences[0], trials.wrong[0]
     outlook = Outlook.of(confidences, seen, wrong)
-    plans = [_plan(outlook, Goal(budget, method.alpha, method.risk, method.bound)) for budget in budgets]
+    goals = [Goal(budget, method.alpha, method.risk, method.bound) for budget in budgets]
+    plans = [_plan(outlook, goal, tier.top_tie) for goal in goals]
     return GatePlan(method.alpha, method.risk, len(traffic), int((seen > -math.inf).sum()), plans)
 
 
-def _plan(outlook: Outlook, goal: Goal) -> BudgetPlan:
+def _plan(outlook: Outlook, goal: Goal, known_tie: float | None) -> BudgetPlan:
+    """A random sample has no other rows to learn of a top tie from, so it has only the tier's `known_tie`."""
     own_pilot = pilot_size(goal.labels)
     top = outlook.best_pool(goal._replace(labels=goal.labels - own_pilot), RESERVED_PER_LABEL * goal.labels)
-    random = outlook.forecast(goal, goal.labels)
+    random = replace(outlook, top_tie=known_tie).forecast(goal, goal.labels)
     labels = own_pilot + float(top.labels.mean())
     return BudgetPlan(goal.labels, Expectation.of(top, labels), Expectation.of(random, goal.labels))
