@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from llmconf.data.tables import Data
 from llmconf.errors import InputError, option
 from llmconf.evals.columns import read_names, require_column
 from llmconf.evals.estimates import Estimate, JudgeFigure
+from llmconf.evals.frames import plain_frame
 from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of
 from llmconf.tasks.reading import Reading
 
@@ -56,15 +57,8 @@ def estimate(
     """
     alpha = check_rate("alpha", alpha)
     columns = JudgedColumns.of(truth, judges, positive)
-    table = read_rows_of(data, [truth, *columns.judges, by, unit], reading)
-    rows = JudgedRows.read(table, columns)
-    units = read_units(table, unit)
-    names: list[str] = []
-    slice_of = None
-    if by is not None:
-        by = column_name(by)
-        require_column(table, by, "by")
-        names, slice_of = read_names(table, by)
+    by, unit = (None if name is None else column_name(name) for name in (by, unit))
+    rows, units, names, slice_of = _read(data, columns, by, unit, reading)
     rows.require_random(units, names, slice_of)
 
     whole = JudgedSample.of(rows.truth, rows.scores[:, :0], units)
@@ -72,9 +66,29 @@ def estimate(
     is_rate = whole.is_rate and ends == RATE
     if exact:
         _check_exact(whole, is_rate or scale is not None)
-    estimator = _Estimator(rows, units, columns.truth, alpha, exact, is_rate, ends, unit and column_name(unit))
+    estimator = _Estimator(rows, units, columns.truth, alpha, exact, is_rate, ends, unit)
     slices = {name: estimator.of(np.flatnonzero(slice_of == at)) for at, name in enumerate(names)}
     return replace(estimator.of(slice(None)), by=by, slices=slices)
+
+
+class _Read(NamedTuple):
+    """The rows, with the number of each one's unit, and its position among the names of the slices."""
+
+    rows: JudgedRows
+    units: Ints | None = None
+    slices: Sequence[str] = ()
+    slice_of: Ints | None = None
+
+
+def _read(data: Data, columns: JudgedColumns, by: str | None, unit: str | None, reading: Reading) -> _Read:
+    if by is None and unit is None and not reading and (rows := plain_frame(data, columns)):
+        return _Read(rows)
+    table = read_rows_of(data, [columns.truth, *columns.judges, by, unit], reading)
+    read = _Read(JudgedRows.read(table, columns), read_units(table, unit))
+    if by is None:
+        return read
+    require_column(table, by, "by")
+    return _Read(read.rows, read.units, *read_names(table, by))
 
 
 def _check_exact(sample: JudgedSample, has_scale: bool) -> None:

@@ -19,7 +19,7 @@ from llmconf.tasks.reading import Reading, checked_reading, table_of
 Scale = tuple[float, float]
 RATE: Scale = (0.0, 1.0)
 _USUAL_SCALES = (RATE, (1.0, 5.0), (0.0, 5.0), (1.0, 10.0), (0.0, 10.0), (0.0, 100.0))
-_LABEL_KEY = "label_key"  # on the rows that `llmconf label` drew
+LABEL_KEY = "label_key"  # on the rows that `llmconf label` drew
 _LEAST_CHANCE = 1e-6
 _SLICES_TESTED = 20
 _SHARE_ON_SCALE = 0.9
@@ -161,11 +161,11 @@ def as_list(given: object) -> list[object]:
 
 
 def _refuse_skipped(table: Table, column: str, truth: Floats) -> None:
-    if not table.has(_LABEL_KEY):
+    if not table.has(LABEL_KEY):
         return
-    drawn = np.array([not is_missing(row.get(_LABEL_KEY)) for row in table.rows])
+    drawn = np.array([not is_missing(row.get(LABEL_KEY)) for row in table.rows])
     cause = (
-        f"it was drawn for labelling (it has a {_LABEL_KEY}) but has no {column}. Rows that are skipped tend to be the "
+        f"it was drawn for labelling (it has a {LABEL_KEY}) but has no {column}. Rows that are skipped tend to be the "
         "hard ones, so the others are no random sample. Label it."
     )
     refuse([Fault(table.places[at], cause) for at in np.flatnonzero(drawn & np.isnan(truth)).tolist()])
