@@ -119,7 +119,7 @@ def test_save_and_load(case, n, tmp_path):
     rng = np.random.default_rng(5)
     calibrated, new = case.calibrate(case.draw(rng, n), ALPHA, seed=7), case.draw(rng, 200)
     calibrated.save(tmp_path / "saved.json")
-    loaded = llmconf.load(tmp_path / "saved.json")
+    loaded = llmconf.load(tmp_path / "saved.json", getattr(case, "model", None))
     assert strict_json((tmp_path / "saved.json").read_text())["format_version"] == calibrated.format_version
     assert case.outputs(loaded, new) == case.outputs(calibrated, new)
     assert loaded.to_dict() == calibrated.to_dict()
@@ -130,4 +130,8 @@ def test_the_guarantee_states_its_level_and_assumption(case):
     calibrated = case.calibrate(case.draw(np.random.default_rng(6), 300), ALPHA)
     assert "at least 80%" in calibrated.guarantee or "at most 20%" in calibrated.guarantee
     assert ("independent" if case in WITH_DELTA.values() else "exchangeable") in calibrated.guarantee
-    assert "95%" in calibrated.at(delta=0.05).guarantee and "independent" in calibrated.at(delta=0.05).guarantee
+    if getattr(case, "takes_a_delta_later", True):
+        with_delta = calibrated.at(delta=0.05)
+    else:  # full conformal sets
+        with_delta = case.calibrate(case.draw(np.random.default_rng(6), 300), ALPHA, 0.05)
+    assert "95%" in with_delta.guarantee and "independent" in with_delta.guarantee

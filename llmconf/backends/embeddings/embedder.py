@@ -29,11 +29,14 @@ class Embedder(Backend):
         """Yield each text's vector, of any length, in batches as they are finished."""
 
     def supports(self, kind: RequestKind) -> bool:
-        return kind == "likelihoods"
+        return True  # so that `validate` refuses what is meant for a language model, and says why
 
     def validate(self, requests: Sequence[Request]) -> None:
         if any(request != _request(text_of(request.context)) for request in requests):
-            raise BackendError(f"{self.fingerprint['model']} gives embeddings, and cannot give likelihoods.")
+            raise BackendError(
+                f"{self.fingerprint['model']} is an embedding model, which can only choose from a list of labels or "
+                "tools. This needs a language model: hf:NAME or openai:NAME."
+            )
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         for batch in self.vectors_of([text_of(request.context) for request in requests]):

@@ -107,6 +107,10 @@ class EndpointEmbedder(RecomputedInCopies, Embedder):
     def cost(self, answers: Answers) -> Usage:
         return Usage()  # the connection counts each call as it returns
 
+    def calls_left(self, cached: bool) -> int:
+        """Return how many texts the calls that `max_calls` still allows can carry."""
+        return super().calls_left(cached) * _TEXTS_PER_CALL
+
     def estimate(self, requests: Sequence[Request]) -> DryRun:
         dry_run = super().estimate(requests)
         dry_run.estimate.calls = 1 + len(_calls([text_of(request.context) for request in requests]))

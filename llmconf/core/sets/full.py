@@ -26,8 +26,8 @@ from llmconf.storage.documents import Document
 MOST_EXAMPLES = 3000  # names and labelled rows together; a prediction takes time by the square of their number
 # Odds this close count as tied, which keeps the label. A copy of a row differs in its last digits with its batch.
 _TIE = 1e-3
-SHARPNESS = 2.0
-NAME_SHARE = 0.15  # of the cosine to a label's name, which is added to its output and helps labels with few rows
+_SHARPNESS = 2.0
+_NAME_SHARE = 0.15  # of the cosine to a label's name, which is added to its output and helps labels with few rows
 
 
 class _Solution(NamedTuple):
@@ -66,7 +66,7 @@ class RefittedRidge:
         logits = np.empty((len(vectors), self.targets.shape[1]))
         for part in parts(len(vectors)):
             new = self.space.smoothed(vectors[part])
-            logits[part] = kernel(new, points, SHARPNESS) @ coefficients + self._by_name(new)
+            logits[part] = kernel(new, points, _SHARPNESS) @ coefficients + self._by_name(new)
         return LOGITS_PER_UNIT * logits
 
     def left_out_logits(self) -> Floats:
@@ -87,7 +87,7 @@ class RefittedRidge:
         truths = np.arange(self.n), self.targets[sample].argmax(axis=1)
         for part in parts(len(vectors)):
             new = self.space.smoothed(vectors[part])
-            similarities = kernel(new, points, SHARPNESS)
+            similarities = kernel(new, points, _SHARPNESS)
             influences = similarities @ inverse
             variances = 1 + RIDGE - (similarities * influences).sum(axis=1)
             rows = zip(similarities @ coefficients, self._by_name(new), influences, variances, strict=True)
@@ -105,7 +105,7 @@ class RefittedRidge:
                 yield (own.sum() - own) / own, odds
 
     def _by_name(self, points: Floats) -> Floats:
-        return NAME_SHARE * points @ self._solution.points[: self.targets.shape[1]].T
+        return _NAME_SHARE * points @ self._solution.points[: self.targets.shape[1]].T
 
     @property
     def _sample(self) -> slice:
@@ -114,7 +114,7 @@ class RefittedRidge:
     @cached_property
     def _solution(self) -> _Solution:
         points = self.space.smoothed(self.vectors)
-        inverse = np.asarray(np.linalg.inv(kernel(points, points, SHARPNESS) + RIDGE * np.eye(len(points))))
+        inverse = np.asarray(np.linalg.inv(kernel(points, points, _SHARPNESS) + RIDGE * np.eye(len(points))))
         return _Solution(points, inverse, inverse @ self.targets)
 
     def to_dict(self) -> dict[str, object]:

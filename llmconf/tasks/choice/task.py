@@ -149,7 +149,10 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
 
     def readouts_for(self, adapter: ChoiceAdapter, rows: Sequence[Question]) -> list[str]:
         """The read-outs, or recorded prompts, that a calibration on these rows considers."""
-        return self._among(adapter.spec.readouts or sorted({name for question in rows for name in question.scores}))
+        named = self._among(adapter.spec.readouts or sorted({name for question in rows for name in question.scores}))
+        if self._embedding.embedder is not None and EMBEDDING not in named:  # giving an embedder names its read-out
+            return [EMBEDDING, *named]
+        return named
 
     def _fit_rows(
         self, adapter: ChoiceAdapter, table: Table, method: ChoiceMethod, reading: Reading
