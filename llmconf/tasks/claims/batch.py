@@ -9,7 +9,7 @@ from llmconf.core.arrays import Bools
 from llmconf.core.risk.claims import Claims, Leaning
 from llmconf.tasks.claims.adapter import why_unscored
 from llmconf.tasks.claims.rows import Claim, Response
-from llmconf.tasks.claims.scorers import GROUNDING
+from llmconf.tasks.claims.spec import GROUNDING
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.text.grounding import GroundingWeights
 

@@ -14,7 +14,7 @@ from llmconf.tasks.claims.adapter import ClaimsAdapter, count_unscored
 from llmconf.tasks.claims.batch import ClaimBatcher, false_among
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.rows import Response
-from llmconf.tasks.claims.scorers import GROUNDING
+from llmconf.tasks.claims.spec import GROUNDING
 from llmconf.tasks.claims.tuning import Weighing, fixed_weighing, learn_weighing
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading

@@ -10,14 +10,13 @@ from llmconf.data.cells import excerpt
 from llmconf.data.examples import passages
 from llmconf.errors import BackendError, InputError
 from llmconf.tasks.claims.rows import Response
-from llmconf.tasks.claims.spec import ClaimsSpec
+from llmconf.tasks.claims.spec import OF_EVIDENCE, ClaimsSpec
 from llmconf.tasks.pipelines import replies_for
 from llmconf.text.thinking import without_thinking
 
 _TEXT_FIELDS = ("response", "answer", "output", "result", "text")
 _PASSAGE_FIELDS = ("context", "source_documents")
 _NEED_A_LANGUAGE_MODEL = ("p_true", "verbalised", "likelihood")
-_NEED_EVIDENCE = frozenset({"entailment", "grounding"})
 _FORM = 'Return a text, or {"response": text, "context": passages}.'
 
 
@@ -41,7 +40,7 @@ def for_a_pipeline(spec: ClaimsSpec, scorers: Sequence[str]) -> ClaimsSpec:
             "These rows come with their responses, so the pipeline would not be called. Leave it out, or add the "
             "scorer consistency. To have it write the responses, give `llmconf score claims` the questions alone."
         )
-    from_replies = spec.generator == "model" and not spec.evidence and not _NEED_EVIDENCE.isdisjoint(scorers)
+    from_replies = spec.generator == "model" and not spec.evidence and any(name in OF_EVIDENCE for name in scorers)
     return spec.changed(evidence="context") if from_replies else spec
 
 

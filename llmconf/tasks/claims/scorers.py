@@ -16,17 +16,13 @@ from llmconf.tasks import plugins
 from llmconf.tasks.asking import answer_for, generate_for
 from llmconf.tasks.claims.pipeline import other_responses
 from llmconf.tasks.claims.rows import Claim, Response
-from llmconf.tasks.claims.spec import ClaimsSpec
+from llmconf.tasks.claims.spec import GROUNDING, ClaimsSpec
 from llmconf.tasks.letter_scoring import Scoring
 from llmconf.tasks.yes_or_no import chances_of_first
 from llmconf.text.evidence import IndexedEvidence
 from llmconf.text.grounding import FIXED_WEIGHTS, ground
 from llmconf.text.markdown.leaning import ClaimReading
 
-OF_A_MODEL = ("p_true", "verbalised", "likelihood", "consistency")
-GROUNDING = "grounding"
-OF_EVIDENCE = (GROUNDING, "entailment")
-SCORERS = (*OF_A_MODEL, *OF_EVIDENCE)
 _FROM_THE_CHEAPEST = (GROUNDING, "entailment", "function", "likelihood", "p_true", "verbalised", "consistency")
 
 Pair = tuple[Response, Claim]

@@ -8,6 +8,10 @@ from llmconf.tasks.letter_scoring import Scoring
 from llmconf.tasks.spec import Spec
 
 SUPPLIED = "supplied"
+GROUNDING = "grounding"
+OF_EVIDENCE = (GROUNDING, "entailment")
+OF_A_MODEL = ("p_true", "verbalised", "likelihood", "consistency")
+SCORERS = (*OF_EVIDENCE, *OF_A_MODEL)
 Decomposer = Literal["sentences", "atomic"]
 Splitting = Literal["markdown", "lines"]
 HowOften = Literal["always", "sometimes", "never"]

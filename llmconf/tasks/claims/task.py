@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Unpack, cast, get_args
 
-from llmconf.backends import Backend, BackendOptions, Model
+from llmconf.backends import JOB, Backend, BackendOptions, Model
 from llmconf.backends.options import shared
 from llmconf.backends.settings import check_count, sampling_settings
 from llmconf.backends.specs import NLI_MODEL, entailment_model, has_local_extra
@@ -19,10 +19,19 @@ from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, as_li
 from llmconf.tasks.claims.calibrated import CalibratedClaims
 from llmconf.tasks.claims.decomposition import language_code, sentence_spans_of
 from llmconf.tasks.claims.fit import FilterMethod, RuleName, fit
-from llmconf.tasks.claims.pipeline import for_a_pipeline
+from llmconf.tasks.claims.pipeline import for_a_pipeline, write_responses
 from llmconf.tasks.claims.rows import Response, read_responses
-from llmconf.tasks.claims.scorers import GROUNDING, OF_A_MODEL, OF_EVIDENCE, SCORERS
-from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec, Decomposer, HowOften, Splitting
+from llmconf.tasks.claims.spec import (
+    GROUNDING,
+    OF_A_MODEL,
+    OF_EVIDENCE,
+    SCORERS,
+    SUPPLIED,
+    ClaimsSpec,
+    Decomposer,
+    HowOften,
+    Splitting,
+)
 from llmconf.tasks.evaluation import ClaimEvaluation
 from llmconf.tasks.letter_scoring import choose_way
 from llmconf.tasks.model_task import ModelTask
@@ -33,6 +42,7 @@ from llmconf.tasks.task import Fitted
 from llmconf.text.templates import template_source
 
 EVIDENCE_WINDOW = 128
+_ROWS_TO_LOOK_FOR_PASSAGES = 5
 
 
 class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedClaims, ClaimEvaluation]):
@@ -169,10 +179,12 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
 
     def _for_model(self, spec: ClaimsSpec, table: Table, seed: int) -> ClaimsSpec:
         spec = self._with_sources(spec, read_responses(table))
-        names = self._names or self._default_scorers(spec)
         if self.calls_a_pipeline:
             prompting = {name: self._plain_settings[name] for name in ("system", "max_tokens", "temperature")}
             refuse_prompt_settings(template=self._template, **prompting)
+            spec = self._with_passages_of_replies(spec, table)
+        names = self._names or self._default_scorers(spec)
+        if self.calls_a_pipeline:
             spec = for_a_pipeline(spec, names)
         if unknown := [name for name in names if name not in SCORERS and not plugins.is_callable(name)]:
             raise InputError(f"A scorer is one of {', '.join(SCORERS)}, or a function; got {unknown[0]!r}.")
@@ -202,7 +214,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
             scoring=scoring,
             prompts={name: shipped.template(f"claims_{name}").strip() for name, used in prompts.items() if used},
             nli=self._nli.fingerprint if by_entailment or "entailment" in names else None,
-            template=spec.template or shipped.template("claims_answer").strip(),
+            template=spec.template or _answer_template(),
             sample_seed=seed,
             text_rules=NEWEST_TEXT_RULES,
         )
@@ -230,6 +242,15 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
                 "context": _how_often(bool(row.context) for row in rows),
             },
         )
+
+    def _with_passages_of_replies(self, spec: ClaimsSpec, table: Table) -> ClaimsSpec:
+        """The default scorers depend on whether a pipeline returns passages, which its first replies show."""
+        if self._names or spec.evidence or spec.generator != "model" or self._backend.dry_run:
+            return spec
+        trial = spec.changed(scorers=[GROUNDING], template=_answer_template()).with_fields(self._backend.fingerprint)
+        rows = ClaimsAdapter(trial, self._backend).read(table, labelled=False)[:_ROWS_TO_LOOK_FOR_PASSAGES]
+        write_responses(self._backend, rows, trial, JOB)  # the cache keeps these replies for the job itself
+        return spec.changed(evidence="context") if any(row.context for row in rows) else spec
 
     def _default_scorers(self, spec: ClaimsSpec) -> list[str]:
         """All that can run, less the dear ones where calls cost money."""
@@ -273,6 +294,10 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
             return self._nli_named
         options = shared(self._backend_options, "device")
         return entailment_model(self._nli_named or NLI_MODEL, window=EVIDENCE_WINDOW, **options)
+
+
+def _answer_template() -> str:
+    return shipped.template("claims_answer").strip()
 
 
 def _splitting_of(rows: Sequence[Response], language: str) -> Splitting | None:

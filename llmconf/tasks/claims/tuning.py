@@ -12,7 +12,8 @@ from llmconf.core.logistic import fit_logistic
 from llmconf.core.risk.claims import Claims
 from llmconf.tasks.claims.batch import ClaimBatcher, false_among
 from llmconf.tasks.claims.rows import Claim, Response
-from llmconf.tasks.claims.scorers import GROUNDING, cost_rank
+from llmconf.tasks.claims.scorers import cost_rank
+from llmconf.tasks.claims.spec import GROUNDING
 from llmconf.text.grounding import FIXED_WEIGHTS, GroundingWeights, Signs
 
 _FEWEST_OF_EACH_LABEL = 10

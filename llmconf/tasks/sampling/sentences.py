@@ -28,7 +28,6 @@ from llmconf.text.markdown.leaning import ClaimReading, read_claims
 from llmconf.text.markdown.pieces import pieces
 from llmconf.text.overlap import rouge_l, sentences
 
-AGREEMENT = "agreement"
 SentenceScoreName = Literal["agreement", "grounding", "entailment"]
 SentenceScore = SentenceScoreName | Callable[[str, str], float]
 
