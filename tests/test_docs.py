@@ -26,6 +26,7 @@ def samples(page):
         if samples(page)
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*got no object that fits")  # the small model of invoice_draws often fails
 def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
     shorter = {name: tmp_path / path.name for name, path in shipped.eval_sets().items()}
     for name, path in shipped.eval_sets().items():

@@ -7,6 +7,7 @@ import click
 
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, note
+from llmconf.cli.serve import access_for, listening
 
 _TASKS = ("choice", "sampling", "claims", "extraction", "pairwise", "rating", "escalation", "regression")
 
@@ -30,6 +31,7 @@ class _WithOptionsOfAGate(click.Command):
         return [*super().get_params(ctx), *self.of_a_gate.options]
 
 
+@listening
 @options.reading
 @options.model
 @options.seed
@@ -45,6 +47,7 @@ class _WithOptionsOfAGate(click.Command):
 @click.option("--show", multiple=True, metavar="COLUMN", help="Show the labeller this column too. May be repeated.")
 @click.option("--unit", metavar="COLUMN", help="Draw by the values of this column, such as a customer, not by row.")
 @click.option("--language", metavar="CODE", help="That of the responses, such as de, to split them into sentences.")
+@click.option("--web", is_flag=True, help="Ask on a page in the browser, where several people can label at once.")
 @click.option("--export", "export_to", metavar="SHEET", help="Write an .xlsx or .csv file to fill in.")
 @click.option("--import", "import_from", metavar="SHEET", help="Read the labels back from that file.")
 @click.option("--import-encoding", metavar="NAME", help="That of a CSV sheet whose labels are not in UTF-8.")
@@ -55,8 +58,8 @@ class _WithOptionsOfAGate(click.Command):
 @click.option("--delta", type=options.RATE, help="The chance that the gate's bound fails. Default: 0.1.")
 @click.option("--pool", type=click.IntRange(1), help="The size of the gate's pool. Default: planned from the budget.")
 @click.option("--tune/--no-tune", default=None, help="Let a gate's model learn from some labels (the default).")
-def command(export_to: str | None, import_from: str | None, **arguments: Any) -> None:
-    """Label the rows of DATA: here, or in a spreadsheet (--export, then --import).
+def command(export_to: str | None, import_from: str | None, web: bool, **arguments: Any) -> None:
+    """Label the rows of DATA: here, in a browser (--web), or in a spreadsheet (--export, then --import).
 
     You are asked about a random sample, or about the claims of rows that have a response. With --model or --alpha,
     you are asked about the rows that get most out of the budget for a gate, and the model is described by the same
@@ -72,9 +75,14 @@ def command(export_to: str | None, import_from: str | None, **arguments: Any) ->
     if arguments["import_encoding"] and not import_from:
         raise click.UsageError("--import-encoding is for --import.")
     context = click.get_current_context()
+    if not web:
+        listening.refuse(arguments, "is for --web")
+    access = access_for(arguments) if web else None
     job = LabelJob(arguments, context.command.get_params(context))
     if job.judge and (export_to or import_from):
         raise click.UsageError("A judge gives the labels itself, so it takes neither --export nor --import.")
+    if web and (job.judge or export_to or import_from):
+        raise click.UsageError("--web asks people in a browser, so it takes no judge, --export or --import.")
     job.check_output([export_to, import_from])
     with sole_writer(output) if output else nullcontext(), counting_calls(arguments) as usage:
         session = job.judged(usage) if job.judge else job.session(usage)
@@ -85,7 +93,11 @@ def command(export_to: str | None, import_from: str | None, **arguments: Any) ->
             session.save()
             note(f"Wrote {rows:,} {session.noun}s to {export_to}. Fill it in, and run this again with --import.")
             return
-        if not (export_to or import_from or job.judge):
+        if access:
+            from llmconf.server import label_in_browser
+
+            label_in_browser(session, access)
+        elif not (export_to or import_from or job.judge):
             label_in_terminal(session)
         note(session.summary())
         if output and session.is_usable:

@@ -10,6 +10,7 @@ import click
 from llmconf.backends import Usage
 from llmconf.cli import options
 from llmconf.cli.options import Arguments
+from llmconf.cli.serve import listening
 from llmconf.cli.task_options import task_options
 from llmconf.data.cells import column_name
 from llmconf.data.outputs import check_rows_output
@@ -30,11 +31,12 @@ from llmconf.tasks.reading import checked_reading
 
 _ROWS_TO_TELL_THE_TASK = 200
 _READING = {str(each.name) for each in options.reading.options}
+_LISTENING = {str(each.name) for each in listening.options}
 _CALLING = {str(each.name) for each in options.model.options}
 _JUDGE = {"judge", "judge_base_url", "judge_api_key_env"}
 # What says which labels there are. A dearer model and the next command are told these too.
 _KINDS_OF_LABEL = {"choices", "tools", "schema", "scale", "ties"}
-_OF_ANY_LABELLING = {"data", "output", "budget", "task", "seed", "unit", "import_encoding", "web", "port"} | _READING
+_OF_ANY_LABELLING = {"data", "output", "budget", "task", "seed", "unit", "import_encoding", *_LISTENING, *_READING}
 _OF_THE_LABELLER = {"show", "truth"}
 _OF_DRAWING = {"task", "max_samples", "admit", "equivalence", "schema", "tools", "scale"}
 _OF_ONE_RUN = {"max_calls", "dry_run", "pool"}
