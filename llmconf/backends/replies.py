@@ -1,7 +1,7 @@
 """What a user's function returns, and how that becomes a JSON value."""
 
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import SupportsFloat
 
@@ -37,9 +37,7 @@ def as_output(returned: object) -> Output:
     """
     reply = returned if isinstance(returned, Reply) else Reply(returned)
     confidence = None if reply.confidence is None or math.isnan(reply.confidence) else float(reply.confidence)
-    value = reply.value
-    if getattr(value, "type", None) in ("ai", "AIMessageChunk") and not getattr(value, "tool_calls", None):
-        value = getattr(value, "text", value)  # a chat model's message in LangChain
+    value = _answer_of_langchain(reply.value)
     if isinstance(value, str):
         return Output(str.__str__(value), confidence)
     if isinstance(value, Iterator | AsyncIterator):
@@ -47,6 +45,21 @@ def as_output(returned: object) -> Output:
     from pydantic_core import to_jsonable_python
 
     return Output(strict(to_jsonable_python(value, by_alias=True, fallback=_from_array)), confidence)
+
+
+def _answer_of_langchain(value: object) -> object:
+    """Take the answer out of a chat model's message or an agent's state, whose ids differ on every call."""
+    if isinstance(value, Mapping) and value.keys() <= {"messages", "structured_response"}:
+        messages = value.get("messages")
+        if isinstance(messages, list) and messages and _is_ai_message(messages[-1]):
+            value = value.get("structured_response", messages[-1])
+    if _is_ai_message(value) and not getattr(value, "tool_calls", None):
+        return getattr(value, "text", value)
+    return value
+
+
+def _is_ai_message(value: object) -> bool:
+    return getattr(value, "type", None) in ("ai", "AIMessageChunk")
 
 
 def _from_array(value: object) -> object:

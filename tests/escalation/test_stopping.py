@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import llmconf
 from llmconf import Escalation, InputError, Pipeline, Reply, Sampling
+from llmconf.core.risk.gates import Gate
 from llmconf.core.sets.clear_votes import ClearVote
 from tests.pipelines.support import Guesser, number_in, questions
 from tests.support import sampled
@@ -83,6 +84,26 @@ def test_a_sweep_takes_every_draw_since_it_serves_every_level():
     model = Pipeline(Guesser(), cache=False, concurrency=1)
     Escalation(Sampling(model, max_samples=10)).sweep(questions(200), [0.1, 0.3])
     assert model.usage.calls == 2000
+
+
+@pytest.mark.parametrize("errors", [[0.101, 0.101, 0.101], [0.09, 0.14, 0.2], [0.101, 0.05, 0.3]])
+def test_a_walk_from_the_end_of_the_top_tie_fails_as_seldom_as_delta_allows(errors):
+    rng, shares, errors = np.random.default_rng(0), np.array([0.6, 0.2, 0.2]), np.array(errors)
+    confidences = np.array([1.0, 0.8, 0.5])
+    failures = []
+    for _ in range(600):
+        kinds = rng.choice(3, 300, p=shares)
+        gate = Gate(confidences[kinds], rng.random(300) < errors[kinds], 0.1, 0.1, top_tie=1.0)
+        passing = shares * (confidences > gate.walks[0].threshold)
+        failures.append(passing @ errors > 0.1 * passing.sum())
+    assert np.mean(failures) <= 0.1
+
+
+def test_errors_early_in_the_top_tie_do_not_shut_the_gate():
+    rng = np.random.default_rng(0)
+    wrong = [rng.random(1000) < 0.03 for _ in range(40)]
+    shut = [sum(Gate(np.ones(1000), each, 0.05, 0.1, top_tie=top).walks[0].shut for each in wrong) for top in (1, None)]
+    assert shut[0] <= 3 and shut[1] >= 12
 
 
 def test_sets_can_take_every_draw_too():

@@ -4,12 +4,15 @@ import asyncio
 import json
 import math
 import random
+import threading
 
 import pytest
 from langchain_core.documents import Document
-from langchain_core.language_models import ParrotFakeChatModel
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
+from langgraph.graph import START, MessagesState, StateGraph
 
 import llmconf
 from llmconf import (
@@ -25,9 +28,12 @@ from llmconf import (
     Router,
     Sampling,
 )
+from llmconf.backends import Chat, Message
 from tests.pipelines.support import Guesser, number_in, questions
 from tests.support import SMOL, run, write_lines
+from tests.test_docs import ROOT, samples
 
+GUIDE = ROOT / "docs/pipelines.md"
 INTENTS = ["refund", "billing", "other"]
 
 
@@ -165,33 +171,59 @@ def test_a_gate_from_the_command_line(tmp_path, monkeypatch):
     assert json.loads(run(f"predict gate.json rows.jsonl {model}").stdout.splitlines()[3])["answer"] == "is 3"
 
 
-def parrot(template, step=lambda row: row):
-    return RunnableLambda(step) | ChatPromptTemplate.from_template(template) | ParrotFakeChatModel()
+def chain_of(template, step=lambda row: row):
+    return RunnableLambda(step) | ChatPromptTemplate.from_template(template) | FakeListChatModel(responses=["Yes."])
 
 
 def test_a_chain_is_told_apart_by_its_prompt_and_its_steps_and_not_by_being_run():
-    chain = parrot("Q: {question}")
+    chain = chain_of("Q: {question}")
     before = Pipeline(chain.invoke).fingerprint
     chain.invoke({"question": "Why?"})
-    assert Pipeline(chain.invoke).fingerprint == before == Pipeline(parrot("Q: {question}").invoke).fingerprint
-    assert Pipeline(parrot("Question: {question}").invoke).fingerprint != before
-    assert Pipeline(parrot("Q: {question}", lambda row: row | {"k": 2}).invoke).fingerprint != before
+    assert Pipeline(chain.invoke).fingerprint == before == Pipeline(chain_of("Q: {question}").invoke).fingerprint
+    assert Pipeline(chain_of("Question: {question}").invoke).fingerprint != before
+    assert Pipeline(chain_of("Q: {question}", lambda row: row | {"k": 2}).invoke).fingerprint != before
+    for method in (chain.invoke, chain.ainvoke):
+        assert Sampling(Pipeline(method), max_samples=1).score([{"question": "Why?"}])[0]["samples"] == ["Yes."]
     with pytest.raises(InputError, match=r"chain\.invoke"):
         Pipeline(chain)
 
 
-@pytest.mark.model
-@pytest.mark.parametrize("method", ["invoke", "ainvoke"])
-def test_a_chain_around_a_real_model(method):
-    from langchain_core.messages import AIMessage
+def test_an_agent_answers_with_its_last_message():
+    graph = StateGraph(MessagesState).add_node("reply", lambda state: {"messages": [AIMessage("Yes.")]})
+    agent = graph.add_edge(START, "reply").compile()
+    rows = [{"messages": [{"role": "user", "content": "Why?"}]}]
+    before = Pipeline(agent.invoke).fingerprint
+    assert Sampling(Pipeline(agent.invoke), max_samples=2).score(rows)[0]["samples"] == ["Yes.", "Yes."]
+    assert Pipeline(agent.invoke).fingerprint == before
 
-    smol = llmconf.backend(SMOL)
+
+@pytest.fixture
+def guide(tmp_path, monkeypatch):
+    """The names that the guide's samples define."""
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(samples(GUIDE), names)
+    return names
+
+
+def test_the_guide_prints_what_it_shows(capsys, guide):
+    assert f"```text\n{capsys.readouterr().out}```" in GUIDE.read_text(encoding="utf-8")
+
+
+@pytest.mark.model
+def test_the_guides_chain_on_a_real_model(guide):
+    smol, one_at_a_time = llmconf.backend(SMOL, cache=True), threading.Lock()
+    cities = {"Bob": "Rome", "Eva": "Oslo"}
 
     def chat(prompt):
-        ((reply,),) = smol.sample([prompt.messages[0].content], max_tokens=2, temperature=0, stop=[",", "."])
-        return AIMessage(reply.text)
+        with one_at_a_time:  # so that a prompt is computed once, and then comes from the cache
+            asked = Chat((Message("user", prompt.messages[0].content),))
+            ((reply,),) = smol.sample([asked], max_tokens=8, temperature=0, stop=["."])
+        return AIMessage(reply.text.split()[-1])
 
-    chain = ChatPromptTemplate.from_template("The capital of {country} is") | RunnableLambda(chat)
-    rows = [{"country": "France", "answer": "Paris"}, {"country": "Japan", "answer": "Tokyo"}]
-    records = Sampling(Pipeline(getattr(chain, method), "v1"), max_samples=1).score(rows)
-    assert [record["correct"] for record in records] == [[True], [True]]
+    def retrieve(question):
+        return [Document(f"{name} lives in {city}.") for name, city in cities.items() if name in question]
+
+    rows = [{"question": "Where does Bob live?", "answer": "Rome"}] * 24
+    gate = guide["guarded_chain"](RunnableLambda(chat), RunnableLambda(retrieve), rows)
+    assert gate.predict("Where does Eva live?").answer == "Oslo"
