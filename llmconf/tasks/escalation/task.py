@@ -16,6 +16,7 @@ from llmconf.tasks.choice import rows as choice_rows
 from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.budget import GateLabelling, GatePlan, asking, dearer, plans, starting
 from llmconf.tasks.escalation.budget.draw import is_a_draw, without_labels
+from llmconf.tasks.escalation.budget.drawing import Traffic
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, fit
 from llmconf.tasks.escalation.rows import FIELDS
@@ -163,11 +164,12 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             tune=tune,
             seed=seed,
         )
-        labelling = starting.start(table, earlier, self._reader(reading), method, budget, pool, reading)
+        named = Traffic.of(table)
+        labelling = starting.start(named, earlier, self._reader(reading), method, budget, pool, reading)
         asker: asking.Asker
         if dear is None:
             assert callable(ask)
-            asker = asking.FunctionAsker(ask, traffic, table, reading.get("columns") or {})
+            asker = asking.FunctionAsker(ask, traffic, named, reading.get("columns") or {})
         else:
             asker = dearer.ModelAsker(dear._dear_rows(labelling.table, seed, reading), method)
         with asking.keeping_labels(labels, labelling) as path:
@@ -205,8 +207,8 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             tune=tune,
             seed=seed,
         )
-        table = _traffic_table(traffic, reading)
-        return starting.start(table, _marked_table(earlier), self._reader(reading), method, budget, pool, reading)
+        named = Traffic.of(_traffic_table(traffic, reading))
+        return starting.start(named, _marked_table(earlier), self._reader(reading), method, budget, pool, reading)
 
     def plan(
         self,

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Protocol
 
 from llmconf.data.cells import column_name
-from llmconf.data.tables import Data, Row, Table
+from llmconf.data.tables import Data, Row
 from llmconf.errors import InputError
 from llmconf.storage.documents import append_line, write_lines
 from llmconf.storage.files import PathLike, check_output
-from llmconf.tasks.escalation.budget.draw import without_labels
-from llmconf.tasks.escalation.budget.drawing import keys_of
+from llmconf.tasks.escalation.budget.drawing import Traffic
 from llmconf.tasks.escalation.budget.labelling import GateLabelling, RowToLabel
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 
@@ -83,14 +82,16 @@ class FunctionAsker:
 
     fewest_at_once = 1
 
-    def __init__(self, ask: Callable[[Row], object], traffic: Data, table: Table, columns: Mapping[str, str]) -> None:
+    def __init__(
+        self, ask: Callable[[Row], object], source: Data, traffic: Traffic, columns: Mapping[str, str]
+    ) -> None:
         if inspect.iscoroutinefunction(ask):
             raise InputError("ask must not be async. For a model that is called so, pass llmconf.Pipeline(function).")
         self._ask = ask
-        self._table = table
-        self._columns = {column_name(name): source for name, source in columns.items()}
-        self._positions = {key: at for at, key in enumerate(keys_of(without_labels(table).rows))}
-        self._originals = traffic if isinstance(traffic, list | tuple) and len(traffic) == len(table.rows) else None
+        self._table = traffic.given
+        self._columns = {column_name(name): own for name, own in columns.items()}
+        self._positions = {key: at for at, key in enumerate(traffic.keys)}
+        self._originals = source if isinstance(source, list | tuple) and len(source) == len(traffic.keys) else None
 
     def __call__(self, labelling: GateLabelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
         for key, _ in rows:

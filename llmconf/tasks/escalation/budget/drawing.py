@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from llmconf.core.risk.planning import ROWS_TO_PLAN_BY
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import as_stored, digest
-from llmconf.tasks.escalation.budget.draw import FORMAT_VERSION, Draw, DrawnRow, DrawSettings, Use
+from llmconf.tasks.escalation.budget.draw import FORMAT_VERSION, Draw, DrawnRow, DrawSettings, Use, without_labels
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows
 from llmconf.tasks.escalation.proposals import carry_proposals
 from llmconf.tasks.escalation.rows import Case, views_of
@@ -37,7 +37,21 @@ class _Shares(NamedTuple):
     fixed: bool
 
 
-def keys_of(rows: Sequence[Row]) -> list[str]:
+class Traffic(NamedTuple):
+    """The rows as they were `given`, the same without any label, and the key of each."""
+
+    given: Table
+    unlabelled: Table
+    keys: list[str]
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        """Name the rows of a table."""
+        unlabelled = without_labels(table)
+        return cls(table, unlabelled, _keys_of(unlabelled.rows))
+
+
+def _keys_of(rows: Sequence[Row]) -> list[str]:
     """Name each row by its content, and a repeat by its number too, so that rows may be added or moved."""
     seen = Counter[str]()
     keys = []

@@ -6,8 +6,8 @@ from numbers import Integral
 
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
-from llmconf.tasks.escalation.budget.draw import Draw, without_labels
-from llmconf.tasks.escalation.budget.drawing import draw_from, keys_of
+from llmconf.tasks.escalation.budget.draw import Draw
+from llmconf.tasks.escalation.budget.drawing import Traffic, draw_from
 from llmconf.tasks.escalation.budget.labelling import GateLabelling
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows
@@ -29,7 +29,7 @@ def whole_number(name: str, count: object) -> int:
 
 
 def start(
-    traffic: Table,
+    traffic: Traffic,
     earlier: Table | None,
     read: Reader,
     method: EscalationMethod,
@@ -40,8 +40,7 @@ def start(
     """Draw rows from the traffic, or continue with the marked rows of an `earlier` run on it."""
     budget = whole_number("budget", budget)
     pool = None if pool is None else whole_number("pool", pool)
-    unlabelled = without_labels(traffic)
-    keys = keys_of(unlabelled.rows)
+    _, unlabelled, keys = traffic
     if earlier is None:
         draw = draw_from(unlabelled, keys, read(unlabelled, method.seed), method, budget, pool, reading)
     else:
@@ -49,7 +48,7 @@ def start(
         known = set(keys)
         if stranger := next((row for row in draw.rows if row.key not in known), None):
             raise InputError(
-                f"{stranger.place} is no row of {traffic.name}, so these labels are for other traffic. Give the "
+                f"{stranger.place} is no row of {unlabelled.name}, so these labels are for other traffic. Give the "
                 "traffic that they were drawn from, or keep the new labels in another file."
             )
         if pool is not None and not (draw.settings.fixed and pool == len(draw.positions("pool"))):
