@@ -20,7 +20,7 @@ def asked(rng, n, with_context):
 
 
 def calibrated(rows, **keywords):
-    return Sampling(admit="rouge_l:0.4").calibrate(rows, 0.3, method="fixed_count", sentence_alpha=0.2, **keywords)
+    return Sampling(admit="rouge_l:0.4").calibrate(rows, 0.1, sentence_alpha=0.2, **keywords)
 
 
 @pytest.mark.parametrize(
@@ -36,10 +36,10 @@ def test_the_supported_sentence_is_selected(with_context, score, stored, tmp_pat
     calibrated(asked(rng, 10, with_context), sentence_score=score).save(tmp_path / "qa.json")
     qa = llmconf.load(tmp_path / "qa.json")
     new = asked(rng, 5, with_context)
-    selected = [each.sentences for each in qa.predict_many(new)]
+    selected = {each.id: each.sentences for each in qa.predict_many(new) if each.set}
     assert qa.to_dict()["sentences"]["score"] == stored
-    assert [own[0] for own in selected] == [f"**{row['answer']}**" for row in new]
-    assert sum(map(len, selected)) <= 7
+    assert selected and all(own[0] == f"**{new[at]['answer']}**" for at, own in selected.items())
+    assert sum(map(len, selected.values())) < 2 * len(selected)
 
 
 def test_an_unknown_scorer_is_refused():

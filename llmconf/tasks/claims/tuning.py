@@ -26,7 +26,7 @@ _TERM_PENALTY = 20.0
 _INTERCEPT_PENALTY = 1e-6
 _FEWEST_QUESTIONS_WITH_A_TERM = 3  # a rarer one would learn a topic by heart, and not a habit of the model
 _LEAST_SPREAD_OF_A_SIGN = 0.05
-_FIXED_ENTAILMENT_WEIGHT = 1.0
+_FIXED_ENTAILMENT_WEIGHT = 2.0  # so a sure verdict of the checker moves the log-odds by 1, up or down
 
 
 class Weighing(NamedTuple):
@@ -50,7 +50,8 @@ def fixed_weighing(names: Sequence[str], grounds: bool) -> Weighing:
     known = {GROUNDING: 1.0, "entailment": _FIXED_ENTAILMENT_WEIGHT}
     if not known.keys() >= set(names):
         return Weighing(list(names), None, grounding=FIXED_WEIGHTS)
-    return Weighing(list(names), [known[name] for name in names], 0.0, FIXED_WEIGHTS)
+    intercept = -_FIXED_ENTAILMENT_WEIGHT / 2 if "entailment" in names else 0.0
+    return Weighing(list(names), [known[name] for name in names], intercept, FIXED_WEIGHTS)
 
 
 def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, costly: bool) -> Weighing | None:
