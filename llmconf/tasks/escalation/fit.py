@@ -94,28 +94,64 @@ def fit(
     random_tuning, rows = _split_off_tuning(read, parts, bool(costs), method) if trains else ([], parts.kept)
     tuning = [*parts.chosen, *random_tuning] if trains else []
     tiers = [make_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
-
-    outputs = outputs_of(tiers, rows, guards)
-    failed = _count_failures(outputs)
-    trials = trials_of(tiers, rows, outputs)
     resample, layout = _for_shuffled_options(adapter, cases, rows, method)
-    rule: Gate | Cascade
-    if costs:
-        tuning_trials = trials_of(tiers, random_tuning, outputs_of(tiers, random_tuning, guards))
-        rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
-    else:
-        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
-        settings = method.alpha, method.risk, method.seed, groups, method.tries, resample, method.bound
-        rule = Gate(trials.confidences[0], trials.wrong[0], *settings, top_tie=tiers[0].top_tie)
+    rule, failed = _certify(tiers, rows, random_tuning, guards, costs, resample, method)
     calibrated = CalibratedEscalation(
         adapter=adapter,
         tiers=tiers,
-        rule=rule.checked(),
+        rule=rule,
         details=EscalationDetails.of(guards, whole_calls, layout, method.labelled_by),
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
     return Fitted(calibrated, parts.held_out)
+
+
+def refit(present: CalibratedEscalation, cases: list[Case], method: EscalationMethod) -> CalibratedEscalation:
+    """Certify the same tiers on new labelled rows. What they have learnt stays, so a gate tunes on none of them."""
+    costs = present.rule.costs if isinstance(present.rule, Cascade) else ()
+    parts = split(cases, present.adapter.examples, method)
+    tuning: list[Case] = []
+    rows = parts.kept
+    if costs:
+        tuning, rows = split_off_tuning(rows, [""] * len(rows), method.needed, fewest=_FEWEST_FOR_A_CASCADE)
+    resample, layout = _for_shuffled_options(present.adapter, cases, rows, method)
+    guards, whole_calls = present.details.guards, present.details.whole_calls
+    rule, failed = _certify(present.tiers, rows, tuning, guards, costs, resample, method)
+    provenance = Provenance.of(method, {}, parts, failed, rows, tuning)
+    learnt_from = [*present.provenance.tuning_hashes, *provenance.tuning_hashes]
+    return CalibratedEscalation(
+        adapter=present.adapter,
+        tiers=present.tiers,
+        rule=rule,
+        details=EscalationDetails.of(guards, whole_calls, layout, method.labelled_by),
+        seed=method.seed,
+        provenance=provenance.model_copy(update={"tuning_hashes": learnt_from}),
+    )
+
+
+def _certify(
+    tiers: Sequence[AnyTier],
+    rows: Sequence[Case],
+    tuning: Sequence[Case],
+    guards: bool,
+    costs: Sequence[float],
+    resample: Ints | None,
+    method: EscalationMethod,
+) -> tuple[Gate | Cascade, dict[str, int]]:
+    """Return the rule that `rows` certify, and how many of them a model failed on. Only a cascade uses `tuning`."""
+    outputs = outputs_of(tiers, rows, guards)
+    failed = _count_failures(outputs)
+    trials = trials_of(tiers, rows, outputs)
+    rule: Gate | Cascade
+    if costs:
+        tuning_trials = trials_of(tiers, tuning, outputs_of(tiers, tuning, guards))
+        rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
+    else:
+        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+        settings = method.alpha, method.risk, method.seed, groups, method.tries, resample, method.bound
+        rule = Gate(trials.confidences[0], trials.wrong[0], *settings, top_tie=tiers[0].top_tie)
+    return rule.checked(), failed
 
 
 def _split_off_tuning(
