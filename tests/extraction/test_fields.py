@@ -74,6 +74,8 @@ ANY_ORDER = {"schema": Order, "unordered": ["items"]}
         ({"items": [{"name": "a", "quantity": 2}]}, items("a"), TYPED | {"tolerance": 5}, ["items.0.quantity"]),
         ({"code": "007"}, {"code": "7"}, TYPED, ["code"]),
         ({"code": "007"}, {"code": 7}, {}, ["code"]),
+        ({"total": "12.50"}, {"total": 12.5}, {}, []),
+        ({"version": "1.10"}, {"version": "1.1"}, {}, ["version"]),
         ({"paid": True}, {"paid": 1}, {}, ["paid"]),
         ({"paid": True}, {"paid": "yes"}, TYPED, []),
         ({"day": "2026-03-01"}, {"day": "1 March 2026"}, TYPED, []),

@@ -75,8 +75,20 @@ def test_a_reply_that_is_no_json_or_breaks_the_schema_is_a_failed_draw_and_never
     failed, lone, whole = extractor.predict_many([{"samples": each} for each in (bad, [*bad, good], [good] * 6)])
     assert (failed.value, failed.reason, failed.doubtful) == (None, "unreadable", ["total", "Day", "tax"])
     assert lone.value == whole.value and lone.confidences["total"] < whole.confidences["total"]
-    with pytest.raises(BackendError, match="No row got an object"):
-        Extraction(schema=Bill).calibrate([{"samples": bad, "answer": good}] * 20)
+
+
+@pytest.mark.parametrize(
+    ("schema", "reply", "cause"),
+    [
+        (Bill, "I cannot read it.", "'I cannot read it.' is no JSON object"),
+        (Bill, {"total": "five", "Day": "2026-03-03"}, "at total, Input should be a valid number"),
+        (Bill.model_json_schema(), {"total": 5, "Day": "3 March"}, "at Day, '3 March' is not a 'date'"),
+        (None, [1, 2], "no list of objects"),
+    ],
+)
+def test_if_no_row_gets_an_object_the_error_shows_why(schema, reply, cause):
+    with pytest.raises(BackendError, match=f"No row got an object.*row \\d+: .*{cause}"):
+        Extraction(schema=schema).calibrate([{"samples": [reply], "answer": {"total": 5}}] * 20)
 
 
 def test_failed_rows_stay_in_the_calibration_and_are_counted():

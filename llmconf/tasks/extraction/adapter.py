@@ -15,14 +15,14 @@ from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.conversations import merged
 from llmconf.data.recorded import as_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import FingerprintError, InputError, warn
+from llmconf.errors import FingerprintError, InputError, option, warn
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks import plugins
 from llmconf.tasks.adapter import Adapter, few_shot_table
 from llmconf.tasks.asking import generate_for
 from llmconf.tasks.extraction.calls import CALLS, reply_schema, schema_of_calls
 from llmconf.tasks.extraction.comparing import Compare, Comparison, Node
-from llmconf.tasks.extraction.consensus import Consensus, Extracted
+from llmconf.tasks.extraction.consensus import UNREADABLE, Consensus, Extracted
 from llmconf.tasks.extraction.paths import as_pattern
 from llmconf.tasks.extraction.rows import FIELDS, SCORE_FIELDS, Form, Label, ObjectDraw, read_forms, truth_in
 from llmconf.tasks.extraction.schemas import Schema, SchemaSource, model_of, read_schema, validation_for
@@ -145,10 +145,29 @@ class Extractor(Adapter[Form, ExtractionSpec]):
 
     def extract(self, forms: Sequence[Form], run: Run) -> list[Extracted]:
         """Draw what the rows lack, and give each its object."""
-        consensus = Consensus(self.spec, self.schema, self.comparison)
+        consensus = self._consensus  # before any call, since it refuses a calibration that lacks its code
         # A row whose own object is missing has failed, whatever the draws would say.
         self._draw([form for form in forms if self.spec.origin == "draws" or form.offered is not None], run)
         return list(map(consensus.of, forms))
+
+    def count_failed_rows(self, forms: Sequence[Form], extracted: Sequence[Extracted]) -> dict[str, int]:
+        """Count the rows that got no object, by the reason, and warn of them."""
+        counts = Counter(each.failure for each in extracted if each.failure)
+        if counts:
+            warn(
+                f"{counts.total():,} of {len(extracted):,} rows got no object that fits ({', '.join(counts)}). Nothing "
+                f"is vouched for in such a row. {self.advice_on_failures(forms, extracted)}".strip()
+            )
+        return dict(counts)
+
+    def advice_on_failures(self, forms: Sequence[Form], extracted: Sequence[Extracted]) -> str:
+        """Say what to do about the most frequent failure, or show an example of it."""
+        reasons = [each.failure for each in extracted]
+        ((reason, _),) = Counter(filter(None, reasons)).most_common(1)
+        if reason == UNREADABLE:
+            form = forms[reasons.index(reason)]
+            return f"For example, {form.place}: {self._consensus.fault_in(form)}."
+        return f"Raise {option('max_tokens')}." if reason == "truncated" else ""
 
     def records(self, table: Table, answer_format: str | None) -> list[Row]:
         forms = self.read(table, labelled=False)
@@ -160,7 +179,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
                 faults.append(Fault(form.place, str(error)))
         refuse(faults)
         self._draw(forms, JOB)
-        count_failed_rows(self.extract(forms, JOB))
+        self.count_failed_rows(forms, self.extract(forms, JOB))
         return [self._record(form, row) for form, row in zip(forms, table.rows, strict=True)]
 
     def _draw(self, forms: Sequence[Form], run: Run) -> None:
@@ -192,6 +211,10 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         ]
 
     @cached_property
+    def _consensus(self) -> Consensus:
+        return Consensus(self.spec, self.schema, self.comparison)
+
+    @cached_property
     def _template(self) -> Template:
         return Template(self.spec.template)
 
@@ -212,7 +235,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         return [*form.history, Message("user", self._template.render(form.prompt_values(), form.place))]
 
     def _record(self, form: Form, row: Row) -> Row:
-        drawn = {
+        drawn: dict[str, list[object]] = {
             "samples": [draw.reply for draw in form.draws],
             "logprobs": [draw.logprobs for draw in form.draws],
             "confidences": [draw.confidence for draw in form.draws],
@@ -229,14 +252,3 @@ def _failure_of(drawn: Generation) -> str | None:
     """A reply that was cut off may still hold its whole object, before the words that ran on."""
     cut_short = drawn.truncated and written_json(drawn.text) is None
     return "truncated" if cut_short else drawn.failure
-
-
-def count_failed_rows(extracted: Sequence[Extracted]) -> dict[str, int]:
-    """How many rows got no object, by the reason."""
-    counts = Counter(each.failure for each in extracted if each.failure)
-    if counts:
-        warn(
-            f"{counts.total():,} of {len(extracted):,} rows got no object that fits ({', '.join(counts)}). Nothing is "
-            "vouched for in such a row."
-        )
-    return dict(counts)

@@ -111,7 +111,7 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
 
     def row_of(self, document: str | None = None, /, **fields: object) -> Row:
         if document is None:
-            named = {}
+            named: Row = {}
         else:  # beside a context, a bare text is the question about it
             named = {"question": document} if "context" in fields else self.adapter.row_of_text(document)
         failed = {name: None for name in ("prediction", "samples") if name in fields}

@@ -59,6 +59,16 @@ def same_calls(given: JsonValue, truth: JsonValue) -> bool:
     return sorted(map(digest, given)) == sorted(true_calls) if isinstance(given, list) else digest(given) in true_calls
 
 
+def verdict_on_whole_call(row: Mapping[str, object]) -> bool | None:
+    """Hold a row's `proposed` against its `answer` by `same_calls`. It is None unless the row is about whole calls."""
+    proposed, truth = row.get("proposed"), row.get("answer")
+    if "proposed" not in row or is_missing(truth):
+        return None
+    if is_no_call(proposed):  # which is never let through, and so never a right answer
+        return False if is_whole_call(proposed) or is_whole_call(truth) else None
+    return same_calls(read_calls(proposed), read_calls(truth)) if is_whole_call(proposed) else None
+
+
 def _call(value: JsonValue) -> JsonValue:
     fields = value.get("function", value) if isinstance(value, dict) else None
     if not isinstance(fields, dict) or not isinstance(fields.get("name"), str):
@@ -118,7 +128,7 @@ def schema_of_calls(tools: Sequence[Mapping[str, JsonValue]]) -> dict[str, JsonV
         parameters = tool["parameters"]
         assert isinstance(parameters, dict)
         check_schema(parameters, f"What the tool {tool['name']!r} takes")
-        definitions[f"tool{at}"] = _moved({"type": "object"} | parameters, f"#/$defs/tool{at}")
+        definitions[f"tool{at}"] = _moved({"type": "object", **parameters}, f"#/$defs/tool{at}")
         properties: JsonValue = {"name": {"const": tool["name"]}, "arguments": {"$ref": f"#/$defs/tool{at}"}}
         variants.append({"type": "object", "properties": properties, "required": ["name", "arguments"]})
     call: JsonValue = {"$ref": "#/$defs/call"}

@@ -230,12 +230,14 @@ class Comparison:
     def _are_close(self, ours: Node, theirs: Node, place: str) -> bool:
         if plugin := self._plugins.get(ours.pattern):
             return plugin.verdict(place, ours.value, theirs.value)
-        numbers = [node.key for node in (ours, theirs) if isinstance(node.key, Decimal)]
-        if len(numbers) == 1 and not (ours.shape.types or self._calls):
-            numbers = [as_number(node.value) if isinstance(node.key, str) else node.key for node in (ours, theirs)]
-        if len(numbers) < 2 or not (isinstance(numbers[0], Decimal) and isinstance(numbers[1], Decimal)):
+        given, true = ours.key, theirs.key
+        if not (ours.shape.types or self._calls):  # with no type to go by, a number may stand in quotes on one side
+            if isinstance(given, Decimal) and isinstance(true, str):
+                true = as_number(true)
+            elif isinstance(given, str) and isinstance(true, Decimal):
+                given = as_number(given)
+        if not (isinstance(given, Decimal) and isinstance(true, Decimal)):
             return False
-        given, true = numbers[0], numbers[1]
         allowed = max(_tolerance(self._absolute, ours), _tolerance(self._relative, ours) * abs(true))
         return abs(given - true) <= allowed
 

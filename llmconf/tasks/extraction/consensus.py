@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
+from llmconf.data.cells import excerpt
 from llmconf.storage.documents import to_json
 from llmconf.tasks.extraction.calls import calls_in
 from llmconf.tasks.extraction.comparing import Alignment, Comparison, Node
@@ -95,13 +96,22 @@ class Consensus:
             [each.tree.value for each in differing],
         )
 
-    def _candidate(self, reply: JsonValue) -> _Candidate | None:
-        written = reply
+    def fault_in(self, form: Form) -> str:
+        """Say what is wrong with the first reply of a row that is unreadable."""
+        replies = [draw.reply for draw in form.draws] if self._spec.origin == "draws" else [form.offered]
+        reply = next(iter(replies), None)
+        if (written := self._written(reply)) is None:
+            return f"{excerpt(reply)} is no {'tool call' if self._spec.calls else 'JSON object'}"
+        return self._schema.fault_in(written)
+
+    def _written(self, reply: JsonValue) -> JsonValue:
         if isinstance(reply, str):
             found = written_json(reply)
-            written = found and found.value
-        if self._spec.calls:
-            written = calls_in(written)
+            reply = found and found.value
+        return calls_in(reply) if self._spec.calls else reply
+
+    def _candidate(self, reply: JsonValue) -> _Candidate | None:
+        written = self._written(reply)
         accepted = None if written is None else self._schema.accepted(written)
         return None if accepted is None else _Candidate(written, self._comparison.tree(accepted))
 

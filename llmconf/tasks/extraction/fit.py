@@ -10,7 +10,7 @@ from llmconf.core.partitions import Partition
 from llmconf.core.risk.claims import ClaimRule
 from llmconf.errors import BackendError
 from llmconf.tasks.claims.fit import ClaimsMethod
-from llmconf.tasks.extraction.adapter import Extractor, count_failed_rows
+from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.extraction.calibrated import CalibratedExtraction, fields_as_claims
 from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
@@ -30,9 +30,14 @@ def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Re
         if form.offered is not None:
             require_the_truth(form.label, form.place)  # before a model is called
     parts = split(forms, adapter.examples, method)
-    found = dict(zip(map(id, parts.kept), adapter.extract(parts.kept + parts.held_out, JOB), strict=False))
-    require_an_object(list(found.values()))
-    failed = count_failed_rows(list(found.values()))
+    # The held-out rows are drawn in the same job, and keep their draws for the evaluation.
+    of_kept = adapter.extract(parts.kept + parts.held_out, JOB)[: len(parts.kept)]
+    if all(each.failure for each in of_kept):
+        reasons = ", ".join(dict.fromkeys(str(each.failure) for each in of_kept))
+        advice = adapter.advice_on_failures(parts.kept, of_kept)
+        raise BackendError(f"No row got an object that fits ({reasons}). {advice}".strip())
+    failed = adapter.count_failed_rows(parts.kept, of_kept)
+    found = dict(zip(map(id, parts.kept), of_kept, strict=True))
 
     loss = ExtractionLoss(adapter, method.promised)
 
@@ -62,17 +67,6 @@ def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Re
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
     return Fitted(calibrated, parts.held_out)
-
-
-def require_an_object(extracted: Sequence[Extracted]) -> None:
-    failures = Counter(each.failure for each in extracted)
-    if None not in failures:
-        (reason, _), *_ = failures.most_common()
-        advice = {
-            "truncated": "Raise --max-tokens (max_tokens= in Python).",
-            "unreadable": "A reply must be JSON that fits the schema: `llmconf score` shows what the model wrote.",
-        }
-        raise BackendError(f"No row got an object, mostly as {reason}. {advice.get(reason or '', '')}".strip())
 
 
 def _labels(loss: ExtractionLoss, row: Form, extracted: Extracted) -> list[bool]:

@@ -9,8 +9,6 @@ from datetime import time
 from decimal import Decimal
 from functools import lru_cache
 
-from pydantic import JsonValue
-
 from llmconf.data.cells import excerpt, truth_value
 from llmconf.data.times import read_time
 from llmconf.errors import InputError
@@ -123,9 +121,9 @@ def _moment(value: str) -> Moment | None:
         return None
 
 
-def as_number(value: JsonValue) -> Decimal | None:
+def as_number(text: str) -> Decimal | None:
     """The number in a text such as 12.50, which a number may be compared with where no schema gives the type."""
-    return Decimal(value) if isinstance(value, str) and _NUMERAL_WITHOUT_LEADING_ZEROS.fullmatch(value) else None
+    return Decimal(text) if _NUMERAL_WITHOUT_LEADING_ZEROS.fullmatch(text) else None
 
 
 def loosely(key: Hashable) -> Hashable:

@@ -15,6 +15,7 @@ from llmconf.data import shipped
 from llmconf.data.cells import excerpt, read_json
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, read_text
+from llmconf.tasks.extraction.paths import path_of
 from llmconf.tasks.extraction.shapes import Shape, require_own_references
 from llmconf.text.json_replies import plain_json
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 SchemaSource: TypeAlias = type[BaseModel] | Mapping[str, object] | PathLike
 # What decides whether a draw fits: the JSON schema, the same as pydantic reads it, or the pydantic model's own code.
 Validation = Literal["json_schema", "pydantic", "code"]
+_LONGEST_FAULT = 200
 _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
 # The marks, in pydantic's description of a model, of checks and changes that its JSON schema does not have.
 _KINDS_WITH_CODE = (
@@ -135,6 +137,21 @@ class Schema:
             value = self.shape.as_pydantic_reads(value)
         return value if self._validator.is_valid(value) else None
 
+    def fault_in(self, value: JsonValue) -> str:
+        """Say why a value does not fit."""
+        if self._document is None:
+            return "it is no object, and no list of objects"
+        if self._model is not None:
+            try:
+                self._model.model_validate_json(json.dumps(value))
+            except ValidationError as error:
+                first = error.errors()[0]
+                return f"at {path_of(first['loc'])}, {first['msg']}"
+        from jsonschema.exceptions import best_match
+
+        fault = best_match(self._validator.iter_errors(value))
+        return f"at {path_of(tuple(fault.absolute_path))}, {fault.message[:_LONGEST_FAULT]}"
+
     def as_truth(self, value: JsonValue) -> JsonValue:
         """A label as it is compared. What a model's validators do to a draw, they do to the label too."""
         return (self.accepted(value) or value) if self._validation == "code" else value
@@ -183,4 +200,5 @@ def _fits(parse: Callable[[str], object], value: object) -> bool:
 def _validator_type(schema: Mapping[str, JsonValue]) -> "type[Validator]":
     from jsonschema import Draft202012Validator, validators
 
-    return validators.validator_for(dict(schema), default=Draft202012Validator)
+    found: type[Validator] = validators.validator_for(dict(schema), default=Draft202012Validator)
+    return found
