@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from llmconf.core.partitions import Partition
 from llmconf.core.sets import full
 from llmconf.core.sets.full import FullConformal, RefittedRidge
-from llmconf.core.sets.ridge import LOGITS_PER_UNIT, RIDGE, Lessons
+from llmconf.core.sets.ridge import LOGITS_PER_UNIT, MEAN_SHARE, RIDGE, Lessons
 from llmconf.core.sets.vector_space import unit
 from tests.support import softmax
 
@@ -46,7 +46,9 @@ def odds_by_refitting(fixed, vectors, truths):
     for row, truth in enumerate(truths, len(known)):
         others = np.delete(np.arange(len(points)), row)
         solved = np.linalg.solve(similarities[np.ix_(others, others)] + RIDGE * np.eye(len(others)), targets[others])
-        output = similarities[row, others] @ solved + full._NAME_SHARE * points[:LABELS] @ points[row]
+        output = (
+            similarities[row, others] @ solved + MEAN_SHARE * unit(targets[others].T @ points[others]) @ points[row]
+        )
         odds.append(1 / softmax(LOGITS_PER_UNIT * output)[truth] - 1)
     return np.array(odds)
 

@@ -132,6 +132,15 @@ def test_labelled_rows_are_taken_out_of_the_unlabelled_ones(delta):
     assert learnt(among) == learnt(apart) != learnt(topic_task().calibrate(rows, delta=delta))
 
 
+def test_bare_texts_go_with_labelled_rows_whose_columns_are_named():
+    rows, traffic = messages(RNG(8), 30), texts_of(messages(RNG(9), 30))
+    renamed = [{"text": row["question"], "intent": row["answer"]} for row in rows]
+    task = topic_task(unlabelled=traffic)
+    assert learnt(task.calibrate(renamed, columns={"question": "text", "answer": "intent"})) == learnt(
+        task.calibrate(rows)
+    )
+
+
 def test_rows_of_a_labelled_unit_are_taken_out_too():
     rows = [row | {"user": at} for at, row in enumerate(messages(RNG(8), 60))]
     theirs, others = (

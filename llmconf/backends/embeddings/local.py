@@ -41,7 +41,9 @@ class _StoredEncoder(StoredModel):
         from sentence_transformers import SentenceTransformer
 
         with self._loading(), _without_weight_bars():
-            return SentenceTransformer(self._name, device=str(device), **self._options).float()
+            # By default transformers downloads compiled kernels from the hub, and runs them.
+            settings = {"use_kernels": False}
+            return SentenceTransformer(self._name, device=str(device), model_kwargs=settings, **self._options).float()
 
 
 class LocalEmbedder(RecomputedInCopies, Embedder):

@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.sets.packed import at_precision, pack, unpack
-from llmconf.core.sets.ridge import LOGITS_PER_UNIT, RIDGE, Lessons
-from llmconf.core.sets.vector_space import Space, kernel, parts
+from llmconf.core.sets.ridge import LOGITS_PER_UNIT, MEAN_SHARE, RIDGE, Lessons
+from llmconf.core.sets.vector_space import Space, kernel, parts, unit
 from llmconf.core.thresholds import Thresholds
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
@@ -27,13 +27,48 @@ MOST_EXAMPLES = 3000  # names and labelled rows together; a prediction takes tim
 # Odds this close count as tied, which keeps the label. A copy of a row differs in its last digits with its batch.
 _TIE = 1e-3
 _SHARPNESS = 2.0
-_NAME_SHARE = 0.15  # of the cosine to a label's name, which is added to its output and helps labels with few rows
+_LEAST_SQUARE = 1e-12
 
 
 class _Solution(NamedTuple):
     points: Floats
     inverse: Floats  # of the kernel matrix with its ridge
     coefficients: Floats
+
+
+class _LabelSums(NamedTuple):
+    """The sum of each label's points, and how each row of the sample stands to the sums without itself.
+
+    `products`, `squares` and `cosines` are rows by labels: the row times such a sum, the sum's squared length, and the
+    cosine between the two.
+    """
+
+    whole: Floats
+    products: Floats
+    squares: Floats
+    cosines: Floats
+
+    @classmethod
+    def of(cls, points: Floats, targets: Floats, sample: slice) -> Self:
+        whole = targets.T @ points
+        with_itself = points[sample] @ whole.T
+        products = with_itself - targets[sample]
+        squares = (whole**2).sum(axis=1) + targets[sample] * (1 - 2 * with_itself)
+        return cls(whole, products, squares, _cosines(products, squares))
+
+    def cosines_with(self, point: Floats, points: Floats, targets: Floats) -> Floats:
+        """Give the cosines of the sample's `points`, when one more point is added to each label's sum."""
+        to_point = (points @ point)[:, None]
+        squares = self.squares + (2 * self.whole @ point + 1) - 2 * to_point * targets
+        return _cosines(self.products + to_point, squares)
+
+
+def _cosines(products: Floats, squares: Floats) -> Floats:
+    return np.asarray(products / np.sqrt(np.maximum(squares, _LEAST_SQUARE)))
+
+
+def _logits(outputs: Floats, cosines_to_means: Floats) -> Floats:
+    return LOGITS_PER_UNIT * (outputs + MEAN_SHARE * cosines_to_means)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,50 +97,58 @@ class RefittedRidge:
 
     def logits(self, vectors: Floats) -> Floats:
         """Give each row's logit for each label."""
-        points, _, coefficients = self._solution
         logits = np.empty((len(vectors), self.targets.shape[1]))
         for part in parts(len(vectors)):
             new = self.space.smoothed(vectors[part])
-            logits[part] = kernel(new, points, _SHARPNESS) @ coefficients + self._by_name(new)
-        return LOGITS_PER_UNIT * logits
+            outputs = kernel(new, self._solution.points, _SHARPNESS) @ self._solution.coefficients
+            logits[part] = _logits(outputs, new @ unit(self._sums.whole).T)
+        return logits
 
     def left_out_logits(self) -> Floats:
         """Give each row of the sample its logits under the regression on all other rows."""
-        points, inverse, coefficients = self._solution
-        outputs = self.targets - coefficients / inverse.diagonal()[:, None] + self._by_name(points)
-        return LOGITS_PER_UNIT * outputs[self._sample]
+        _, inverse, coefficients = self._solution
+        outputs = self.targets - coefficients / inverse.diagonal()[:, None]
+        return _logits(outputs[self._sample], self._sums.cosines)
 
     def odds(self, vectors: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Yield, for each new row, the odds against the true label when the row is added with each label in turn.
 
-        The first array has the new row's own, by label. The second has those of the sample, as rows by labels. By the
-        block inverse, the new row moves row i's left-out output by pull[i] * (its one-hot label - its output).
+        The first array has the new row's own, by label. The second has those of the sample, as rows by labels.
         """
         points, inverse, coefficients = self._solution
-        sample = self._sample
-        fixed_part = self.targets[sample] + self._by_name(points[sample])
-        truths = np.arange(self.n), self.targets[sample].argmax(axis=1)
         for part in parts(len(vectors)):
             new = self.space.smoothed(vectors[part])
             similarities = kernel(new, points, _SHARPNESS)
             influences = similarities @ inverse
             variances = 1 + RIDGE - (similarities * influences).sum(axis=1)
-            rows = zip(similarities @ coefficients, self._by_name(new), influences, variances, strict=True)
-            for output, by_name, influence, variance in rows:
-                diagonal = inverse.diagonal()[sample] + influence[sample] ** 2 / variance
-                pull = influence[sample] / (variance * diagonal)
-                outputs = fixed_part - coefficients[sample] / diagonal[:, None] - np.outer(pull, output)
-                masses = np.exp(LOGITS_PER_UNIT * outputs)
-                growth = np.exp(LOGITS_PER_UNIT * pull)
-                of_truth = masses[truths]
-                of_others = masses.sum(axis=1) - of_truth
-                odds = masses * ((growth - 1) / of_truth)[:, None] + (of_others / of_truth)[:, None]
-                odds[truths] = of_others / (of_truth * growth)
-                own = np.exp(LOGITS_PER_UNIT * (output + by_name))
-                yield (own.sum() - own) / own, odds
+            outputs = similarities @ coefficients
+            masses = np.exp(_logits(outputs, new @ unit(self._sums.whole).T))
+            own_odds = (masses.sum(axis=1, keepdims=True) - masses) / masses
+            for row, own in enumerate(own_odds):
+                yield own, self._odds_of_sample(new[row], outputs[row], influences[row, self._sample], variances[row])
 
-    def _by_name(self, points: Floats) -> Floats:
-        return _NAME_SHARE * points @ self._solution.points[: self.targets.shape[1]].T
+    def _odds_of_sample(self, point: Floats, output: Floats, influence: Floats, variance: float) -> Floats:
+        """By the block inverse, a new point moves row i's left-out output by pull[i] * (its label - its own output).
+
+        So its label matters to one column of a row's logits alone, which is `with_label` in place of `masses`.
+        """
+        points, inverse, coefficients = self._solution
+        targets = self.targets[self._sample]
+        diagonal = inverse.diagonal()[self._sample] + influence**2 / variance
+        pull = (influence / (variance * diagonal))[:, None]
+        outputs = targets - coefficients[self._sample] / diagonal[:, None] - pull * output
+        masses = np.exp(_logits(outputs, self._sums.cosines))
+        with_label = np.exp(_logits(outputs + pull, self._sums.cosines_with(point, points[self._sample], targets)))
+        truths = targets.astype(np.bool_)
+        of_truth = masses[truths]
+        of_others = masses.sum(axis=1) - of_truth
+        odds: Floats = (with_label - masses + of_others[:, None]) / of_truth[:, None]
+        odds[truths] = of_others / with_label[truths]
+        return odds
+
+    @cached_property
+    def _sums(self) -> _LabelSums:
+        return _LabelSums.of(self._solution.points, self.targets, self._sample)
 
     @property
     def _sample(self) -> slice:

@@ -8,11 +8,14 @@ import numpy as np
 
 from llmconf.core.arrays import Floats, Ints
 from llmconf.core.sets.packed import at_precision, pack, unpack
-from llmconf.core.sets.vector_space import Space, kernel, parts
+from llmconf.core.sets.vector_space import Space, kernel, parts, unit
 from llmconf.storage.documents import Document
 
 RIDGE = 0.1
 LOGITS_PER_UNIT = 11.0  # of an output, which is about 1 for the right label and 0 for the others
+# A regression gives all unlikely labels about 0. So this share of the cosine to the mean of a label's rows is added,
+# which puts those labels in order, and halves the size of sets at a small alpha.
+MEAN_SHARE = 0.3
 SHARPNESS_FOR_LABELS = 1.0
 _SHARPNESS_FOR_GUESSES = 2.0  # there are many more of them, so they can bear a finer kernel
 _ROUGHNESS_POWER = 0.2
@@ -78,18 +81,21 @@ class RidgeClassifier:
 
     of_labels   learnt from the labels, on points that are drawn towards their unlabelled neighbours
     of_guesses  learnt from the labels and from the first one's guesses for the unlabelled rows, if there are any
+    means       the direction of each label's rows
     """
 
     space: Space
     of_labels: KernelSum
     of_guesses: KernelSum | None
+    means: Floats
 
     def logits(self, vectors: Floats) -> Floats:
         """Give each row's logit for each label."""
-        outputs = self.of_labels.outputs(self.space.smoothed(vectors))
+        smoothed = self.space.smoothed(vectors)
+        outputs = self.of_labels.outputs(smoothed)
         if self.of_guesses:
             outputs = (outputs + self.of_guesses.outputs(self.space.centred(vectors))) / 2
-        return LOGITS_PER_UNIT * outputs
+        return LOGITS_PER_UNIT * (outputs + MEAN_SHARE * smoothed @ self.means.T)
 
     @classmethod
     def learn(cls, lessons: Lessons) -> tuple[Self, Floats]:
@@ -102,7 +108,8 @@ class RidgeClassifier:
         smoothed = space.smoothed(known)
         firsts = [learn_labels(smoothed[own], targets[own]) for own in seen]
         seconds = _learn_guesses(space, known, targets, firsts, seen) if len(space.unlabelled) else [None] * len(seen)
-        whole, *of_folds = (cls(space, *pair) for pair in zip(firsts, seconds, strict=True))
+        means = [at_precision(unit(targets[own].T @ smoothed[own]), "float32") for own in seen]
+        whole, *of_folds = (cls(space, *fields) for fields in zip(firsts, seconds, means, strict=True))
         held_out = np.zeros_like(targets)
         for fold, classifier in zip(folds, of_folds, strict=True):
             held_out[fold] = classifier.logits(known[fold])
@@ -114,13 +121,15 @@ class RidgeClassifier:
             "space": self.space.to_dict(),
             "of_labels": self.of_labels.to_dict(),
             "of_guesses": self.of_guesses.to_dict() if self.of_guesses else None,
+            "means": pack(self.means, "float32"),
         }
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
         """Read back what `to_dict` wrote."""
         of_guesses = KernelSum.from_dict(stored["of_guesses"]) if stored["of_guesses"] else None
-        return cls(Space.from_dict(stored["space"]), KernelSum.from_dict(stored["of_labels"]), of_guesses)
+        of_labels = KernelSum.from_dict(stored["of_labels"])
+        return cls(Space.from_dict(stored["space"]), of_labels, of_guesses, unpack(stored["means"]))
 
 
 def learn_labels(points: Floats, targets: Floats) -> KernelSum:

@@ -89,7 +89,8 @@ class EmbeddingSettings:
             return []
         if not adapter.learns_from_labels:
             raise InputError(f"Only an embedding model, such as {_AN_EMBEDDER}, learns from {option('unlabelled')}.")
-        table = table_of(with_texts_as_rows(self.unlabelled, adapter.row_of_text), FIELDS, reading)
+        rows = with_texts_as_rows(self.unlabelled, adapter.row_of_text)
+        table = table_of(rows, FIELDS, reading if rows is self.unlabelled else {})  # bare texts have no columns to name
         if not table.rows:
             raise InputError(f"{option('unlabelled')} has no rows.")
         return without_copies(adapter.reader.read(table, False), adapter.reader.read(labelled, False))
