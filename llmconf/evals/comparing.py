@@ -15,7 +15,7 @@ from llmconf.data.cells import category, column_name
 from llmconf.data.tables import Data, Table, is_file
 from llmconf.errors import InputError, option
 from llmconf.evals.comparisons import Difference, PairedComparison
-from llmconf.evals.judged import JudgedColumns, JudgedRows, as_list, read_rows_of, read_units
+from llmconf.evals.judged import JudgedColumns, JudgedRows, as_list, read_rows_of, read_units, unit_column
 from llmconf.evals.measures import (
     Measure,
     MeasureName,
@@ -150,7 +150,7 @@ def _comparison(
 
 def _measures_of_rows(before: Table, after: Table, labels: _Labels, unit: str | None) -> dict[MeasureName, Measure]:
     positions = partners(keys_of(before), keys_of(after))
-    units = read_units(before, unit)
+    units = read_units(before, unit_column(before, unit))
     known = known_measures(columns_of_predictions(before), columns_of_predictions(after), positions, units)
     has_labels = before.has(_USUAL_TRUTH) or after.has(_USUAL_TRUTH)
     if known and not (has_labels or labels.are_named):
@@ -188,7 +188,9 @@ def _reports(
 def _measures_of_reports(old: "Report", new: "Report", same_rows: bool, unit: str | None) -> dict[MeasureName, Measure]:
     positions: Ints = np.arange(len(old.rows)) if same_rows else partners(_keys(old), _keys(new))
     outcomes = old.evaluation.outcomes
-    names = [row.category(column_name(unit)) for row in old.rows] if unit else [each.unit for each in outcomes]
+    names = [each.episode or each.unit for each in outcomes]
+    if unit:
+        names = [row.category(column_name(unit)) for row in old.rows]
     codes = {name: at for at, name in enumerate(dict.fromkeys(names))}
     units = np.array([codes[name] for name in names], dtype=np.int64)
     return known_measures(columns_of_outcomes(old.evaluation), columns_of_outcomes(new.evaluation), positions, units)

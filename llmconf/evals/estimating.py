@@ -18,7 +18,7 @@ from llmconf.errors import InputError, option
 from llmconf.evals.columns import read_names, require_column
 from llmconf.evals.estimates import Estimate, JudgeFigure
 from llmconf.evals.frames import plain_frame
-from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of
+from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of, unit_column
 from llmconf.tasks.reading import Reading
 
 
@@ -57,8 +57,8 @@ def estimate(
     """
     alpha = check_rate("alpha", alpha)
     columns = JudgedColumns.of(truth, judges, positive)
-    by, unit = (None if name is None else column_name(name) for name in (by, unit))
-    rows, units, names, slice_of = _read(data, columns, by, unit, reading)
+    by = None if by is None else column_name(by)
+    rows, unit, units, names, slice_of = _read(data, columns, by, unit, reading)
     rows.require_random(units, names, slice_of)
 
     whole = JudgedSample.of(rows.truth, rows.scores[:, :0], units)
@@ -72,9 +72,10 @@ def estimate(
 
 
 class _Read(NamedTuple):
-    """The rows, with the number of each one's unit, and its position among the names of the slices."""
+    """The rows, with the number of each one's value of the column `unit`, and its position among the `slices`."""
 
     rows: JudgedRows
+    unit: str | None = None
     units: Ints | None = None
     slices: Sequence[str] = ()
     slice_of: Ints | None = None
@@ -84,11 +85,13 @@ def _read(data: Data, columns: JudgedColumns, by: str | None, unit: str | None, 
     if by is None and unit is None and not reading and (rows := plain_frame(data, columns)):
         return _Read(rows)
     table = read_rows_of(data, [columns.truth, *columns.judges, by, unit], reading)
-    read = _Read(JudgedRows.read(table, columns), read_units(table, unit))
+    unit = unit_column(table, unit)
+    read = _Read(JudgedRows.read(table, columns), unit, read_units(table, unit))
     if by is None:
         return read
     require_column(table, by, "by")
-    return _Read(read.rows, read.units, *read_names(table, by))
+    slices, slice_of = read_names(table, by)
+    return read._replace(slices=slices, slice_of=slice_of)
 
 
 def _check_exact(sample: JudgedSample, has_scale: bool) -> None:

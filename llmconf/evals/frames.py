@@ -8,8 +8,9 @@ from llmconf.data.cells import column_name
 from llmconf.data.drawn import DRAWN
 from llmconf.data.recorded import SAMPLE_FIELD
 from llmconf.evals.judged import LABEL_KEY, JudgedColumns, JudgedRows
+from llmconf.tasks.episodes import EPISODE
 
-_MARKS = frozenset({DRAWN, SAMPLE_FIELD, LABEL_KEY})
+_MARKS = frozenset({DRAWN, SAMPLE_FIELD, LABEL_KEY, EPISODE})
 
 
 def plain_frame(data: object, columns: JudgedColumns) -> JudgedRows | None:

@@ -14,6 +14,7 @@ from llmconf.data.drawn import require_sample
 from llmconf.data.tables import Data, Table
 from llmconf.errors import InputError, option, warn
 from llmconf.evals.columns import read_judge, read_names, read_truth, require_column
+from llmconf.tasks.episodes import EPISODE, is_step
 from llmconf.tasks.reading import Reading, checked_reading, table_of
 
 Scale = tuple[float, float]
@@ -126,12 +127,17 @@ def read_rows_of(data: Data, fields: Iterable[str | None], reading: Reading) -> 
     return table
 
 
-def read_units(table: Table, unit: str | None) -> Ints | None:
-    """A number for each row's unit, if a column of units is named."""
+def unit_column(table: Table, unit: str | None) -> str | None:
+    """The column of units. The steps of an agent's episode belong together, whether or not that is asked for."""
     if unit is None:
-        return None
+        return EPISODE if is_step(table.rows[0]) else None
     require_column(table, column_name(unit), "unit")
-    return read_names(table, column_name(unit))[1]
+    return column_name(unit)
+
+
+def read_units(table: Table, column: str | None) -> Ints | None:
+    """A number for each row's unit, if there is a column of units."""
+    return None if column is None else read_names(table, column)[1]
 
 
 def scale_of(truth: Floats, given: Sequence[float] | None) -> Scale:

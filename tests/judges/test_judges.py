@@ -9,8 +9,9 @@ import llmconf
 from llmconf import FingerprintError, InputError, MultipleChoice
 from llmconf.backends import ScriptedBackend
 from llmconf.core.sets.ranges import UnbrokenRanges
+from llmconf.report.gates import plain_promise
 from llmconf.tasks.judges import Pairwise, Rating
-from tests.support import softmax
+from tests.support import SMOL, softmax
 
 RNG = np.random.default_rng
 MIRRORED = {"A": "B", "B": "A", "tie": "tie"}
@@ -49,9 +50,7 @@ def ratings(rng, n):
 
 def test_exchanging_the_responses_exchanges_the_verdicts(tmp_path):
     Pairwise(JUDGE, criterion="Be {{ fair }}.").calibrate(pairs(RNG(0), 200)).save(tmp_path / "judge.json")
-    judge = llmconf.tasks.judges.CalibratedPairwise.from_dict(
-        llmconf.storage.calibrations.read_calibration(tmp_path / "judge.json"), JUDGE
-    )
+    judge = llmconf.load(tmp_path / "judge.json", JUDGE)
     rows = pairs(RNG(1), 300)
     for one, other in zip(judge.predict_many(rows), judge.predict_many(exchanged(rows)), strict=True):
         assert sorted(MIRRORED[verdict] for verdict in one.set) == other.set
@@ -135,7 +134,45 @@ def test_what_would_break_a_range_is_refused(method):
 
 def test_a_model_rates_a_response_with_or_without_a_request():
     model = ScriptedBackend({"Go away": {"1": 0.9, "2": 0.1}, "With pleasure": {"5": 0.9, "4": 0.1}})
-    rows = [{"response": f"{text} {at}", "answer": rating} for at in range(10) for text, rating in (("Go away", 1),)]
+    rows = [{"response": f"Go away {at}", "answer": 1} for at in range(10)]
     rater = Rating(model, criterion="Is it polite?").calibrate(rows)
     assert rater.predict("May I?", response="With pleasure").set == ["5"]
     assert "Request: May I?" in model.requests[-1].context.messages[-1].content
+
+
+def test_a_gate_with_a_tolerance_keeps_its_bound_and_automates_more(tmp_path):
+    rng, rates = RNG(0), []
+    new = ratings(rng, 800)
+    for _ in range(8):
+        gate = llmconf.Escalation(Rating()).calibrate(ratings(rng, 400), 0.15, tolerance=1)
+        pairs = zip(gate.predict_many(new), new, strict=True)
+        wrong = [abs(int(given.answer) - row["answer"]) > 1 for given, row in pairs if not given.escalate]
+        rates.append(np.mean(wrong))
+    assert sum(rate > 0.15 for rate in rates) <= 2 and np.mean(rates) > 0.1
+
+    gate.save(tmp_path / "gate.json")
+    report = llmconf.Report(llmconf.load(tmp_path / "gate.json"), new)
+    assert report.evaluation.error_among_automated == pytest.approx(rates[-1])
+    assert "more than 1 away" in gate.guarantee and "more than 1 away" in plain_promise(gate)
+    strict = llmconf.Escalation(Rating()).calibrate(ratings(rng, 800), 0.15)
+    assert report.evaluation.automated > strict.evaluate(new).automated + 0.2
+
+    numbered = [row | {"id": at} for at, row in enumerate(new)]
+    log = [given.to_dict() for given in gate.predict_many(numbered)]
+    assert llmconf.monitor(gate, log, numbered).coverage == pytest.approx(1 - rates[-1])
+
+
+def test_a_tolerance_is_for_ratings():
+    with pytest.raises(InputError, match="is for ratings"):
+        llmconf.Escalation(Pairwise(JUDGE)).calibrate(pairs(RNG(0), 30), tolerance=1)
+
+
+@pytest.mark.model
+def test_both_judges_on_a_real_model():
+    rows = [{"response_a": f"It is {at}.", "response_b": "No idea.", "answer": "A"} for at in range(4)]
+    judge = Pairwise(model := llmconf.backend(SMOL), criterion="Which helps more?").calibrate(rows, 0.3)
+    one, other = judge.predict_many([rows[0], *exchanged(rows[:1])])
+    assert one.probs == pytest.approx([other.probs[1], other.probs[0], other.probs[2]], abs=1e-4)
+    rated = [{"response": f"It is {at}.", "answer": at + 1} for at in range(4)]
+    kept = list(map(int, Rating(model).calibrate(rated, 0.3).predict(response="Go away.").set))
+    assert kept == list(range(kept[0], kept[-1] + 1))
