@@ -76,12 +76,12 @@ def create_app(
 
     @asynccontextmanager
     async def following_the_file(app: FastAPI) -> AsyncIterator[None]:
-        tell(service.router.guarantee)
         follower = asyncio.create_task(service.follow_the_file())
         yield
         follower.cancel()
 
     app = _guarded_app(access, max_body, following_the_file)
+    app.state.greeting = f"{service.router.guarantee}\nServing at"
     app.add_middleware(RequestTiming, metrics=service.metrics)
     app.include_router(api_routes(service))
     app.include_router(page_routes("overview.html", desk))
@@ -118,7 +118,8 @@ def label_in_browser(session: LabelSession, access: Access = _LOOPBACK) -> None:
         app.state.server.should_exit = True
         return reply({})
 
-    run(app, "Label at")
+    app.state.greeting = "Label at"
+    run(app)
 
 
 def _guarded_app(access: Access, max_body: int, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
@@ -135,7 +136,7 @@ def _guarded_app(access: Access, max_body: int, lifespan: Lifespan[FastAPI] | No
     return app
 
 
-def run(app: FastAPI, greeting: str = "Serving at") -> None:
+def run(app: FastAPI) -> None:
     """Serve an application of `create_app` until Ctrl-C or SIGTERM. Requests that have begun are answered first."""
     access: Access = app.state.access
     config = uvicorn.Config(
@@ -150,7 +151,7 @@ def run(app: FastAPI, greeting: str = "Serving at") -> None:
     )
     app.state.server = server = uvicorn.Server(config)
     with access.listen() as listener, _stopping_quietly(server):
-        tell(f"{greeting} {access.url(listener)} (Ctrl-C stops it)")
+        tell(f"{app.state.greeting} {access.url(listener)} (Ctrl-C stops it)")
         server.run([listener])
 
 

@@ -47,6 +47,8 @@ class ObjectField(BaseModel):
         """Return what the field stands for. One that was left empty stands for None, and is left out of its parent."""
         if self.type in ("object", "list"):
             filled = [field for field in self.fields if not field._is_empty()]
+            if self.unchanged == "null" and not filled:
+                return None
             if self.type == "list":
                 return [field.value() for field in filled]
             return {field.name: field.value() for field in filled}
@@ -64,8 +66,10 @@ class ObjectField(BaseModel):
         return number(typed, self.name or "An item") if self.type == "number" else typed
 
     def _is_empty(self) -> bool:
-        if self.unchanged is not None or self.type == "list":
+        if self.unchanged is not None:
             return False
+        if self.type == "list":
+            return all(field._is_empty() for field in self.fields)
         if self.type == "object":
             return all(field._is_empty() or field.value() == [] for field in self.fields)
         return not self.text.strip()
@@ -75,8 +79,7 @@ def filled_in(value: JsonValue, shape: Shape, doubtful: Collection[str], name: s
     """Make the fields of a value, with empty ones for those of the schema that it lacks."""
     is_doubtful = (path or COMPLETE) in doubtful
     if value is None:
-        empty = left_blank(None, shape, name)
-        return empty.model_copy(update={"doubtful": is_doubtful, "unchanged": None if empty.fields else "null"})
+        return left_blank(None, shape, name).model_copy(update={"doubtful": is_doubtful, "unchanged": "null"})
     field = left_blank(value, shape, name)
     field.doubtful = is_doubtful
     field.unchanged = to_json(value)
@@ -109,6 +112,7 @@ def left_blank(like: JsonValue, shape: Shape, name: str = "", depth: int = 0) ->
         field.fields = [left_blank(given.get(key), shape.child(key), key, depth + 1) for key in keys]
         field.blank = ObjectField(name="", type="any") if shape.open else None
     elif field.type == "list":
+        field.unchanged = None if like is None else "[]"
         first = like[0] if isinstance(like, list) and like else None
         field.blank = left_blank(first, shape.item(0), "", depth + 1)
     return field

@@ -11,9 +11,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from llmconf.data.conversations import Message
-from llmconf.errors import InputError
 from llmconf.labelling.blanks import Blank, OptionBlank
-from llmconf.labelling.forms import Form
 from llmconf.labelling.sessions import LabelSession
 from llmconf.labelling.sheets import OpenRow
 from llmconf.labelling.verdicts import ClaimBlank
@@ -46,6 +44,7 @@ class LabelDesk(Desk):
 
     def __init__(self, session: LabelSession) -> None:
         self._session = session
+        self._open_rows = session.open_rows()
         self._lock = threading.RLock()
         self._shown: dict[str, OpenRow] = {}
         self._holds: dict[str, _Hold] = {}
@@ -57,7 +56,7 @@ class LabelDesk(Desk):
             now = time.monotonic()
             taken = {key for key, hold in self._holds.items() if hold.holder != holder and hold.until > now}
             taken.update(skipped)
-            row = next((row for row in self._session.open_rows() if row.key not in taken), None)
+            row = next((row for row in self._open_rows if row.key not in taken), None)
             if row is None:
                 return None
             self._shown[row.key] = row
@@ -74,20 +73,18 @@ class LabelDesk(Desk):
 
     def decide(self, key: str, cells: Mapping[str, JsonValue] | None, reviewer: str, correcting: bool) -> str:
         with self._lock:
-            blanks = self._row(key).blanks
-            if cells is not None and Form(blanks).read(cells) is None:  # before an earlier label is given up
-                raise InputError("Nothing was filled in.")
-            if key in self._answered:
-                if not correcting:
-                    raise AlreadyReviewedError("Somebody else has labelled that one meanwhile. Their answer stands.")
-                self._session.undo(key)
-                del self._answered[key]
-            if cells is None:
-                self._session.skip(key)
-            else:
+            self._row(key)
+            if key in self._answered and not correcting:
+                raise AlreadyReviewedError("That one was labelled meanwhile. You can correct it under History.")
+            if cells is not None:
                 self._session.decide(key, cells)
-            self._session.save()
+            else:
+                if key in self._answered:
+                    self._session.undo(key)
+                self._session.skip(key)
+            self._save()
             review = GivenReview(_in_words(cells), None, time.time())
+            self._answered.pop(key, None)
             self._answered[key] = review
             self._history.setdefault(key, []).append(review)
             self.release(key)
@@ -96,8 +93,8 @@ class LabelDesk(Desk):
     def undo(self, key: str, reviewer: str, holder: str) -> Card:
         with self._lock:
             self._session.undo(self._row(key).key)
-            self._session.save()
             self._answered.pop(key, None)
+            self._save()
             return self._held(key, holder)
 
     def recent(self) -> list[RecentReview]:
@@ -108,7 +105,11 @@ class LabelDesk(Desk):
     def standing(self) -> Standing:
         with self._lock:
             done, total = self._session.progress
-            return Standing(done, total - done if self._session.open_rows() else 0)
+            return Standing(done, total - done if self._open_rows else 0)
+
+    def _save(self) -> None:
+        self._session.save()
+        self._open_rows = self._session.open_rows()
 
     def _row(self, key: str) -> OpenRow:
         if key not in self._shown:

@@ -35,8 +35,8 @@ export function drawChart(container, points, { title, whenEmpty, limit }) {
   const span = last.time - first.time;
   const top = topOf(points, limit?.share ?? 0);
   const x = (time) => left + (right - left) * (span ? (time - first.time) / span : 0.5);
-  const y = (share) => bottom - (bottom - MARGIN.top) * Math.min(share / top, 1);
-  const along = (name) => points.map((point) => `${x(point.time)},${y(point[name])}`);
+  const y = (share) => bottom - (bottom - MARGIN.top) * (share / top);
+  const along = (name) => points.map((point) => `${x(point.time)},${y(name === "share" ? point.share : Math.min(point[name], top))}`);
   const level = (share, className) => shape("line", { class: className, x1: left, x2: right, y1: y(share), y2: y(share) });
 
   const grid = [0, 1, 2, 3, 4].flatMap((step) => [
@@ -58,6 +58,6 @@ export function drawChart(container, points, { title, whenEmpty, limit }) {
     limit && level(limit.share, "limit"),
     shape("polyline", { class: "line", points: along("share").join(" ") }),
     shape("circle", { class: "latest", cx: x(last.time), cy: y(last.share), r: 3.5 }),
-    limit && shape("text", { class: "limit-name", x: right, y: y(limit.share) - 6, "text-anchor": "end" }, limit.name),
+    limit && shape("text", { class: "limit-name", x: right, y: y(limit.share) + (last.share > limit.share ? 15 : -6), "text-anchor": "end" }, limit.name),
     spots));
 }

@@ -10,10 +10,12 @@ function valueEditor(field) {
   const input = field.options.length ? element("select", {}, options) : element(long ? "textarea" : "input", { dir: "auto" });
   input.value = field.text;
   const shown = input.value; // a browser rewrites line ends
-  const name = element("span", {}, field.name, field.doubtful && element("small", { className: "tag" }, "check this"));
+  const cleared = () => field.name && field.unchanged && !input.value.trim();
+  const edited = () => ({ ...field, text: input.value, unchanged: cleared() ? "null" : null });
+  const name = element("span", {}, field.name, field.doubtful && element("small", { className: "tag" }, "check"));
   return {
     element: element("label", { className: field.doubtful ? "field doubtful" : "field" }, name, input),
-    read: () => (input.value === shown ? field : { ...field, text: input.value, unchanged: null }),
+    read: () => (input.value === shown ? field : edited()),
   };
 }
 
@@ -42,7 +44,7 @@ function groupEditor(field) {
 
   field.fields.forEach(add);
   const more = field.type === "list" ? button("Add an item", () => addBlank(""), "quiet") : button("Add a field", addField, "quiet");
-  const legend = field.name && element("legend", {}, field.name, field.doubtful && element("small", { className: "tag" }, "check this"));
+  const legend = field.name && element("legend", {}, field.name, field.doubtful && element("small", { className: "tag" }, "check"));
   return {
     element: element("fieldset", {}, legend, rows, field.blank && more),
     read: () => ({ ...field, blank: null, fields: [...members].map((member) => member.read()) }),

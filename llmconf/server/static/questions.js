@@ -29,7 +29,7 @@ function savesOnEnter(form, event) {
 function optionButton(label, pick, number, tag) {
   const parts = [
     number && element("kbd", {}, String(number)),
-    element("span", { dir: "auto" }, label),
+    element("span", { dir: "auto" }, label.split(/(?<=_)/).flatMap((part) => [part, element("wbr")])), // break a long name at _
     tag && element("small", {}, tag),
   ];
   return button(parts, pick, tag ? "option likely" : "option");

@@ -5,6 +5,7 @@ import { questionForm } from "./questions.js";
 
 const NAME = "llmconf-reviewer";
 const LOOK_AGAIN_MILLISECONDS = 3000;
+const LONGEST_BRIEF_MESSAGE = 400;
 const ROLES = { user: "User", assistant: "Assistant", system: "System" };
 
 let card = null;
@@ -104,11 +105,17 @@ function show(turn) {
   byId("tabs").hidden = byId("reviewer").hidden = !turn.serving;
   form = card && questionForm(card.questions, (cells) => act(() => save(cells)));
   fill(byId("card"), card ? [reading(), answering()] : nothingToDo(turn));
+  byId("card").classList.toggle("brief", Boolean(card) && isBrief(card));
   if (!card) return;
   scrollTo(0, 0);
   const conversation = document.querySelector(".conversation");
   conversation?.scrollTo(0, conversation.lastChild.offsetTop - 60);
   form.shown?.();
+}
+
+/** A short message stands above its answers, and anything longer beside them. */
+function isBrief({ conversation, passages }) {
+  return !passages.length && conversation.length === 1 && conversation[0].content.length < LONGEST_BRIEF_MESSAGE;
 }
 
 function reading() {
