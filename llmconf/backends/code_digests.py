@@ -29,6 +29,8 @@ PYTHON = sys.implementation.cache_tag  # bytecode can be compared only within on
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ", str(Path(__file__).parents[1]) + os.sep)
 _NEVER_THE_USERS = frozenset({*sys.stdlib_module_names, "llmconf"})
 _SECRET = re.compile(r"api_?key|secret|password|credential|(^|_)token$", re.IGNORECASE)
+_RUN_ID = re.compile(r"(^|_)(run|session|trace|instance)_?id$", re.IGNORECASE)
+_START = re.compile(r"(^|_)(start|started|t0)(_|$)", re.IGNORECASE)
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft", "remove", "setdefault"}
     | {"update"}
@@ -136,7 +138,7 @@ class _Walk:
         if isinstance(container, dict):
             for key, item in list(islice(container.items(), taken)):
                 self.visit(key, depth)
-                if not (isinstance(key, str) and _SECRET.search(key)):
+                if not (isinstance(key, str) and _is_incidental(key, item)):
                     self.visit(item, depth)
         elif isinstance(container, set | frozenset):
             if taken == len(container):  # a part of a set would differ between processes
@@ -208,7 +210,7 @@ class _Walk:
                 self._variable(name, attributes[name], depth)
 
     def _variable(self, name: str, value: object, depth: int) -> None:
-        if name in self._changed or (isinstance(value, str) and _SECRET.search(name)):
+        if name in self._changed or _is_incidental(name, value):
             return
         if isinstance(value, str):
             self.texts.add(repr(value))
@@ -223,6 +225,13 @@ class _Walk:
             for name, part in _own_attributes(value).items():
                 if not name.startswith("_") and not isinstance(part, int) and not _is_cached(value, name):
                     self._variable(name, part, depth)
+
+
+def _is_incidental(name: str, value: object) -> bool:
+    """Tell whether a value differs between processes and changes no answer: a secret, a run's id or its start."""
+    if isinstance(value, float):
+        return bool(_START.search(name)) and value > 1  # a clock's reading, and not a temperature
+    return isinstance(value, str | None) and bool(_SECRET.search(name) or _RUN_ID.search(name))
 
 
 def _own_attributes(value: object) -> dict[str, object]:

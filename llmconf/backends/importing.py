@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ def import_pipeline(name: str, options: Mapping[str, Any]) -> Pipeline:
     if str(folder.resolve()) not in sys.path:
         sys.path.insert(0, str(folder.resolve()))
     try:
-        module = importlib.import_module(module_name)
+        with redirect_stdout(sys.stderr):
+            module = importlib.import_module(module_name)
     except Exception as error:  # the user's code can fail in any way
         raise InputError(f"{where} could not be imported from {folder.resolve()}: {error!r}.") from error
     if where.endswith(".py") and Path(module.__file__ or "").resolve() != Path(where).resolve():
@@ -33,9 +35,9 @@ def import_pipeline(name: str, options: Mapping[str, Any]) -> Pipeline:
     except AttributeError:
         functions = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module_name]
         raise InputError(f"{where} has no {attribute!r}. It defines: {', '.join(functions) or 'nothing'}.") from None
-    if isinstance(found, Pipeline):
-        return found.with_options(**options)
-    if not callable(found):
+    if not (isinstance(found, Pipeline) or callable(found)):
         advice = f" For a chain, write py:{name}.invoke." if hasattr(found, "invoke") else ""
         raise InputError(f"py:{name} is a {type(found).__name__}, and not a function or a Pipeline.{advice}")
-    return Pipeline(found).with_options(**options)
+    pipeline = (found if isinstance(found, Pipeline) else Pipeline(found)).with_options(**options)
+    pipeline.prints_to_stderr = True
+    return pipeline

@@ -4,11 +4,13 @@ import copy
 import inspect
 import logging
 import math
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
+from contextlib import nullcontext, redirect_stdout
 from contextvars import copy_context
 from functools import partial
 from typing import Self, Unpack
@@ -61,6 +63,7 @@ class Pipeline(Backend):
     """
 
     paid = True
+    prints_to_stderr = False  # in a job; a command's stdout is for its results
     _draw_type = Output
 
     def __init__(
@@ -127,6 +130,11 @@ class Pipeline(Backend):
         own = self.fingerprint
         code = own.pop("code")
         if is_pipeline(calibrated["model"]) and calibrated["revision"] != own["revision"]:
+            if self.version is None:
+                raise FingerprintError(
+                    f"The calibration is for the version {calibrated['revision']!r}, and {self.name} has none. Pass "
+                    "the Pipeline that has that version, in place of its function. py:MODULE:NAME can name one too."
+                )
             raise FingerprintError(
                 f"The pipeline {self.name} has the version {own['revision']!r}, and the calibration is for "
                 f"{calibrated['revision']!r}. A guarantee holds only for what was calibrated: calibrate again."
@@ -159,7 +167,8 @@ class Pipeline(Backend):
 
     def answer(self, requests: Sequence[Request], run: Run = SERVING) -> list[Result]:
         """Answer calls. A job in which every row fails ends with the function's own error."""
-        results = super().answer(requests, run)
+        with redirect_stdout(sys.stderr) if run.cache and self.prints_to_stderr else nullcontext():
+            results = super().answer(requests, run)
         rows = sum(isinstance(request, Sample) and request.number == 0 for request in requests)
         raised = [result for result in results if isinstance(result, _Raised)]
         if run.cache and rows >= _FEWEST_ROWS_TO_GIVE_UP and len(raised) == len(results):

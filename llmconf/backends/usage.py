@@ -38,10 +38,10 @@ class Usage:
     def __str__(self) -> str:
         discounted = f" ({self.discounted_tokens:,} cached by the server)" if self.discounted_tokens else ""
         retries = f", {self.retries:,} retries" if self.retries else ""
-        return (
-            f"{self.calls:,} model calls, {self.input_tokens:,} input tokens{discounted}, "
-            f"{self.output_tokens:,} output tokens, {self.cached:,} results from the cache{retries}."
-        )
+        tokens = f"{self.input_tokens:,} input tokens{discounted}, {self.output_tokens:,} output tokens, "
+        if self.calls and not (self.input_tokens or self.output_tokens):  # such as a pipeline's, which are not known
+            tokens = ""
+        return f"{self.calls:,} model calls, {tokens}{self.cached:,} results from the cache{retries}."
 
 
 class CallLimitError(BackendError):

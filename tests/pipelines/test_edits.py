@@ -15,9 +15,10 @@ from tests.pipelines.support import questions
 from tests.support import run, write_lines
 
 APP = """
-import os
-import llmconf
+import time, uuid
 
+print("Starting.")
+STARTED, RUN_ID = time.time(), uuid.uuid4().hex
 PROMPT = "is {}"
 API_KEY = "first key"
 calls = []
@@ -35,7 +36,8 @@ def shout(text):
     return text.lower()
 
 def answer(row, tags={"a", "b", "c"}):
-    calls.append(API_KEY)
+    calls.append((API_KEY, STARTED, RUN_ID))
+    print("Asked.")
     return shout(PROMPT.format(reader.read(row["question"])))
 
 def unused():
@@ -95,6 +97,8 @@ def test_another_version_or_function_is_refused(tmp_path):
     assert next_version.usage.calls == 20
     with pytest.raises(FingerprintError, match="'v2', and the calibration is for 'v1'"):
         llmconf.load(path, next_version)
+    with pytest.raises(FingerprintError, match="answer has none"):
+        llmconf.load(path, Pipeline(app()["answer"]))
     with pytest.raises(FingerprintError, match="for the pipeline answer, and this is shout"):
         llmconf.load(path, Pipeline(app()["shout"], "v1"))
 
@@ -121,7 +125,7 @@ def test_the_hash_is_the_same_in_another_process_where_the_code_is_installed(fol
     program = "import my_app, llmconf; print(llmconf.Pipeline(my_app.answer).fingerprint['code'])"
     environment = os.environ | {"PYTHONHASHSEED": "5", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     printed = subprocess.check_output([sys.executable, "-c", program], cwd="site-packages", env=environment, text=True)
-    assert printed.strip() == llmconf.backend("py:my_app:answer").fingerprint["code"]
+    assert printed.split()[-1] == llmconf.backend("py:my_app:answer").fingerprint["code"]
 
 
 def test_from_the_command_line(folder):

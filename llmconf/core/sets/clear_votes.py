@@ -9,6 +9,7 @@ from typing import Self
 from llmconf.core.sets.stopping import NO_ANSWER
 
 _USUAL_BUDGET = 20
+_LONGEST_LEAD = 0.4  # as a share of the budget
 _LEAST_LEAD = 3  # two draws agree too often by chance
 
 
@@ -42,7 +43,9 @@ class ClearVote:
         else:
             lead, patience, draws_per_vote = 4, 4, 4.0
         scale = most_draws / _USUAL_BUDGET
-        return cls(most_draws, max(_LEAST_LEAD, round(lead * scale)), max(2, round(patience * scale)), draws_per_vote)
+        # A short lead is won by chance whatever the budget, so it shrinks only as far as it must to save draws.
+        lead = min(round(lead * max(scale, 1)), round(_LONGEST_LEAD * most_draws))
+        return cls(most_draws, max(_LEAST_LEAD, lead), max(2, round(patience * scale)), draws_per_vote)
 
     def draws_needed(self, answers: Sequence[int]) -> int:
         """Give the number of draws at which the rule stops or, if these are too few, the soonest at which it could.

@@ -15,6 +15,7 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
 from llmconf.tasks.choice.rows import QuestionReader, gives_options
+from llmconf.tasks.extraction.calls import verdict_on_whole_call
 
 FIELDS = COMMON_FIELDS | {"confidence", "correct", "prediction", "choices"}
 
@@ -73,6 +74,8 @@ def read_rated(table: Table, tier: str | None, labelled: bool, answer_format: st
     def parse(row: Row, common: Row) -> Rated:
         given, _ = cell_of_tier(row, "confidence", tier)
         _, correct = cell_of_tier(row, "correct", tier)
+        if labelled and is_missing(correct):
+            correct = verdict_on_whole_call(row)
         value: float | None = None
         if given or not is_missing(row.get(FAILURE)):
             confidence = values[common["position"] - table.start]

@@ -61,6 +61,9 @@ class Tier(ABC, Generic[RowT]):
         """The highest confidence that it can give, if many rows will have exactly that."""
         return None
 
+    def warn_of_shut(self) -> None:
+        """Say what else might have opened a gate over this tier, if anything."""
+
     def to_dict(self) -> dict[str, object]:
         return {}
 

@@ -11,7 +11,7 @@ from llmconf.backends import JOB, Run
 from llmconf.core.sets.clear_votes import ClearVote
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.data.tables import Table
-from llmconf.errors import InputError
+from llmconf.errors import InputError, warn
 from llmconf.storage.documents import Document
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
 from llmconf.tasks.predictions import failure_reason
@@ -82,6 +82,13 @@ class SamplingTier(Tier[OpenQuestion]):
 
     def truth_of(self, row: OpenQuestion) -> object:
         return row.references[:1]
+
+    def warn_of_shut(self) -> None:
+        if self.stop and self.stop.lead < self.stop.most_draws:
+            warn(
+                "Nothing could be certified from draws that stopped early. If the model often repeats a wrong answer, "
+                "take every draw, on a new sample: --no-stop-early (stop_early=False in Python)."
+            )
 
     def to_dict(self) -> dict[str, object]:
         return {name: value for name, value in to_fields(self, "stop", "own_scores").items() if value is not None}
