@@ -27,8 +27,9 @@ EXIT_CODES = {"ok": 0, "alarm": 4, "inconclusive": 5}
 def command(log: str, truths: str | None, window: int, false_alarm: float, **arguments: Any) -> None:
     """Check logged predictions. Exit with 4 on an alarm, or 5 if it cannot tell.
 
-    LOG is what `predict` or a Router wrote, or a review queue's export. The true answers are in it, or in TRUTHS,
-    joined by id. The alarm stays valid however often this runs.
+    LOG is what `predict` or a Router wrote. The true answers are in it, or in TRUTHS, joined by id. Either may be a
+    review queue, whose audits then count. It goes on from where it last stopped, and the alarm stays valid however
+    often it runs.
     """
     from llmconf import monitor
 

@@ -1,23 +1,34 @@
-import json
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from llmconf.cli import options
-from llmconf.cli.output import ask, note, show, show_json
-from llmconf.errors import InputError
+from llmconf.cli.output import note, show, show_json
 from llmconf.terminal import text_table
 
 if TYPE_CHECKING:
-    from llmconf.routing import ReviewItem, ReviewQueue
+    from llmconf.routing import ReviewQueue
 
-_LEAVE, _SKIP = ":q", ":s"
+_ITEM = click.IntRange(1, 2**62)
+_LISTED = 100
+_SHEET_ROWS = 5000
 
 
 @click.command("review")
 @click.argument("path", metavar="QUEUE", type=click.Path(exists=True, dir_okay=False))
 @click.option("--list", "listing", is_flag=True, help="Show the open items.")
-@click.option("--resolve", type=(click.IntRange(1, 2**62), str), metavar="ID ANSWER", help="Record one item's answer.")
+@click.option("--resolve", type=(_ITEM, str), metavar="ID ANSWER", help="Record one item's answer.")
+@click.option("--correct", type=(_ITEM, str), metavar="ID ANSWER", help="Replace an item's answer.")
+@click.option("--reopen", type=_ITEM, metavar="ID", help="Withdraw an item's answer, so that it waits again.")
+@click.option("--history", type=_ITEM, metavar="ID", help="Show an item's reviews and corrections.")
+@click.option("--to-sheet", metavar="FILE", help="Write the open items to an xlsx or CSV sheet to fill in.")
+@click.option("--from-sheet", metavar="FILE", help="Record the answers in a sheet that was filled in.")
+@click.option("--import-encoding", metavar="NAME", help="That sheet's text encoding, if it is not UTF-8.")
+@click.option(
+    "--limit", type=click.IntRange(1), metavar="N",
+    help=f"The most open items to give. Default: {_LISTED} in a list, {_SHEET_ROWS:,} in a sheet, all in JSON.",
+)  # fmt: skip
 @click.option("--export", metavar="FILE", help="Write the reviewed audits: a fair sample, to monitor or calibrate on.")
 @click.option("--export-all", metavar="FILE", help="Write all that was reviewed: a biased sample, to train on.")
 @click.option("--reviewer", metavar="NAME", default="person", help="Who is reviewing.")
@@ -26,6 +37,13 @@ def command(
     path: str,
     listing: bool,
     resolve: tuple[int, str] | None,
+    correct: tuple[int, str] | None,
+    reopen: int | None,
+    history: int | None,
+    to_sheet: str | None,
+    from_sheet: str | None,
+    import_encoding: str | None,
+    limit: int | None,
     export: str | None,
     export_all: str | None,
     reviewer: str,
@@ -35,85 +53,71 @@ def command(
 
     Without an option, it asks about each open item here. Several people can do so at once.
     """
-    from llmconf import ReviewQueue
     from llmconf.data.outputs import check_rows_output, write_rows
+    from llmconf.routing import ReviewQueue, reviewing
 
+    if import_encoding and not from_sheet:
+        raise click.UsageError("--import-encoding is for --from-sheet.")
+    if limit and not (listing or to_sheet or as_json):
+        raise click.UsageError("--limit is for --list, --to-sheet and --json.")
+    if history and listing:
+        raise click.UsageError("Give --history or --list, not both.")
     queue = ReviewQueue(path)
     if resolve:
         queue.resolve(*resolve, reviewer)
+    if correct:
+        queue.correct(*correct, reviewer)
+    if reopen:
+        queue.reopen(reopen, reviewer)
+    if from_sheet:
+        new, already = reviewing.import_sheet(queue, from_sheet, reviewer, import_encoding)
+        note(
+            f"Recorded {new:,} reviews from {from_sheet}." + (f" {already:,} items had one already." if already else "")
+        )
+    if to_sheet:
+        written = reviewing.export_sheet(queue, to_sheet, limit or _SHEET_ROWS)
+        note(f"Wrote {written:,} open items to {to_sheet}. Fill in its first column, and pass it to --from-sheet.")
     for output, read in ((export, queue.audited_rows), (export_all, queue.reviewed_rows)):
         if output:
             check_rows_output(output, [path])
             write_rows(output, rows := read())
             note(f"Wrote {len(rows):,} labelled rows to {output}.")
-    if as_json:
-        show_json(queue.counts() | {"items": [vars(item) for item in queue.open_items()]})
+    if history:
+        _show_history(queue, history, as_json)
+    elif as_json:
+        show_json(queue.counts() | {"items": [vars(item) for item in queue.open_items(limit=limit)]})
     elif listing:
-        lines = [[_asked(item)[:70], str(item.id), _kind(item)] for item in queue.open_items()]
-        show(text_table(["input", "id", "why"], lines))
-    elif not (resolve or export or export_all):
-        _review(queue, reviewer)
+        _show_open_items(queue, limit or _LISTED)
+    elif not (resolve or correct or reopen or from_sheet or to_sheet or export or export_all):
+        reviewing.review_in_terminal(queue, reviewer)
     note(", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in queue.counts().items()) + ".")
 
 
-def _review(queue: "ReviewQueue", reviewer: str) -> None:
-    last = 0
-    while item := queue.take(after=last):
-        last = item.id
-        note(_described(item))
-        try:
-            if not _decide(queue, item, reviewer):
-                return
-        finally:
-            queue.release(item)
+def _show_open_items(queue: "ReviewQueue", limit: int) -> None:
+    lines = []
+    items = queue.open_items(limit=limit + 1)
+    for item in items[:limit]:
+        shown = item.shown
+        asked = shown.get("question") or shown.get("messages", "").rpartition("\n")[2] or " ".join(shown.values())
+        lines.append([" ".join(asked.split())[:70], str(item.id), item.kind])
+    show(text_table(["input", "id", "why"], lines))
+    if len(items) > limit:
+        note(f"These are the oldest {limit:,}. --limit shows more.")
 
 
-def _decide(queue: "ReviewQueue", item: "ReviewItem", reviewer: str) -> bool:
-    """Ask for one item's truth, and tell whether the reviewer wants to go on."""
-    from llmconf.routing.verdicts import PROMPTS
+def _show_history(queue: "ReviewQueue", number: int, as_json: bool) -> None:
+    from llmconf.labelling.forms import as_shown
 
-    while (reply := ask(f"{PROMPTS.get(item.truth_field, item.truth_field)} ({_SKIP} skips, {_LEAVE} stops)")) not in (
-        None,
-        _LEAVE,
-        _SKIP,
-    ):
-        try:
-            queue.resolve(item.id, reply, reviewer)
-            return True
-        except InputError as error:
-            note(str(error))
-    return reply == _SKIP
-
-
-def _described(item: "ReviewItem") -> str:
-    """An audit hides the model's choice, which would sway the label."""
-    from llmconf.data.cells import letters
-
-    hidden = ("question", "choices", "claims", "probs", "logits", "confidence", "id", "samples")
+    reviews = queue.history(number)
+    if as_json:
+        show_json({"id": number, "history": [review._asdict() for review in reviews]})
+        return
     lines = [
-        f"\nItem {item.id} ({'audit' if item.audit else _kind(item)})",
-        *filter(None, [item.input.get("question")]),
+        [
+            f"{datetime.fromtimestamp(review.time, UTC):%Y-%m-%d %H:%M:%S}",
+            review.reviewer,
+            "(withdrawn)" if review.undone else " ".join(as_shown(review.answer).split()),
+        ]
+        for review in reviews
     ]
-    lines += [f"{name}: {value}" for name, value in item.input.items() if name not in hidden]
-    lines += [f"  {letters(at)}. {option}" for at, option in enumerate(item.options)]
-    lines += [f"  {at}. {claim['text']}" for at, claim in enumerate(item.decision.get("claims", ()), 1)]
-    if item.truth_field == "object" and item.decision["candidates"]:  # even in an audit: few would type it all
-        lines.append(json.dumps(item.decision["candidates"][0], indent=2, ensure_ascii=False))
-        if not item.audit and item.decision.get("doubtful"):
-            lines.append(f"Doubtful: {', '.join(item.decision['doubtful'])}")
-    if not item.audit and item.truth_field == "answer" and item.decision["candidates"]:
-        lines.append(f"Likely: {', '.join(map(str, item.decision['candidates']))}")
-    return "\n".join(map(str, lines))
-
-
-def _asked(item: "ReviewItem") -> str:
-    return str(
-        item.input.get("question")
-        or item.input.get("context")
-        or (item.input.get("messages") or [None])[-1]
-        or item.input["id"]
-    )
-
-
-def _kind(item: "ReviewItem") -> str:
-    return str(item.decision["reason"] or "audit")
+    show(text_table(["time (UTC)", "reviewer", "answer"], lines) if lines else f"Item {number} has not been reviewed.")

@@ -65,7 +65,7 @@ def _note_example(examples: dict[str, int], entry: Entry, position: int) -> None
 def _losses(entries: Sequence[Entry], calibrated: AnyCalibrated, answer_format: str | None) -> list[LoggedLoss]:
     """A single true or false in `correct` is taken as the verdict. Beside it, an answer still tells the stratum."""
     by_truth = any(stratum.truth is not None for stratum in calibrated.strata)
-    verdicts = [_verdict(entry) for entry in entries]
+    verdicts = [calibrated.loss.is_a_sure_hit(entry.decision) or _verdict(entry) for entry in entries]
     asked = {
         at: entry
         for at, (entry, verdict) in enumerate(zip(entries, verdicts, strict=True))

@@ -12,7 +12,7 @@ from llmconf.backends.openai.pacing import in_parallel
 from llmconf.backends.requests import RequestError, TooLongError
 from llmconf.core.statements import percent
 from llmconf.data.bad_rows import BadRowsError
-from llmconf.data.cells import is_missing, items, text
+from llmconf.data.cells import is_missing, text
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError, LlmconfError
 from llmconf.routing.decisions import Decision
@@ -111,9 +111,9 @@ class Decider(Generic[PredictionT]):
     def for_reviewers(self, row: Row) -> Row:
         """Return what a queue's item needs beside the row and its decision."""
         adapter = self.task.adapter
-        options = adapter.options_for(row)
+        options = self._options(row)
         if self._truth_field == "correct":
-            options = list(items(row.get("choices")) or self.settings.choices)
+            options = list(own if isinstance(own := row.get("choices"), list | tuple) else self.settings.choices)
         variables = sorted(set(adapter.variables) - adapter.fields)
         return {"truth_field": self._truth_field, "options": options} | ({"variables": variables} if variables else {})
 
@@ -132,6 +132,12 @@ class Decider(Generic[PredictionT]):
         if least is not None and size < least:
             return "low_retention"
         return "too_wide" if most is not None and size > most else None
+
+    def _options(self, row: Row) -> Sequence[object]:
+        try:
+            return self.task.adapter.options_for(row)
+        except BadRowsError:  # it reads the whole row, and an empty message has options too
+            return self.task.adapter.options_for(row | {"question": "?"})
 
     def _predict(self, rows: Sequence[Row], ends_at: float) -> list[PredictionT | LlmconfError]:
         if self.prefers_batches or len(rows) < 2:
@@ -189,7 +195,7 @@ class Decider(Generic[PredictionT]):
         else:
             return error
         try:
-            offered = [proposed] if isinstance(proposed, dict | list) else self.task.adapter.options_for(row)
+            offered = [proposed] if isinstance(proposed, dict | list) else self._options(row)
         except InputError as bad_options:
             return bad_options
         return Decision(

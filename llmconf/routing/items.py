@@ -57,6 +57,11 @@ class ReviewItem:
     variables: Sequence[str] = ()
 
     @property
+    def kind(self) -> str:
+        """Why it is in the queue: "audit", or the reason for its escalation."""
+        return "audit" if self.audit else str(self.decision["reason"])
+
+    @property
     def right_answer(self) -> object:
         """The answer to pass on. It is `answer`, except that a yes to a recorded prediction gives that prediction,
         and a bare no gives None."""

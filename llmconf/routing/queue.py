@@ -43,13 +43,14 @@ class ReviewQueue:
     Rows with an `episode` and a `step` are drawn by episode: all of its steps, or none.
     """
 
+    _random = random.SystemRandom()  # a seeded one would repeat itself in every forked worker
+
     def __init__(self, path: PathLike, audit: float = 0.02) -> None:
         if not 0 <= audit <= 1:
             raise InputError(f"audit must be a share from 0 to 1; got {audit!r}.")
         self.audit = audit
         self._database = Database(Path(path), "items", schema.FORMAT_1, "review queue", _REMEDY, schema.MIGRATIONS)
         self.path = self._database.path
-        self._random = random.SystemRandom()  # a seeded one would repeat itself in every forked worker
         self.counts()  # fails now, not at the first escalation
 
     def add(

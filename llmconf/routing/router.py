@@ -20,6 +20,7 @@ from llmconf.routing.retries import RequestKey, Routed
 from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask, EvaluationT
+from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.escalation.proposals import PROPOSED
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.predictions import PredictionT
@@ -155,11 +156,13 @@ class Router(Generic[PredictionT]):
         """Measure the share of labelled rows that it would answer, and the error among those. No handler is called."""
         decider = self._decider
         measured = decider.task.evaluate(data, **reading)
+        counts_every_row = isinstance(decider.task, CalibratedEscalation) and decider.task.bound == "final"
         outcomes = []
         for outcome in measured.outcomes:
             escalated = outcome.escalated or decider.beyond_limit(outcome.size) is not None
             weight = 1.0 if outcome.episode else outcome.weight
-            outcomes.append(outcome._replace(escalated=escalated, abstained=escalated, episode=None, weight=weight))
+            abstained = escalated and not counts_every_row
+            outcomes.append(outcome._replace(escalated=escalated, abstained=abstained, episode=None, weight=weight))
         routed = EscalationEvaluation.measure(outcomes, measured.alpha, measured.calibration_id, None, ())
         return replace(routed, overlap=measured.overlap)
 

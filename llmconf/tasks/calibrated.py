@@ -184,8 +184,10 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
     def predict_rows(self, rows: Sequence[Row]) -> list[PredictionT]:
         """Predict live rows in one batch. Each is read as if it had come alone, and no reply is kept on disk."""
         read: list[RowT] = []
-        for row in rows:
+        for at, row in enumerate(rows):
             (table,) = parts_to_predict(self, [row], {"columns": {}}, None)
+            if at:
+                table = replace(table, start=at, places=[f"{table.name}, row {at + 1}"])
             self.adapter.check_source(table)
             read += self.adapter.read(table, labelled=False)
         return self.decide(read, SERVING)

@@ -10,12 +10,13 @@ import re
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import adding
 
-CUT, HANG = "cut", "hang"
+CUT, HANG, DRIP = "cut", "hang", "drip"
 
 
 @dataclass
@@ -71,9 +72,13 @@ def echo(body):
 
 
 class FakeServer(ThreadingHTTPServer):
-    """`behaviour` takes a request's body, and gives a reply, a `Raw`, CUT, HANG, or None for the usual."""
+    """`behaviour` takes a request's body, and gives a reply, a `Raw`, CUT, HANG, DRIP, or None for the usual.
+
+    With a barrier as its `gate`, no request is answered until so many are there at once.
+    """
 
     request_queue_size = 256
+    gate = None
 
     def __init__(self, behaviour=None, latency=0.0, echoes=False):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -118,10 +123,14 @@ class _Handler(BaseHTTPRequestHandler):
                 reply = (server.behaviour and server.behaviour(body)) or answer(body)
             else:
                 reply = echo(body) if server.echoes else error(404)
+        if server.gate:
+            server.gate.wait()
+        if reply == DRIP:
+            self._drip()
         time.sleep(1.0 if reply == HANG else max(0, arrived + server.latency - time.monotonic()))
         with server.lock:
             server.active -= 1
-        if reply in (CUT, HANG):
+        if reply in (CUT, HANG, DRIP):
             self.close_connection = True
             return
         raw = reply if isinstance(reply, Raw) else Raw(reply)
@@ -131,6 +140,15 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
+
+    def _drip(self):
+        """Send a space now and then, until the client hangs up."""
+        self.send_response(200)
+        self.end_headers()
+        with suppress(OSError):
+            for _ in range(500):
+                self.wfile.write(b" ")
+                time.sleep(0.02)
 
     def log_message(self, *arguments):
         pass
