@@ -185,7 +185,7 @@ class Monitor:
         truths = self._truths.path if isinstance(self._truths, ReviewQueue) else self._truths
         source = Path(str(truths)).absolute() if is_file(truths) else truths is not None
         name = digest([self._log_feed.path, source]).hex()
-        database = state_file(default_path().with_name("monitor") / f"{name}.sqlite")
+        database = state_file(default_path().with_name("monitor") / f"{name}.sqlite", "rollback")
         for _ in ("as it is", "made anew"):
             with suppress(StorageError, InputError), database.transaction():
                 return database
@@ -195,7 +195,7 @@ class Monitor:
 
     def _passing_state(self) -> Database:
         self._folder = TemporaryDirectory(prefix="llmconf-", ignore_cleanup_errors=True)
-        return state_file(Path(self._folder.name) / "monitor.sqlite")
+        return state_file(Path(self._folder.name) / "monitor.sqlite", "scratch")
 
 
 class _SingleLook(Monitor):

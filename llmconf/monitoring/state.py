@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from llmconf.data.tables import Row
 from llmconf.monitoring.feeds import Bookmark, Feed
 from llmconf.monitoring.logs import Entry, entry_in
-from llmconf.storage.databases import Database
+from llmconf.storage.databases import Database, Journal
 from llmconf.storage.documents import to_json
 from llmconf.tasks.calibrated import AnyCalibrated
 
@@ -92,8 +92,8 @@ class MonitorProgress(BaseModel):
     examples: dict[str, int] = Field(default_factory=dict)
 
 
-def state_file(path: Path) -> Database:
-    return Database(path, "entries", _SCHEMA, "monitor's state", _REMEDY)
+def state_file(path: Path, journal: Journal) -> Database:
+    return Database(path, "entries", _SCHEMA, "monitor's state", _REMEDY, journal=journal)
 
 
 class MonitorState:

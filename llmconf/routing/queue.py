@@ -37,7 +37,7 @@ _REMEDY = "Free some space if the disk is full, or restore the file if it is dam
 class ReviewQueue:
     """A file of escalations and audits that wait for a person. Give it to a `Router`.
 
-    It is durable, and safe across threads and processes.
+    It is durable, and safe across the threads and processes of one machine.
 
     `audit` is the share of *all* rows, answered or not, that go to review at random. Only those are a fair sample.
     Rows with an `episode` and a `step` are drawn by episode: all of its steps, or none.
@@ -49,7 +49,9 @@ class ReviewQueue:
         if not 0 <= audit <= 1:
             raise InputError(f"audit must be a share from 0 to 1; got {audit!r}.")
         self.audit = audit
-        self._database = Database(Path(path), "items", schema.FORMAT_1, "review queue", _REMEDY, schema.MIGRATIONS)
+        self._database = Database(
+            Path(path), "items", schema.FORMAT_1, "review queue", _REMEDY, schema.MIGRATIONS, "write_ahead"
+        )
         self.path = self._database.path
         self.counts()  # fails now, not at the first escalation
 
@@ -64,9 +66,12 @@ class ReviewQueue:
         return None if number is None else Ticket(number)
 
     @contextmanager
-    def intake(self) -> Iterator[Intake]:
-        """Open the transaction in which a `Router` adds rows. They are on disk when the block ends."""
-        with self._database.transaction() as database:
+    def intake(self, durable: bool = True) -> Iterator[Intake]:
+        """Open the transaction in which a `Router` adds rows. They are on disk when the block ends.
+
+        If it is not `durable`, it is quicker and outlives a kill, but a power cut can undo it.
+        """
+        with self._database.transaction(durable) as database:
             yield Intake(database, lambda: self._random.random() < self.audit)
 
     def note_handled(self, ticket: Ticket, answer: object) -> None:

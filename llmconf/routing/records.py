@@ -67,10 +67,11 @@ class Records(Generic[PredictionT]):
         if not new:
             return []
         recent = self.recent
+        escalates = any(decision.escalate for _, decision in new)
         with recent.lock:
             with ExitStack() as stack:
                 append = stack.enter_context(appending(self.log)) if self.log else None
-                intake = stack.enter_context(self.queue.intake()) if self.queue else None
+                intake = stack.enter_context(self.queue.intake(durable=escalates)) if self.queue else None
                 keys = [key for key, _ in new if key]
                 stored = intake.requests([key.id for key in keys], to_write=True) if intake and keys else {}
                 first = {name: self._restored(request, decider.typed) for name, request in stored.items()}

@@ -1,17 +1,24 @@
 """A versioned SQLite file that threads and processes can share."""
 
+import atexit
 import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 from weakref import WeakSet
 
 from llmconf.errors import StorageError
 from llmconf.storage.documents import check_version
 
 Migration = Callable[[sqlite3.Connection], None]
+# rollback     one file, which also works on a network drive
+# write_ahead  commits several times faster, and readers hold up no writer; all its users must be on one machine
+# scratch      a file that nobody needs after a crash
+Journal = Literal["rollback", "write_ahead", "scratch"]
+_SECONDS_UNTIL_CHECKPOINT = 1.0
 _OPEN: "WeakSet[Database]" = WeakSet()
 _REGISTERING = threading.RLock()
 _HELD_FOR_A_FORK = ExitStack()
@@ -25,12 +32,20 @@ class Database:
     """
 
     def __init__(
-        self, path: Path, table: str, schema: str, name: str, remedy: str, migrations: Sequence[Migration] = ()
+        self,
+        path: Path,
+        table: str,
+        schema: str,
+        name: str,
+        remedy: str,
+        migrations: Sequence[Migration] = (),
+        journal: Journal = "rollback",
     ) -> None:
         self.path = path.absolute()  # the program may change its working folder
         self._table = table
         self._schema = schema
         self._migrations = migrations
+        self._journal = journal
         self._name = f"{name} {path}"
         self._remedy = remedy
         self._start()
@@ -38,30 +53,59 @@ class Database:
     def _start(self) -> None:
         self._lock = threading.RLock()
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
+        self._next_checkpoint: threading.Timer | None = None
         with _REGISTERING:
             _OPEN.add(self)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_connections")}
+        of_this_process = ("_lock", "_connections", "_next_checkpoint")
+        return {name: value for name, value in vars(self).items() if name not in of_this_process}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._start()
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Yield the connection to one thread at a time, and commit if the block ends without an error."""
+    def transaction(self, durable: bool = True) -> Iterator[sqlite3.Connection]:
+        """Yield the connection to one thread at a time, and commit if the block ends without an error.
+
+        A write-ahead commit that is not `durable` does not wait for the disk. It outlives a kill, but not a power cut.
+        """
         try:
-            with self._lock, self._connection() as database:
-                yield database
+            with self._lock:
+                database = self._connection()
+                changes = database.total_changes
+                if self._journal == "write_ahead":
+                    database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                with database:
+                    yield database
+                if self._journal == "write_ahead" and database.total_changes != changes:
+                    self._plan_a_checkpoint()
         except (sqlite3.Error, OSError) as error:
             raise StorageError(f"Cannot use the {self._name}: {error}. {self._remedy}") from error
 
     def remove(self) -> None:
         """Delete the file. That also works when it is damaged or the disk is full."""
         self._disconnect()
-        for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
-            path.unlink(missing_ok=True)
+        self._remove_beside("journal", "wal", "shm")
+        self.path.unlink(missing_ok=True)
+
+    def _remove_beside(self, *endings: str) -> None:
+        for ending in endings:
+            self.path.with_name(f"{self.path.name}-{ending}").unlink(missing_ok=True)
+
+    def _plan_a_checkpoint(self) -> None:
+        """Move commits from the write-ahead log into the file soon, or a copy of the file alone could lack days."""
+        if not (self._next_checkpoint and self._next_checkpoint.is_alive()):
+            self._next_checkpoint = threading.Timer(_SECONDS_UNTIL_CHECKPOINT, self._checkpoint)
+            self._next_checkpoint.daemon = True
+            self._next_checkpoint.start()
+
+    def _checkpoint(self) -> None:
+        with self._lock, suppress(sqlite3.Error):  # the commits stay in the write-ahead log until the next one
+            self._next_checkpoint = None
+            for database in self._connections.values():
+                database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _disconnect(self) -> None:
         with self._lock:
@@ -72,9 +116,12 @@ class Database:
         """Return this process's connection. None may cross a fork, nor outlive a file that was removed."""
         if not self.path.exists():
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)  # SQLite gives its journal the same mode
+            with suppress(FileExistsError):
+                self.path.touch(mode=0o600, exist_ok=False)  # SQLite gives its journals the same mode
+                self._remove_beside("wal", "shm")  # of a file that was removed, which a process may still have open
         owner = os.getpid(), self.path.stat().st_ino
         if owner not in self._connections:
+            self._disconnect()
             self._connections[owner] = self._connect()
         return self._connections[owner]
 
@@ -84,11 +131,16 @@ class Database:
         if tables and self._table not in tables:
             database.close()
             raise sqlite3.DatabaseError("it is a database of another kind")
+        if self._journal == "scratch":
+            database.execute("PRAGMA synchronous = OFF")
         if self._version_of(database) <= len(self._migrations):
             with database:
                 self._bring_up_to_date(database)
-        # WAL would be faster, but switching to it ignores the timeout and it fails on network drives.
-        database.execute("PRAGMA journal_mode = TRUNCATE")
+        if self._journal == "write_ahead":
+            with suppress(sqlite3.OperationalError):  # the switch waits for no lock, so a later connection makes it
+                database.execute("PRAGMA journal_mode = WAL")
+        else:
+            database.execute("PRAGMA journal_mode = TRUNCATE")
         return database
 
     def _version_of(self, database: sqlite3.Connection) -> int:
@@ -134,6 +186,15 @@ def _before_a_fork() -> None:
 def _after_a_fork() -> None:
     _HELD_FOR_A_FORK.close()
     _REGISTERING.release()
+
+
+@atexit.register
+def _close_all() -> None:
+    """The last connection to close moves a write-ahead log into its file, and removes it."""
+    for database in list(_OPEN):
+        if database._lock.acquire(timeout=_SECONDS_UNTIL_CHECKPOINT):
+            database._disconnect()
+            database._lock.release()
 
 
 if hasattr(os, "register_at_fork"):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import pickle
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ import llmconf
 from llmconf import Escalation, InputError, MultipleChoice, ReviewQueue, Router, Ticket
 from llmconf.errors import StorageError
 from llmconf.routing import IdConflictError
+from llmconf.storage import databases
 from tests.servers.fake import DRIP, FakeServer, error, prompt_of
 from tests.support import Adder, claimed, rated, sampled, sums
 
@@ -149,6 +151,20 @@ def test_the_queue_and_the_log_stay_where_they_were_when_the_folder_changes(fold
     monkeypatch.chdir(folder / "other")
     assert [each.route(**UNSURE).ticket.id for each in (router, pickle.loads(pickle.dumps(router)))] == [2, 3]
     assert not list((folder / "other").iterdir())
+
+
+def test_a_copy_of_the_file_alone_is_soon_whole_and_a_removed_queue_starts_anew(monkeypatch):
+    monkeypatch.setattr(databases, "_SECONDS_UNTIL_CHECKPOINT", 0.01)
+    router = stored_router()
+    router.route_many([UNSURE] * 3)
+    for attempt in range(100):
+        time.sleep(0.05)
+        with suppress(StorageError):  # copied in the middle of a checkpoint
+            if copied := ReviewQueue(shutil.copy("queue.sqlite", f"{attempt}.sqlite")).open_items():
+                break
+    assert len(copied) == 3
+    Path("queue.sqlite").unlink()
+    assert [each.route(**UNSURE).ticket.id for each in (stored_router(), router)] == [1, 2]
 
 
 @contextmanager
