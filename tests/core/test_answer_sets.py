@@ -108,3 +108,12 @@ def test_drawing_in_rounds_takes_exactly_the_draws_of_the_replay(method):
         drawn = np.maximum(drawn, rule.draws_needed(so_far, settings))
     replayed = rule.sets(draws, settings)
     assert (drawn == replayed.draws).all() and (rule.sets(so_far, settings).kept == replayed.kept).all()
+
+
+def test_a_stray_answer_counts_as_one_vote_however_early_the_stop():
+    answers = np.array([[0, 1, *[0] * 18], [0, 1, *range(2, 20)], [0, 0, *range(2, 20)]])
+    draws = Draws(answers, np.full(3, 20), np.zeros((3, 20, 20)), np.zeros((3, 20)), np.zeros(3))
+    taken, scores = ExpectedVotes.for_budget(20, None).scores(draws)
+    votes = (1 - scores) * 22
+    assert taken.tolist() == [6, 20, 20]
+    assert [votes[0, 0], votes[0, 1], votes[1, 1], votes[2, 0]] == pytest.approx([5 + 14 * 4 / 7, 1, 1, 2], abs=1e-5)

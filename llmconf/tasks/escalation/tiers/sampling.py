@@ -62,12 +62,13 @@ class SamplingTier(Tier[OpenQuestion]):
 
     def outputs(self, rows: Sequence[OpenQuestion], run: Run) -> list[TierOutput]:
         """Each round draws only what the stop is sure to need, for all the unfinished rows together."""
-        if run.cache:
-            self.adapter.check(rows)
         self.adapter.equivalence.assign(rows, run)
-        unfinished = rows
-        while unfinished := [row for row in unfinished if self.draws_needed(row) > len(row.samples)]:
+        unfinished = list(filter(self._is_unfinished, rows))
+        if run.cache:
+            self.adapter.check(unfinished)
+        while unfinished:
             self.adapter.draw(unfinished, list(map(self.draws_needed, unfinished)), run)
+            unfinished = list(filter(self._is_unfinished, unfinished))
         return list(map(self._output, rows))
 
     def draws_needed(self, row: OpenQuestion) -> int:
@@ -101,6 +102,9 @@ class SamplingTier(Tier[OpenQuestion]):
     @property
     def _has_no_votes(self) -> bool:
         return self.adapter.most_draws == 1 and self.own_scores == "confidences"
+
+    def _is_unfinished(self, row: OpenQuestion) -> bool:
+        return self.draws_needed(row) > len(row.samples)
 
     def _output(self, row: OpenQuestion) -> TierOutput:
         answers = row.same_as[: self.draws_needed(row)]
