@@ -30,6 +30,14 @@ def server(monkeypatch):
         yield serving
 
 
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "rows.jsonl", ROWS)
+    (tmp_path / "topics.txt").write_text("\n".join(TOPICS))
+    return tmp_path
+
+
 def task_at(server, **options):
     return MultipleChoice(SPEC, choices=TOPICS, base_url=server.url, **options)
 
@@ -112,13 +120,28 @@ def test_the_request_cannot_be_changed_through_extra_body(server):
         task_at(server, extra_body={"input": "x"}).calibrate(ROWS)
 
 
-def test_from_the_command_line(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_lines(tmp_path / "rows.jsonl", ROWS)
-    write_lines(tmp_path / "traffic.jsonl", [{"question": f"fees {number}"} for number in range(1, 9)])
-    (tmp_path / "topics.txt").write_text("\n".join(TOPICS))
+def test_from_the_command_line(server, folder):
+    write_lines(folder / "traffic.jsonl", [{"question": f"fees {number}"} for number in range(1, 9)])
     model = f"--model {SPEC} --base-url {server.url}"
     made = run(f"calibrate choice rows.jsonl --choices topics.txt --unlabelled traffic.jsonl {model} -o sets.json")
     assert "Full conformal" in made.output
     assert run(f"predict sets.json traffic.jsonl --base-url {server.url}").stdout.count('"set"') == 8
     assert "--base-url" in run("predict sets.json traffic.jsonl", exit_code=1).output
+
+
+def test_beside_a_language_model_from_the_command_line(server, folder):
+    models = f"--model openai:adder --base-url {server.url} --embedder {SPEC} --embedder-base-url {server.url}"
+    run(f"calibrate choice rows.jsonl --choices topics.txt {models} --shortlist 3 --nearest 1 -o both.json")
+    assert "Similar texts" in fake.prompt_of(server.bodies[-1])
+    predict = f"predict both.json rows.jsonl --base-url {server.url}"
+    assert run(f"{predict} --embedder-base-url {server.url}").stdout.count('"set"') == len(ROWS)
+    assert "--embedder-base-url" in run(predict, exit_code=1).output
+
+
+def test_as_the_first_tier_of_a_cascade_from_the_command_line(server, folder):
+    write_lines(folder / "more.jsonl", messages(np.random.default_rng(2), 150))
+    models = f"--model {SPEC} --base-url {server.url} --then openai:adder --then-base-url {server.url} --costs 1,100"
+    settings = "--choices topics.txt --system Hello --unlabelled rows.jsonl --alpha 0.4"
+    run(f"calibrate escalation more.jsonl {models} {settings} -o cascade.json")
+    predicted = run(f"predict cascade.json rows.jsonl --base-url {server.url} --then-base-url {server.url}")
+    assert predicted.stdout.count('"tier": 0') > len(ROWS) / 2

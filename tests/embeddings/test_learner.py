@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from llmconf.core.sets import ridge
 from llmconf.core.sets.instructive import instructive_rows
 from llmconf.core.sets.ridge import RIDGE, SHARPNESS_FOR_LABELS, Lessons, RidgeClassifier, learn_labels
-from llmconf.core.sets.vector_space import kernel, unit
+from llmconf.core.sets.vector_space import Space, kernel, unit
 
 LABELS, DIMENSIONS = 8, 40
 RNG = np.random.default_rng
@@ -38,6 +38,12 @@ def test_it_starts_from_names_and_gains_from_labelled_and_from_unlabelled_rows()
     labelled = every._replace(unlabelled=every.unlabelled[:0])
     names = labelled._replace(vectors=every.vectors[:0], targets=every.targets[:0])
     assert 2 / LABELS < accuracy(names) < accuracy(labelled) - 0.05 < accuracy(every) - 0.1
+
+
+@pytest.mark.parametrize(("labels", "rows", "kept"), [(8, 199, 0), (8, 200, 200), (20, 299, 0), (20, 300, 300)])
+def test_too_few_unlabelled_rows_are_nobodys_neighbours(labels, rows, kept):
+    vectors, _ = clusters(RNG(0), rows)
+    assert len(Space.of(vectors, vectors[:labels], labels).unlabelled) == kept
 
 
 @pytest.mark.parametrize("unlabelled", [0, 250])

@@ -46,7 +46,7 @@ class Lessons(NamedTuple):
 
     def space(self) -> Space:
         """Make the space of the unlabelled rows."""
-        return Space.of(self.unlabelled, np.vstack([self.names, self.vectors]))
+        return Space.of(self.unlabelled, np.vstack([self.names, self.vectors]), len(self.names))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,9 @@ from llmconf.storage.documents import Document
 
 Real = TypeVar("Real", np.float32, np.float64)
 _NEIGHBOURS = 10
-FEWEST_UNLABELLED = 20 * _NEIGHBOURS  # among fewer, a row's neighbours are mostly of other labels
+# Among fewer unlabelled rows, a row's neighbours are mostly of other labels, and do more harm than good.
+_FEWEST_UNLABELLED = 200
+_FEWEST_PER_LABEL = 15
 _ROWS_AT_A_TIME = 512
 
 
@@ -29,10 +31,11 @@ class Space:
     unlabelled: Floats
 
     @classmethod
-    def of(cls, unlabelled: Floats, others: Floats) -> Self:
-        """Make the space of these unlabelled rows. `others` only move its centre."""
+    def of(cls, unlabelled: Floats, others: Floats, labels: int) -> Self:
+        """Make the space of these unlabelled rows, for so many labels. `others` only move its centre."""
         centre = at_precision(np.vstack([unlabelled, others]).mean(axis=0), "float32")
-        kept = unlabelled if len(unlabelled) >= FEWEST_UNLABELLED else unlabelled[:0]
+        are_enough = len(unlabelled) >= max(_FEWEST_UNLABELLED, _FEWEST_PER_LABEL * labels)
+        kept = unlabelled if are_enough else unlabelled[:0]
         return cls(centre, at_precision(unit(kept - centre), "float16"))
 
     def centred(self, vectors: Floats) -> Floats:
