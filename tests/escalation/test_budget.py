@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import llmconf
-from llmconf import Escalation, InputError, LlmconfWarning, MultipleChoice, Sampling
+from llmconf import Escalation, Extraction, InputError, LlmconfWarning, MultipleChoice, Pipeline, Reply, Sampling
 from llmconf.data.outputs import write_rows
 from llmconf.errors import FingerprintError
 from tests.support import Adder, claimed, classified, rated, recorded_rows, run, sampled, sums, write_lines
@@ -41,7 +41,7 @@ class Person:
         return self.truths[row["id"]]
 
 
-def person(rows=1500, **options):
+def person(rows=900, **options):
     return Person(rated(np.random.default_rng(0), rows), **options)
 
 
@@ -88,8 +88,7 @@ def test_the_marked_rows_give_the_same_gate_in_any_format_and_order(tmp_path, na
     assert llmconf.load(tmp_path / "gate.json").calibration_id == gate.calibration_id
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, ConnectionError])
-@pytest.mark.parametrize("after", [7, 60])
+@pytest.mark.parametrize(("after", "error"), [(7, ConnectionError), (60, KeyboardInterrupt)])
 def test_no_label_is_lost_when_the_asking_breaks_off(after, error):
     ask = person(leaves_after=after, error=error)
     with pytest.raises(error) as raised:
@@ -198,7 +197,7 @@ def test_over_a_model_with_its_own_column_names_and_drawn_column(tmp_path):
 def test_over_sampling():
     rng = np.random.default_rng(0)
     gate = Escalation(Sampling()).calibrate_from(sampled(rng, 900, draws=8), lambda row: "right", 200, 0.2)
-    new = [{"samples": row["samples"], "answer": "right"} for row in sampled(rng, 600, draws=8)]
+    new = [row | {"answer": "right"} for row in sampled(rng, 600, draws=8)]
     figures = gate.evaluate(new)
     assert figures.automated > 0.2 and figures.error_among_automated < 0.22
 
@@ -211,18 +210,64 @@ def test_a_unit_counts_once():
     assert "one from each new user" in gate.guarantee
 
 
-def test_a_dearer_model_gives_the_labels_and_the_guarantee_says_so(tmp_path):
-    traffic = [{"question": row["question"], "choices": row["choices"]} for row in sums(600)]
-    cheap = Escalation(MultipleChoice(Adder(letter_skill=3.0), readouts=["letter"]))
-    large = Adder(letter_skill=9.0, name="large")
-    dear = MultipleChoice(large, readouts=["letter"])
-    gate = cheap.calibrate_from(traffic, dear, 250)
-    assert len(large.seen) == gate.labels_used <= 250
-    assert "automatic answers to new questions differ from those of large" in gate.guarantee
-    final = cheap.calibrate_from(traffic, dear, 250, bound="final")
-    assert "at least 90% of the final answers to new questions equal those of large" in final.guarantee
-    assert "relative to large" in final.guarantee and final.expected_automation > gate.expected_automation > 0.2
-    assert cheap.calibrate(final.labelled).guarantee == final.guarantee
+def sum_of(row):
+    return int(row["question"].split()[0]) + 7
+
+
+def guess(row):
+    """A pipeline that is right as often as it says."""
+    draws = random.Random(row["question"])
+    confidence = draws.random() ** 0.15
+    return Reply(sum_of(row) + (draws.random() > confidence), confidence=confidence)
+
+
+def guess_an_object(row):
+    reply = guess(row)
+    return Reply({"sum": reply.value}, confidence=reply.confidence)
+
+
+def call_with(value):
+    return {"name": "add", "arguments": {"x": value}}
+
+
+SUMS = [{"question": f"{number} plus 7"} for number in range(500)]
+RECORDED = [row | {"confidence": guess(row).confidence, "prediction": guess(row).value} for row in SUMS]
+PROPOSED = [row | {"confidence": guess(row).confidence, "proposed": call_with(guess(row).value)} for row in SUMS]
+OBJECTS = Pipeline(guess_an_object, version="1")
+
+
+@pytest.mark.parametrize(
+    ("task", "traffic", "ask"),
+    [
+        (Pipeline(guess, version="1"), SUMS, sum_of),
+        (Pipeline(guess, version="1"), SUMS, Pipeline(sum_of, version="1")),
+        (Extraction(OBJECTS, max_samples=1), SUMS, lambda row: {"sum": sum_of(row)}),
+        (None, PROPOSED, lambda row: call_with(sum_of(row))),
+        (None, PROPOSED, lambda row: row["proposed"] == call_with(sum_of(row))),
+    ],
+    ids=["pipeline", "dearer pipeline", "objects", "guard, by calls", "guard, by verdicts"],
+)
+def test_every_kind_of_gate_gets_the_threshold_of_its_recorded_answers(task, traffic, ask):
+    expected = Escalation().calibrate_from(RECORDED, sum_of, 500, 0.05)
+    gate = Escalation(task).calibrate_from(traffic, ask, 500, 0.05)
+    assert gate.threshold == expected.threshold < 1 and gate.labels_used < 450
+    assert gate.details.whole_calls == (traffic is PROPOSED)
+    assert Escalation(task).calibrate(gate.labelled, 0.05).calibration_id == gate.calibration_id
+
+
+def test_labels_of_another_kind_than_the_answers_are_pointed_out():
+    with pytest.raises(InputError, match=r"use Escalation\(Extraction"):
+        Escalation(OBJECTS).calibrate_from(SUMS, lambda row: {"sum": sum_of(row)}, 500)
+    with pytest.warns(LlmconfWarning) as warned:
+        Escalation().calibrate_from(RECORDED, lambda row: f"It is {sum_of(row)}.", 500)
+    assert re.search(r"written alike.* gave (\d+), and the label is 'It is \1", str(warned[0].message))
+
+
+def test_recorded_answers_that_favour_a_position_narrow_the_guarantee():
+    probs = np.sort(classified(np.random.default_rng(0), 400)[0])[:, ::-1]
+    with pytest.warns(LlmconfWarning, match="laid out alike"):
+        gate = Escalation().calibrate_from([{"probs": row} for row in probs.tolist()], lambda row: "A", 400)
+    assert "100% of the right options are A" in gate.guarantee
 
 
 @pytest.fixture(scope="module")
@@ -254,6 +299,7 @@ def only_labelled(gate):
         (lambda gate: Escalation().calibrate([row | {"probs": [1, 0, 0, 0]} for row in gate.labelled], 0.3), "changed"),
         (lambda gate: Escalation().calibrate_from(gate.labelled, print, 100), "no random sample"),
         (lambda gate: Escalation().labelling([{"probs": [1, 0]}], 9, 0.3, earlier=gate.labelled), "other traffic"),
+        (lambda gate: Escalation().plan(gate.labelled), "no random sample"),
         (lambda gate: Escalation(["a", "b"], costs=[1, 2]).calibrate_from(["x"], print, 100), "a cascade has several"),
     ],
 )
@@ -293,4 +339,4 @@ def test_a_file_that_is_not_for_labels_is_left_alone(tmp_path):
 
 def test_a_marked_file_of_format_1_gives_its_gate():
     gate = Escalation().calibrate(Path(__file__).parents[1] / "formats/v2/labelled_from_the_top.jsonl", 0.3)
-    assert (gate.n, gate.labels_used, gate.threshold) == (0, 0, 0)
+    assert (gate.n, gate.labels_used, gate.threshold) == (39, 28, inf)

@@ -10,9 +10,10 @@ from llmconf.errors import InputError, warn
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.budget.labelling import GateLabelling, RowToLabel
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier
-from llmconf.tasks.escalation.rows import views_of
+from llmconf.tasks.escalation.rows import Rated, views_of
 from llmconf.tasks.escalation.spec import ConfidenceSpec
 from llmconf.tasks.escalation.tiers import ChoiceTier
 from llmconf.tasks.escalation.tuning import is_taught
@@ -67,6 +68,17 @@ def name_of(dear: TieredRows) -> str:
     return next(iter(dear.adapter.models), recorded or "the dearer model")
 
 
+def _as_recorded_answers(rows: Sequence[Rated], name: str | None) -> None:
+    """A dearer model's recorded answers need no confidence."""
+    if all(row.prediction is None for row in rows):
+        raise InputError(
+            f"The traffic has no answers of {name!r}, as in a column prediction_{name}. To call a model, write "
+            f"openai:{name} or hf:{name}."
+        )
+    for row in rows:
+        row.confidence = 1.0
+
+
 class ModelAsker:
     """Asks a dearer model, a round at a time. A row on which it fails is skipped, and so counts as wrong."""
 
@@ -76,6 +88,8 @@ class ModelAsker:
         adapter = read.adapter.tiers[0]
         if is_taught(adapter):
             raise InputError("An embedding model learns from labels, and cannot give them. Ask a language model.")
+        if isinstance(adapter, ConfidenceAdapter):
+            _as_recorded_answers(views_of(read.cases, 0), adapter.spec.name)
         self._cases = read.cases
         self._tier = make_tier(adapter, 0, read.readouts[0], [], [], replace(method, tolerance=None))
         self._has_warned = False

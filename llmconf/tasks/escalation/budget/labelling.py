@@ -9,12 +9,13 @@ import numpy as np
 
 from llmconf.core.risk.gates import Gate
 from llmconf.core.risk.top_down import wanted_labels
-from llmconf.data.cells import is_missing
+from llmconf.data.cells import excerpt, is_missing
 from llmconf.data.tables import Row, Table
-from llmconf.errors import InputError
+from llmconf.errors import InputError, warn
 from llmconf.storage.calibrations import FORMAT_VERSION
 from llmconf.tasks.escalation.budget.design import design_pool
 from llmconf.tasks.escalation.budget.draw import Draw, Scored, Use
+from llmconf.tasks.escalation.budget.labels import label_of
 from llmconf.tasks.escalation.budget.scoring import Scoring, confidences_of
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.details import EscalationDetails
@@ -106,7 +107,7 @@ class GateLabelling:
         position = self.position_of(key)
         drawn = self._draw.rows[position]
         before = drawn.row, drawn.label
-        label = {} if is_missing(answer) else self._scoring.label_of(drawn.row, answer)
+        label = {} if is_missing(answer) else label_of(self._scoring.adapter.tiers[0], drawn.row, answer)
         if label == drawn.label:
             return self._draw.marked(position)
         self._changing(position)
@@ -142,6 +143,7 @@ class GateLabelling:
         self._scoring.check_labels()
         failed = Counter(each.failure for each in self._scored if each.failure)
         warn_of_failures(failed, len(self._pool))
+        self._warn_if_none_matches()
         return CalibratedEscalation(
             adapter=self._scoring.adapter,
             tiers=[self._scoring.tier],
@@ -153,6 +155,15 @@ class GateLabelling:
             provenance=self._provenance(dict(failed)),
             labelled=self.marked_rows(),
         )
+
+    def _warn_if_none_matches(self) -> None:
+        """A model is seldom wrong wherever it is surest. More likely, the labels are written in another way."""
+        judged = [self._draw.rows[at] for at in self._wrong if self._draw.rows[at].label]
+        if judged and all(self._wrong.values()) and (last := judged[-1]).scored and "answer" in (last.label or {}):
+            warn(
+                f"No answer of the model equals its label, so check that they are written alike. For {last.place} the "
+                f"model gave {excerpt(last.scored.answer)}, and the label is {excerpt(self.answers[last.key])}."
+            )
 
     def _round(self, purpose: Literal["train", "certify"], positions: list[int], at_once: int) -> Round:
         rows = (self._draw.rows[at] for at in positions)

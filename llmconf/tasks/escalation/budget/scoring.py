@@ -9,14 +9,12 @@ import numpy as np
 from llmconf.core.arrays import Floats
 from llmconf.core.risk.planning import ROWS_TO_PLAN_BY, Outlook, pilot_rows
 from llmconf.data.bad_rows import BadRowsError
-from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.documents import as_stored
 from llmconf.storage.fingerprints import require_match
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.layout import AnswerPositions
 from llmconf.tasks.choice.teaching import most_instructive
-from llmconf.tasks.escalation.adapter import ConfidenceAdapter
 from llmconf.tasks.escalation.budget.draw import Draw, Scored
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, make_tier, outputs_of, trials_of
 from llmconf.tasks.escalation.proposals import carry_proposals, carry_whole_calls
@@ -24,7 +22,6 @@ from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier
 from llmconf.tasks.escalation.tiers.rating import with_tolerance
 from llmconf.tasks.escalation.tuning import is_taught
-from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.text.json_replies import storable
 
@@ -149,20 +146,6 @@ class Scoring:
             return None
         skew = AnswerPositions.if_skewed(adapter, views_of(labelled, 0))
         return skew and skew.confine()
-
-    def label_of(self, row: Row, answer: object) -> Row:
-        """Give the cells in which a row holds this answer. For a recorded confidence it may be a verdict."""
-        adapter = self.adapter.tiers[0]
-        if isinstance(adapter, Extractor) and adapter.spec.origin != "draws" and isinstance(answer, bool | np.bool_):
-            return {"correct": answer}  # of the row's own object or call
-        if not isinstance(adapter, ConfidenceAdapter):
-            return {"answer": answer}
-        (rated,) = adapter.read(Table(self._draw.name, [row], [self._draw.name]), labelled=False)
-        is_verdict = isinstance(answer, bool | np.bool_) and not isinstance(rated.prediction, bool)
-        if (rated.prediction is None and not self.guards) or is_verdict:
-            name = adapter.spec.name
-            return {f"correct_{name.casefold()}" if name else "correct": answer}
-        return {"answer": answer}
 
     def check_label(self, position: int) -> None:
         """Refuse a label that could not be read. One that only the others can settle, such as an index, passes."""
