@@ -223,7 +223,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             asked = self.tiers[tier]
             fields = []
             if isinstance(asked, ExtractionTier):
-                fields = asked.field_outcomes(row.views[tier], output.answer, automatic=reason is None)
+                fields = asked.field_outcomes(views_of([row], tier)[0], output.answer, automatic=reason is None)
             outcome = Outcome(
                 covered=right or (is_final and reason is not None),
                 size=len(output.candidates),
