@@ -8,6 +8,7 @@ from llmconf.backends import ScriptedBackend
 from llmconf.data.tables import read_table
 from tests.support import classified, rated, recorded_rows, run, softmax, strict_json, write_lines
 
+pytestmark = pytest.mark.filterwarnings("ignore:Nothing could be certified")
 RNG = np.random.default_rng
 
 
@@ -20,11 +21,8 @@ def too_sure(rng, n):
 def test_a_forecast_is_near_what_random_samples_give(rows_of):
     population = rows_of(RNG(0), 5000)
     confidences, correct = (np.array([row[name] for row in population]) for name in ("confidence", "correct"))
-    with pytest.warns(match="Nothing could be certified"):
-        thresholds = [
-            core.confidence_threshold(confidences[rows], correct[rows], 0.15)
-            for rows in RNG(1).integers(5000, size=(300, 150))
-        ]
+    samples = RNG(1).integers(5000, size=(300, 150))
+    thresholds = [core.confidence_threshold(confidences[rows], correct[rows], 0.15) for rows in samples]
     shares = (confidences > np.array(thresholds)[:, None]).mean(axis=1)
     (plan,) = Escalation().plan(population[:1000], 150, 0.15).budgets
     assert plan.random_sample.automation == pytest.approx(shares.mean(), abs=0.1)

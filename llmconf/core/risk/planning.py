@@ -18,7 +18,8 @@ ROWS_TO_PLAN_BY = 200  # whose confidences show how those of the traffic are spr
 _MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
 _SPREAD_OF_A_TIE = 0.1  # how far, as a share, the count of rows down to its end may be from the guess
 _POOL_SIZES = 20
-_NEARLY_THE_BEST = 0.985
+_WORTH_OF_OPENING = 0.15
+_NEARLY_THE_BEST = 0.99
 _STARTS = 12
 _RUNS = 400
 _FEWEST_RUNS = 60
@@ -70,6 +71,16 @@ class Forecast(NamedTuple):
     def automation(self) -> float:
         """The mean share that is answered, where a gate that stays shut counts as 0."""
         return float(self.shares.mean())
+
+    @property
+    def chance_of_none(self) -> float:
+        """The chance that nothing is certified."""
+        return float(np.mean(self.shares == 0))
+
+    @property
+    def worth(self) -> float:
+        """What a design is chosen by. A gate that opens at all is worth some points of automation."""
+        return self.automation + _WORTH_OF_OPENING * (1 - self.chance_of_none)
 
 
 class _Curves(NamedTuple):
@@ -169,10 +180,10 @@ class Outlook:
         largest = max(min(most_rows, round(_MOST_ROWS_PER_LABEL * goal.labels / max(self.answerable, 0.1))), 1)
         sizes = np.geomspace(min(goal.labels, largest), largest, _POOL_SIZES).round().astype(np.int64)
         pools = (_Runs(self, goal, rows) for rows in np.unique(sizes).tolist())
-        best = [max(map(pool.starting_at, pool.starts), key=lambda each: each.automation) for pool in pools]
+        best = [max(map(pool.starting_at, pool.starts), key=lambda each: each.worth) for pool in pools]
         # If the guess is off, a pool that is too small costs little, and one that is too large caps the automation.
-        enough = _NEARLY_THE_BEST * max(forecast.automation for forecast in best)
-        return next(forecast for forecast in best if forecast.automation >= enough)
+        enough = _NEARLY_THE_BEST * max(forecast.worth for forecast in best)
+        return next(forecast for forecast in best if forecast.worth >= enough)
 
     def forecast(self, goal: Goal, rows: int, start: int | None = None) -> Forecast:
         """Tell what to expect of a pool of so many rows, whose walk has this start or the usual one."""

@@ -48,8 +48,7 @@ class Expectation:
     def of(cls, forecast: Forecast, labels: float) -> Self:
         """Sum up simulated gates that take so many labels."""
         low, high = np.quantile(forecast.shares, [0.1, 0.9]).tolist()
-        shut = float(np.mean(forecast.shares == 0))
-        return cls(forecast.automation, low, high, shut, round(labels), forecast.rows)
+        return cls(forecast.automation, low, high, forecast.chance_of_none, round(labels), forecast.rows)
 
     def cells(self) -> list[str]:
         """Give the figures as the plan's table shows them."""
