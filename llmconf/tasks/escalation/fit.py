@@ -104,6 +104,8 @@ def fit(
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
+    if not (costs or calibrated.certified) and len(rows) >= method.needed:
+        tiers[0].warn_of_shut()
     return Fitted(calibrated, parts.held_out)
 
 
