@@ -97,6 +97,7 @@ def splits_by_source(rows, count):
 def ragtruth():
     variants = {
         "default": (None, {}),
+        "grounding and entailment": (["grounding", "entailment"], {}),
         "grounding": (["grounding"], {}),
         "grounding, by threshold": (["grounding"], {"rule": "threshold"}),
         "grounding, fixed weights": (["grounding"], {"tune": False}),

@@ -80,6 +80,12 @@ def test_what_is_left_is_well_formed(text, expected):
     assert without_bad(text) == expected
 
 
+@pytest.mark.parametrize("span", [(2, 7), (0, 7)])
+def test_a_span_that_leaves_out_its_markup_takes_it_along(span):
+    text = "**Gone.** [1] Stays [2]."
+    assert edit(text, parse(text), [Edit(*span)]).text == "Stays [2]."
+
+
 @pytest.mark.parametrize(
     ("marked", "words"),
     [

@@ -59,11 +59,14 @@ class FilterMethod(ClaimsMethod):
 def fit(
     adapter: ClaimsAdapter, responses: list[Response], names: Sequence[str], method: FilterMethod, reading: Reading
 ) -> Fitted[CalibratedClaims]:
+    """Calibrate with the scorers of these names, or with all that there are if none is named."""
+    named = bool(names)
+    names = _scorers(adapter, responses, names)
     labelled_by = _labellers(responses)
     parts = split(responses, (), method)
     if adapter.is_dry_run:  # the estimate is for every scorer on every row
         adapter.complete(parts.kept + parts.held_out, names, run=JOB)
-    tuning, rows, weighing = _weigh(adapter, parts.kept, names, method)
+    tuning, rows, weighing = _weigh(adapter, parts.kept, names, method, named)
     product = method.uses_product(weighing)
     adapter.complete(rows + parts.held_out, weighing.scorers, run=JOB)
     failed = count_unscored(parts.kept, weighing.scorers)
@@ -95,8 +98,16 @@ def fit(
     return Fitted(calibrated, parts.held_out)
 
 
+def _scorers(adapter: ClaimsAdapter, rows: Sequence[Response], names: Sequence[str]) -> list[str]:
+    recorded = sorted({name for row in rows for claim in row.claims or () for name in claim.scores})
+    available = adapter.spec.scorers or recorded
+    if not available or not set(names) <= set(available):
+        raise InputError(f"scorers must be among those that the claims have, {available}; got {list(names)}.")
+    return [name for name in available if name in (names or available)]
+
+
 def _weigh(
-    adapter: ClaimsAdapter, rows: list[Response], names: Sequence[str], method: FilterMethod
+    adapter: ClaimsAdapter, rows: list[Response], names: Sequence[str], method: FilterMethod, named: bool
 ) -> tuple[list[Response], list[Response], Weighing]:
     """Give the tuning rows, the calibration rows, and the weighing that comes from the former alone."""
     fixed = fixed_weighing(names, grounds=adapter.live and GROUNDING in names)
@@ -114,7 +125,7 @@ def _weigh(
 
     adapter.complete(tuning, names, run=JOB)
     batcher = ClaimBatcher(names, RowDraws(method.seed), fixed.grounding, leaning=False)
-    if learns and (learnt := learn_weighing(tuning, batcher, costly=adapter.live)):
+    if learns and (learnt := learn_weighing(tuning, batcher, adapter.live, named)):
         return tuning, others, learnt
     return tuning, others, fixed._replace(weights=fixed.weights or equal_weights(batcher.claims_of(tuning)[0].scores))
 

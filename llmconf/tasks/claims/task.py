@@ -159,12 +159,7 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
     def _fit_rows(
         self, adapter: ClaimsAdapter, table: Table, method: FilterMethod, reading: Reading
     ) -> Fitted[CalibratedClaims]:
-        rows = adapter.read(table, labelled=True)
-        recorded = sorted({name for row in rows for claim in row.claims or () for name in claim.scores})
-        available = adapter.spec.scorers or recorded
-        if not available or not set(self._names) <= set(available):
-            raise InputError(f"scorers must be among those that the claims have, {available}; got {self._names}.")
-        return fit(adapter, rows, [name for name in available if name in (self._names or available)], method, reading)
+        return fit(adapter, adapter.read(table, labelled=True), self._names, method, reading)
 
     def _settings(self, base: ClaimsSpec, reading: Reading) -> Mapping[str, object]:
         return self._plain_settings | {

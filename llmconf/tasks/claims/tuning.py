@@ -18,7 +18,10 @@ from llmconf.text.grounding import FIXED_WEIGHTS, GroundingWeights, Signs
 
 _FEWEST_OF_EACH_LABEL = 10
 _FOLDS = 5
-_LEAST_GAIN = 0.03  # the share of the log loss that a dear scorer must take away
+# The share of the log loss that a dear scorer must take away. A model is a hundred times as slow as grounding alone,
+# so it has to do more where the user did not ask for it.
+_LEAST_GAIN = 0.02
+_LEAST_GAIN_OF_A_DEFAULT_MODEL = 0.1
 # Penalties on the squared weights. Signs and terms are many, so they stay near the fixed weights until labels insist.
 _SCORE_PENALTY = 1.0
 _SIGN_PENALTY = 50.0
@@ -54,29 +57,31 @@ def fixed_weighing(names: Sequence[str], grounds: bool) -> Weighing:
     return Weighing(list(names), [known[name] for name in names], intercept, FIXED_WEIGHTS)
 
 
-def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, costly: bool) -> Weighing | None:
+def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, live: bool, named: bool) -> Weighing | None:
     """Fit a logistic regression, or give None where a label is too rare to learn from.
 
-    If scorers are `costly`, each from the dearest is left out unless it clearly lowers the cross-validated log loss.
+    `live` scores are paid for again at each prediction. So each scorer, from the dearest, is then left out unless it
+    clearly lowers the cross-validated log loss. `named` says that the user chose the scorers.
     """
-    names = batcher.names
     claims, scored = batcher.claims_of(rows)
-    true = ~false_among(scored)
-    if min(true.sum(), (~true).sum()) < _FEWEST_OF_EACH_LABEL:
+    false = false_among(scored)
+    if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
         return None
-    learner = _Learner(claims, scored, [row.short_hash() for row in rows], list(names))
-    chosen = list(names)
-    for name in sorted(names, key=cost_rank, reverse=True) if costly else ():
+    chosen = list(batcher.names)
+    learner = _Learner(claims, scored, [row.short_hash() for row in rows], chosen)
+    dear = sorted((name for name in chosen if name != GROUNDING), key=cost_rank, reverse=True)
+    for name in dear if live else ():
         others = [other for other in chosen if other != name]
-        if others and name != GROUNDING and not _clearly_less(learner.losses(chosen), learner.losses(others)):
+        least_gain = _LEAST_GAIN_OF_A_DEFAULT_MODEL if others == [GROUNDING] and not named else _LEAST_GAIN
+        if others and not _clearly_less(learner.losses(chosen), learner.losses(others), least_gain):
             chosen = others
-    return learner.fit(chosen, np.ones(len(true), dtype=np.bool_))[0]
+    return learner.fit(chosen, np.ones(len(false), dtype=np.bool_))[0]
 
 
-def _clearly_less(losses: Floats, others: Floats) -> bool:
-    """Tell whether the responses' losses fall by a share that matters, and by more than their standard error."""
+def _clearly_less(losses: Floats, others: Floats, least_gain: float) -> bool:
+    """Tell whether the responses' losses fall by that share, and by more than their standard error."""
     gains = others - losses
-    return bool(gains.mean() > max(_LEAST_GAIN * others.mean(), gains.std() / np.sqrt(len(gains))))
+    return bool(gains.mean() > max(least_gain * others.mean(), gains.std() / np.sqrt(len(gains))))
 
 
 class _Learner:

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from llmconf.text.markdown.blocks import COLONS, LINE_BREAK, Block, Span, stripped
-from llmconf.text.markdown.inline import markup_in
+from llmconf.text.markdown.inline import Markup, markup_in
 from llmconf.text.markdown.leaning import introduced_by
 from llmconf.text.markdown.pieces import outside, says_something, without_marker
 
@@ -178,11 +178,12 @@ class _Editor:
 
 def _edit_paragraph(text: str, block: Block, edits: Sequence[Edit]) -> str:
     """What is left of a paragraph. Emphasis that runs into a removed part is closed or opened at its edge."""
-    edits = list(_widened(text, block, edits))
+    markup = markup_in(text, block.start, block.end)
+    edits = list(_widened(text, block, _with_their_markup(text, markup, edits)))
     removed = [(each.start, each.end) for each in edits]
     kept = [trimmed for part in outside((block.start, block.end), removed) if (trimmed := _trimmed(text, block, part))]
     parts = [Edit(start, end, text[start:end]) for start, end in kept]
-    delimiters = [each for each in markup_in(text, block.start, block.end) if each.partner]
+    delimiters = [each for each in markup if each.partner]
     for each in delimiters:
         assert each.partner
         if each.partner[0] < each.start:
@@ -201,6 +202,24 @@ def _edit_paragraph(text: str, block: Block, edits: Sequence[Edit]) -> str:
         moved_to_a_line_start = LINE_BREAK.search(space) and all(part.start != start for start, _ in block.lines)
         written += [space, _escaped(part.text) if moved_to_a_line_start else part.text]
     return "".join(written)
+
+
+def _with_their_markup(text: str, markup: Sequence[Markup], edits: Sequence[Edit]) -> list[Edit]:
+    """Widen each removal over the emphasis that it empties, and over the citation marks that follow it."""
+    starting_at = {each.start: each for each in markup}
+    widened: list[Edit] = []
+    for at, (start, end, own) in enumerate(edits):
+        earliest = widened[-1].end if widened else 0
+        latest = edits[at + 1].start if at + 1 < len(edits) else len(text)
+        while not own and (following := starting_at.get(end + text.startswith(" ", end))) and following.end <= latest:
+            opener = following.partner
+            closes = opener and earliest <= opener[0] < following.start and opener[1] >= start
+            if not (closes or following.is_citation):
+                break
+            start = min(start, opener[0]) if opener else start
+            end = following.end
+        widened.append(Edit(start, end, own))
+    return widened
 
 
 def _with_opener(part: Edit, opener: str, text: str) -> Edit:

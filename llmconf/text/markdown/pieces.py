@@ -29,7 +29,7 @@ def pieces(text: str, document: Block, language: str = "en") -> list[Span]:
     >>> [text[start:end] for start, end in pieces(text, parse(text))]
     ['**Paris is big.** [1]', 'Call `a.B()` now.']
     """
-    found = []
+    found: list[Span] = []
     for block in document.leaves():
         if block.kind == "paragraph":
             found += _sentences(text, block, language)
@@ -53,7 +53,8 @@ def outside(span: Span, others: Sequence[Span]) -> list[Span]:
     """Give the parts of a span that none of the others covers. They are in order, and do not overlap."""
     done, last = span
     parts = []
-    for start, end in others[bisect_right(others, done, key=lambda other: other[1]) :]:
+    for at in range(bisect_right(others, done, key=lambda other: other[1]), len(others)):
+        start, end = others[at]
         if start >= last:
             break
         if start > done:
