@@ -1,7 +1,7 @@
-"""How many tool calls a guard lets proceed, and how many of their arguments are vouched for.
+"""How many tool calls a guard lets proceed, and how many arguments or fields are vouched for.
 
-The data is the Berkeley Function Calling Leaderboard's (Yan et al. 2024).
-One model's calls are proposed, and those of other models are the further draws.
+The calls are those of the Berkeley Function Calling Leaderboard (Yan et al. 2024). One model's are proposed, and those
+of other models are the further draws.
 """
 
 import json
@@ -155,6 +155,14 @@ def fields(rows, alpha):
     return [*(f"{share:.1%}" for share in shares), f"{1000 * seconds:.1f}"]
 
 
+def invoices(columns, tune):
+    """A small model's recorded draws, of which only some columns are given."""
+    rows = [{name: row[name] for name in ("id", "answer", *columns)} for row in llmconf.read_rows("invoice_draws")]
+    task = llmconf.Extraction(schema="invoices")
+    held_out = [task.calibrate(rows, 0.1, holdout=0.3, tune=tune, seed=seed).holdout for seed in range(40)]
+    return [f"{share:.1%}" for share in np.mean([[each.retention, each.coverage] for each in held_out], axis=0)]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", llmconf.LlmconfWarning)
     designs = {"4 cheap models": read_turns(CHEAP), "all 14 others": read_turns(None)}
@@ -171,4 +179,14 @@ if __name__ == "__main__":
         "Arguments, 10 halves",
         ["draws", "alpha", "true arguments vouched for", "coverage", "turns with no doubt", "ms a turn"],
         [[name, f"{alpha:g}", *fields(rows, alpha)] for name, rows in designs.items() for alpha in FIELD_ALPHAS],
+    )
+    every_column = ["samples", "context", "logprobs"]
+    report(
+        "Invoices, alpha 0.1, 40 splits",
+        ["confidence", "fields vouched for", "coverage"],
+        [
+            ["agreement alone", *invoices(["samples"], tune=False)],
+            ["with grounding and token probability", *invoices(every_column, tune=False)],
+            ["with learnt weights (the default)", *invoices(every_column, tune=True)],
+        ],
     )

@@ -18,7 +18,8 @@ def command(task: str, alpha: float | None, rows: int | None, **arguments: Any) 
     """Calibrate a small real model, and show it at work.
 
     Downloads SmolLM2-135M-Instruct (270 MB), for sampling the 360M (720 MB), or for escalation the embedding model
-    all-MiniLM-L6-v2 (90 MB), unless --model names another. The claims demo adds an entailment model (280 MB).
+    all-MiniLM-L6-v2 (90 MB), unless --model names another. The claims demo adds an entailment model (280 MB). The
+    extraction demo takes a few minutes on a CPU.
     """
     from llmconf.data.tables import read_table
 

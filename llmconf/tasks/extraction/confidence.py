@@ -15,7 +15,8 @@ _FEWEST_OF_EACH_LABEL = 20
 _FEWEST_OF_A_KIND = 15
 _MOST_KINDS = 60
 _WEIGHT_OF_FIXED = 0.25  # in a learnt sum, so that a signal which seldom varied in the tuning rows still counts
-_POWER_OF_THE_PRODUCT = 0.2  # fields go wrong together, so a plain product would count against every long object
+_POWER_OF_THE_PRODUCT = 0.1  # fields go wrong together, so a plain product would count against every long object
+_SUREST_FIELD = 0.97  # any field can be wrong, so of two undisputed objects the shorter is the surer
 _LEAST_SUPPORT = 0.05  # so that objects with no support are still ordered by their fields
 
 
@@ -60,9 +61,8 @@ class FieldScorer(Stored):
         """
         most_disputed = min(field.signals["near_agreement"] for field in extracted.fields)
         support = _LEAST_SUPPORT + (1 - _LEAST_SUPPORT) * (extracted.agreement + most_disputed) / 2
-        return support * math.prod(
-            math.pow(self.confidence(field), _POWER_OF_THE_PRODUCT) for field in extracted.fields
-        )
+        confidences = (min(self.confidence(field), _SUREST_FIELD) for field in extracted.fields)
+        return support * math.prod(math.pow(confidence, _POWER_OF_THE_PRODUCT) for confidence in confidences)
 
 
 # The weights where nothing is learnt. A calibration stores those that it uses.

@@ -157,7 +157,8 @@ class Consensus:
     def _evidence(self, tree: Node, aligned: dict[_Candidate, Alignment], source: Source) -> list[Evidence]:
         fields = []
         for node in tree.fields():
-            grounded = source.holds(node)
+            names_a_tool = self._spec.calls and node.pattern == "name"  # which no message spells out
+            grounded = None if names_a_tool else source.holds(node)
             signals = self._agreement(node.name, aligned) | {
                 "near_agreement": self._share(sum(len(c.draws) for c in aligned if _is_near(node, aligned[c]))),
                 "grounded": _UNKNOWN if grounded is None else grounded,
