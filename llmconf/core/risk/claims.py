@@ -196,7 +196,8 @@ class ClaimRule(Levelled):
     valid, though only on average.
 
     With an `intercept`, it and the weighted scores add up to the log-odds of a claim's being true. The threshold may
-    then be set on the running `product` of a response's probabilities, from its surest claim down.
+    then be set on the running `product` of a response's probabilities, from its surest claim down. Their log-odds
+    are first multiplied by `sharpness`; the higher that is, the more the least sure claim decides alone.
     """
 
     claims: Claims
@@ -208,6 +209,7 @@ class ClaimRule(Levelled):
     groups: Partition | None = None
     intercept: float | None = None
     product: bool = False
+    sharpness: float = 1.0
 
     def checked(self) -> Self:
         """Refuse a delta that the scaling cannot support, and warn of groups that have too few responses."""
@@ -277,7 +279,8 @@ class ClaimRule(Levelled):
         """What the threshold is set on."""
         levels = claims.leaning.under_their_needs(confidences) if claims.leaning else confidences
         if self.product:
-            levels = running_products(confidences + (self.intercept or 0.0), levels, claims.owners)
+            log_odds = self.sharpness * (confidences + (self.intercept or 0.0))
+            levels = running_products(log_odds, levels, claims.owners)
         return claims.leaning.without_lone_lead_ins(levels) if claims.leaning else levels
 
     @cached_property
@@ -320,7 +323,7 @@ class ClaimRule(Levelled):
         rule: dict[str, object] = {"promise": asdict(self.promise), "weights": self.weights, "thresholds": thresholds}
         # What is unused is left out, so that a file without it keeps its id.
         if self.intercept is not None:
-            rule |= to_fields(self, "intercept", "product")
+            rule |= to_fields(self, "intercept", "product", "sharpness")
         if self.claims.leaning:
             rule["leaning"] = to_fields(self.claims.leaning)
         return {

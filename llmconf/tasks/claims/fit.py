@@ -85,6 +85,7 @@ def fit(
         Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None,
         weighing.intercept,
         product,
+        weighing.sharpness,
     )
     calibrated = CalibratedClaims(
         adapter=adapter,

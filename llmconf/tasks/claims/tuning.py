@@ -30,6 +30,8 @@ _INTERCEPT_PENALTY = 1e-6
 _FEWEST_QUESTIONS_WITH_A_TERM = 3  # a rarer one would learn a topic by heart, and not a habit of the model
 _LEAST_SPREAD_OF_A_SIGN = 0.05
 _FIXED_ENTAILMENT_WEIGHT = 2.0  # so a sure verdict of the checker moves the log-odds by 1, up or down
+# Fixed weights leave some doubt about every claim. Multiplied as it is, that would cut short a long, sound answer.
+_SHARPNESS_OF_FIXED_WEIGHTS = 2.0
 
 
 class Weighing(NamedTuple):
@@ -38,12 +40,14 @@ class Weighing(NamedTuple):
     weights    those of `Claims.confidences`, or None where `ClaimRule` is to find scales
     intercept  what makes their sum the log-odds of a claim's being true, or None if it is no such thing
     grounding  the weights within the scorer of that name
+    sharpness  what the log-odds are multiplied by in a running product
     """
 
     scorers: list[str]
     weights: list[float] | None
     intercept: float | None = None
     grounding: GroundingWeights | None = None
+    sharpness: float = 1.0
 
 
 def fixed_weighing(names: Sequence[str], grounds: bool) -> Weighing:
@@ -54,7 +58,7 @@ def fixed_weighing(names: Sequence[str], grounds: bool) -> Weighing:
     if not known.keys() >= set(names):
         return Weighing(list(names), None, grounding=FIXED_WEIGHTS)
     intercept = -_FIXED_ENTAILMENT_WEIGHT / 2 if "entailment" in names else 0.0
-    return Weighing(list(names), [known[name] for name in names], intercept, FIXED_WEIGHTS)
+    return Weighing(list(names), [known[name] for name in names], intercept, FIXED_WEIGHTS, _SHARPNESS_OF_FIXED_WEIGHTS)
 
 
 def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, live: bool, named: bool) -> Weighing | None:
@@ -69,8 +73,8 @@ def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, live: bool, 
         return None
     chosen = list(batcher.names)
     learner = _Learner(claims, scored, [row.short_hash() for row in rows], chosen)
-    dear = sorted((name for name in chosen if name != GROUNDING), key=cost_rank, reverse=True)
-    for name in dear if live else ():
+    dear = [name for name in chosen if live and name != GROUNDING]
+    for name in sorted(dear, key=cost_rank, reverse=True):
         others = [other for other in chosen if other != name]
         least_gain = _LEAST_GAIN_OF_A_DEFAULT_MODEL if others == [GROUNDING] and not named else _LEAST_GAIN
         if others and not _clearly_less(learner.losses(chosen), learner.losses(others), least_gain):
