@@ -81,4 +81,5 @@ def _compare_calibrations(arguments: options.Arguments) -> "PairedComparison":
 
 def _settings(arguments: options.Arguments) -> options.Arguments:
     own = {name: arguments[name] for name in ("data", "after_data", "truth", "lower_is_better", "measures", "margin")}
-    return own | {"alpha": arguments["error"]} | label_settings(arguments) | options.reading.given(arguments)
+    own |= label_settings(arguments, advice=" The rows for two calibrations are named with --data.")
+    return own | {"alpha": arguments["error"]} | options.reading.given(arguments)

@@ -39,11 +39,14 @@ _OF_ANY_TABLE = ("columns", "encoding", "sheet", "header")
 reading = options.Options(*(each for each in options.reading.options if each.name in _OF_ANY_TABLE))
 
 
-def label_settings(arguments: options.Arguments) -> options.Arguments:
-    """The values of `labels`. Judges may be given with an option each, after one option, or with commas."""
+def label_settings(arguments: options.Arguments, advice: str = "") -> options.Arguments:
+    """The values of `labels`. Judges may be given with an option each, after one option, or with commas.
+
+    `advice` is for an argument that is left over.
+    """
     settings = labels.given(arguments)
     if (more := arguments["more_judges"]) and not settings["judges"]:
-        raise click.UsageError(f"Got unexpected extra argument ({more[0]})")
+        raise click.UsageError(f"Got unexpected extra argument ({more[0]}).{advice}")
     return settings | {"judges": [name for given in (*settings["judges"], *more) for name in given.split(",")]}
 
 

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, TypeAlias, Unpack, cast
 import numpy as np
 
 from llmconf.checks import one_of
-from llmconf.core.arrays import Ints, check_rate
+from llmconf.core.arrays import Bools, Ints, check_rate
+from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.cells import category, column_name
 from llmconf.data.tables import Data, Table, is_file
 from llmconf.errors import InputError, option
 from llmconf.evals.comparisons import Difference, PairedComparison
-from llmconf.evals.judged import JudgedColumns, JudgedRows, as_list, read_rows_of, read_units, unit_column
+from llmconf.evals.judged import LABEL_KEY, JudgedColumns, JudgedRows, as_list, read_rows_of, read_units, unit_column
 from llmconf.evals.measures import (
     Measure,
     MeasureName,
@@ -158,13 +159,30 @@ def _measures_of_rows(before: Table, after: Table, labels: _Labels, unit: str | 
     if not (labels.truth or has_labels):
         by_judge = " To compare what a judge says, bias and all, name its column there." if labels.judges else ""
         raise InputError(
-            f"Name the column of labels with {option('truth')}. {before.name} has: {before.column_names()}.{by_judge}"
+            f"Name the column of labels with {option('truth')}. The columns are: {before.column_names()}.{by_judge}"
         )
     columns = JudgedColumns.of(labels.truth or _USUAL_TRUTH, labels.judges, labels.positive)
     old, new = (JudgedRows.read(table, columns) for table in (before, after))
+    _refuse_one_sided_gaps(before, after, np.isnan(old.truth), np.isnan(new.truth), positions, columns)
     old.require_random(units)
     new.require_random(None if units is None else units[np.argsort(positions)])
     return {"quality": quality(old, new, positions, units, labels.scale, not labels.lower_is_better), **known}
+
+
+def _refuse_one_sided_gaps(
+    before: Table, after: Table, old_gaps: Bools, new_gaps: Bools, positions: Ints, columns: JudgedColumns
+) -> None:
+    """Where every row should have a label, an empty one is likely a failure, and leaving it out would reward that."""
+    if columns.judges or (before.has(LABEL_KEY) and after.has(LABEL_KEY)):
+        return
+    cause = (
+        f"it has no {columns.truth}, and the other system's row has. Label the same rows of both, and count a row that "
+        "a system failed on as wrong."
+    )
+    new_gaps = new_gaps[positions]
+    places = [before.places[at] for at in np.flatnonzero(old_gaps & ~new_gaps)]
+    places += [after.places[at] for at in positions[new_gaps & ~old_gaps]]
+    refuse([Fault(place, cause) for place in places])
 
 
 def _reports(

@@ -155,11 +155,13 @@ class PairedComparison:
         return f"{html_table(*self._table())}<p><b>{escape(self.headline)}.</b> {escape(self.explanation)}</p>"
 
     def _measures(self, verdict: Finding) -> str:
-        return " and ".join(name for name, each in self.differences.items() if each.verdict == verdict)
+        """The names of the measures with this verdict, as a phrase."""
+        names = [name for name, each in self.differences.items() if each.verdict == verdict]
+        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
     def _in_words(self, name: str, difference: Difference) -> str:
         if difference.verdict != "cannot_tell":
-            return f"{name.capitalize()} is {difference.verdict}: {change(difference.value, difference.is_rate)}."
+            return f"In {name}, the change is {change(difference.value, difference.is_rate)}."
         if difference.within_margin:
             return f"In {name}, a fall as large as the margin is ruled out."
         if difference.rows_needed is None:

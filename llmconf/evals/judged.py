@@ -120,7 +120,9 @@ def read_rows_of(data: Data, fields: Iterable[str | None], reading: Reading) -> 
     for name in _NOT_READ:
         if checked_reading(reading).get(name) is not None:
             raise InputError(f"{option(name)} is for the rows of a task, and has no meaning here.")
-    table = table_of(data, {column_name(name) for name in fields if name}, reading)
+    names = {column_name(name) for name in fields if name}
+    paths = {name: name for name in names if "." in name}  # such as scores.gpt, in nested rows
+    table = table_of(data, names, reading | {"columns": paths | dict(reading.get("columns") or {})})
     refuse(list(table.unreadable))
     if not table.rows:
         raise InputError(f"{table.name} has no rows.")

@@ -13,18 +13,19 @@ def figure(value: float | None, is_rate: bool) -> str:
         return "-"
     if is_rate:
         return f"{value:.1%}"
-    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
+    value = round(value, 12) + 0.0  # rounding errors, and their sign, are no digits
+    return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:,.{2 if abs(value) >= 1 else 3}f}"
 
 
 def change(value: float | None, is_rate: bool) -> str:
     """Write a difference with its sign. That of two rates is in percentage points.
 
     >>> change(0.049, True), change(-0.25, False)
-    ('+4.9 points', '-0.25')
+    ('+4.9 points', '-0.250')
     """
     if value is None or math.isnan(value):
         return "-"
-    sign = "-" if value < 0 else "+"
+    sign = "-" if round(value, 12) < 0 else "+"
     return f"{sign}{100 * abs(value):.1f} points" if is_rate else sign + figure(abs(value), False)
 
 

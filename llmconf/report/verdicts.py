@@ -123,8 +123,9 @@ def _on_automation(evaluation: Evaluation, least: float) -> Verdict:
 
 
 def _on_the_promise(calibrated: AnyCalibrated, evaluation: Evaluation, checks: Checks | None) -> Verdict:
-    is_gate = isinstance(calibrated, CalibratedEscalation)
-    words = _GateWords(evaluation, calibrated) if is_gate else _CoverageWords(evaluation)
+    words = _CoverageWords(evaluation)
+    if isinstance(calibrated, CalibratedEscalation):
+        words = _GateWords(evaluation, calibrated)
     # Rows that calibrated can only flatter, so a promise that is broken on them is broken.
     if checks and (broken := _if_broken(checks, words)):
         return broken

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from llmconf import Escalation, InputError, LlmconfWarning, MultipleChoice, Regression, compare
+from llmconf import Escalation, InputError, LlmconfWarning, MultipleChoice, Regression, compare, read_rows
 from tests.support import classified, rated, recorded_rows, run, strict_json, write_lines
 
 RNG = np.random.default_rng
@@ -62,6 +62,17 @@ def test_a_judge_sees_a_gain_that_the_labels_alone_do_not():
     assert (compare(*systems).verdict, compare(*systems, judges="gpt").verdict) == ("cannot_tell", "better")
 
 
+def test_label_draws_the_same_rows_of_both_systems_by_their_ids(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    drawn = []
+    for name in ("old", "new"):
+        write_lines(tmp_path / "rows.jsonl", [{"id": at, "question": f"{name} {at}", "gpt": 1} for at in range(50)])
+        run(f"label rows.jsonl --truth human --unit id --budget 5 -o {name}.jsonl", typed="y\n" * 5)
+        drawn.append([row["id"] for row in read_rows(f"{name}.jsonl") if row.get("label_key")])
+    assert drawn[0] == drawn[1]
+    assert compare("old.jsonl", "new.jsonl", truth="human", judges="gpt").differences["quality"].labelled == 5
+
+
 def test_predictions_are_compared_in_set_size_and_automation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     qa = MultipleChoice().calibrate(recorded_rows(*classified(RNG(0), 300)))
@@ -114,6 +125,7 @@ def test_intervals_are_compared_in_width():
     [
         (NEW[:-1], {}, "row 400: the other system has no row with this id"),
         ([{"correct": True}] * 3, {}, "400 rows and the other 3"),
+        ([row | {"correct": row["correct"] or None} for row in OLD], {}, "row 2: it has no correct"),
         (NEW, {"measures": "size"}, "cannot be compared in size, only in quality"),
         (NEW, {"truth": "human"}, "no column 'human'"),
         (NEW, {"margin": -1}, "margin must be"),

@@ -58,6 +58,12 @@ def test_a_frame_and_its_rows_give_the_same():
     assert estimate(ROWS.to_dict("records"), "human", "gpt") == estimate(ROWS.convert_dtypes(), "human", "gpt") == FOUND
 
 
+def test_a_column_may_be_a_path_or_have_a_dot_in_its_name():
+    nested = [{"human": row["human"], "scores": {"gpt": row["gpt"]}} for row in ROWS.to_dict("records")]
+    assert estimate(nested, "human", "scores.gpt").lower == FOUND.lower
+    assert estimate(ROWS.rename(columns={"gpt": "GPT-4.1"}).to_dict("records"), "human", "gpt-4.1").lower == FOUND.lower
+
+
 def test_labels_that_are_names():
     named = ROWS.replace({0: "rude", 1: "Polite"})
     assert estimate(named, "human", "gpt", positive="polite") == FOUND

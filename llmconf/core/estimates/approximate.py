@@ -60,7 +60,8 @@ def _by_verdict(sample: JudgedSample, alpha: float) -> MeanInterval:
     variance += shares.prod() * (rates[:, 1] - rates[:, 0]) ** 2 / len(passed)
     size = mean * (1 - mean) / variance - 1
     lower, upper = betaincinv(mean * size, (1 - mean) * size, [alpha / 2, 1 - alpha / 2])
-    return MeanInterval(shares @ np.where(counts > 0, passes / np.maximum(counts, 1), 0.5), lower, upper)
+    measured = np.where(counts > 0, passes / np.maximum(counts, 1), 0.5)
+    return MeanInterval(float(shares @ measured), lower, upper)
 
 
 def _by_regression(mean: CorrectedMean, alpha: float, is_rate: bool) -> MeanInterval:

@@ -31,7 +31,8 @@ def difference_interval(
     variance = mean.of_labels + mean.of_rows + 2 * (largest / mean.labels) ** 2
     reach = -stdtrit(max(mean.labels - 1, 1), alpha / 2) * math.sqrt(variance)
     if before.is_rate and after.is_rate:
-        reach += 0.75 / mean.labels  # counts move in steps, which would take the error a little above alpha
+        # Counts move in steps, which would take the error a little above alpha. A judge smooths what it explains.
+        reach += 0.75 / mean.labels * (min(mean.of_labels / mean.alone, 1.0) if mean.alone else 1.0)
     lower, value, upper = np.clip([mean.value - reach, mean.value, mean.value + reach], -span, span).tolist()
     return MeanInterval(value, lower, upper)
 
