@@ -15,7 +15,7 @@ from llmconf.cli.task_options import task_options
 from llmconf.data.cells import column_name
 from llmconf.data.outputs import check_rows_output
 from llmconf.data.tables import Data, read_rows
-from llmconf.labelling.asking import Asking, read_to_label
+from llmconf.labelling.asking import Asking, LabelledTask, read_to_label
 from llmconf.labelling.claims import Labelling
 from llmconf.labelling.keys import row_keys
 from llmconf.labelling.rounds import GateSession
@@ -27,6 +27,7 @@ from llmconf.storage.files import STDIN
 from llmconf.tasks.choice.label_lists import read_labels, read_tools
 from llmconf.tasks.escalation import Escalation
 from llmconf.tasks.escalation.budget.asking import earlier_labels
+from llmconf.tasks.escalation.tiers.sources import TierSource
 from llmconf.tasks.reading import checked_reading
 
 _ROWS_TO_TELL_THE_TASK = 200
@@ -73,9 +74,11 @@ class LabelJob:
             labels = [name for name, _ in read_tools(given["tools"], given.get("encoding"))]
         elif given.get("ties") is False:
             labels = ("A", "B")
-        task = given.get("task") or ("rating" if "scale" in given else None)
+        task: LabelledTask | None = given.get("task") or given.get("over")
+        if "scale" in given:
+            task = task or "rating"
         truth = given.get("truth") and column_name(given["truth"])
-        return Asking(task or given.get("over"), labels, given.get("schema"), truth, given.get("show", ()))
+        return Asking(task, labels, given.get("schema"), truth, given.get("show", ()))
 
     def _check_options(self) -> None:
         if self._is_claims:
@@ -133,6 +136,7 @@ class LabelJob:
         }
         dearer, _ = task_options(self._over or "choice").build(shared | calling, usage)
         gate, keywords = self._gate(usage)
+        assert isinstance(dearer, TierSource)
         gate.calibrate_from(self._data, dearer, labels=self._output, **keywords)
         return self.session(usage)
 

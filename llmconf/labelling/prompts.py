@@ -40,7 +40,7 @@ def ask_blanks(blanks: Sequence[Blank]) -> dict[str, str] | Order:
 
 
 def _ask_blank(blank: Blank) -> str | Order:
-    listed = blank.options if blank.lists_options and len(blank.options) <= _MOST_LISTED else ()
+    listed: Sequence[str] = blank.options if blank.lists_options and len(blank.options) <= _MOST_LISTED else ()
     _list(listed)
     found: Sequence[str] = ()
     while True:

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import llmconf
-from tests.backends.test_transformers import HEADS, OTHERS, SHOTS, load, tiny, torch
+from tests.backends.test_transformers import HEADS, OTHERS, PACKED, SHOTS, load, tiny, torch
 from tests.support import FLAN, GPT2, SMOL
 
 pytestmark = pytest.mark.model
@@ -46,6 +46,11 @@ def smol():
 @pytest.mark.parametrize(("kind", "sizes"), OTHERS, ids=[kind for kind, _ in OTHERS])
 def test_architectures_outside_the_tree_match_generate(smol, kind, sizes):
     assert_greedy_matches(tiny(kind, sizes), smol[1])
+
+
+@pytest.mark.parametrize("kind", ["mistral", "gemma2", "gemma4_text", "gpt_oss", "ministral3"])
+def test_sliding_windows_in_the_tree_match_generate(smol, kind):
+    assert_greedy_matches(tiny(kind, PACKED[kind]), smol[1])
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.6])

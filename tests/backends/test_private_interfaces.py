@@ -57,7 +57,7 @@ class TestLocalModels:
 
         return tiny("llama", HEADS), transformers.AutoTokenizer.from_pretrained(SMOL[3:])
 
-    @pytest.mark.parametrize("operator", [missing, lambda inputs, weight, bias: inputs @ weight.T])
+    @pytest.mark.parametrize("operator", [missing, lambda inputs, weight, bias, then=None: inputs @ weight.T])
     def test_without_the_onednn_operator(self, loaded, monkeypatch, operator):
         import torch
 
@@ -69,20 +69,26 @@ class TestLocalModels:
         assert not onednn.onednn_works()
         assert scores(llmconf.backend(*loaded)) == pytest.approx(expected, abs=1e-4)
 
-    def test_without_the_kind_of_attention(self, loaded, monkeypatch):
-        from types import SimpleNamespace
+    def test_without_onednns_own_layout(self, loaded, monkeypatch, tmp_path):
+        from llmconf.backends.hf import onednn
+        from tests.backends.test_transformers import saved
 
-        from llmconf.backends.hf import tree
-
-        longest_exact = tree.longest_exact
-        assert longest_exact(loaded[0].config) > 0
+        assert onednn.onednn_works(onednn._private_layout) == onednn.onednn_works()
+        monkeypatch.setattr(onednn, "_private_layout", missing)
         expected = scores(llmconf.backend(*loaded))
-        monkeypatch.setattr(tree, "longest_exact", lambda config: longest_exact(SimpleNamespace(model_type="llama")))
+        assert scores(llmconf.backend(saved(*loaded, tmp_path))) == pytest.approx(expected, abs=1e-4)
+
+    def test_without_the_kind_of_attention(self, loaded, monkeypatch):
+        from llmconf.backends.hf import attention, tree
+
+        assert hasattr(loaded[0].config, attention.ATTENTION_SETTING)
+        expected = scores(llmconf.backend(*loaded))
+        monkeypatch.setattr(attention, "ATTENTION_SETTING", "_renamed")
         monkeypatch.setattr(tree.TreeRunner, "step", missing)
         assert scores(llmconf.backend(*loaded)) == pytest.approx(expected, abs=1e-4)
 
     def test_without_the_count_of_updates(self, loaded, monkeypatch):
-        from llmconf.backends.hf import sources
+        from llmconf.backends.hf import loaded as sources
 
         weight = loaded[0].lm_head.weight
         assert hasattr(weight, sources._UPDATE_COUNTER)

@@ -1,8 +1,14 @@
 """Choosing the device that a model runs on."""
 
+from typing import Final, Literal
+
 import torch
 
 from llmconf.errors import InputError
+
+# The name by which a model is spread over all GPUs, and over the main memory where they are too small.
+Spread = Literal["auto"]
+SPREAD: Final = "auto"
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

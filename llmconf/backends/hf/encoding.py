@@ -3,13 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
-from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from jinja2 import TemplateError
 
-from llmconf.backends.requests import Chat, Labels, Request, RequestError, Sample, shared_length
+from llmconf.backends.hf.splicing import Branch, Splicer
+from llmconf.backends.requests import Chat, Labels, Request, RequestError, Sample
 from llmconf.data.conversations import Message
 
 if TYPE_CHECKING:
@@ -17,16 +16,7 @@ if TYPE_CHECKING:
 
 # Some chat templates print today's date, which would move the scores under an unchanged fingerprint.
 _FIXED_DATE = "{% macro strftime_now(format) %}1 January 2025{% endmacro %}{{ '' }}"
-_TAIL_CHARACTERS = 200
-_ANCHOR_TOKENS = 8
 _ADDED_TOKENS = 8  # a start or end token, and the space that some tokenizers put first
-
-
-class Branch(NamedTuple):
-    """A continuation: `tokens` are scored after the first `kept` tokens of the context."""
-
-    kept: int
-    tokens: list[int]
 
 
 class Encoded(NamedTuple):
@@ -38,16 +28,31 @@ class Encoded(NamedTuple):
 
 def label_totals(encoded: Encoded, totals: Sequence[float]) -> list[float]:
     """Add each label's probability with a space before it and without, once where both are the same tokens."""
+    branches = encoded.branches
     return [
-        totals[at]
-        if encoded.branches[at] == encoded.branches[at + 1]
-        else float(np.logaddexp(totals[at], totals[at + 1]))
+        totals[at] if branches[at] == branches[at + 1] else _log_of_sum(totals[at], totals[at + 1])
         for at in range(0, len(totals), 2)
     ]
 
 
-def _joined(tail: str, continuations: Sequence[str]) -> list[str]:
-    return [tail, *(tail + text for text in continuations)]
+def _log_of_sum(first: float, second: float) -> float:
+    if first == second:  # also where both are impossible
+        return first + math.log(2)
+    return max(first, second) + math.log1p(math.exp(-abs(first - second)))
+
+
+def _to_score(request: Request) -> Sequence[str]:
+    if isinstance(request, Labels):
+        return [space + label for label in request.labels for space in ("", " ")]
+    return ("",) if isinstance(request, Sample) else request.continuations
+
+
+def _broken_up(control: re.Match[str]) -> str:
+    return f"{control.group()[0]}\u200b{control.group()[1:]}"
+
+
+def _bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 class Encoder:
@@ -58,6 +63,8 @@ class Encoder:
         self._templated = chat and bool(tokenizer.chat_template)
         self._encoder_decoder = encoder_decoder
         self._anchor = self._ids(["a"])[0]
+        self._splicer = Splicer(self._ids, self._spelling)
+        self._frames: dict[tuple[str, ...], int] = {}
         bos = tokenizer.bos_token_id
         self._start = [bos] if tokenizer("a")["input_ids"][0] == bos else []
         self._empty_context = [tokenizer.eos_token_id if bos is None else bos]
@@ -76,22 +83,23 @@ class Encoder:
                 Encoded(ids, [Branch(0, tokens) for tokens in self._ids([text.lstrip(" ") for text in texts])])
                 for ids, texts in zip(self._ids(contexts, special=True), continuations, strict=True)
             ]
-        # One call for all, which the tokenizer spreads over the cores.
-        tails = [
-            _joined(context[-_TAIL_CHARACTERS:], texts) for context, texts in zip(contexts, continuations, strict=True)
-        ]
-        found = iter(self._ids([*contexts, *chain.from_iterable(tails)]))
-        whole = list(islice(found, len(contexts)))
-        endings = (list(islice(found, len(texts))) for texts in tails)
-        return list(map(self._in_context, contexts, whole, continuations, endings))
+        whole = self._splicer.tokenise(contexts)
+        return list(map(self._with_a_start, whole, self._splicer.continue_each(contexts, whole, continuations)))
 
-    def most_positions(self, request: Request) -> float:
-        """Bound `length` without tokenising: an ASCII character is at most one token."""
-        context, continuations = self._texts(request)
-        if not all(map(str.isascii, [context, *continuations])):
-            return math.inf
-        drawn = request.max_tokens if isinstance(request, Sample) else 0
-        return len(context) + max(map(len, continuations), default=0) + drawn + _ADDED_TOKENS
+    def may_exceed(self, request: Request, limit: float) -> bool:
+        """Tell, without tokenising, whether a request could be too long: a byte is at most one token."""
+        context = request.context
+        texts = (context,) if isinstance(context, str) else (*(text for _, text in context.messages), context.cue)
+        frame = 0 if isinstance(context, str) else self._frame(request, context)
+        reply = request.max_tokens if isinstance(request, Sample) else max(map(_bytes, _to_score(request)), default=0)
+        return sum(map(_bytes, texts)) + frame + reply + _ADDED_TOKENS > limit
+
+    def _frame(self, request: Request, chat: Chat) -> int:
+        """Count the bytes that the chat template puts around messages with these roles."""
+        roles = tuple(message.role for message in chat.messages)
+        if roles not in self._frames:
+            self._frames[roles] = _bytes(self._rendered(request, Chat(tuple(Message(role, "a") for role in roles))))
+        return self._frames[roles]
 
     def decode(self, tokens: list[int]) -> str:
         """Return the text of drawn tokens."""
@@ -113,40 +121,29 @@ class Encoder:
         encoded = self._tokenizer(list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False)
         return list(encoded["input_ids"])
 
-    def _in_context(
-        self, context: str, ids: list[int], continuations: Sequence[str], endings: list[list[int]]
-    ) -> Encoded:
-        """Tokenise each continuation joined to its context, and score it from the first token that differs."""
-        branches = self._branches(endings, ids)
-        if branches is None:
-            branches = self._branches(self._ids(_joined(context, continuations)), ids)
-            assert branches is not None
+    def _spelling(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def _with_a_start(self, ids: list[int], branches: list[Branch]) -> Encoded:
+        """Put the start token in front where the tokenizer wants one, or where nothing else would go first."""
         start = [] if ids[:1] == self._start else self._start
         if not start and any(branch.kept == 0 for branch in branches):
             start = self._empty_context
+        if not start:
+            return Encoded(ids, branches)
         return Encoded(start + ids, [Branch(len(start) + kept, tokens) for kept, tokens in branches])
 
-    def _branches(self, endings: list[list[int]], ids: list[int]) -> list[Branch] | None:
-        """Find the branches from the context's end, which alone can merge with them. None if that is too short."""
-        tail_ids, *joined = endings
-        shared = [shared_length(tail_ids, whole) for whole in joined]
-        needed = len(tail_ids) - min(shared, default=0) + _ANCHOR_TOKENS
-        if tail_ids[-needed:] != ids[-needed:]:
-            return None
-        offset = len(ids) - len(tail_ids)
-        return [Branch(offset + kept, whole[kept:]) for kept, whole in zip(shared, joined, strict=True)]
+    def _rendered(self, request: Request, chat: Chat) -> str:
+        try:
+            return self._render(chat)
+        except TemplateError as error:
+            raise RequestError(f"the model's chat template refuses these messages: {error}", request) from error
 
     def _texts(self, request: Request) -> tuple[str, Sequence[str]]:
         context = request.context
-        if isinstance(request, Labels):
-            continuations = tuple(space + label for label in request.labels for space in ("", " "))
-        else:
-            continuations = ("",) if isinstance(request, Sample) else request.continuations
+        continuations = _to_score(request)
         if isinstance(context, Chat):
-            try:
-                context = self._render(context)
-            except TemplateError as error:
-                raise RequestError(f"the model's chat template refuses these messages: {error}", request) from error
+            context = self._rendered(request, context)
             continuations = tuple(map(self._defuse, continuations))
         # A space belongs to the word after it.
         stripped = context if isinstance(request, Sample) else context.rstrip(" ")
@@ -154,7 +151,7 @@ class Encoder:
 
     def _defuse(self, text: str) -> str:
         """Break up control tokens with a zero-width space, so that the model reads them as text."""
-        return self._control.sub(lambda match: f"{match.group()[0]}\u200b{match.group()[1:]}", text)
+        return self._control.sub(_broken_up, text)
 
     def _render(self, chat: Chat) -> str:
         messages = [Message(role, self._defuse(content)) for role, content in chat.messages]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from transformers.modeling_outputs import BaseModelOutput
 
 from llmconf.backends.hf.encoding import Encoded
+from llmconf.backends.hf.families import longest_in_company
 from llmconf.backends.hf.forward import Network
 
 _BATCH_TOKENS = {"cpu": 1024}
@@ -36,7 +38,11 @@ def score(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
 
 def _causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
     reads, totals = _plan(requests, lambda source, kept: _Row(0, tuple(requests[source].context[:kept])))
-    for rows in batches(network, list(reads), lambda row: len(row.tokens)):
+    longest = longest_in_company(network.model.config) - network.virtual_tokens
+    short = [row for row in reads if len(row.tokens) <= longest]
+    alone = ([row] for row in reads if len(row.tokens) > longest)
+    for rows in chain(batches(network, short, lambda row: len(row.tokens)), alone):
+        network.forget_lengths()
         ids, mask = _pad(network, [row.tokens for row in rows])
         _add(totals, network, [reads[row] for row in rows], ids.shape[1], input_ids=ids, attention_mask=mask)
     return totals
@@ -103,4 +109,4 @@ def _add(
     positions, tokens, branches = np.array(flat).T
     distinct, rows = np.unique(positions, return_inverse=True)
     logprobs, _ = network.run(distinct, use_cache=False, **inputs)
-    np.add.at(totals, branches, network.pick(logprobs, rows, tokens))
+    np.add.at(totals, branches, network.pick(logprobs, rows, tokens).cpu().numpy())

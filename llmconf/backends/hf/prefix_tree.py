@@ -1,14 +1,19 @@
 """The prefix tree of some tokenised requests, with its nodes numbered depth first."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.backends.hf.encoding import Encoded
+from llmconf.backends.hf.splicing import Branch
 
 Indices = NDArray[np.int64]
+# A sequence of tokens is held as bytes, which sort and compare far faster than lists.
+_TOKEN_TYPE = "I"
+_TOKEN_BYTES = array(_TOKEN_TYPE).itemsize
 
 
 class PrefixTree:
@@ -18,53 +23,66 @@ class PrefixTree:
     """
 
     def __init__(self, requests: Sequence[Encoded]) -> None:
-        self._children: list[dict[int, int]] = [{}]
-        reads: list[tuple[int, int, int]] = []
-        self.branches = 0
-        for context, branches in requests:
-            path = self._insert(0, context[: max((branch.kept for branch in branches), default=0)])
-            for kept, tokens in branches:
-                nodes = self._insert(path[kept], tokens[:-1])
-                reads += [(node, token, self.branches) for node, token in zip(nodes, tokens, strict=False)]
-                self.branches += 1
-        numbers = self._number()
-        ordered = np.array(sorted((numbers[node], *rest) for node, *rest in reads), dtype=np.int64)
-        self.read_nodes, self.read_tokens, self.read_branches = ordered.reshape(-1, 3).T
-
-    def _insert(self, node: int, tokens: list[int]) -> list[int]:
-        path = [node]
-        for token in tokens:
-            node = self._children[node].setdefault(token, len(self._children))
-            if node == len(self._children):
-                self._children.append({})
-            path.append(node)
-        return path
-
-    def _number(self) -> list[int]:
-        size = len(self._children) - 1
-        numbers = [0] * (size + 1)
-        tokens = [0] * size
-        depths = [0] * size
-        ends = [size] * size
-        pending = [(0, *child) for child in reversed(self._children[0].items())]
+        self.branches = sum(len(request.branches) for request in requests)
+        by_sequence = _branches_by_sequence(requests)
+        # In sorted order, each sequence adds the nodes that it does not share with the one before.
+        added: list[bytes] = []
+        depths: list[int] = []
         path: list[int] = []
-        for number in range(size):
-            depth, tokens[number], node = pending.pop()
-            for finished in path[depth:]:
-                ends[finished] = number
-            path[depth:] = [number]
-            numbers[node] = number
-            depths[number] = depth
-            pending += [(depth + 1, *child) for child in reversed(self._children[node].items())]
-        self.tokens, self.depths, self.ends = np.array([tokens, depths, ends], dtype=np.int64)
-        return numbers
+        finished: list[int] = []
+        ends: list[int] = []
+        read_nodes: list[int] = []
+        read_tokens: list[int] = []
+        read_branches: list[int] = []
+        previous = b""
+        for sequence in sorted(by_sequence):
+            shared = _shared_tokens(previous, sequence)
+            length = len(sequence) // _TOKEN_BYTES
+            first = len(depths)
+            finished += path[shared:]
+            ends += [first] * (len(path) - shared)
+            path[shared:] = range(first, first + length - shared)
+            depths += range(shared, length)
+            added.append(sequence[shared * _TOKEN_BYTES :])
+            for number, (kept, tokens) in by_sequence[sequence]:
+                read_nodes += path[kept - 1 :]
+                read_tokens += tokens
+                read_branches += [number] * len(tokens)
+            previous = sequence
+        self.tokens = np.frombuffer(b"".join(added), dtype=_TOKEN_TYPE).astype(np.int64)
+        self.depths = np.array(depths, dtype=np.int64)
+        self.ends = np.full(len(depths), len(depths), dtype=np.int64)
+        self.ends[finished] = ends
+        reads = np.array([read_nodes, read_tokens, read_branches], dtype=np.int64)
+        self.read_nodes, self.read_tokens, self.read_branches = reads[:, np.argsort(reads[0], kind="stable")]
 
-    def hidden(self, nodes: Indices, others: Indices, place: Callable[[Indices], Any] = np.asarray) -> Any:
-        """Flag, for each of `nodes`, the `others` that it must not attend to. `place` can move the work to a device."""
-        column = place(nodes)[:, None]
-        return (place(others) > column) | (place(self.ends[others]) <= column)
+    def hidden(self, nodes: Indices, others: Indices) -> NDArray[np.bool_]:
+        """Flag, for each of `nodes`, the `others` that it must not attend to."""
+        column = nodes[:, None]
+        return (others > column) | (self.ends[others] <= column)
 
     def trunk(self) -> list[int]:
         """List the tokens from the root down the first branch, up to the first node where a score is read."""
         nodes = np.arange(self.read_nodes[0])
         return list(self.tokens[nodes[self.depths[nodes] == nodes]].tolist())
+
+
+def _branches_by_sequence(requests: Sequence[Encoded]) -> dict[bytes, list[tuple[int, Branch]]]:
+    """Group the branches, each with its number, by the tokens that the model is fed for them."""
+    by_sequence = defaultdict(list)
+    number = 0
+    for context, branches in requests:
+        opening = array(_TOKEN_TYPE, context).tobytes()
+        for branch in branches:
+            if branch.tokens:
+                fed = opening[: branch.kept * _TOKEN_BYTES] + array(_TOKEN_TYPE, branch.tokens[:-1]).tobytes()
+                by_sequence[fed].append((number, branch))
+            number += 1
+    return by_sequence
+
+
+def _shared_tokens(first: bytes, second: bytes) -> int:
+    """Count the tokens that two sequences open with in common. As numbers, they differ from their highest such bit."""
+    length = min(len(first), len(second))
+    difference = int.from_bytes(first[:length]) ^ int.from_bytes(second[:length])
+    return (8 * length - difference.bit_length()) // (8 * _TOKEN_BYTES)

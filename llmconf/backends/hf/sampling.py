@@ -13,8 +13,12 @@ import torch
 from numpy.typing import ArrayLike
 from transformers.modeling_outputs import BaseModelOutput
 
-from llmconf.backends.hf.encoding import Branch, Encoded
+from llmconf.backends.hf.attention import Sight
+from llmconf.backends.hf.encoding import Encoded
+from llmconf.backends.hf.forward import Network
+from llmconf.backends.hf.padded import batches
 from llmconf.backends.hf.prefix_tree import Indices, PrefixTree
+from llmconf.backends.hf.splicing import Branch
 from llmconf.backends.hf.tree import TreeRunner
 from llmconf.backends.requests import Generation, Sample, before_stop, shared_length
 from llmconf.errors import BackendError
@@ -59,17 +63,17 @@ def draw(
     runner: TreeRunner, group: Sequence[Prompt], decode: Callable[[list[int]], str], end_tokens: Collection[int]
 ) -> dict[Sample, Generation]:
     """Sample all the draws of a group, one token at a time."""
-    decoder = _Packed(runner, group) if group[0].packed else _Plain(runner, group[0])
+    decoder = _decoder(runner, group)
     live = [_Draw(request, node) for node, prompt in enumerate(group) for request in prompt.draws]
     finished = {}
     logprobs = decoder.logprobs
     while live:
         tokens = _choose(logprobs, live)
-        chosen = runner.network.pick(logprobs, [each.node for each in live], tokens)
-        if np.isnan(chosen).any():
+        chosen = runner.network.pick(logprobs, [each.node for each in live], tokens).tolist()
+        if any(map(math.isnan, chosen)):
             raise BackendError("The model gave NaN scores. Try dtype float32.")
         children: dict[tuple[int, int], int] = {}
-        for each, token, logprob in zip(live, tokens, chosen.tolist(), strict=True):
+        for each, token, logprob in zip(live, tokens, chosen, strict=True):
             if generation := each.add(token, logprob, decode, end_tokens):
                 finished[each.request] = generation
             else:
@@ -77,6 +81,12 @@ def draw(
         if live := [each for each in live if each.request not in finished]:
             logprobs = decoder.grow(*np.array(list(children)).T)
     return finished
+
+
+def _decoder(runner: TreeRunner, group: Sequence[Prompt]) -> "_Packed | _Plain | _Uncached":
+    if group[0].packed:
+        return _Packed(runner, group)
+    return _Uncached(runner.network, group[0]) if runner.network.rewrites_input else _Plain(runner.network, group[0])
 
 
 class _Draw:
@@ -152,6 +162,7 @@ class _Packed:
         self.logprobs = torch.stack([rows[at] for at in by_prompt])
         self._hidden = tree.hidden(tips, np.arange(len(tree.tokens)))
         self._depths = tree.depths[tips]
+        self._key_depths = tree.depths
 
     def grow(self, parents: Indices, tokens: Indices) -> torch.Tensor:
         hidden = self._hidden[parents]
@@ -159,20 +170,24 @@ class _Packed:
         needed = np.flatnonzero(~hidden.all(axis=0))
         if len(needed) < 0.8 * hidden.shape[1]:  # enough has died to pay for the copy
             hidden = hidden[:, needed]
+            self._key_depths = self._key_depths[needed]
             self._states = self._runner.select(self._states, needed)
         self._hidden = np.hstack([hidden, ~np.eye(len(tokens), dtype=np.bool_)])
-        logprobs, self._states = self._runner.step(
-            tokens, self._depths, self._hidden, self._states, np.arange(len(tokens))
-        )
+        self._key_depths = np.concatenate([self._key_depths, self._depths])
+        network = self._runner.network
+        flags = torch.as_tensor(self._hidden[None], device=network.device)
+        sight = Sight(None, flags, network.tensor(self._depths[None]), network.tensor(self._key_depths[None]))
+        logprobs, self._states = self._runner.step(tokens, sight, self._states, np.arange(len(tokens)))
         return logprobs
 
 
 class _Plain:
     """One prompt on the model's own cache, with a row for each live node: exact on any architecture."""
 
-    def __init__(self, runner: TreeRunner, prompt: Prompt) -> None:
-        self._network = runner.network
-        model = runner.network.model
+    def __init__(self, network: Network, prompt: Prompt) -> None:
+        self._network = network
+        network.forget_lengths()
+        model = network.model
         self._encoded = None
         tokens = prompt.tokens
         if model.config.is_encoder_decoder:
@@ -194,3 +209,27 @@ class _Plain:
             return {"input_ids": ids, "use_cache": True}
         encoded = BaseModelOutput(self._encoded.expand(len(ids), -1, -1))
         return {"decoder_input_ids": ids, "encoder_outputs": encoded, "use_cache": True}
+
+
+class _Uncached:
+    """One prompt, run again from its start for each token: for an adapter that works on the whole input."""
+
+    def __init__(self, network: Network, prompt: Prompt) -> None:
+        self._network = network
+        self._prompt = prompt.tokens
+        self._drawn = np.zeros((1, 0), dtype=np.int64)
+        self.logprobs = self._run()
+
+    def grow(self, parents: Indices, tokens: Indices) -> torch.Tensor:
+        self._drawn = np.column_stack([self._drawn[parents], tokens])
+        return self._run()
+
+    def _run(self) -> torch.Tensor:
+        network = self._network
+        rows = [[*self._prompt, *drawn] for drawn in self._drawn.tolist()]
+        parts = []
+        for batch in batches(network, rows, len):
+            ids = network.tensor(batch)
+            ends = np.arange(1, len(batch) + 1) * ids.shape[1] - 1
+            parts.append(network.run(ends, input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0])
+        return torch.cat(parts)

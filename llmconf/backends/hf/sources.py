@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from llmconf.backends.hf.devices import SPREAD, Spread
 from llmconf.errors import BackendError, FingerprintError
 from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import digest
@@ -18,11 +19,10 @@ from llmconf.storage.documents import digest
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-_UPDATE_COUNTER = "_version"  # private to torch, and raised by every change of a tensor in place
 # What transformers reads from a folder: configuration, tokenizer, chat template and weights.
 _MODEL_FILES = (
     "*config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt",
-    "*.model", "chat_template.*", "*.safetensors", "pytorch_model*.bin",
+    "*.model", "chat_template.*", "*.safetensors", "pytorch_model*.bin", "adapter_model.bin",
 )  # fmt: skip
 
 
@@ -33,6 +33,8 @@ class ModelSource(RecomputedInCopies, ABC):
     revision: str
     stored_dtype: str
     device: torch.device | None = None
+    is_own: bool  # whether llmconf loads the model, and so may change it
+    is_fixed = False  # whether it is in memory in a form that allows no other precision or device
 
     @property
     @abstractmethod
@@ -45,8 +47,17 @@ class ModelSource(RecomputedInCopies, ABC):
         """The model's tokenizer."""
 
     @abstractmethod
-    def model(self, dtype: torch.dtype) -> "PreTrainedModel":
-        """Return the model, loaded in this precision if it is not in memory yet."""
+    def model(self, dtype: torch.dtype, device: torch.device | Spread) -> "PreTrainedModel":
+        """Return the model. If it is not in memory yet, it is loaded in this precision, and for this device."""
+
+    @property
+    def virtual_tokens(self) -> int:
+        """The number of learnt tokens that an adapter puts in front of every input."""
+        return 0
+
+    def answers_to(self, revision: object) -> bool:
+        """Tell whether a stored revision names this very model."""
+        return revision == self.revision
 
     @abstractmethod
     def has_changed(self) -> bool:
@@ -56,8 +67,8 @@ class ModelSource(RecomputedInCopies, ABC):
         """Refuse to score with weights that are no longer those of `revision`."""
         if self.has_changed():
             raise FingerprintError(
-                f"The weights of {self.spec} have changed since it was given to llmconf, so its fingerprint "
-                "field 'revision' no longer holds. Build the task anew, and calibrate again."
+                f"The weights or the active adapters of {self.spec} have changed since it was given to llmconf, so "
+                "its fingerprint field 'revision' no longer holds. Build the task anew, and calibrate again."
             )
 
     def require_a_language_model(self) -> None:
@@ -76,11 +87,15 @@ class ModelSource(RecomputedInCopies, ABC):
 class StoredModel(ModelSource):
     """A hub name, known by its commit, or a folder, known by a hash of its files."""
 
+    is_own = True
+    _provider = "hf"
+    settings_file = "config.json"
+
     def __init__(self, name: str, revision: str | None) -> None:
         folder = Path(name).expanduser()
         self._options: dict[str, Any] = {"trust_remote_code": False}
         self._name = str(folder.resolve()) if folder.is_dir() else name
-        self.spec = f"hf:{self._name}"
+        self.spec = f"{self._provider}:{self._name}"
         self._is_folder = folder.is_dir()
         with self._loading():
             if self._is_folder:
@@ -88,10 +103,11 @@ class StoredModel(ModelSource):
             else:
                 from huggingface_hub import hf_hub_download
 
-                folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
+                folder = Path(hf_hub_download(name, self.settings_file, revision=revision)).parent
                 self.revision = self._options["revision"] = folder.name
-            config = json.loads((folder / "config.json").read_bytes())
-        self.stored_dtype = config.get("dtype") or config.get("torch_dtype") or "float32"
+            self._settings = json.loads((folder / self.settings_file).read_bytes())
+        stated = self._settings.get("text_config", {}) | {key: value for key, value in self._settings.items() if value}
+        self.stored_dtype = stated.get("dtype") or stated.get("torch_dtype") or "float32"
 
     def has_changed(self) -> bool:
         return self._is_folder and self._files_revision != self.revision
@@ -116,18 +132,24 @@ class StoredModel(ModelSource):
         with self._loading():
             return AutoTokenizer.from_pretrained(self._name, **self._options)
 
-    def model(self, dtype: torch.dtype) -> "PreTrainedModel":
-        from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+    def model(self, dtype: torch.dtype, device: torch.device | Spread) -> "PreTrainedModel":
+        import transformers
 
-        kind = AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else AutoModelForCausalLM
-        return self.load(kind, dtype)
+        config = self.config
+        kind: object = transformers.AutoModelForCausalLM
+        if config.is_encoder_decoder:
+            kind = transformers.AutoModelForSeq2SeqLM
+        elif type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and config.get_text_config() is not config:
+            kind = transformers.AutoModelForImageTextToText
+        is_placed_as_loaded = device == SPREAD or "quantization_config" in self._settings
+        return self.load(kind, dtype, **({"device_map": device} if is_placed_as_loaded else {}))
 
-    def load(self, kind: Any, dtype: torch.dtype) -> "PreTrainedModel":
+    def load(self, kind: Any, dtype: torch.dtype, **placing: object) -> "PreTrainedModel":
         """Load the weights with one of transformers' auto classes."""
         with self._loading(), _without_weight_bars():
             # By default transformers downloads compiled kernels from the hub, and runs them.
             model, report = kind.from_pretrained(
-                self._name, dtype=dtype, output_loading_info=True, use_kernels=False, **self._options
+                self._name, dtype=dtype, output_loading_info=True, use_kernels=False, **placing, **self._options
             )
         if report["missing_keys"]:  # transformers fills them at random, differently in every process
             raise BackendError(
@@ -142,61 +164,12 @@ class StoredModel(ModelSource):
             yield
         except Exception as error:  # the hub client, transformers and safetensors share no narrower base
             cause = str(error).strip().partition("\n")[0]
+            if isinstance(error, ImportError):
+                raise BackendError(f"Cannot load {self.spec}, which needs another library: {cause}") from error
             raise BackendError(
                 f"Cannot load {self.spec}: {cause}\nCheck that it is a model folder, or a name on the "
                 "Hugging Face Hub that this machine can reach."
             ) from error
-
-
-class LoadedModel(ModelSource):
-    """A model in memory, known by a hash of its weights: it may have been trained since it was loaded."""
-
-    def __init__(self, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> None:
-        self._model = model
-        self._tokenizer = tokenizer
-        self.spec = f"loaded:{model.config.name_or_path or type(model).__name__}"
-        self.stored_dtype = str(model.dtype).removeprefix("torch.")
-        self.device = model.device
-        config = {key: value for key, value in model.config.to_diff_dict().items() if key != "transformers_version"}
-        self._settings_digest = digest([config, tokenizer.get_vocab(), tokenizer.chat_template])
-        self.revision = self._hash_weights()
-        self._mark: int | str | None = self._current_mark()
-
-    def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_mark": None if self.has_changed() else self._mark}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        if self._mark is not None:  # copied weights count their updates afresh
-            self._mark = self._current_mark()
-
-    def has_changed(self) -> bool:
-        return self._current_mark() != self._mark
-
-    def _current_mark(self) -> int | str:
-        """Return a value that training changes: torch's count of updates or, without that, the far slower hash."""
-        weights = [weight for weight in self._model.parameters() if not weight.is_inference()]
-        try:
-            return sum(getattr(weight, _UPDATE_COUNTER) for weight in weights)
-        except AttributeError:
-            return self._hash_weights()
-
-    def _hash_weights(self) -> str:
-        total = hashlib.sha256(self._settings_digest)
-        for weight in self._model.parameters():
-            total.update(weight.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-        return f"weights-{total.hexdigest()[:32]}"
-
-    @property
-    def config(self) -> "PreTrainedConfig":
-        return self._model.config
-
-    @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase":
-        return self._tokenizer
-
-    def model(self, dtype: torch.dtype) -> "PreTrainedModel":
-        return self._model
 
 
 @contextmanager

@@ -7,44 +7,29 @@ keys and values is all that is kept between packs, however many requests there a
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import DynamicCache, PreTrainedConfig
 
-from llmconf.backends.hf.encoding import Encoded
+from llmconf.backends.hf.attention import KeysAndValues, Sight, attending
 from llmconf.backends.hf.forward import Network
 from llmconf.backends.hf.prefix_tree import Indices, PrefixTree
 from llmconf.backends.requests import shared_length
+from llmconf.errors import BackendError
 
-# These place tokens by `position_ids` and mix them by masked attention alone. The tests run each one.
-PACKABLE = frozenset({
-    "cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "mixtral",
-    "olmo", "olmo2", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2",
-})  # fmt: skip
-
-# Attention within a pack is quadratic, and matrix products need rows: a CPU does best on short packs.
-_PACK_TOKENS = {"cpu": 256}
-_ACCELERATOR_PACK_TOKENS = 2048
+# Matrix products need rows, and a CPU needs their results to stay in its cache.
+_PACK_TOKENS = {"cpu": 512}
+_ACCELERATOR_PACK_TOKENS = 4096
+_MOST_MASK_ENTRIES = 2**26
+_SHORTEST_BLOCK = {"cpu": 32}
+_ACCELERATOR_SHORTEST_BLOCK = 128
+_KEYS_PER_QUERY = 4  # each block copies its ancestors' states, so a block below a long path must be long too
+_ALIGNED_KEYS = 8  # a GPU's attention takes a mask as it is only if its rows start at multiples of this
 _RECENT_PATHS = 4
 _RECENT_PATH_TOKENS = 1024
-
-KeysAndValues = list[tuple[torch.Tensor, torch.Tensor]]
-
-
-def longest_exact(config: PreTrainedConfig) -> float:
-    """Return the longest sequence that the tree scores exactly on this model: 0 if it cannot run there at all."""
-    attention = getattr(config, "_attn_implementation", None)  # private, so without it the plain path is taken
-    if config.model_type not in PACKABLE or attention not in ("sdpa", "eager"):
-        return 0
-    limit = getattr(config, "sliding_window", None) or math.inf
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":  # its frequencies change with the longest position in a pass
-        limit = min(limit, rope["original_max_position_embeddings"])
-    return limit
 
 
 class _Path(NamedTuple):
@@ -58,19 +43,20 @@ class TreeRunner:
     def __init__(self, network: Network) -> None:
         self.network = network
         self._pack_tokens = _PACK_TOKENS.get(network.device.type, _ACCELERATOR_PACK_TOKENS)
+        self._shortest_block = _SHORTEST_BLOCK.get(network.device.type, _ACCELERATOR_SHORTEST_BLOCK)
         self._recent: deque[_Path] = deque(maxlen=_RECENT_PATHS)
 
-    def score(self, requests: Sequence[Encoded]) -> NDArray[np.float64]:
-        """Return the log-likelihood of every branch, in order."""
-        tree = PrefixTree(requests)
-        totals = np.zeros(tree.branches)
+    def score(self, tree: PrefixTree) -> NDArray[np.float64]:
+        """Return the log-likelihood of every branch, in order. The host waits for the device only at the end."""
+        if not len(tree.read_nodes):
+            return np.zeros(tree.branches)
+        picked = []
 
-        def add(reads: slice, logprobs: torch.Tensor, rows: Indices) -> None:
-            np.add.at(totals, tree.read_branches[reads], self.network.pick(logprobs, rows, tree.read_tokens[reads]))
+        def pick(reads: slice, logprobs: torch.Tensor, rows: Indices) -> None:
+            picked.append(self.network.pick(logprobs, rows, tree.read_tokens[reads]))
 
-        if len(tree.read_nodes):
-            self.run(tree, add, keep_all=False)
-        return totals
+        self.run(tree, pick, keep_all=False)
+        return np.bincount(tree.read_branches, torch.cat(picked).cpu().numpy(), tree.branches).astype(np.float64)
 
     def run(
         self, tree: PrefixTree, read: Callable[[slice, torch.Tensor, Indices], None], keep_all: bool
@@ -79,16 +65,14 @@ class TreeRunner:
 
         Returns the states of all nodes with `keep_all`, and else those of the last path.
         """
+        self.network.forget_lengths()
         known, states = self._recall(tree.trunk())
         kept = np.arange(known)
-        remaining = np.arange(known, len(tree.tokens))
-        for pack in np.array_split(remaining, math.ceil(len(remaining) / self._pack_tokens)):
+        for pack in self._packs(tree, known):
             kept = np.concatenate([kept, pack])
             reads = slice(*np.searchsorted(tree.read_nodes, [pack[0], pack[-1] + 1]))
             positions, rows = np.unique(tree.read_nodes[reads] - pack[0], return_inverse=True)
-            logprobs, states = self.step(
-                tree.tokens[pack], tree.depths[pack], tree.hidden(pack, kept, self.network.tensor), states, positions
-            )
+            logprobs, states = self.step(tree.tokens[pack], self._sight(tree, pack, kept), states, positions)
             read(reads, logprobs, rows)
             if not keep_all:
                 ancestors = np.flatnonzero(tree.ends[kept] > pack[-1])
@@ -98,31 +82,57 @@ class TreeRunner:
         self._recent.append(_Path(tree.tokens[kept[last_path]].tolist(), self.select(states, last_path)))
         return states
 
+    def _packs(self, tree: PrefixTree, first: int) -> Iterator[Indices]:
+        """Cut the nodes from `first` on into packs of about equal length."""
+        nodes = len(tree.tokens)
+        longest = min(self._pack_tokens, max(_MOST_MASK_ENTRIES // (int(tree.depths.max()) + 1), self._shortest_block))
+        length = _rounded_up((nodes - first) / math.ceil((nodes - first) / longest), self._shortest_block)
+        return (np.arange(start, min(start + length, nodes)) for start in range(first, nodes, length))
+
+    def _sight(self, tree: PrefixTree, pack: Indices, kept: Indices) -> Sight:
+        """Cut a pack into blocks, and find the nodes among `kept` that each of them needs."""
+        shortest = max(self._shortest_block, int(tree.depths[pack].max()) // _KEYS_PER_QUERY)
+        blocks = max(len(pack) // shortest, 1)
+        size = math.ceil(len(pack) / blocks)
+        queries = np.minimum(pack[0] + np.arange(blocks * size), pack[-1]).reshape(blocks, size)
+        unneeded = (kept > queries[:, -1:]) | (tree.ends[kept] <= queries[:, :1])
+        width = _rounded_up(len(kept) - int(unneeded.sum(axis=1).min()), _ALIGNED_KEYS)
+        # A block that needs fewer is filled up with others, which are hidden from all of its nodes.
+        keys = np.argsort(unneeded, axis=1, kind="stable")[:, :width]
+        nodes = kept[keys]
+        place = self.network.tensor
+        column = place(queries[..., None])
+        hidden = (place(nodes[:, None]) > column) | (place(tree.ends[nodes][:, None]) <= column)
+        return Sight(place(keys), hidden, place(tree.depths[queries]), place(tree.depths[nodes]))
+
     def step(
-        self,
-        tokens: Indices,
-        depths: Indices,
-        hidden: torch.Tensor | NDArray[np.bool_],
-        states: KeysAndValues,
-        read: Indices,
+        self, tokens: Indices, sight: Sight, earlier: KeysAndValues, read: Indices
     ) -> tuple[torch.Tensor, KeysAndValues]:
-        """Run new nodes. `hidden` flags, for each, the old and new nodes that are not its ancestors."""
-        logprobs, cache = self.network.run(
-            read,
-            input_ids=self.network.tensor(tokens[None]),
-            position_ids=self.network.tensor(depths[None]),
-            attention_mask=self.network.mask(torch.as_tensor(hidden, device=self.network.device)),
-            cache=DynamicCache(states),
-            use_cache=True,
-        )
-        return logprobs, [(keys, values) for keys, values, *_ in cache]
+        """Run new nodes. Returns the log-probabilities after those that are `read`, and the old and new states."""
+        with attending(self.network.text_configs, sight, earlier) as states:
+            logprobs, _ = self.network.run(
+                read,
+                input_ids=self.network.tensor(tokens[None]),
+                position_ids=sight.query_depths.flatten()[None, : len(tokens)],
+                use_cache=False,
+            )
+        if not states:
+            raise BackendError(f"{type(self.network.model).__name__} does not let llmconf replace its attention.")
+        return logprobs, states
 
     def select(self, states: KeysAndValues, nodes: Indices) -> KeysAndValues:
         """Return the keys and values of these nodes alone."""
         chosen = self.network.tensor(nodes)
-        return [(keys.index_select(2, chosen), values.index_select(2, chosen)) for keys, values in states]
+        return [
+            (keys.index_select(1, chosen.to(keys.device)), values.index_select(1, chosen.to(keys.device)))
+            for keys, values in states
+        ]
 
     def _recall(self, trunk: list[int]) -> tuple[int, KeysAndValues]:
         best = max(self._recent, key=lambda path: shared_length(path.tokens, trunk), default=_Path([], []))
         known = shared_length(best.tokens, trunk)
-        return known, [(keys[:, :, :known], values[:, :, :known]) for keys, values in best.states if known]
+        return known, [(keys[:, :known], values[:, :known]) for keys, values in best.states if known]
+
+
+def _rounded_up(count: float, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple
