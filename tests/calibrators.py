@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from llmconf import ClaimFilter, Escalation, Extraction, MultipleChoice, Regression, Sampling, core
+from tests.embedded import EmbeddedChoice, EmbeddedGate
 from tests.extraction.simulated import documents, vouched_and_wrong
 from tests.support import claimed, classified, rated, recorded_rows, sampled, voted
 
@@ -234,6 +235,7 @@ CASES = {
     "choice-raps": RecordedChoice({"score": "raps"}),
     "choice-groups": RecordedChoice({"score": "saps"}, grouped=True),
     "choice-classes": RecordedChoice({"per_class": True}),
+    "choice-embeddings": EmbeddedChoice(),
     "sampling-frequency": RecordedSampling(),
     "sampling-groups": RecordedSampling({"group_by": "group"}),
     "sampling-few-draws": RecordedSampling({"prefer": "few_draws"}),
@@ -295,6 +297,7 @@ WITH_DELTA = {
     "escalation": RecordedEscalation(slack=0.04),
     "escalation-groups": RecordedEscalation({"group_by": "group"}, slack=0.06),
     "escalation-cascade": RecordedEscalation({"costs": [1, 2, 9]}, slack=0.05),
+    "escalation-embeddings": EmbeddedGate(slack=0.05),
     "sampling-clm": TestedSampling({"method": "clm"}, slack=0.04),
     "sampling-abstaining": TestedSampling({"abstain": True}, slack=0.05),
 }

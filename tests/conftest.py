@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -28,10 +27,8 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def llama_server(tmp_path_factory):
-    """The URL of a real server. Users may lack the program; CI may not."""
-    program = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH or in LLAMA_SERVER")
+    """The URL of a real server."""
+    program = llama.program()
     folder = tmp_path_factory.mktemp("llama")
     llama.write_gguf(SMOL.removeprefix("hf:"), folder / "smol.gguf")
     with llama.serving(program, folder / "smol.gguf", folder / "server.log") as url:

@@ -20,7 +20,9 @@ def samples(page):
     "page",
     [
         pytest.param(
-            page, id=page.name, marks=[pytest.mark.model] * bool(re.search("hf:|country_profiles", samples(page)))
+            page,
+            id=page.name,
+            marks=[pytest.mark.model] * bool(re.search("hf:|embed:|country_profiles", samples(page))),
         )
         for page in PAGES
         if samples(page)
