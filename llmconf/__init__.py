@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from llmconf.estimators import ConformalClassifier, ConformalRegressor
     from llmconf.evals import Estimate, PairedComparison, compare, estimate
     from llmconf.labelling import Labelling
-    from llmconf.monitoring import monitor
+    from llmconf.monitoring import Monitor, monitor, recalibrate
     from llmconf.online import Online, OnlineFile, backtest
     from llmconf.report import Report
     from llmconf.routing import Decision, ReviewQueue, Router, Ticket
@@ -73,6 +73,7 @@ __all__ = [
     "Labelling",
     "LlmconfError",
     "LlmconfWarning",
+    "Monitor",
     "MultipleChoice",
     "Online",
     "OnlineFile",
@@ -104,6 +105,7 @@ __all__ = [
     "monitor",
     "one_per_unit",
     "read_rows",
+    "recalibrate",
     "split_by_time",
     "split_by_unit",
 ]
@@ -127,7 +129,7 @@ _HOMES = {
     "estimators": ("ConformalClassifier", "ConformalRegressor"),
     "evals": ("Estimate", "PairedComparison", "compare", "estimate"),
     "labelling": ("Labelling",),
-    "monitoring": ("monitor",),
+    "monitoring": ("Monitor", "monitor", "recalibrate"),
     "online": ("Online", "OnlineFile", "backtest"),
     "report": ("Report",),
     "routing": ("Decision", "ReviewQueue", "Router", "Ticket"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from llmconf import ClaimFilter, Escalation, Extraction, MultipleChoice, Regression, Sampling, core
+from llmconf import ClaimFilter, Escalation, Extraction, MultipleChoice, Pairwise, Rating, Regression, Sampling, core
 from tests.embedded import EmbeddedChoice, EmbeddedGate
 from tests.extraction.simulated import documents, vouched_and_wrong
 from tests.support import claimed, classified, rated, recorded_rows, sampled, voted
@@ -77,6 +77,27 @@ class RecordedChoice(ArrayClassifier):
         return recorded_rows(
             sample.probs, sample.truths, group=sample.groups.tolist(), question=list(map(str, sample.probs.tolist()))
         )
+
+
+class RecordedRating(RecordedChoice):
+    labels = ("1", "2", "3")
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Rating(scale=self.labels).calibrate(self._rows(sample), alpha, delta=delta, seed=seed)
+
+    def outputs(self, calibrated, sample):
+        return [list(map(self.labels.index, each.set)) for each in calibrated.predict_many(self._rows(sample))]
+
+    def _rows(self, sample):
+        rows = zip(sample.probs.tolist(), sample.truths.tolist(), strict=True)
+        return [{"question": str(probs), "probs": probs, "answer": self.labels[truth]} for probs, truth in rows]
+
+
+class RecordedPairwise(RecordedRating):
+    labels = ("A", "B", "tie")
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Pairwise().calibrate(self._rows(sample), alpha, delta=delta, seed=seed)
 
 
 @dataclass
@@ -236,6 +257,8 @@ CASES = {
     "choice-groups": RecordedChoice({"score": "saps"}, grouped=True),
     "choice-classes": RecordedChoice({"per_class": True}),
     "choice-embeddings": EmbeddedChoice(),
+    "rating": RecordedRating(),
+    "pairwise": RecordedPairwise(),
     "sampling-frequency": RecordedSampling(),
     "sampling-groups": RecordedSampling({"group_by": "group"}),
     "sampling-few-draws": RecordedSampling({"prefer": "few_draws"}),
@@ -293,7 +316,28 @@ class RecordedEscalation(RecordedSampling):
         return output == (None, "nothing_certified")
 
 
+@dataclass
+class GateOverSampling(RecordedEscalation):
+    """It has votes alone, so many rows tie at the top."""
+
+    def draw(self, rng, n, ties=False):
+        rows = sampled(rng, n, draws=12, ties=ties)
+        return np.array([{"samples": row["samples"], "answer": "right", "group": row["group"]} for row in rows])
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Escalation(Sampling()).calibrate(sample, alpha, delta, seed=seed)
+
+    def misses(self, calibrated, sample):
+        return np.array(
+            [np.nan if each.escalate else each.answer != "right" for each in calibrated.predict_many(sample)]
+        )
+
+    def is_trivial(self, output):
+        return output in ((None, "nothing_certified"), (None, "ambiguous"))
+
+
 WITH_DELTA = {
+    "escalation-sampling": GateOverSampling(slack=0.06),
     "escalation": RecordedEscalation(slack=0.04),
     "escalation-groups": RecordedEscalation({"group_by": "group"}, slack=0.06),
     "escalation-cascade": RecordedEscalation({"costs": [1, 2, 9]}, slack=0.05),

@@ -16,7 +16,7 @@ from llmconf.terminal import printable
 
 _COMMANDS = (
     "demo score label calibrate sweep predict evaluate estimate compare "
-    "serve review monitor online coverage plan eval_sets cache"
+    "serve review monitor recalibrate online coverage plan eval_sets cache"
 )
 
 

@@ -176,7 +176,10 @@ class LabelJob:
         """Return the command that uses the labels."""
         output = str(self._output)
         if self._asking.truth:
-            return shlex.join(["llmconf", "estimate", output, "--truth", self._asking.truth, "--judge", "COLUMN"])
+            unit = ["--unit", self._plan.unit] if self._plan.unit else []
+            return shlex.join(
+                ["llmconf", "estimate", output, "--truth", self._asking.truth, *unit, "--judge", "COLUMN"]
+            )
         if self._is_gate:
             passed_on = {name: value for name, value in self._of_the_gate().items() if name not in _OF_ONE_RUN}
         else:

@@ -1,6 +1,6 @@
 """Results go to stdout; progress, summaries and warnings to stderr."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -21,15 +21,6 @@ def note(text: str) -> None:
 
 def show(text: object = "") -> None:
     click.echo(printable(str(text)))
-
-
-def ask(prompt: str, choices: Sequence[str] | None = None) -> str | None:
-    """A reply from the terminal, or None if the user leaves."""
-    kind = click.Choice(choices, case_sensitive=False) if choices else None
-    try:
-        return str(click.prompt(prompt, type=kind, show_choices=False, err=True)).strip()
-    except click.Abort:
-        return None
 
 
 def show_json(value: object) -> None:
