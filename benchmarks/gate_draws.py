@@ -3,6 +3,7 @@
 import argparse
 import random
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from answer_sets import short_facts, shuffled
@@ -10,21 +11,19 @@ from common import public_rows, report
 
 from llmconf import Escalation, Pipeline, Sampling
 from llmconf.backends import SERVING
-from llmconf.core import confidence_threshold
 from llmconf.data.tables import read_table
 
 DELTA = 0.1
 
 
 def automation(gate, halves):
-    """The mean share of one half of a gate's rows that passes a threshold from the other half."""
+    """The mean share of one half of a gate's rows that passes its rule, made again on the other half."""
     confidences, wrong = gate.rule.confidences, gate.rule.wrong
     shares = []
     for seed in range(halves):
         labelled, test = np.array_split(np.random.default_rng(seed).permutation(len(wrong)), 2)
-        labelled = labelled[confidences[labelled] > -np.inf]
-        threshold = confidence_threshold(confidences[labelled], ~wrong[labelled], gate.alpha, DELTA)
-        shares.append(np.mean(confidences[test] > threshold))
+        (walk,) = replace(gate.rule, confidences=confidences[labelled], wrong=wrong[labelled]).walks
+        shares.append(np.mean(confidences[test] > walk.threshold))
     return np.mean(shares)
 
 
@@ -59,7 +58,7 @@ def on_a_pipeline(most, alpha, stop_early, halves):
 
 def line(name, alpha, measure, cases, halves):
     figures = [np.mean([measure(case, alpha, stops, halves) for case in cases], axis=0) for stops in (True, False)]
-    return [name, str(alpha), *(f"{draws:.1f} / {automated:.3f}" for draws, automated in figures)]
+    return [name, str(alpha), *(f"{draws:.2f} / {automated:.3f}" for draws, automated in figures)]
 
 
 def main():

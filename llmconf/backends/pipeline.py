@@ -6,7 +6,6 @@ import logging
 import math
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
@@ -18,7 +17,6 @@ from typing import Self, Unpack
 from llmconf.backends.cache import CallCache
 from llmconf.backends.code_digests import PYTHON, code_digests, is_library_file
 from llmconf.backends.deadlines import require_time_left, seconds_left
-from llmconf.backends.openai.pacing import Cancelled, in_parallel
 from llmconf.backends.options import BackendOptions, check_backend_options
 from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.replies import as_output
@@ -27,6 +25,7 @@ from llmconf.backends.runs import SERVING, Run
 from llmconf.backends.settings import check_count
 from llmconf.backends.threads import started
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
+from llmconf.backends.workers import one_by_one, side_by_side
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, FingerprintError, InputError, warn
@@ -40,7 +39,6 @@ PREFIX = "pipeline:"  # of its name in a fingerprint, which is no import path
 FAILED = "pipeline_error"
 _NO_VERSION = "unversioned"
 _FEWEST_ROWS_TO_GIVE_UP = 5  # fewer can all fail by chance, as the rows that reach a cascade's last tier may
-_SECONDS_BETWEEN_WRITES = 0.1
 _LONGEST_MESSAGE = 300
 _LOG = logging.getLogger("llmconf")
 
@@ -186,14 +184,8 @@ class Pipeline(Backend):
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         if self.concurrency == 1 or len(requests) == 1:
-            return _gathered([(call, self._call(call))] for call in requests)
-        context = copy_context()  # which tracing libraries keep their state in
-
-        def work(call: Request, stop: threading.Event) -> tuple[Request, Result]:
-            return call, context.copy().run(self._call, call, stop)
-
-        # A second thread waits for each slot, which so does not stand empty while results are stored.
-        return _gathered(in_parallel(work, requests, 2 * self.concurrency))
+            return one_by_one(self._call, requests)
+        return side_by_side(self._call, requests, self.concurrency)
 
     def __repr__(self) -> str:
         return f"Pipeline({self.name}, version={self.version!r})"
@@ -230,15 +222,13 @@ class Pipeline(Backend):
                 self._logged_errors.add(failure.kind)
                 _LOG.warning(f"A call to {self.name} counts as failed. {failure.description}")
 
-    def _call(self, call: Request, stop: threading.Event | None = None) -> Result:
+    def _call(self, call: Request) -> Result:
         assert isinstance(call.context, Inputs)
         row = call.context.row
         with self._slots.get():
-            if stop and stop.is_set():
-                raise Cancelled
             require_time_left()
             try:
-                return as_output(self._run(_Row(copy.deepcopy(row))))
+                return as_output(copy_context().run(self._run, _Row(copy.deepcopy(row))))
             except Exception as error:  # the user's code can fail in any way
                 require_time_left()
                 return _Raised.of(error, row)
@@ -300,25 +290,6 @@ class _Row(dict[str, object]):
 
     def get(self, name: str, default: object = None) -> object:
         return self[name] if name in self else default  # noqa: SIM401
-
-
-def _gathered(batches: Iterator[list[tuple[Request, Result]]]) -> Iterator[Answers]:
-    """Join results that come in quick succession, since each write to the cache waits for the disk."""
-    held: dict[Request, Result] = {}
-    next_write = 0.0
-    while True:
-        try:
-            held.update(next(batches))
-        except StopIteration:
-            break
-        except BaseException:  # such as Ctrl-C, which must lose no finished call
-            yield held
-            raise
-        if time.monotonic() >= next_write:
-            yield held
-            held = {}
-            next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
-    yield held
 
 
 def _within(timeout: float, work: Callable[[], object]) -> object:
