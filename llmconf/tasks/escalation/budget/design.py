@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from llmconf.core.ranks import labels_needed
 from llmconf.core.risk.planning import Goal
 from llmconf.core.risk.walks import first_test, start_up_to
 from llmconf.tasks.escalation.budget.draw import DrawSettings
@@ -29,6 +30,9 @@ def design_pool(settings: DrawSettings, scoring: Scoring, labels: int, reserved:
     outlook = scoring.outlook()
     if scoring.is_taught:
         most_rows = round(_TAUGHT_ROWS_PER_LABEL * labels / max(outlook.answerable, 0.1))
-        return PoolDesign(outlook.best_pool(goal, min(most_rows, reserved)).rows, halfway, None)
+        best = outlook.best_pool(goal, min(most_rows, reserved))
+        # A plan's start is too late where labels are noisy. But at a start that allows no error, one ends the walk.
+        allows_an_error = halfway > labels_needed(goal.alpha, goal.delta)
+        return PoolDesign(best.rows, halfway if allows_an_error else best.start, None)
     best = outlook.best_pool(goal, reserved)
     return PoolDesign(best.rows, best.start, outlook.top_tie)
