@@ -41,11 +41,10 @@ def with_peer(peer, batch_size, contexts, continuations):
 
 
 def with_llmconf(model, contexts, continuations, onednn=True):
-    backend = llmconf.backend(
-        f"hf:{model.model}", dtype=model.dtype, device=model.device, cache=False
-    )  # knows no prefix yet
-    backend.loglikelihoods(["Warm"], [[" up"]])
     torch.backends.mkldnn.enabled = onednn
+    # A new backend each time, which knows no prefix yet.
+    backend = llmconf.backend(f"hf:{model.model}", dtype=model.dtype, device=model.device, cache=False)
+    backend.loglikelihoods(["Warm"], [[" up"]])
     seconds, results = timed(backend.loglikelihoods, contexts, continuations)
     torch.backends.mkldnn.enabled = True
     return seconds, np.concatenate(results)
@@ -59,7 +58,7 @@ def share_of_peak(arguments, contexts, continuations):
         done[0] += 2 * inputs[0].shape[-1] * output.numel() if isinstance(module, linear) else 0
 
     with torch.nn.modules.module.register_module_forward_hook(count):
-        with_llmconf(arguments, contexts, continuations)
+        with_llmconf(arguments, contexts, continuations, onednn=False)  # so that each layer is called as itself
     rate = done[0] / with_llmconf(arguments, contexts, continuations)[0]
     size = 2048 if arguments.device == "cpu" else 8192
     matrix = torch.randn(size, size, device=arguments.device, dtype=getattr(torch, arguments.dtype))

@@ -1,3 +1,5 @@
+import shutil
+
 import click
 
 from llmconf.cli import options
@@ -21,6 +23,8 @@ def command(action: str, model: str | None, as_json: bool) -> None:
         raise click.ClickException(f"The cache has nothing of {model!r}. `llmconf cache` lists its models.")
     if action == "clear":
         cache.clear(model)
+        if model is None:
+            shutil.rmtree(cache.path.with_name("monitor"), ignore_errors=True)  # where `monitor` keeps its place
         note(f"Cleared {model or 'everything'} from {cache.path}.")
         return
     entries = {name: count for name, count in cache.entries().items() if model in (None, name)}
