@@ -18,6 +18,8 @@ later_model = options.Options(
 
 
 @options.reading
+@options.embedder
+@options.later_tiers
 @later_model
 @options.model
 @checking
@@ -64,7 +66,7 @@ def command(check: bool, markdown: str | None, **arguments: Any) -> None:
 def _compare_rows(arguments: options.Arguments) -> "PairedComparison":
     from llmconf.evals import compare
 
-    for group in (options.model, later_model):
+    for group in (options.model, later_model, options.later_tiers, options.embedder):
         group.refuse(arguments, "is for calibrations, which are compared with --data")
     return compare(arguments["before"], arguments["after"], **_settings(arguments))
 

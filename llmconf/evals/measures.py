@@ -1,7 +1,7 @@
 """What two systems can be compared in, row by row: from their results, or from two calibrations."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,14 @@ from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
 from llmconf.evals.judged import RATE, JudgedRows, Scale, scale_of
 from llmconf.evals.pairing import RowKeys
-
-if TYPE_CHECKING:
-    from llmconf.tasks.evaluation import Evaluation
+from llmconf.tasks.evaluation import (
+    ClaimFigures,
+    EscalationFigures,
+    Evaluation,
+    ExtractionFigures,
+    IntervalFigures,
+    SetFigures,
+)
 
 MeasureName = Literal["quality", "automation", "size", "retention", "coverage"]
 Columns = dict[MeasureName, Floats]  # a value for each row, of each measure that one system has
@@ -79,17 +84,18 @@ def columns_of_predictions(table: Table) -> Columns:
     return {name: _column(table, read) for name, read in readers.items()}
 
 
-def columns_of_outcomes(evaluation: "Evaluation") -> Columns:
+def columns_of_outcomes(evaluation: Evaluation) -> Columns:
     """The measures of a calibration on labelled rows. A row that was escalated is no miss."""
     outcomes = evaluation.outcomes
-    figures = evaluation.figures
     columns: dict[MeasureName, Sequence[float]] = {}
-    if hasattr(figures, "accuracy"):
+    if isinstance(evaluation, SetFigures | ExtractionFigures | EscalationFigures):
         columns["quality"] = [outcome.top_is_right and not outcome.failed for outcome in outcomes]
-    if figures.price != "mean_width":
+    if not isinstance(evaluation, IntervalFigures):
         columns["automation"] = [not outcome.escalated for outcome in outcomes]
-    if figures.price != "automated":
-        columns["retention" if figures.price == "retention" else "size"] = [outcome.size for outcome in outcomes]
+    if isinstance(evaluation, SetFigures | IntervalFigures):
+        columns["size"] = [outcome.size for outcome in outcomes]
+    if isinstance(evaluation, ClaimFigures | ExtractionFigures):
+        columns["retention"] = [outcome.size for outcome in outcomes]
     columns["coverage"] = [1.0 if outcome.abstained else outcome.covered for outcome in outcomes]
     return {name: np.array(values, dtype=np.float64) for name, values in columns.items()}
 

@@ -234,6 +234,8 @@ def _stratum_cells(checked: StratumCheck, floor: float) -> list[str]:
 
 
 def _shown(value: object) -> str:
+    if value is None:
+        return "(not recorded)"
     if isinstance(value, list | tuple):
         value = " \u00b7 ".join(map(str, value)) or "(nothing)"
     text = printable(str(value))

@@ -60,6 +60,25 @@ def test_exchanging_the_responses_exchanges_the_verdicts(tmp_path):
     assert "Be {{ fair }}." in JUDGE.requests[-1].context.messages[0].content
 
 
+def test_a_pipeline_is_called_in_both_orders_too(tmp_path):
+    def own_judge(row):
+        if row["response_a"] == "unreadable":
+            return "I cannot say."
+        return fond_of_the_first(f"{row['response_a']} {row['response_b']}".replace("unreadable", "quality 0"))
+
+    pipeline = llmconf.Pipeline(own_judge, version="1")
+    Pairwise(pipeline).calibrate(pairs(RNG(0), 30)).save(tmp_path / "judge.json")
+    judge = llmconf.load(tmp_path / "judge.json", pipeline)
+    first, second, _ = judge.predict(response_a="quality 1", response_b="quality 1.0").probs
+    assert first == pytest.approx(second)
+    assert judge.predict(response_a="quality 0", response_b="quality 9").top == "B"
+    assert judge.predict(response_a="quality 9", response_b="unreadable").reason == "unreadable"
+    with pytest.raises(InputError, match="--criterion"):
+        Rating(pipeline, criterion="Is it polite?").calibrate([{"response": "No.", "answer": 1}])
+    with pytest.raises(InputError, match="no column 'response_b'"):
+        Pairwise(pipeline).calibrate([{"response_a": "x", "answer": "A"}])
+
+
 def test_verdicts_are_read_as_people_and_arenas_write_them():
     rows = pairs(RNG(0), 30)
     spelt = [row | {"answer": {"A": "model_a", "B": "Response B"}[row["answer"]]} for row in rows]

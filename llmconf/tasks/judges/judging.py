@@ -9,6 +9,7 @@ from llmconf.backends import Model
 from llmconf.data import shipped
 from llmconf.data.recorded import has_scores
 from llmconf.data.tables import Table
+from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
 from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
 from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions
@@ -79,6 +80,10 @@ class JudgeTask(MultipleChoice):
     _templates: ClassVar[dict[TemplateKind, str]]
 
     def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
+        if self.calls_a_pipeline:
+            if self._system is not None:
+                raise InputError(f"A pipeline does its own prompting. Leave out {option('criterion')}.")
+            return super()._for_model(spec, table, seed)
         own = {kind: shipped.template(name).strip() for kind, name in self._templates.items()}
         spec = spec.changed(template=spec.template or own)
         self.adapter_type.reader_type.for_spec(spec).check_columns(table, labelled=False)

@@ -1,18 +1,21 @@
 """`Pairwise`: which of two responses is better, asked in both orders."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Unpack
+from typing import ClassVar, TypeVar, Unpack
 
-from llmconf.backends import BackendOptions, Model
+import numpy as np
+
+from llmconf.backends import BackendOptions, Model, Run
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import CalibratedChoice
-from llmconf.tasks.choice.adapter import ChoiceAdapter
+from llmconf.tasks.choice.adapter import ChoiceAdapter, ScoringPlan
 from llmconf.tasks.choice.fit import ChoiceMethod
+from llmconf.tasks.choice.pipeline import READOUT, PipelinePlan
 from llmconf.tasks.choice.prompts import Ask, OptionPrompts
 from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.choice.spec import ChoiceSpec
@@ -22,6 +25,7 @@ from llmconf.tasks.reading import Reading
 from llmconf.tasks.task import Fitted
 from llmconf.text.templates import Template, template_source
 
+Item = TypeVar("Item")
 _VERDICTS = {"A": "Response A is better.", "B": "Response B is better.", "tie": "They are equally good."}
 _RESPONSES = ("response_a", "response_b")
 _SPELLINGS = {
@@ -48,10 +52,44 @@ class BothOrders(OptionPrompts):
     """Asks about a row as it is, and again with its responses exchanged."""
 
     def asks(self, question: Question, readout: str) -> list[Ask]:
-        exchanged = {name: question.shown[other] for name, other in zip(_RESPONSES, reversed(_RESPONSES), strict=True)}
         (first,) = super().asks(question, "letter")
-        (second,) = super().asks(replace(question, shown=question.shown | exchanged), "letter")
-        return [first, second._replace(order=[1, 0, *second.order[2:]])]
+        (second,) = super().asks(_exchanged(question), "letter")
+        return [first, second._replace(order=_turned_back(second.order))]
+
+
+class PipelineInBothOrders(PipelinePlan):
+    """Calls a pipeline on each row as it is, and again with its responses exchanged, and averages the two."""
+
+    def check(self) -> None:
+        PipelinePlan(self.spec, self.pipeline, [*self.questions, *map(_exchanged, self.questions)], self.run).check()
+
+    def complete(self, questions: Iterable[Question], readouts: Sequence[str]) -> None:
+        waiting = [each for each in questions if READOUT not in each.scores and READOUT not in each.failures]
+        mirrors = list(map(_exchanged, waiting))
+        super().complete([*waiting, *mirrors], readouts)
+        for question, mirror in zip(waiting, mirrors, strict=True):
+            question.failures.update(mirror.failures)
+            scores = question.scores.pop(READOUT, [])
+            if READOUT not in question.failures:
+                both = np.logaddexp(scores, _turned_back(mirror.scores[READOUT]))
+                question.scores[READOUT] = (both - np.log(2)).tolist()
+
+
+def _exchanged(question: Question) -> Question:
+    """A copy of the row in which each response has the other's place."""
+    others = {name: question.shown[other] for name, other in zip(_RESPONSES, reversed(_RESPONSES), strict=True)}
+    return replace(
+        question,
+        shown=question.shown | others,
+        columns=question.columns | others,
+        scores=dict(question.scores),
+        failures=dict(question.failures),
+    )
+
+
+def _turned_back(of_verdicts: Sequence[Item]) -> list[Item]:
+    """What was given for A and B with the responses exchanged, in the order of the row's own verdicts."""
+    return [of_verdicts[1], of_verdicts[0], *of_verdicts[2:]]
 
 
 class PairwiseAdapter(JudgeAdapter):
@@ -62,12 +100,17 @@ class PairwiseAdapter(JudgeAdapter):
         questions = super()._read(table, labelled, answer_format)
         for question in questions:
             if shown := question.scores.get(_SWAPPED):
-                question.scores[_SWAPPED] = [shown[1], shown[0], *shown[2:]]
+                question.scores[_SWAPPED] = _turned_back(shown)
         return questions
 
     @cached_property
     def prompts(self) -> OptionPrompts:
         return BothOrders(self.spec)
+
+    def _plan(self, questions: Sequence[Question], readouts: Sequence[str], run: Run) -> ScoringPlan | PipelinePlan:
+        if self.calls_a_pipeline:
+            return PipelineInBothOrders(self.spec, self.backend, questions, run)
+        return super()._plan(questions, readouts, run)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -136,7 +179,8 @@ class Pairwise(JudgeTask):
         return {**super()._settings(base, reading), "labels": verdicts if self._ties else verdicts[:2]}
 
     def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
-        return super()._for_model(spec, table, seed).changed(readouts=["rotated"])
+        spec = super()._for_model(spec, table, seed)
+        return spec if self.calls_a_pipeline else spec.changed(readouts=["rotated"])
 
     def _fit_rows(
         self, adapter: ChoiceAdapter, table: Table, method: ChoiceMethod, reading: Reading
