@@ -18,6 +18,7 @@ _SHEET_ROWS = 5000
 @click.command("review")
 @click.argument("path", metavar="QUEUE", type=click.Path(exists=True, dir_okay=False))
 @click.option("--list", "listing", is_flag=True, help="Show the open items.")
+@click.option("--audits", "only_audits", is_flag=True, help="Ask about, list or write out the audits alone.")
 @click.option("--resolve", type=(_ITEM, str), metavar="ID ANSWER", help="Record one item's answer.")
 @click.option("--correct", type=(_ITEM, str), metavar="ID ANSWER", help="Replace an item's answer.")
 @click.option("--reopen", type=_ITEM, metavar="ID", help="Withdraw an item's answer, so that it waits again.")
@@ -36,6 +37,7 @@ _SHEET_ROWS = 5000
 def command(
     path: str,
     listing: bool,
+    only_audits: bool,
     resolve: tuple[int, str] | None,
     correct: tuple[int, str] | None,
     reopen: int | None,
@@ -60,6 +62,9 @@ def command(
         raise click.UsageError("--import-encoding is for --from-sheet.")
     if limit and not (listing or to_sheet or as_json):
         raise click.UsageError("--limit is for --list, --to-sheet and --json.")
+    acts = resolve or correct or reopen or history or from_sheet or export or export_all
+    if only_audits and acts and not (listing or to_sheet or as_json):
+        raise click.UsageError("--audits is for the questions here, --list, --to-sheet and --json.")
     if history and listing:
         raise click.UsageError("Give --history or --list, not both.")
     queue = ReviewQueue(path)
@@ -75,7 +80,7 @@ def command(
             f"Recorded {new:,} reviews from {from_sheet}." + (f" {already:,} items had one already." if already else "")
         )
     if to_sheet:
-        written = reviewing.export_sheet(queue, to_sheet, limit or _SHEET_ROWS)
+        written = reviewing.export_sheet(queue, to_sheet, limit or _SHEET_ROWS, only_audits)
         note(f"Wrote {written:,} open items to {to_sheet}. Fill in its first column, and pass it to --from-sheet.")
     for output, read in ((export, queue.audited_rows), (export_all, queue.reviewed_rows)):
         if output:
@@ -85,17 +90,17 @@ def command(
     if history:
         _show_history(queue, history, as_json)
     elif as_json:
-        show_json(queue.counts() | {"items": [vars(item) for item in queue.open_items(limit=limit)]})
+        show_json(queue.counts() | {"items": [vars(item) for item in queue.open_items(0, limit, only_audits)]})
     elif listing:
-        _show_open_items(queue, limit or _LISTED)
-    elif not (resolve or correct or reopen or from_sheet or to_sheet or export or export_all):
-        reviewing.review_in_terminal(queue, reviewer)
+        _show_open_items(queue, limit or _LISTED, only_audits)
+    elif not (acts or to_sheet):
+        reviewing.review_in_terminal(queue, reviewer, only_audits)
     note(", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in queue.counts().items()) + ".")
 
 
-def _show_open_items(queue: "ReviewQueue", limit: int) -> None:
+def _show_open_items(queue: "ReviewQueue", limit: int, only_audits: bool) -> None:
     lines = []
-    items = queue.open_items(limit=limit + 1)
+    items = queue.open_items(0, limit + 1, only_audits)
     for item in items[:limit]:
         shown = item.shown
         asked = shown.get("question") or shown.get("messages", "").rpartition("\n")[2] or " ".join(shown.values())

@@ -67,7 +67,7 @@ class Feed:
             first = file.readline(limits.CHARACTERS)
             if raw.read(len(first)) != first:  # it is compressed
                 return None
-        if _is_routers(first):
+        if not first or (first.startswith(b'{"f') and _is_routers(first)):
             return feed
         try:
             row = json.loads(first.decode())

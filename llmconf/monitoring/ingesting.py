@@ -11,6 +11,7 @@ from llmconf.data.cells import category, is_missing, truth_value
 from llmconf.data.drawn import require_sample
 from llmconf.data.recorded import AUDIT, SAMPLE_FIELD
 from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
 from llmconf.monitoring import judging, logs
 from llmconf.monitoring.feeds import Bookmark, Feed
 from llmconf.monitoring.logs import Entry
@@ -68,7 +69,7 @@ class LogReader:
         lines = self._predictions(part)
         first_requests = self._earlier_requests([name for name, _, _ in lines if name])
         number = state.count("SELECT max(line) FROM entries")
-        stored = []
+        stored: list[tuple[object, ...]] = []
         known = []
         added = []
         for name, at, entry in lines:
@@ -82,10 +83,11 @@ class LogReader:
             if kind == Kind.OF_ANOTHER:
                 stored.append((number, name, int(kind), part.stored_places[at], source, False, None, None))
                 continue
-            audited, minute = logs.is_audited(entry.row), entry.minute
+            has_truth = self._own_truths and kind != Kind.FAILED and logs.has_truth(entry.row, calibrated)
+            audited, minute = _is_audited(entry, has_truth), entry.minute
             unit = as_key(logs.category_in(entry.row, provenance.unit, provenance))
             stored.append((number, name, int(kind), part.stored_places[at], source, audited, minute, unit))
-            if self._own_truths and kind != Kind.FAILED and logs.has_truth(entry.row, calibrated):
+            if has_truth:
                 known.append((number, int(Origin.OWN_LINE), kind == Kind.PROMISED, audited, minute))
             state.progress.counts.promised += kind == Kind.PROMISED
             added.append(entry)
@@ -178,6 +180,16 @@ def add_truth(state: MonitorState, row: Row, place: int | str, origin: Origin) -
         "INSERT INTO truths (origin, id, place, row, labelled) VALUES (?, ?, ?, ?, ?)",
         (int(origin), as_key(category(row.get("id"))), place, to_json(truth), logs.has_truth(truth, state.calibrated)),
     )
+
+
+def _is_audited(entry: Entry, has_truth: bool) -> bool:
+    """Without a truth beside it, `audited` may be any field of a request, and must not stop the monitor."""
+    try:
+        return logs.is_audited(entry.row)
+    except InputError as error:
+        if has_truth:
+            raise InputError(f"{entry.place}: {error}") from error
+        return False
 
 
 def _is_retry(entry: Entry, first: Entry) -> bool:

@@ -12,11 +12,13 @@ from llmconf.backends.openai.pacing import in_parallel
 from llmconf.backends.requests import RequestError, TooLongError
 from llmconf.core.statements import percent
 from llmconf.data.bad_rows import BadRowsError
-from llmconf.data.cells import is_missing, text
+from llmconf.data.cells import category, is_missing, text
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError, LlmconfError
+from llmconf.routing.audits import episode_of
 from llmconf.routing.decisions import Decision
 from llmconf.routing.guards import Guard, Proposed, extractor_of
+from llmconf.routing.retries import RequestKey
 from llmconf.routing.verdicts import OBJECT
 from llmconf.storage.forks import ProcessLock
 from llmconf.tasks.adapter import RowT
@@ -46,10 +48,11 @@ class RouterSettings(NamedTuple):
 
 
 class Asked(NamedTuple):
-    """A row to decide, and the call that an agent proposes for it, if one does."""
+    """A row to decide, the call that an agent proposes for it if one does, and its key if it has an id."""
 
     row: Row
-    proposed: Proposed = None
+    proposed: Proposed
+    key: RequestKey | None
 
 
 class Decider(Generic[PredictionT]):
@@ -90,11 +93,21 @@ class Decider(Generic[PredictionT]):
 
     def asked(self, arguments: tuple[object, ...], fields: Row, proposed: object = None) -> Asked:
         """Read the arguments of `route`, or of `guard` if there is a `proposed` call."""
+        call: Proposed = None
         if proposed is not None:
-            return Asked(*self.guard.row_and_call(proposed, arguments, fields))
-        if self.guard.required:
+            row, call = self.guard.row_and_call(proposed, arguments, fields)
+        elif self.guard.required:
             raise InputError("This gate was calibrated on proposed tool calls, and bounds only those. Use `guard`.")
-        return Asked(self.task.row_of(*arguments, **fields))
+        else:
+            row = self.task.row_of(*arguments, **fields)
+        try:  # found now, it is this row's error; found later, it would be that of its batch, or of the monitor
+            episode_of(row)
+            category(row.get(self.task.provenance.unit or "id"))
+            return Asked(row, call, RequestKey.of(self.as_recorded(row)))
+        except InputError as error:
+            raise InputError(f"An id, a unit or an episode is a text or a number: {error}") from error
+        except (TypeError, RecursionError) as error:
+            raise InputError(f"The row cannot be stored as JSON: {error}.") from error
 
     def as_recorded(self, row: Row) -> Row:
         """Return a row as the queue and the log keep it."""
@@ -178,7 +191,7 @@ class Decider(Generic[PredictionT]):
 
     def _after_failure(self, request: Asked, error: LlmconfError) -> Decision[PredictionT] | LlmconfError:
         """Escalate what the model or the user's message is to blame for. The caller's own mistakes stay errors."""
-        row, proposed = request
+        row, proposed, _ = request
         explanation = str(error)
         reason: Reason
         if isinstance(error, DeadlineError):
@@ -203,7 +216,7 @@ class Decider(Generic[PredictionT]):
         )
 
     def _judged(self, request: Asked, prediction: PredictionT) -> Decision[PredictionT]:
-        row, proposed = request
+        row, proposed, _ = request
         reason = prediction.reason
         candidates = prediction.candidates
         if reason is None and isinstance(prediction, ClaimsPrediction):

@@ -88,9 +88,9 @@ class ReviewQueue:
             raise UnknownIdError(f"{self.path.name} has no item {number}.")
         return found[0]
 
-    def open_items(self, after: int = 0, limit: int | None = None) -> list[ReviewItem]:
+    def open_items(self, after: int = 0, limit: int | None = None, only_audits: bool = False) -> list[ReviewItem]:
         """List the items that wait for a review, from the oldest. For the next page, pass the last id as `after`."""
-        query = "SELECT {} FROM items WHERE open AND id > ? ORDER BY id LIMIT ?"
+        query = f"SELECT {{}} FROM items WHERE {_waiting(only_audits)} AND id > ? ORDER BY id LIMIT ?"
         return self._items(query, after, -1 if limit is None else limit)
 
     def reviewed_items(self, reviewer: str | None = None, limit: int = 20) -> list[ReviewItem]:
@@ -98,14 +98,15 @@ class ReviewQueue:
         query = "SELECT {} FROM items WHERE reviewer IS NOT NULL AND reviewer = coalesce(?, reviewer)"
         return self._items(query + " ORDER BY reviewed DESC LIMIT ?", reviewer, limit)
 
-    def take(self, after: int = 0, reviewer: str | None = None) -> ReviewItem | None:
+    def take(self, after: int = 0, reviewer: str | None = None, only_audits: bool = False) -> ReviewItem | None:
         """The oldest open item that nobody is looking at. It is offered again after 15 minutes, or `release`.
 
         A `reviewer` who is named gets the item that they hold already, if they hold one.
         """
         now = time.time()
-        held = "SELECT min(id) FROM items INDEXED BY taken_items WHERE taken_by = ?1 AND open AND id > ?2"
-        oldest = "SELECT min(id) FROM items WHERE open AND id > ?2 AND taken_until < ?3"
+        waiting = _waiting(only_audits)
+        held = f"SELECT min(id) FROM items INDEXED BY taken_items WHERE taken_by = ?1 AND {waiting} AND id > ?2"
+        oldest = f"SELECT min(id) FROM items WHERE {waiting} AND id > ?2 AND taken_until < ?3"
         query = f"UPDATE items SET taken_by = ?1, taken_until = ?4 WHERE id = coalesce(({held}), ({oldest}))"
         return next(iter(self._items(query + " RETURNING {}", reviewer, after, now, now + _LEASE_SECONDS)), None)
 
@@ -238,6 +239,10 @@ class ReviewQueue:
                 raise InputError(f"Item {number} of {self.path} is damaged ({error}). Restore the file.") from error
             items.append(item)
         return items
+
+
+def _waiting(only_audits: bool) -> str:
+    return "open AND audit" if only_audits else "open"
 
 
 def _stored_verdict(item: ReviewItem, answer: object) -> str:

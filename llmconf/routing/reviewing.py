@@ -47,10 +47,10 @@ class SheetCounts(NamedTuple):
     already: int
 
 
-def review_in_terminal(queue: ReviewQueue, reviewer: str) -> None:
+def review_in_terminal(queue: ReviewQueue, reviewer: str, only_audits: bool = False) -> None:
     """Ask about each open item that nobody else is looking at, until there is none or the reviewer stops."""
     seen: list[ReviewItem] = []  # as each was left: reviewed or skipped
-    item = queue.take()
+    item = queue.take(only_audits=only_audits)
     if item:
         _say(HELP)
     while item:
@@ -69,12 +69,12 @@ def review_in_terminal(queue: ReviewQueue, reviewer: str) -> None:
                 seen.append(_resolved(queue, blank, reply, reviewer) if isinstance(reply, Mapping) else item)
         finally:
             queue.release(item)
-        item = queue.take(after)
+        item = queue.take(after, only_audits=only_audits)
 
 
-def export_sheet(queue: ReviewQueue, path: PathLike, limit: int | None = None) -> int:
+def export_sheet(queue: ReviewQueue, path: PathLike, limit: int | None = None, only_audits: bool = False) -> int:
     """Write the oldest open items to an xlsx or CSV sheet, and return how many there were."""
-    items = queue.open_items(limit=limit)
+    items = queue.open_items(limit=limit, only_audits=only_audits)
     if not items:
         raise InputError(f"{queue.path.name} has no open items, so there is no sheet to write.")
     rows = [OpenRow(_key(item), _cells(item) | {"to fill in": _blank(item).prompt}, [_blank(item)]) for item in items]

@@ -183,11 +183,10 @@ class Router(Generic[PredictionT]):
         """
         results: dict[int, _OnRecord[PredictionT] | LlmconfError] = {}
         requests = {at: request for at, request in enumerate(asked) if isinstance(request, Asked)}
-        rows = {at: decider.as_recorded(request.row) for at, request in requests.items()}
-        keys = {at: RequestKey.of(row) for at, row in rows.items()}
+        keys = {at: request.key for at, request in requests.items()}
 
         def settle(at: int, result: Routed[PredictionT] | LlmconfError) -> None:
-            results[at] = result if isinstance(result, LlmconfError) else _for_caller(keys[at], rows[at], result)
+            results[at] = result if isinstance(result, LlmconfError) else _for_caller(requests[at], result, decider)
             if strict and isinstance(error := results[at], LlmconfError):
                 raise error
 
@@ -283,9 +282,10 @@ def _asked_in(row: object, decider: Decider[PredictionT]) -> Asked | InputError:
 
 
 def _for_caller(
-    key: RequestKey | None, row: Row, routed: Routed[PredictionT]
+    request: Asked, routed: Routed[PredictionT], decider: Decider[PredictionT]
 ) -> _OnRecord[PredictionT] | IdConflictError:
     """A retry gets the earlier decision only if it has the same input."""
+    key = request.key
     if key is None or not routed.decision.retried:
         return _OnRecord(key, routed)
     if key.body != routed.body:
@@ -293,4 +293,4 @@ def _for_caller(
             f"The id {key.id!r} was routed before, with another input. An id names one request, and is sent again "
             "only to retry it. Give this row an id of its own."
         )
-    return _OnRecord(key, routed._replace(decision=replace(routed.decision, input=row)))
+    return _OnRecord(key, routed._replace(decision=replace(routed.decision, input=decider.as_recorded(request.row))))

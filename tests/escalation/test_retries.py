@@ -25,7 +25,7 @@ from llmconf.errors import StorageError
 from llmconf.routing import IdConflictError
 from llmconf.storage import databases
 from tests.servers.fake import DRIP, FakeServer, error, prompt_of
-from tests.support import Adder, claimed, rated, sampled, sums
+from tests.support import SMOL, Adder, claimed, rated, sampled, sums, write_lines
 
 RNG = np.random.default_rng
 GATE = Escalation().calibrate(rated(RNG(0), 400), 0.2)
@@ -131,6 +131,10 @@ def test_a_bad_row_of_a_batch_spoils_no_other():
     assert (len(log_lines()), router.queue.counts()["open_escalations"]) == (2, 1)
     with pytest.raises(InputError, match="confidence"):
         router.route_many(rows[3:4])
+    odd = [{"id": [1]}, {"episode": {}, "step": 0}, {"id": 2, "extra": {1: 1, "a": 1}}, {"id": 3, "audited": "?"}]
+    *refused, accepted = router.route_many([row | UNSURE for row in odd], return_errors=True)
+    assert all(isinstance(result, InputError) for result in refused) and accepted.pending
+    assert llmconf.monitor(GATE, "log.jsonl").decisions == 3
 
 
 def test_a_batch_takes_one_pass_of_the_model_and_decides_as_single_rows_do():
@@ -278,6 +282,22 @@ def test_a_long_retry_after_holds_up_no_later_request(served, deadline, pause):
     assert first.reason == "backend_error" and second.prediction and seconds < 4
 
 
+def test_ctrl_c_ends_a_run_at_once_while_replies_drip(served):
+    server, _ = served
+    server.behaviour = lambda body: "plus 7" in prompt_of(body) and DRIP
+    write_lines(Path("rows.jsonl"), sums(20, 50))
+    command = [sys.executable, "-m", "llmconf", "score", "choice", "rows.jsonl", "-o", "scores.jsonl"]
+    with subprocess.Popen(
+        [*command, "--model", "openai:adder", "--base-url", server.url],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while server.active < 8 and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert b"Aborted" in process.communicate(timeout=6)[1]  # each reply drips for 10 s
+
+
 def test_an_empty_or_over_long_message_escalates_with_its_options(served):
     server, qa = served
     server.behaviour = lambda body: "Long" in prompt_of(body) and error(400, code="context_length_exceeded")
@@ -303,3 +323,15 @@ def test_asyncio_reaches_the_backends_concurrency_and_that_of_handlers(served):
 
     assert sorted(decision.answer for decision in asyncio.run(route_all())) == list(range(1, 65))
     assert server.most_active == 64
+
+
+@pytest.mark.model
+def test_a_real_model_decides_a_batch_around_its_empty_and_over_long_rows():
+    task = MultipleChoice(SMOL, choices=["delivery", "refund"], max_length=200, readouts=["letter"])
+    labelled = [{"question": f"Where is parcel {at}?", "answer": "delivery"} for at in range(6)]
+    qa = task.calibrate(labelled, 0.3, tune=False)
+    asked = ["Where is it?", "", "word " * 400, "My money back!"]
+    decisions = stored_router(qa, deadline=600).route_many([{"question": text} for text in asked])
+    assert [each.reason for each in decisions[1:3]] == ["empty", "too_long"]
+    for at in (0, 3):
+        assert decisions[at].prediction.probs == pytest.approx(qa.predict(asked[at]).probs, abs=1e-4)

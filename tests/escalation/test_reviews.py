@@ -91,6 +91,17 @@ def test_an_audit_shows_nothing_of_the_models_choice():
     assert "card_lost" not in shown.partition("is none of")[0] + Path("open.csv").read_text()
 
 
+def test_audits_can_be_reviewed_ahead_of_a_backlog_and_their_export_calibrates():
+    filled(2)
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    Router(GATE, queue).route_many([{"confidence": 0.99, "prediction": "up", "choices": ["up", "down"]}] * 25)
+    assert [item.id for item in queue.open_items(limit=2, only_audits=True)] == [3, 4]
+    run("review queue.sqlite --audits", typed="a\n" * 25)
+    assert queue.counts() == {"open_escalations": 2, "open_audits": 0, "closed": 25}
+    run("review queue.sqlite --export audits.csv")
+    assert Escalation().calibrate("audits.csv", 0.2).predict(confidence=1.0, prediction="up").answer == "up"
+
+
 def test_named_reviewers_keep_their_item_and_pages_follow_each_other():
     queue = filled(5)
     assert [queue.take(reviewer=name).id for name in ("ada", "bo", "ada")] == [1, 2, 1]

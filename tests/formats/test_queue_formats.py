@@ -36,3 +36,33 @@ def test_steps_that_format_1_audited_alone_are_kept_but_are_no_fair_sample(tmp_p
     assert (len(queue.reviewed_rows()), len(queue.open_items())) == (3, 1)
     with closing(sqlite3.connect(queue.path)) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (3,)
+
+
+def test_format_1_gains_its_history_and_counts_and_a_retry_gets_its_old_ticket(tmp_path):
+    queue = stored("v1", tmp_path / "queue.sqlite", audit=0)
+    assert queue.counts() == {"open_escalations": 0, "open_audits": 1, "closed": 1}
+    again = llmconf.Router(GATE, queue).route(confidence=0.125, prediction="x", id=2)
+    assert (again.retried, again.ticket.id, again.reason, again.prediction.confidence) == (
+        True,
+        2,
+        "low_confidence",
+        0.125,
+    )
+    queue.correct(1, "no", "second")
+    assert [(step.reviewer, step.answer) for step in queue.history(1)] == [("person", True), ("second", False)]
+
+
+def test_a_migration_that_fails_leaves_the_file_as_it_was(tmp_path):
+    with pytest.raises(llmconf.LlmconfError, match="already exists"):
+        stored("v1", tmp_path / "queue.sqlite", 0, edit="CREATE TABLE tallies (own);")
+    with closing(sqlite3.connect(tmp_path / "queue.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        assert len(database.execute("SELECT * FROM items").fetchone()) == 9
+
+
+def test_a_queue_of_format_3_and_a_log_of_format_2(tmp_path):
+    queue = stored("v3", tmp_path / "queue.sqlite", audit=0)
+    assert llmconf.Router(GATE, queue).route(confidence=0.125, prediction="refund", id="b").ticket.id == 2
+    assert [step.answer for step in queue.history(2)] == [True, None, "delivery"] and queue.get(2).correct is False
+    result = llmconf.monitor(GATE, FOLDER / "v2" / "router_log.jsonl")
+    assert (result.decisions, result.n, result.coverage) == (2, 1, 0)
