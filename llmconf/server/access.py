@@ -3,7 +3,7 @@
 import hmac
 import ipaddress
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -73,7 +73,8 @@ class AccessChecks:
     """
 
     def __init__(self, app: ASGIApp, access: Access, max_body: int) -> None:
-        self._app = RequestBodyLimitMiddleware(app, max_body)  # for a body that does not state its length
+        self._app = app
+        self._app_counting_bytes = RequestBodyLimitMiddleware(app, max_body)
         self._max_body = max_body
         self._token = access.token
         self._public_names = {name.lower() for name in access.allowed_hosts}
@@ -81,11 +82,13 @@ class AccessChecks:
         self._is_own_host = lru_cache(maxsize=64)(self._check_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
+        app = self._app_counting_bytes if b"transfer-encoding" in headers else self._app  # which states no length
+        return await (self._refusal(scope["path"], headers) or app)(scope, receive, send)
+
+    def _refusal(self, path: str, headers: Mapping[bytes, bytes]) -> JSONResponse | None:
         host = headers.get(b"host", b"").decode("latin-1")
         if not self._is_own_host(host):
             return _refuse(400, f"This server does not answer to the Host {host!r}. Name it with --allow-host.")
@@ -93,7 +96,7 @@ class AccessChecks:
             return _refuse(403, "This server takes no request from another site's page.")
         if int(headers.get(b"content-length", 0)) > self._max_body:
             return _refuse(413, f"The body has more than the {self._max_body:,} bytes that --max-body allows.")
-        if self._token is None or scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER):
+        if self._token is None or path in _OPEN_PATHS or path.startswith(_OPEN_FOLDER):
             return None
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token.encode()):

@@ -25,7 +25,7 @@ from llmconf.server.overview import Overviews
 from llmconf.server.pages import page_routes
 from llmconf.server.queue_desk import QueueDesk
 from llmconf.server.replies import explain_errors, reply
-from llmconf.server.routes import api_routes
+from llmconf.server.routes import add_api_routes
 from llmconf.server.service import Deadline, Loader, RoutingSettings, Service, tell
 from llmconf.storage.files import PathLike
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
@@ -83,7 +83,7 @@ def create_app(
     app = _guarded_app(access, max_body, following_the_file)
     app.state.greeting = f"{service.router.guarantee}\nServing at"
     app.add_middleware(RequestTiming, metrics=service.metrics)
-    app.include_router(api_routes(service))
+    add_api_routes(app, service)
     app.include_router(page_routes("overview.html", desk))
     app.get("/overview", include_in_schema=False)(lambda: reply(asdict(overviews.current())))
     app.get("/openapi.json", include_in_schema=False)(lambda: reply(_description(app, service, access)))
@@ -128,7 +128,9 @@ def _guarded_app(access: Access, max_body: int, lifespan: Lifespan[FastAPI] | No
         version=__version__,
         openapi_url=None,  # and so no /docs, whose page loads scripts from other hosts
         lifespan=lifespan,
-        telemetry={"auto_configure": False},
+        responses=schemas.ERRORS,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.access = access
     app.add_middleware(AccessChecks, access=access, max_body=max_body)

@@ -2,95 +2,119 @@
 
 import asyncio
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
 from llmconf.backends.event_loops import in_thread
 from llmconf.data.tables import Row
-from llmconf.errors import LlmconfError
+from llmconf.routing import Decision, Router
+from llmconf.tasks.predictions import Prediction
 
-Decided = TypeVar("Decided")
-# It takes rows and the seconds that the oldest has waited, and gives a result or an error for each.
-BatchWork = Callable[[list[Row], float], Sequence[Decided | LlmconfError]]
-
-MOST_ROWS = 64
+_MOST_ROWS = 64
 _FIRST_ROWS = 4  # until it is known how long a row takes
+_ROWS_AT_ONCE_TO_AN_API = 8  # which is a backend's default concurrency
 # Shares of the deadline. Together they are below 1, so that a row which waited as long as it may is still in time.
 _SHARE_FOR_WAITING = 0.55
 _SHARE_FOR_A_BATCH = 0.35
-_SHARE_TO_LINGER = 0.05  # of the last batch's time, for its clients to come back
+_SHARE_TO_LINGER = 0.15  # of the last batch's time
 _LONGEST_LINGER_SECONDS = 0.05
+_IDLE_SECONDS = 5  # after which the thread ends
 
 
-@dataclass(slots=True)
-class _Waiting(Generic[Decided]):
+class _Waiting(NamedTuple):
     row: Row
     since: float
-    result: asyncio.Future[Decided]
+    result: asyncio.Future[Decision[Prediction]]
 
 
-class Batcher(Generic[Decided]):
-    """Runs one batch at a time in a thread, each with the rows that came in during the one before.
+class Batcher:
+    """The way from requests to a router. A thread runs one batch after another, each with the rows that have come in.
 
-    A row that finds nothing running starts at once.
+    A row that finds nothing running starts at once. So does every row for an API or a pipeline, in a call of its own.
+    `count_rows` is told the size of each batch.
     """
 
-    def __init__(self, work: BatchWork[Decided], deadline: Callable[[], float | None]) -> None:
-        self._work = work
-        self._deadline = deadline
-        self._waiting: deque[_Waiting[Decided]] = deque()
-        self._worker: asyncio.Task[None] | None = None
-        self.size = _FIRST_ROWS if deadline() else MOST_ROWS
+    def __init__(self, router: Router[Prediction], count_rows: Callable[[int], None]) -> None:
+        self.router = router
+        self._count_rows = count_rows
+        self._waiting: deque[_Waiting] = deque()
+        self._arrival = threading.Condition()
+        self._is_working = False
+        self._size = _FIRST_ROWS if router.deadline else _MOST_ROWS
 
-    def submit(self, row: Row) -> asyncio.Future[Decided]:
-        result: asyncio.Future[Decided] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(row, time.perf_counter(), result))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work_off())
-        return result
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows can be decided together within the deadline."""
+        return self._size if self.router.prefers_batches else _ROWS_AT_ONCE_TO_AN_API
 
-    async def _work_off(self) -> None:
-        while self._waiting:
-            deadline = self._deadline()
+    async def decide(self, row: Row) -> Decision[Prediction]:
+        waiting = _Waiting(row, time.perf_counter(), asyncio.get_running_loop().create_future())
+        if not self.router.prefers_batches:
+            await in_thread(self._run, [waiting], waited=0.0)
+            return await waiting.result
+        with self._arrival:
+            self._waiting.append(waiting)
+            self._arrival.notify()
+            if not self._is_working:
+                threading.Thread(target=self._work, name="llmconf-batches", daemon=True).start()
+                self._is_working = True
+        return await waiting.result
+
+    def _work(self) -> None:
+        while self._has_rows():
+            deadline = self.router.deadline
             if deadline is not None and (late := self._late(deadline)):
-                await self._run(late, waited=deadline)
+                self._run(late, waited=deadline)
                 continue
-            batch = self._oldest(self.size)
+            batch = self._oldest(self._size)
             started = time.perf_counter()
-            await self._run(batch, waited=started - batch[0].since)
+            self._run(batch, waited=started - batch[0].since)
             seconds = time.perf_counter() - started
             if deadline is not None:
-                self.size = min(math.ceil(len(batch) * _SHARE_FOR_A_BATCH * deadline / seconds), MOST_ROWS)
-            if len(batch) + len(self._waiting) > 1 and len(self._waiting) < self.size:
-                await _linger(seconds)
+                self._size = min(math.ceil(len(batch) * _SHARE_FOR_A_BATCH * deadline / seconds), _MOST_ROWS)
+            clients = len(batch) + len(self._waiting)
+            if clients > 1 and self.router.calibrated.adapter.models:
+                self._linger(min(clients, self._size), _SHARE_TO_LINGER * seconds)
 
-    def _late(self, deadline: float) -> list[_Waiting[Decided]]:
+    def _has_rows(self) -> bool:
+        with self._arrival:
+            self._is_working = bool(self._arrival.wait_for(lambda: self._waiting, _IDLE_SECONDS))
+            return self._is_working
+
+    def _linger(self, rows: int, seconds: float) -> None:
+        """Give the clients that were just answered a moment to ask again, or they would stay in separate batches."""
+        with self._arrival:
+            self._arrival.wait_for(lambda: len(self._waiting) >= rows, min(seconds, _LONGEST_LINGER_SECONDS))
+
+    def _late(self, deadline: float) -> list[_Waiting]:
         """Take the rows that would hardly be in time. Under overload, working on them would make all others late."""
         latest = time.perf_counter() - _SHARE_FOR_WAITING * deadline
-        return self._oldest(sum(each.since < latest for each in self._waiting))
+        late = []
+        while self._waiting and self._waiting[0].since < latest:
+            late.append(self._waiting.popleft())
+        return late
 
-    def _oldest(self, count: int) -> list[_Waiting[Decided]]:
+    def _oldest(self, count: int) -> list[_Waiting]:
         return [self._waiting.popleft() for _ in range(min(count, len(self._waiting)))]
 
-    async def _run(self, batch: Sequence[_Waiting[Decided]], waited: float) -> None:
-        results: Sequence[Decided | Exception]
+    def _run(self, batch: Sequence[_Waiting], waited: float) -> None:
+        self._count_rows(len(batch))
+        results: Sequence[Decision[Prediction] | Exception]
         try:
-            results = await in_thread(self._work, [each.row for each in batch], waited)
+            results = self.router.route_many([each.row for each in batch], return_errors=True, waited=waited)
         except Exception as error:
             results = [error] * len(batch)
-        for each, result in zip(batch, results, strict=True):
-            if each.result.done():  # its request was cancelled
-                continue
-            if isinstance(result, Exception):
-                each.result.set_exception(result)
-            else:
-                each.result.set_result(result)
+        batch[0].result.get_loop().call_soon_threadsafe(_hand_back, batch, results)
 
 
-async def _linger(batch_seconds: float) -> None:
-    """Give the clients that were just answered a moment to ask again, or their rows would stay in separate batches."""
-    pause = min(_SHARE_TO_LINGER * batch_seconds, _LONGEST_LINGER_SECONDS)
-    await asyncio.sleep(pause if pause > 0.001 else 0)  # an event loop cannot wait for less than a millisecond
+def _hand_back(batch: Sequence[_Waiting], results: Sequence[Decision[Prediction] | Exception]) -> None:
+    for waiting, result in zip(batch, results, strict=True):
+        if waiting.result.cancelled():
+            continue
+        if isinstance(result, Exception):
+            waiting.result.set_exception(result)
+        else:
+            waiting.result.set_result(result)

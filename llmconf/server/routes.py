@@ -1,10 +1,12 @@
 """The routes that programs call."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import JsonValue
 from starlette.exceptions import HTTPException
@@ -20,21 +22,35 @@ from llmconf.server.service import Service
 from llmconf.tasks.predictions import Prediction
 from llmconf.text.json_replies import storable
 
-_ERRORS: dict[int | str, dict[str, object]] = {
-    "4XX": {"model": schemas.ErrorReply, "description": "The request is at fault. Sending it again does not help."},
-    "5XX": {"model": schemas.ErrorReply, "description": "Nothing was decided. Send it again, with the same id."},
-}
+_Endpoint = Callable[[Request], Coroutine[object, object, Response]]
 _ROW = {"$ref": "#/components/schemas/Row"}
 _OUTCOME = {"$ref": "#/components/schemas/OutcomeBody"}
 
 
-def api_routes(service: Service) -> APIRouter:
+class _PlainRoute(APIRoute):
+    """A route whose function takes the request as it is. Working out its arguments would add a fifth to the time."""
+
+    def get_route_handler(self) -> _Endpoint:
+        return self.endpoint
+
+
+def add_api_routes(app: FastAPI, service: Service) -> None:
     """The bodies are read by the task, as from Python. The models of `schemas` only describe them."""
-    routes = APIRouter(responses=_ERRORS, generate_unique_id_function=lambda route: route.name)
     predicted: Any = schemas.prediction_model(service.calibrated)
     one_or_many = {"anyOf": [_ROW, {"type": "array", "items": _ROW}]}
 
-    @routes.post("/v1/route", response_model=schemas.RouteReply, openapi_extra=_taking(_ROW))
+    def posted_to(path: str, takes: object, gives: object) -> Callable[[_Endpoint], None]:
+        body = {"requestBody": {"required": True, "content": {"application/json": {"schema": takes}}}}
+        return partial(
+            app.router.add_api_route,
+            path,
+            methods=["POST"],
+            response_model=gives,
+            openapi_extra=body,
+            route_class_override=_PlainRoute,
+        )
+
+    @posted_to("/v1/route", takes=_ROW, gives=schemas.RouteReply)
     async def route(request: Request) -> Response:
         """Answer a row or escalate it. The decision is in the queue and the log before the reply is sent."""
         decision = await service.routing.decide(_as_row(await body_of(request), service))
@@ -44,7 +60,7 @@ def api_routes(service: Service) -> APIRouter:
             service.metrics.decisions.labels(decision.reason or "automatic").inc()
         return reply(decision.to_dict() | {"answer": storable(decision.answer)})
 
-    @routes.post("/v1/predict", response_model=predicted | list[predicted], openapi_extra=_taking(one_or_many))
+    @posted_to("/v1/predict", takes=one_or_many, gives=predicted | list[predicted])
     async def predict(request: Request) -> Response:
         """Predict a row, or a list of rows. Nothing is stored."""
         body = await body_of(request)
@@ -52,7 +68,7 @@ def api_routes(service: Service) -> APIRouter:
             return reply(await _predict_list(body, service))
         return reply(_prediction(await service.predicting.decide(_as_row(body, service)), 0))
 
-    @routes.get("/v1/tickets/{ticket}", response_model=schemas.TicketReply)
+    @app.get("/v1/tickets/{ticket}", response_model=schemas.TicketReply)
     def get_ticket(ticket: int) -> Response:
         """Tell whether an escalation is still open, and give its reviewed answer."""
         if service.router.queue is None:
@@ -61,7 +77,7 @@ def api_routes(service: Service) -> APIRouter:
         answered = {"answer": item.right_answer, "correct": item.correct, "reviewer": item.reviewer}
         return reply({"ticket": item.id, "id": item.input.get("id"), "open": item.open} | answered)
 
-    @routes.post("/v1/outcomes", response_model=schemas.OutcomeReply, openapi_extra=_taking(_OUTCOME))
+    @posted_to("/v1/outcomes", takes=_OUTCOME, gives=schemas.OutcomeReply)
     async def add_outcome(request: Request) -> Response:
         """Give the monitor the truth for a routed row. Sending another one corrects it."""
         body = await body_of(request)
@@ -73,23 +89,17 @@ def api_routes(service: Service) -> APIRouter:
         await in_thread(service.monitor.add_outcome, name, body)
         return reply({"id": name})
 
-    @routes.get("/health", response_model=schemas.HealthReply)
+    @app.get("/health", response_model=schemas.HealthReply)
     async def health() -> Response:
         """Tell that the server takes requests, and with which calibration. It needs no token."""
         calibrated = service.calibrated
         in_use = {"task": calibrated.task, "calibration_id": calibrated.calibration_id}
         return reply({"status": "ok", **in_use, "file_refused": service.refused_file is not None})
 
-    @routes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     def metrics() -> Response:
         """Give the counters and gauges in Prometheus' text format."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-    return routes
-
-
-def _taking(schema: object) -> dict[str, object]:
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 def _as_row(given: JsonValue, service: Service) -> Row:

@@ -35,6 +35,12 @@ class ErrorReply(BaseModel):
     error: str = Field(description="The cause and, where there is one, the remedy.")
 
 
+ERRORS: dict[int | str, dict[str, object]] = {
+    "4XX": {"model": ErrorReply, "description": "The request is at fault. Sending it again does not help."},
+    "5XX": {"model": ErrorReply, "description": "Nothing was decided. Send it again, with the same id."},
+}
+
+
 class RouteReply(BaseModel):
     """A decision. The fields of the task's prediction are in it too."""
 

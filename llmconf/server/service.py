@@ -2,15 +2,14 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from llmconf.backends.event_loops import in_thread
-from llmconf.data.tables import Row
-from llmconf.errors import InputError, LlmconfError, option
+from llmconf.errors import InputError, option
 from llmconf.monitoring import Monitor
 from llmconf.routing import Decision, ReviewQueue, Router
 from llmconf.server.batching import Batcher
@@ -26,7 +25,6 @@ Deadline = float | Literal["auto"] | None
 
 USUAL_DEADLINE_SECONDS = 10.0
 _LOOK_EVERY_SECONDS = 0.5
-_ROWS_AT_ONCE_TO_AN_API = 8  # which is a backend's default concurrency
 _TRIAL_TEXT = "Hello."
 
 
@@ -40,33 +38,6 @@ class RoutingSettings:
     choices: Sequence[str] = ()
     min_retention: float | None = None
     max_width: float | None = None
-
-
-class Lane:
-    """The way from a request to a router. Rows go in batches, except to an API or a pipeline, which take many calls."""
-
-    def __init__(self, router: Router[Prediction], metrics: ServerMetrics) -> None:
-        self.router = router
-        self._metrics = metrics
-        self._batcher = Batcher(self._decide_many, lambda: router.deadline)
-
-    @property
-    def rows_at_once(self) -> int:
-        """How many rows can be decided together within the deadline."""
-        return self._batcher.size if self.router.prefers_batches else _ROWS_AT_ONCE_TO_AN_API
-
-    def decide(self, row: Row) -> Awaitable[Decision[Prediction]]:
-        return self._batcher.submit(row) if self.router.prefers_batches else in_thread(self._decide_alone, row)
-
-    def _decide_many(self, rows: list[Row], waited: float) -> Sequence[Decision[Prediction] | LlmconfError]:
-        self._metrics.batch_rows.observe(len(rows))
-        return self.router.route_many(rows, return_errors=True, waited=waited)
-
-    def _decide_alone(self, row: Row) -> Decision[Prediction]:
-        (result,) = self._decide_many([row], 0.0)
-        if isinstance(result, LlmconfError):
-            raise result
-        return result
 
 
 class Service:
@@ -98,8 +69,9 @@ class Service:
         )
         _warm_up(calibrated)
         self.metrics = ServerMetrics()
-        self.routing = Lane(self.router, self.metrics)
-        self.predicting = Lane(Router(calibrated, _leave_to_the_caller, deadline=deadline), self.metrics)
+        self.routing = Batcher(self.router, self.metrics.batch_rows.observe)
+        storing_nothing = Router(calibrated, _leave_to_the_caller, deadline=deadline)
+        self.predicting = Batcher(storing_nothing, self.metrics.batch_rows.observe)
         self.monitor = self._new_monitor()
         self.refused_file: str | None = None
 
