@@ -38,7 +38,7 @@ class Bookmark:
     torn: int = 0
 
 
-class Line(NamedTuple):
+class FeedLine(NamedTuple):
     """A row, the number of its line from 1, and the byte at which it starts."""
 
     row: Row
@@ -89,14 +89,14 @@ class Feed:
         self._was_checked_in_full = True
         return is_whole
 
-    def parts(self, bookmark: Bookmark) -> Iterator[list[Line]]:
+    def parts(self, bookmark: Bookmark) -> Iterator[list[FeedLine]]:
         """Yield the rows after the bookmark, some at a time, and move it past them."""
         if not self.path.exists():
             return
         with reading_bytes(self.path, self.name) as file:
             end = settled_size(self.path)
             file.seek(bookmark.offset)
-            part: list[Line] = []
+            part: list[FeedLine] = []
             while bookmark.offset < end and (content := file.readline(end - bookmark.offset)):
                 if line := self._line(content, bookmark):
                     part.append(line)
@@ -119,11 +119,11 @@ class Feed:
                 rows.append(self._row(file.readline(), 0) or {})
         return rows
 
-    def _line(self, content: bytes, bookmark: Bookmark) -> Line | None:
+    def _line(self, content: bytes, bookmark: Bookmark) -> FeedLine | None:
         number = bookmark.lines + 1
         try:
             row = self._row(content, number)
-            return None if row is None else Line(row, number, bookmark.offset)
+            return None if row is None else FeedLine(row, number, bookmark.offset)
         except InputError:
             if not _is_routers(content):
                 raise
@@ -134,7 +134,7 @@ class Feed:
             row = self._row(content[start:], number) if start else None
         except InputError:
             return None
-        return None if row is None else Line(row, number, bookmark.offset + start)
+        return None if row is None else FeedLine(row, number, bookmark.offset + start)
 
     def _row(self, content: bytes, number: int) -> Row | None:
         try:

@@ -54,7 +54,7 @@ def monitor(
 
 
 class Monitor:
-    """`monitor` for a program that looks again and again, and that learns outcomes as it runs.
+    """A monitor for a program that looks again and again, and that learns outcomes as it runs.
 
     It takes the arguments of `monitor`. The log need not exist yet, and may be None if the truths are a queue.
     Threads can share it.

@@ -64,7 +64,7 @@ class Origin(IntEnum):
     GIVEN = 2
 
 
-class Counts(BaseModel):
+class LineCounts(BaseModel):
     """The counts of this calibration's lines. A retry is in none of them."""
 
     lines: int = 0
@@ -85,7 +85,7 @@ class MonitorProgress(BaseModel):
     log: Bookmark = Field(default_factory=Bookmark)
     truths: Bookmark = Field(default_factory=Bookmark)
     audit_revision: float | None = None
-    counts: Counts = Field(default_factory=Counts)
+    counts: LineCounts = Field(default_factory=LineCounts)
     other_calibrations: set[str] = Field(default_factory=set)
     drift: dict[str, object] | None = None
     drift_warning: str | None = None

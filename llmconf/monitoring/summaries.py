@@ -7,7 +7,7 @@ from llmconf.core.partitions import few
 from llmconf.monitoring.bounds import Bounds
 from llmconf.monitoring.results import Monitoring, Status, StratumMonitoring
 from llmconf.monitoring.state import MonitorState
-from llmconf.monitoring.tallies import Tally
+from llmconf.monitoring.tallies import TrialTally
 from llmconf.monitoring.truths import IS_LOGGED
 from llmconf.monitoring.units import Trials
 
@@ -15,7 +15,7 @@ from llmconf.monitoring.units import Trials
 def summary_of(state: MonitorState, trials: Trials, bounds: Bounds, window: int) -> Monitoring:
     calibrated = state.calibrated
     counts = state.progress.counts
-    tally = Tally(state, trials.query, bounds, window)
+    tally = TrialTally(state, trials.query, bounds, window)
 
     def place_of(position: int | None) -> str | None:
         return None if position is None else state.with_truths([position])[0].place
@@ -78,7 +78,7 @@ def _why_alarmed(strata: Sequence[StratumMonitoring], tolerated: float) -> str:
     return f"more than {few(broken) or f'{tolerated:.1%} miss'}. Calibrate again."
 
 
-def _why_inconclusive(state: MonitorState, unmatched: int, trials: Trials, tally: Tally) -> str | None:
+def _why_inconclusive(state: MonitorState, unmatched: int, trials: Trials, tally: TrialTally) -> str | None:
     """Why the lack of an alarm says nothing, if it does not."""
     calibrated = state.calibrated
     if unmatched and 2 * unmatched > (truths := state.count("SELECT count(*) FROM truths WHERE labelled")):

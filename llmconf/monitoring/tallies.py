@@ -46,7 +46,7 @@ class RunningTest:
         return 1 - self.missed / self.n if self.n else None
 
 
-class Tally:
+class TrialTally:
     """What the judged rows add up to. `trials` counts them together with those that have no threshold."""
 
     def __init__(self, state: MonitorState, query: str, bounds: Bounds, window: int) -> None:

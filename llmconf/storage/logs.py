@@ -34,6 +34,12 @@ def appending(path: PathLike) -> Iterator[Append]:
         raise StorageError(f"Cannot write the log {path}: {error.strerror}.") from error
 
 
+def append_line(path: PathLike, row: Mapping[str, object]) -> None:
+    """Add one row to a log."""
+    with appending(path) as append:
+        append([row])
+
+
 def settled_size(path: PathLike) -> int:
     """Return a log's size at a moment when nobody is writing. No byte before that will be taken back."""
     with FileIO(path) as file, _locked(file):
