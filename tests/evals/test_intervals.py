@@ -41,7 +41,7 @@ def coverage(intervals, truth):
 
 
 @pytest.mark.parametrize("judge", JUDGES)
-@pytest.mark.parametrize(("rate", "labels"), [(0.5, 30), (0.9, 150), (0.995, 30)])
+@pytest.mark.parametrize(("rate", "labels"), [(0.5, 30), (0.9, 150), (0.995, 30), (1, 30)])
 def test_the_default_covers_a_rate(judge, rate, labels):
     rng = RNG(0)
     samples = [passes_and_failures(rng, rate, labels, JUDGES[judge], rows=600) for _ in range(200)]
