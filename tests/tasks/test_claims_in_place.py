@@ -76,6 +76,13 @@ def test_supplied_claims_lean_only_if_they_have_places():
     assert "no claim states" in claim_filter.guarantee
 
 
+def test_claims_alone_are_refused_where_the_threshold_rests_on_leaning(tmp_path):
+    claims = [{"text": "Rome is old.", "score": 1, "label": True}, {"text": "It is new.", "score": 3, "label": False}]
+    ClaimFilter().calibrate([{"response": "Rome is old. It is new.", "claims": claims}] * 20).save(tmp_path / "f.json")
+    with pytest.raises(InputError, match="Give the response too"):
+        llmconf.load(tmp_path / "f.json").predict(claims=claims)
+
+
 def test_a_span_that_misses_its_claim_does_not_cut_other_words():
     claim_filter = ClaimFilter(scorers=[doubts_warfarin]).calibrate([row | {"response": None} for row in labelled()])
     in_bytes = [{"text": "Zürich ist schön.", "span": [0, 19]}, {"text": "Warfarin too.", "span": [20, 33]}]

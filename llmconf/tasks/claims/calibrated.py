@@ -8,6 +8,7 @@ from typing import Self, Unpack
 from llmconf.backends import JOB, Backend, BackendOptions, Model, Run
 from llmconf.core.risk.claims import ClaimRule
 from llmconf.core.statements import Subject
+from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.tables import Row
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
@@ -23,6 +24,10 @@ from llmconf.tasks.predictions import Reason, failure_reason
 from llmconf.text.grounding import GroundingWeights
 
 JUDGE = "judge:"
+_NO_RESPONSE = (
+    "it has claims and no response, unlike every calibration row. Give the response too, which shows what each claim "
+    "leans on, or calibrate on claims alone."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,7 +36,8 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
 
     `labelled_by` counts the labels by who gave them. `grounding` has the weights within the scorer of that name.
     `reads_in_place` is false for a calibration of llmconf 0.1, under which no claim leans on another and nothing
-    passes unchecked. `rewrites` is not saved.
+    passes unchecked. `needs_responses` says that its threshold rests on how claims leaned in their responses, so that
+    claims alone are refused. `rewrites` is not saved.
     """
 
     task = "claims"
@@ -45,6 +51,7 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
     labelled_by: dict[str, int]
     grounding: GroundingWeights | None = None
     reads_in_place: bool = True
+    needs_responses: bool = False
     rewrites: bool = False
 
     @property
@@ -101,6 +108,8 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         return outcomes
 
     def _filter(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:
+        if self.needs_responses:
+            refuse([Fault(row.place, _NO_RESPONSE) for row in rows if row.claims and not row.response])
         strata = self.rule.strata_of(self._groups(rows), len(rows))
         self.adapter.complete(rows, self.scorers, run)
         if run.cache:
@@ -172,7 +181,9 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
     def _stored(self) -> Mapping[str, object]:
         stored: dict[str, object] = {"scorers": self.scorers, "labelled_by": self.labelled_by, **self.rule.to_dict()}
         if self.reads_in_place:
-            stored |= {"reads_in_place": True, "grounding": self.grounding.to_dict() if self.grounding else None}
+            stored["reads_in_place"] = True
+            stored["needs_responses"] = self.needs_responses
+            stored["grounding"] = self.grounding.to_dict() if self.grounding else None
         return stored
 
     @classmethod
@@ -194,5 +205,6 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
             labelled_by=document["labelled_by"],
             grounding=GroundingWeights.from_dict(document["grounding"]) if document.get("grounding") else None,
             reads_in_place=document.get("reads_in_place", False),
+            needs_responses=document.get("needs_responses", False),
             **common_fields(document),
         )

@@ -92,6 +92,7 @@ def fit(
         rule=rule.checked(),
         scorers=weighing.scorers,
         grounding=weighing.grounding,
+        needs_responses=claims.leaning is not None and all(row.response for row in rows if row.claims),
         labelled_by=labelled_by,
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
