@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import sysconfig
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,6 +23,9 @@ from itertools import islice, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from llmconf.storage.documents import digest
 
@@ -37,6 +41,8 @@ _CHANGING_METHODS = frozenset(
 )
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 _MOST_ITEMS = 20_000  # of the lists and dicts in reach, so that a corpus in memory costs little
+_ITEMS_ALWAYS_READ = 32  # of each, so that a corpus hides no setting
+_MOST_NUMBERS = 100_000  # of an array
 _DEEPEST = 40
 
 
@@ -80,7 +86,7 @@ class _Walk:
         self._changed = changed
         self._found_used = set(used)
         self._found_changed = set(changed)
-        self._seen: set[int] = set()
+        self._seen: dict[int, object] = {}  # it keeps each object alive, so that no other gets its id
         self._seen_modules: set[str] = set()
         self._items_left = _MOST_ITEMS
         self._met_attributes = False
@@ -100,7 +106,7 @@ class _Walk:
         elif isinstance(value, tuple | frozenset | MethodType):  # equal ones may or may not be one object
             self._look_into(value, depth + 1)
         else:
-            self._seen.add(id(value))
+            self._seen[id(value)] = value
             self._look_into(value, depth + 1)
 
     def _look_into(self, value: object, depth: int) -> None:
@@ -133,7 +139,7 @@ class _Walk:
         depth: int,
     ) -> None:
         self.parts.append(f"{len(container)} items")
-        taken = min(len(container), self._items_left)
+        taken = min(len(container), max(self._items_left, _ITEMS_ALWAYS_READ))
         self._items_left -= taken
         if isinstance(container, dict):
             for key, item in list(islice(container.items(), taken)):
@@ -217,9 +223,16 @@ class _Walk:
         self.visit(value, depth)
 
     def _library_object(self, value: object, depth: int) -> None:
-        """A chain or a prompt template counts by its texts and its steps. Whole numbers there are often counters."""
+        """An array or an estimator counts by its numbers, and a chain or a template by its texts and its steps.
+
+        Whole numbers in a chain are often counters. Any other object may hold state, and does not count.
+        """
         if wrapped := inspect.getattr_static(value, "__wrapped__", None):
             self.visit(value.__func__ if isinstance(value, staticmethod | classmethod) else wrapped, depth)
+        elif isinstance(value, np.ndarray):
+            self.parts.append(f"{value.shape} {_checksum(value)}")
+        elif hasattr(type(value), "get_params"):
+            self.visit({name: part for name, part in _own_attributes(value).items() if name[0] != "_"}, depth)
         elif _is_pydantic(value) or hasattr(type(value), "invoke"):
             self.parts.append(type(value).__name__)
             for name, part in _own_attributes(value).items():
@@ -232,6 +245,11 @@ def _is_incidental(name: str, value: object) -> bool:
     if isinstance(value, float):
         return bool(_START.search(name)) and value > 1  # a clock's reading, and not a temperature
     return isinstance(value, str | None) and bool(_SECRET.search(name) or _RUN_ID.search(name))
+
+
+def _checksum(array: NDArray[np.generic]) -> int:
+    """The bytes of an array of objects are addresses, so it counts by its shape alone."""
+    return 0 if array.dtype.hasobject else zlib.crc32(array.flat[:_MOST_NUMBERS].tobytes())
 
 
 def _own_attributes(value: object) -> dict[str, object]:

@@ -7,9 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import llmconf
-from llmconf import FingerprintError, InputError, LlmconfWarning, Pipeline, Sampling
+from llmconf import Escalation, FingerprintError, InputError, LlmconfWarning, Pipeline, Sampling
 from llmconf.backends.code_digests import code_digests
 from tests.pipelines.support import questions
 from tests.support import run, write_lines
@@ -87,6 +90,32 @@ def test_what_changes_no_answer_is_no_edit(edit):
     edited = app(*edit)["answer"]
     edited({"question": "Number 1?"})
     assert code_digests(edited) == code_digests(app()["answer"])
+
+
+def test_a_refitted_estimator_is_an_edit_and_using_it_is_none():
+    def classifier(labels):
+        fitted = make_pipeline(CountVectorizer(), LogisticRegression()).fit(["red apple", "green pear"], labels)
+        return lambda row: fitted.predict([row["question"]])[0]
+
+    used = classifier(["a", "b"])
+    used({"question": "apple"})
+    assert code_digests(used) == code_digests(classifier(["a", "b"])) != code_digests(classifier(["b", "a"]))
+
+
+def test_a_large_corpus_hides_no_setting():
+    def search(settings):
+        corpus = list(range(50_000))
+        return lambda row: (corpus, settings)
+
+    assert code_digests(search({"k": 1})) != code_digests(search({"k": 2}))
+
+
+def test_a_cascade_refuses_pipelines_that_it_cannot_tell_apart():
+    def asking(client):
+        return Pipeline(lambda row: client)
+
+    with pytest.raises(InputError, match="a version of its own"):
+        Escalation([asking(object()), asking(object())], costs=[1, 2]).calibrate(questions(50))
 
 
 def test_another_version_or_function_is_refused(tmp_path):

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
+from itertools import combinations
 from typing import Any
 
 from llmconf.data.examples import Example
 from llmconf.data.tables import Row, Table
+from llmconf.errors import InputError
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.escalation.rows import FIELDS, Case, Rated, read_rated
 from llmconf.tasks.escalation.spec import ConfidenceSpec, EscalationSpec
@@ -29,6 +31,12 @@ class EscalationAdapter(Adapter[Case, EscalationSpec]):
     score_fields = ("confidence",)
 
     def __init__(self, tiers: Sequence[Adapter[Any, Any]], depends_on: Mapping[str, object]) -> None:
+        pipelines = [tier.spec for tier in tiers if tier.calls_a_pipeline]
+        if any(first == second for first, second in combinations(pipelines, 2)):
+            raise InputError(
+                "Two pipelines of this cascade have the same name and code, and would share their cached replies. Give "
+                "each a version of its own."
+            )
         spec = EscalationSpec(task="escalation", model=None, tiers=[tier.spec.dump() for tier in tiers])
         super().__init__(spec.changed(depends_on=depends_on))
         self.tiers = tiers
