@@ -77,7 +77,7 @@ class _Plans(click.Group):
 @click.option("--confidence", type=options.RATE, default=0.9, show_default=True, help="How surely it should be.")
 @options.as_json
 @click.pass_context
-def command(context: click.Context, as_json: bool, **arguments: Any) -> None:
+def command(context: click.Context, /, as_json: bool, **arguments: Any) -> None:
     """Say what n labels give, or how many are needed."""
     if context.invoked_subcommand:
         if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in context.params):

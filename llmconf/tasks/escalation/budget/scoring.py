@@ -145,7 +145,7 @@ class Scoring:
         if not (labelled and isinstance(adapter, ChoiceAdapter)):
             return None
         skew = AnswerPositions.if_skewed(adapter, views_of(labelled, 0))
-        return skew and skew.confine()
+        return skew.confine() if skew else None
 
     def check_label(self, position: int) -> None:
         """Refuse a label that could not be read. One that only the others can settle, such as an index, passes."""
