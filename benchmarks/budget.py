@@ -111,7 +111,7 @@ def tuning():
         cells = []
         for from_labels in (0, np.inf):
             with patch("llmconf.tasks.escalation.tuning._LABELS_TO_BEAT_THE_MEAN", from_labels):
-                shares = [automated_by_three_prompts(model, labels, seed) for model in MODELS for seed in range(12)]
+                shares = [automated_by_three_prompts(model, labels, seed) for model in MODELS for seed in range(10)]
             cells += [f"{np.mean(shares):.1%}", f"{np.mean(np.equal(shares, 0)):.0%}"]
         table.append([f"{labels:,}", *cells])
     header = ["labels", "tuned on 30%: automated", "shut", "mean of the prompts: automated", "shut"]

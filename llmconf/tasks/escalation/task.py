@@ -62,7 +62,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             raise InputError("To escalate on a function of your own, wrap it: Escalation(Pipeline(function)).")
         if not self._sources or not all(isinstance(source, TierSource) for source in self._sources):
             raise InputError(f"Escalation takes a MultipleChoice, a Sampling, a list of them or nothing; got {task!r}.")
-        if any(isinstance(source, str) and source.startswith(("hf:", "openai:")) for source in self._sources):
+        if any(isinstance(source, str) and dearer.is_a_model(source) for source in self._sources):
             raise InputError("Escalation takes a task, not a model: Escalation(MultipleChoice(model)).")
         self._costs = _with_a_person(costs, len(self._sources))
         self._depends_on = depends_on or {}

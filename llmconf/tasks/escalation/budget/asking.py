@@ -11,8 +11,9 @@ from typing import Protocol
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Data, Row
 from llmconf.errors import InputError
-from llmconf.storage.documents import append_line, write_lines
+from llmconf.storage.documents import write_lines
 from llmconf.storage.files import PathLike, check_output
+from llmconf.storage.logs import append_line
 from llmconf.tasks.escalation.budget.drawing import Traffic
 from llmconf.tasks.escalation.budget.labelling import GateLabelling, RowToLabel
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
