@@ -12,7 +12,7 @@ from llmconf.tasks.evaluation import Evaluation, Outcome, Sweep
 CellTable = tuple[Sequence[str], list[list[str]]]
 
 
-class Tally(NamedTuple):
+class GateCounts(NamedTuple):
     """How many `rows` there were, how many of them were `automated`, and how many of those were `wrong`."""
 
     rows: int
@@ -93,8 +93,8 @@ def _confidence(relation: str, threshold: float) -> str:
 
 
 def _table(title: str, parts: Sequence[tuple[str, Sequence[Outcome]]]) -> CellTable:
-    cells = [(name, Tally.of(outcomes).cells()) for name, outcomes in parts]
-    return (title, *Tally(0, 0, 0).cells()), [[name, *own.values()] for name, own in cells]
+    cells = [(name, GateCounts.of(outcomes).cells()) for name, outcomes in parts]
+    return (title, *GateCounts(0, 0, 0).cells()), [[name, *own.values()] for name, own in cells]
 
 
 def _count_of(count: int, total: int) -> str:

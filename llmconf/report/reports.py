@@ -19,7 +19,7 @@ from llmconf.data.examples import Example
 from llmconf.data.tables import Data, is_file
 from llmconf.errors import InputError, LlmconfWarning, option
 from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
-from llmconf.report.gates import Tally, plain_promise, tally_table, thresholds, trade_off_table
+from llmconf.report.gates import GateCounts, plain_promise, tally_table, thresholds, trade_off_table
 from llmconf.report.summaries import markdown_summary
 from llmconf.report.verdicts import Verdict, floor_for, verdict_on
 from llmconf.storage.documents import digest, to_json
@@ -200,7 +200,7 @@ class Report:
             "promise": plain_promise(gate),
             "sureness": percent(1 - gate.rule.delta),
             "thresholds": thresholds(gate),
-            "tally": Tally.of(self.evaluation.outcomes),
+            "tally": GateCounts.of(self.evaluation.outcomes),
             "tallies": tally_table(self.evaluation, self._slice_names),
             "trade_off": trade_off_table(self.sweep),
         }
