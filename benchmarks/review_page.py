@@ -25,12 +25,12 @@ ONE_ANSWER = """async () => {
 
 
 def fill_queue(gate, folder, items):
-    """Half of the items are reviewed already. One in fifty is an audit."""
+    """A tenth of the items are reviewed already. One in fifty is an audit."""
     rng, queue = random.Random(0), llmconf.ReviewQueue(folder / "queue.db")
     router = llmconf.Router(gate, queue, log=folder / "log.jsonl", choices=LABELS)
     for first in range(0, items, 5000):
         router.route_many(recorded(rng, name) | {"confidence": 0.1} for name in range(first, min(first + 5000, items)))
-    queue.resolve_many(dict.fromkeys(range(1, items // 2), LABELS[0]))
+    queue.resolve_many(dict.fromkeys(range(1, items // 10), LABELS[0]))
 
 
 def measure(page, url):

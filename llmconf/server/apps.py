@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
 
 from llmconf import __version__, api
+from llmconf.errors import InputError
 from llmconf.labelling.sessions import LabelSession
 from llmconf.routing import ReviewQueue
 from llmconf.server import schemas
@@ -37,7 +38,10 @@ _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer keeps a connection, so t
 
 
 def _load(path: PathLike) -> AnyCalibrated:
-    return api.load(path, kind=CalibratedTask)
+    loaded: object = api.load(path)
+    if not isinstance(loaded, CalibratedTask):
+        raise InputError(f"{path} was calibrated on arrays, so it has no rows to serve.")
+    return loaded
 
 
 def create_app(

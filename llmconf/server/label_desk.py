@@ -144,8 +144,9 @@ def _question(blank: Blank, claim: str) -> CardQuestion:
     if isinstance(blank, ClaimBlank):
         return CardQuestion("choice", blank.name, "Is this claim true?", claim, options=("true", "false", "unknown"))
     if not blank.options:
-        kind = "number" if blank.takes_numbers else "text"
-        return CardQuestion(kind, blank.name, blank.prompt, optional=blank.optional)
+        return CardQuestion(
+            "number" if blank.takes_numbers else "text", blank.name, blank.prompt, optional=blank.optional
+        )
     question = CardQuestion("choice", blank.name, blank.prompt, options=blank.options, optional=blank.optional)
     return with_own_options(question) if isinstance(blank, OptionBlank) and blank.lettered else question
 

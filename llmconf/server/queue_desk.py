@@ -85,6 +85,7 @@ class QueueDesk(Desk):
             raise AlreadyReviewedError(f"{item.reviewer} gave the last answer to item {item.id}. See History.")
         if item.reviewer is not None:
             self._queue.reopen(item.id, reviewer)
+        # Under its own name, the page would get the item that it holds already.
         taken = self._queue.take(after=item.id - 1, reviewer=f"{holder}, undoing {key}")
         if taken is not None and taken.id != item.id:  # somebody else was quicker
             self._queue.release(taken)

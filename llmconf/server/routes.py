@@ -58,7 +58,8 @@ def add_api_routes(app: FastAPI, service: Service) -> None:
             service.metrics.retries.inc()
         else:
             service.metrics.decisions.labels(decision.reason or "automatic").inc()
-        return reply(decision.to_dict() | {"answer": storable(decision.answer)})
+        guarded = {} if decision.proposed is None else {"proceed": decision.proceed}
+        return reply(decision.to_dict() | {"answer": storable(decision.answer)} | guarded)
 
     @posted_to("/v1/predict", takes=one_or_many, gives=predicted | list[predicted])
     async def predict(request: Request) -> Response:

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
 
+from llmconf.routing.guards import Guard
 from llmconf.tasks.calibrated import AnyCalibrated
+from llmconf.tasks.escalation.proposals import PROPOSED
 from llmconf.tasks.predictions import Reason
 
 Id = str | int
@@ -25,6 +27,7 @@ _ROW_FIELDS: dict[str, tuple[object, str]] = {
     "samples": (list[JsonValue], "Recorded answers, drawn at random."),
     "confidence": (float | dict[str, float], "A recorded confidence, or one for each tier."),
     "prediction": (JsonValue, "Your own model's answer or forecast."),
+    "proposed": (JsonValue, "For a guard: the tool's name, or the whole call, that an agent wants to make."),
     "lower": (float, "Your own model's lower bound."),
     "upper": (float, "Your own model's upper bound."),
     "scale": (float, "The expected size of the error."),
@@ -53,6 +56,7 @@ class RouteReply(BaseModel):
     candidates: list[JsonValue] = Field(description="The likely answers.")
     ticket: int | None = Field(description="Where the reviewed answer will be, if there is a queue.")
     calibration_id: str
+    proceed: bool | None = Field(None, description="For a row with `proposed`, whether that call may be made.")
 
 
 class TicketReply(BaseModel):
@@ -90,7 +94,7 @@ def row_model(calibrated: AnyCalibrated) -> type[BaseModel]:
     known: dict[str, Any] = {
         name: Annotated[kind | None, Field(None, description=description)]  # type: ignore[operator]
         for name, (kind, description) in _ROW_FIELDS.items()
-        if name in calibrated.adapter.fields
+        if name in calibrated.adapter.fields or (name == PROPOSED and Guard(calibrated).required)
     }
     own_columns = filter(None, [calibrated.provenance.group_by, *calibrated.adapter.variables])
     own: dict[str, Any] = {name: (JsonValue, None) for name in own_columns if name.isidentifier() and name[0] != "_"}
@@ -112,8 +116,8 @@ def _as_written(hint: object) -> object:
     """Return the type that a field has in JSON."""
     if hint is float:
         return Number
-    (item, *_) = get_args(hint) or [None]
-    if get_origin(hint) is list and hasattr(item, "_asdict"):  # named tuples are written as objects
+    item = get_args(hint)[0] if get_origin(hint) is list else None
+    if isinstance(item, type) and issubclass(item, tuple):  # named tuples are written as objects
         members: dict[str, Any] = get_type_hints(item)
         return list[create_model(item.__name__, **members)]  # type: ignore[misc]
     return hint

@@ -16,14 +16,14 @@ from llmconf.server.batching import Batcher
 from llmconf.server.metrics import ServerMetrics
 from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.calibrated import AnyCalibrated
-from llmconf.tasks.escalation import CalibratedEscalation
+from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.predictions import Prediction
 from llmconf.terminal import printable
 
 Loader = Callable[[Path], AnyCalibrated]
 Deadline = float | Literal["auto"] | None
 
-USUAL_DEADLINE_SECONDS = 10.0
+_USUAL_DEADLINE_SECONDS = 10.0
 _LOOK_EVERY_SECONDS = 0.5
 _TRIAL_TEXT = "Hello."
 
@@ -56,8 +56,8 @@ class Service:
         if settings.choices and settings.queue is None:
             raise InputError(f"{option('choices')} is what reviewers choose from, so it needs {option('queue')}.")
         deadline = settings.deadline
-        if deadline == "auto":
-            deadline = USUAL_DEADLINE_SECONDS if calibrated.adapter.models else None
+        if deadline == "auto" and calibrated.adapter.models:
+            deadline = _USUAL_DEADLINE_SECONDS
         self.router: Router[Prediction] = Router(
             calibrated,
             settings.queue or _leave_to_the_caller,
@@ -140,7 +140,7 @@ def _state_of(path: Path) -> tuple[int, ...] | None:
 def _warm_up(calibrated: AnyCalibrated) -> None:
     """Open the models now, so that a wrong setting shows at once and no request waits for weights to load."""
     adapter = calibrated.adapter
-    for each in adapter.tiers if isinstance(calibrated, CalibratedEscalation) else [adapter]:
+    for each in adapter.tiers if isinstance(adapter, EscalationAdapter) else [adapter]:
         if each.live and each.spec.model:
             each.backend()
     if not Router(calibrated, _leave_to_the_caller).prefers_batches:  # a trial would cost money, or run users' code
