@@ -20,7 +20,7 @@ _ACCELERATOR_BATCH_TOKENS = 8192
 Element = TypeVar("Element")
 
 
-class _Row(NamedTuple):
+class _Fed(NamedTuple):
     """What a decoder is fed. Branches that differ in their last token alone, as letters do, share a row."""
 
     source: int
@@ -28,7 +28,7 @@ class _Row(NamedTuple):
 
 
 # For each row: the position after which a token is scored, that token, and the branch that it adds to.
-_Reads = dict[_Row, list[tuple[int, int, int]]]
+_Reads = dict[_Fed, list[tuple[int, int, int]]]
 
 
 def score(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
@@ -37,7 +37,7 @@ def score(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
 
 
 def _causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
-    reads, totals = _plan(requests, lambda source, kept: _Row(0, tuple(requests[source].context[:kept])))
+    reads, totals = _plan(requests, lambda source, kept: _Fed(0, tuple(requests[source].context[:kept])))
     longest = longest_in_company(network.model.config) - network.virtual_tokens
     short = [row for row in reads if len(row.tokens) <= longest]
     alone = ([row] for row in reads if len(row.tokens) > longest)
@@ -51,7 +51,7 @@ def _causal(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64
 def _encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDArray[np.float64]:
     """Score on an encoder-decoder model, which encodes each context once."""
     start = network.model.generation_config.decoder_start_token_id
-    reads, totals = _plan(requests, lambda source, kept: _Row(source, (start,)))
+    reads, totals = _plan(requests, lambda source, kept: _Fed(source, (start,)))
     for sources in batches(network, list(range(len(requests))), lambda source: len(requests[source].context)):
         ids, mask = _pad(network, [requests[source].context for source in sources])
         states = network.model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -71,13 +71,13 @@ def _encoder_decoder(network: Network, requests: Sequence[Encoded]) -> NDArray[n
     return totals
 
 
-def _plan(requests: Sequence[Encoded], opening: Callable[[int, int], _Row]) -> tuple[_Reads, NDArray[np.float64]]:
+def _plan(requests: Sequence[Encoded], opening: Callable[[int, int], _Fed]) -> tuple[_Reads, NDArray[np.float64]]:
     reads: _Reads = defaultdict(list)
     branches = [(source, branch) for source, request in enumerate(requests) for branch in request.branches]
     for number, (source, (kept, tokens)) in enumerate(branches):
         if tokens:
             opened = opening(source, kept)
-            row = _Row(opened.source, (*opened.tokens, *tokens[:-1]))
+            row = _Fed(opened.source, (*opened.tokens, *tokens[:-1]))
             reads[row] += [(at, token, number) for at, token in enumerate(tokens, len(opened.tokens) - 1)]
     return reads, np.zeros(len(branches))
 

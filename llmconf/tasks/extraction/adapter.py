@@ -24,7 +24,7 @@ from llmconf.tasks.extraction.calls import CALLS, reply_schema, schema_of_calls
 from llmconf.tasks.extraction.comparing import Compare, Comparison, Node
 from llmconf.tasks.extraction.consensus import UNREADABLE, Consensus, Extracted
 from llmconf.tasks.extraction.paths import as_pattern
-from llmconf.tasks.extraction.rows import FIELDS, SCORE_FIELDS, Form, Label, ObjectDraw, read_forms, truth_in
+from llmconf.tasks.extraction.rows import FIELDS, SCORE_FIELDS, FormRow, Label, ObjectDraw, read_forms, truth_in
 from llmconf.tasks.extraction.schemas import Schema, SchemaSource, model_of, read_schema, validation_for
 from llmconf.tasks.extraction.spec import ExtractionSpec
 from llmconf.tasks.extraction.token_probabilities import field_logprobs
@@ -39,7 +39,7 @@ def template_variables(spec: ExtractionSpec) -> frozenset[str]:
     return Template(spec.template).variables if spec.template and not is_pipeline(spec.model) else frozenset()
 
 
-class Extractor(Adapter[Form, ExtractionSpec]):
+class Extractor(Adapter[FormRow, ExtractionSpec]):
     """Draws objects, and compares them with each other and with the truth.
 
     A pydantic `schema` and the functions in `compare` are passed again, since a spec holds no code.
@@ -88,13 +88,13 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         return template_variables(self.spec)
 
     @cached_property
-    def examples(self) -> Sequence[Form]:
+    def examples(self) -> Sequence[FormRow]:
         return read_forms(few_shot_table(self.spec.few_shot), self.spec, self.variables, labelled=True)
 
     def row_of_text(self, text: str) -> Row:
         return {self.spec.document_column: text}
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Form]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[FormRow]:
         self._require_columns(table, labelled)
         forms = read_forms(table, self.spec, self.variables, labelled)
         faults = []
@@ -118,7 +118,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         if labelled and not (table.has("answer") or (self.spec.origin != "draws" and table.has("correct"))):
             raise table.missing_column("answer", ", the right object")
 
-    def _fault_in_label(self, form: Form) -> str | None:
+    def _fault_in_label(self, form: FormRow) -> str | None:
         if form.label.is_empty:
             return None if form.proposes_no_call else "its answer is empty."
         try:
@@ -143,14 +143,14 @@ class Extractor(Adapter[Form, ExtractionSpec]):
             return True
         return bool(self.differences(value, label.truth, place)) if label.correct is None else not label.correct
 
-    def extract(self, forms: Sequence[Form], run: Run) -> list[Extracted]:
+    def extract(self, forms: Sequence[FormRow], run: Run) -> list[Extracted]:
         """Draw what the rows lack, and give each its object."""
         consensus = self._consensus  # before any call, since it refuses a calibration that lacks its code
         # A row whose own object is missing has failed, whatever the draws would say.
         self._draw([form for form in forms if self.spec.origin == "draws" or form.offered is not None], run)
         return list(map(consensus.of, forms))
 
-    def count_failed_rows(self, forms: Sequence[Form], extracted: Sequence[Extracted]) -> dict[str, int]:
+    def count_failed_rows(self, forms: Sequence[FormRow], extracted: Sequence[Extracted]) -> dict[str, int]:
         """Count the rows that got no object, by the reason, and warn of them."""
         counts = Counter(each.failure for each in extracted if each.failure)
         if counts:
@@ -160,7 +160,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
             )
         return dict(counts)
 
-    def advice_on_failures(self, forms: Sequence[Form], extracted: Sequence[Extracted]) -> str:
+    def advice_on_failures(self, forms: Sequence[FormRow], extracted: Sequence[Extracted]) -> str:
         """Say what to do about the most frequent failure, or show an example of it."""
         reasons = [each.failure for each in extracted]
         ((reason, _),) = Counter(filter(None, reasons)).most_common(1)
@@ -182,7 +182,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         self.count_failed_rows(forms, self.extract(forms, JOB))
         return [self._record(form, row) for form, row in zip(forms, table.rows, strict=True)]
 
-    def _draw(self, forms: Sequence[Form], run: Run) -> None:
+    def _draw(self, forms: Sequence[FormRow], run: Run) -> None:
         wanted = [(form, number) for form in forms for number in range(len(form.draws), self.spec.max_samples)]
         if not (self.live and wanted):
             return
@@ -190,7 +190,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
         for (form, _), draw in zip(wanted, take(wanted, run.named("Extracting")), strict=True):
             form.draws.append(draw)
 
-    def _replies(self, wanted: Sequence[tuple[Form, int]], run: Run) -> list[ObjectDraw]:
+    def _replies(self, wanted: Sequence[tuple[FormRow, int]], run: Run) -> list[ObjectDraw]:
         return [
             ObjectDraw(None, failure=reply.reason)
             if isinstance(reply, Failure)
@@ -198,7 +198,7 @@ class Extractor(Adapter[Form, ExtractionSpec]):
             for reply in replies_for(self.backend(), wanted, self.spec, run)
         ]
 
-    def _generations(self, wanted: Sequence[tuple[Form, int]], run: Run) -> list[ObjectDraw]:
+    def _generations(self, wanted: Sequence[tuple[FormRow, int]], run: Run) -> list[ObjectDraw]:
         spec = self.spec
         settings = sampling_settings(spec.max_tokens, spec.temperature, (), spec.sample_seed)
         schema = json.dumps(reply_schema(spec.tools) if spec.tools else spec.json_schema)
@@ -231,10 +231,10 @@ class Extractor(Adapter[Form, ExtractionSpec]):
             turns += [*self._turns(example), Message("assistant", _compact(truth))]
         return turns
 
-    def _turns(self, form: Form) -> list[Message]:
+    def _turns(self, form: FormRow) -> list[Message]:
         return [*form.history, Message("user", self._template.render(form.prompt_values(), form.place))]
 
-    def _record(self, form: Form, row: Row) -> Row:
+    def _record(self, form: FormRow, row: Row) -> Row:
         drawn: dict[str, list[object]] = {
             "samples": [draw.reply for draw in form.draws],
             "logprobs": [draw.logprobs for draw in form.draws],

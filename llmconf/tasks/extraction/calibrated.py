@@ -20,7 +20,7 @@ from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
 from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject
 from llmconf.tasks.extraction.paths import COMPLETE, below, steps_in, value_at
-from llmconf.tasks.extraction.rows import Form
+from llmconf.tasks.extraction.rows import FormRow
 from llmconf.tasks.extraction.schemas import SchemaSource
 from llmconf.tasks.extraction.spec import ExtractionSpec
 from llmconf.tasks.predictions import Prediction, Reason, failure_reason
@@ -71,7 +71,7 @@ class ExtractionPrediction(Prediction):
         return Prediction.to_dict(self) | {"value": plain_json(self.value)}
 
 
-def fields_as_claims(rows: Sequence[Form], extracted: Sequence[Extracted], scorer: FieldScorer, seed: int) -> Claims:
+def fields_as_claims(rows: Sequence[FormRow], extracted: Sequence[Extracted], scorer: FieldScorer, seed: int) -> Claims:
     """Each field is a claim, and its document the response. Calibration and prediction both go through here."""
     confidences = [scorer.confidence(field) for each in extracted for field in each.fields]
     owners = np.repeat(np.arange(len(rows)), [len(each.fields) for each in extracted])
@@ -79,7 +79,7 @@ def fields_as_claims(rows: Sequence[Form], extracted: Sequence[Extracted], score
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, ExtractionEvaluation]):
+class CalibratedExtraction(CalibratedTask[FormRow, ExtractionPrediction, ExtractionEvaluation]):
     """A calibration of `Extraction`, which gives each document an object and names its doubtful fields.
 
     `usual_keys` are those that the labels had under each pattern, where no schema lists them. They decide nothing, and
@@ -117,10 +117,10 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
         failed = {name: None for name in ("prediction", "samples") if name in fields}
         return failed | self._row(named, fields)
 
-    def decide(self, rows: Sequence[Form], run: Run) -> list[ExtractionPrediction]:
+    def decide(self, rows: Sequence[FormRow], run: Run) -> list[ExtractionPrediction]:
         return self._predictions(rows, self.adapter.extract(rows, run))
 
-    def outcomes(self, rows: Sequence[Form]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[FormRow]) -> list[Outcome]:
         extracted = self.adapter.extract(rows, JOB)
         outcomes = []
         for row, found, result in zip(rows, extracted, self._predictions(rows, extracted), strict=True):
@@ -141,7 +141,7 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
             outcomes.append(outcome)
         return outcomes
 
-    def _predictions(self, rows: Sequence[Form], extracted: Sequence[Extracted]) -> list[ExtractionPrediction]:
+    def _predictions(self, rows: Sequence[FormRow], extracted: Sequence[Extracted]) -> list[ExtractionPrediction]:
         strata = self.rule.strata_of(self._groups(rows), len(rows))
         confidences, vouched = self.rule.filter(fields_as_claims(rows, extracted, self.scorer, self.seed), strata)
         decided = zip(confidences.tolist(), vouched.tolist(), strict=True)
@@ -151,7 +151,7 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
         ]
 
     def _prediction(
-        self, row: Form, extracted: Extracted, decided: Mapping[str, tuple[float, bool]], enough_labels: bool
+        self, row: FormRow, extracted: Extracted, decided: Mapping[str, tuple[float, bool]], enough_labels: bool
     ) -> ExtractionPrediction:
         doubtful = [path for path, (_, vouched) in decided.items() if not vouched]
         retention = 1 - len(doubtful) / len(decided) if decided else 0.0
@@ -206,7 +206,7 @@ class CalibratedExtraction(CalibratedTask[Form, ExtractionPrediction, Extraction
         )
 
 
-def _miss(row: Form, result: ExtractionPrediction, missed: Sequence[str]) -> Miss:
+def _miss(row: FormRow, result: ExtractionPrediction, missed: Sequence[str]) -> Miss:
     value = plain_json(result.value)
     given = [f"{path}: {value_at(value, steps_in(value, path))!r}" for path in missed]
     surest = max(result.confidences.get(path, 0.0) for path in missed)

@@ -14,9 +14,9 @@ from llmconf.data.cells import excerpt
 from llmconf.storage.documents import to_json
 from llmconf.tasks.extraction.calls import calls_in
 from llmconf.tasks.extraction.comparing import Alignment, Comparison, Node
-from llmconf.tasks.extraction.grounding import Source
+from llmconf.tasks.extraction.grounding import IndexedDocument
 from llmconf.tasks.extraction.paths import COMPLETE, replaced
-from llmconf.tasks.extraction.rows import Form, ObjectDraw
+from llmconf.tasks.extraction.rows import FormRow, ObjectDraw
 from llmconf.tasks.extraction.scalars import loosely
 from llmconf.tasks.extraction.schemas import Schema
 from llmconf.tasks.extraction.spec import ExtractionSpec
@@ -73,7 +73,7 @@ class Consensus:
         self._schema = schema
         self._comparison = comparison
 
-    def of(self, form: Form) -> Extracted:
+    def of(self, form: FormRow) -> Extracted:
         if form.proposes_no_call:
             return Extracted(failure="no_call")
         candidates = self._candidates(form.draws)
@@ -91,12 +91,12 @@ class Consensus:
         return Extracted(
             value,
             chosen.tree,
-            self._evidence(chosen.tree, aligned, Source(form.document)),
+            self._evidence(chosen.tree, aligned, IndexedDocument(form.document)),
             self._share(agreeing),
             [each.tree.value for each in differing],
         )
 
-    def fault_in(self, form: Form) -> str:
+    def fault_in(self, form: FormRow) -> str:
         """Say what is wrong with the first reply of a row that is unreadable."""
         replies = [draw.reply for draw in form.draws] if self._spec.origin == "draws" else [form.offered]
         reply = next(iter(replies), None)
@@ -154,7 +154,7 @@ class Consensus:
                     voted = replaced(voted, node.steps, rival.value)
         return (voted is not central.tree.value and self._candidate(voted)) or central
 
-    def _evidence(self, tree: Node, aligned: dict[_Candidate, Alignment], source: Source) -> list[Evidence]:
+    def _evidence(self, tree: Node, aligned: dict[_Candidate, Alignment], source: IndexedDocument) -> list[Evidence]:
         fields = []
         for node in tree.fields():
             names_a_tool = self._spec.calls and node.pattern == "name"  # which no message spells out

@@ -15,7 +15,7 @@ from llmconf.tasks.extraction.calibrated import CalibratedExtraction, fields_as_
 from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
 from llmconf.tasks.extraction.loss import ExtractionLoss, GivenObject, require_the_truth
-from llmconf.tasks.extraction.rows import Form
+from llmconf.tasks.extraction.rows import FormRow
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.splits import split, split_off_tuning
@@ -25,7 +25,9 @@ _FEWEST_TUNING_DOCUMENTS = 15  # fewer than other tasks need, since each has man
 _LEAST_SHARE_WITH_A_USUAL_KEY = 0.01  # a key that few rows have is data, such as a name, and stays out of the file
 
 
-def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Reading) -> Fitted[CalibratedExtraction]:
+def fit(
+    adapter: Extractor, forms: list[FormRow], method: ClaimsMethod, reading: Reading
+) -> Fitted[CalibratedExtraction]:
     for form in forms:
         if form.offered is not None:
             require_the_truth(form.label, form.place)  # before a model is called
@@ -41,12 +43,12 @@ def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Re
 
     loss = ExtractionLoss(adapter, method.promised)
 
-    def labelled(rows: Sequence[Form]) -> tuple[list[Extracted], list[bool]]:
+    def labelled(rows: Sequence[FormRow]) -> tuple[list[Extracted], list[bool]]:
         extracted = [found[id(row)] for row in rows]
         return extracted, [wrong for row in rows for wrong in _labels(loss, row, found[id(row)])]
 
     strata = [row.category(method.group_by) if method.group_by else "" for row in parts.kept]
-    tuning: list[Form] = []
+    tuning: list[FormRow] = []
     rows = parts.kept
     if method.tune:
         tuning, rows = split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_TUNING_DOCUMENTS)
@@ -69,14 +71,14 @@ def fit(adapter: Extractor, forms: list[Form], method: ClaimsMethod, reading: Re
     return Fitted(calibrated, parts.held_out)
 
 
-def _labels(loss: ExtractionLoss, row: Form, extracted: Extracted) -> list[bool]:
+def _labels(loss: ExtractionLoss, row: FormRow, extracted: Extracted) -> list[bool]:
     """Whether each field is wrong, judged on the value that a user would get."""
     paths = [field.path for field in extracted.fields]
     wrong = loss.wrong(row.label, GivenObject(extracted.value, set(paths), ()), row.place)
     return [path in wrong for path in paths]
 
 
-def _usual_keys(adapter: Extractor, rows: Sequence[Form]) -> dict[str, list[str]]:
+def _usual_keys(adapter: Extractor, rows: Sequence[FormRow]) -> dict[str, list[str]]:
     if adapter.spec.calls:  # each tool has its own
         return {}
     counts = Counter[tuple[str, str]]()

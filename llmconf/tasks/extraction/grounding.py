@@ -16,7 +16,7 @@ _WORDS_OF_A_DATE = 5  # as in "3rd of March 2026"
 _SCATTERED = 0.75  # for a text all of whose words are there, but not in a row
 
 
-class Source:
+class IndexedDocument:
     """A document, indexed for looking up values."""
 
     def __init__(self, text: str) -> None:

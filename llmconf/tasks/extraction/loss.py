@@ -11,7 +11,7 @@ from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.extraction.paths import COMPLETE
-from llmconf.tasks.extraction.rows import Form, Label, label_in
+from llmconf.tasks.extraction.rows import FormRow, Label, label_in
 from llmconf.tasks.loss import LoggedLoss, Loss
 
 
@@ -53,7 +53,7 @@ def logged_labels(extractor: Extractor, table: Table) -> list[Label]:
 
 
 @dataclass(frozen=True)
-class ExtractionLoss(Loss[Form, GivenObject]):
+class ExtractionLoss(Loss[FormRow, GivenObject]):
     logged_field = "doubtful"
     drift_signal = "share of fields vouched for"
 
@@ -68,7 +68,7 @@ class ExtractionLoss(Loss[Form, GivenObject]):
         differences = self.extractor.differences(given.value, label.truth, place)
         return {field_that_answers_for(difference, given.paths) for difference in differences}
 
-    def of(self, rows: Sequence[Form], given: Sequence[GivenObject]) -> list[float]:
+    def of(self, rows: Sequence[FormRow], given: Sequence[GivenObject]) -> list[float]:
         pairs = zip(rows, given, strict=True)
         return [self.by_fields(self.wrong(row.label, own, row.place), own) for row, own in pairs]
 

@@ -66,7 +66,7 @@ class Label(NamedTuple):
 
 
 @dataclass
-class Form(Example):
+class FormRow(Example):
     """A row whose fields are to be filled in.
 
     offered           the object to vouch for, where the row brings one
@@ -92,12 +92,12 @@ class Form(Example):
         return "\n\n".join(dict.fromkeys(filter(None, [*turns, self.context, self.text, *shown])))
 
 
-def read_forms(table: Table, spec: ExtractionSpec, variables: Collection[str], labelled: bool) -> list[Form]:
+def read_forms(table: Table, spec: ExtractionSpec, variables: Collection[str], labelled: bool) -> list[FormRow]:
     return read_examples(table, FIELDS, variables, partial(_form, spec, labelled))
 
 
-def _form(spec: ExtractionSpec, labelled: bool, row: Row, common: Row) -> Form:
-    form = Form(**common, draws=_draws(row, spec.max_samples))
+def _form(spec: ExtractionSpec, labelled: bool, row: Row, common: Row) -> FormRow:
+    form = FormRow(**common, draws=_draws(row, spec.max_samples))
     if spec.origin != "draws":
         form.proposes_no_call = spec.origin == "proposed" and is_no_call(row.get("proposed"))
         form.offered = None if form.proposes_no_call else object_in(row.get(spec.origin))

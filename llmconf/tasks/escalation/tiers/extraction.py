@@ -14,7 +14,7 @@ from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
 from llmconf.tasks.extraction.consensus import Extracted
 from llmconf.tasks.extraction.loss import logged_labels
 from llmconf.tasks.extraction.paths import COMPLETE
-from llmconf.tasks.extraction.rows import Form
+from llmconf.tasks.extraction.rows import FormRow
 from llmconf.tasks.predictions import failure_reason
 from llmconf.text.json_replies import plain_json
 
@@ -22,7 +22,7 @@ _MOST_CANDIDATES = 4
 
 
 @dataclass(frozen=True)
-class ExtractionTier(Tier[Form]):
+class ExtractionTier(Tier[FormRow]):
     """The answer is an object, which is wrong if any field is. Its confidence combines those of its fields.
 
     One document is one row of the gate: its fields are far from independent, and must not be counted as rows.
@@ -31,10 +31,10 @@ class ExtractionTier(Tier[Form]):
     adapter: Extractor
     scorer: FieldScorer = FIXED
 
-    def outputs(self, rows: Sequence[Form], run: Run) -> list[TierOutput]:
+    def outputs(self, rows: Sequence[FormRow], run: Run) -> list[TierOutput]:
         return list(map(self._output, rows, self.adapter.extract(rows, run)))
 
-    def _output(self, row: Form, extracted: Extracted) -> TierOutput:
+    def _output(self, row: FormRow, extracted: Extracted) -> TierOutput:
         if row.proposes_no_call:
             return TierOutput(None, [], 0.0, barred="no_call")
         if extracted.value is None:
@@ -52,7 +52,7 @@ class ExtractionTier(Tier[Form]):
         ordered = sorted(doubts, key=lambda path: -doubts[path])
         return [path for path in ordered if 2 * doubts[path] >= doubts[ordered[0]]]
 
-    def losses(self, rows: Sequence[Form], answers: Sequence[object]) -> list[float]:
+    def losses(self, rows: Sequence[FormRow], answers: Sequence[object]) -> list[float]:
         pairs = zip(rows, answers, strict=True)
         return [float(self.adapter.is_wrong(answer, row.label, row.place)) for row, answer in pairs]
 
@@ -60,7 +60,7 @@ class ExtractionTier(Tier[Form]):
         cases = zip(map(structure, answers), logged_labels(self.adapter, table), table.places, strict=True)
         return [float(self.adapter.is_wrong(answer, label, place)) for answer, label, place in cases]
 
-    def field_outcomes(self, row: Form, answer: object, automatic: bool) -> list[FieldOutcome]:
+    def field_outcomes(self, row: FormRow, answer: object, automatic: bool) -> list[FieldOutcome]:
         """Tell which fields of an answer are right. A gate vouches for all of an automatic answer, and no others."""
         label = row.label
         if answer is None or not label.judges_fields:
@@ -72,7 +72,7 @@ class ExtractionTier(Tier[Form]):
             outcomes.append(FieldOutcome(COMPLETE, False, automatic))
         return outcomes
 
-    def truth_of(self, row: Form) -> object:
+    def truth_of(self, row: FormRow) -> object:
         return "another answer" if row.label.truth is None else row.label.truth
 
     def to_dict(self) -> dict[str, object]:
