@@ -67,7 +67,7 @@ def divided(seed):
 def own_classifier(model, labelled, others):
     """What a user would do alone: logistic regression on half of the labels. It gives rows with recorded scores."""
     training, calibrating = np.array_split(labelled, 2)
-    fitted = LogisticRegression(C=20, max_iter=500).fit(model.matrix(training), [row["answer"] for row in training])
+    fitted = LogisticRegression(C=1000, max_iter=500).fit(model.matrix(training), [row["answer"] for row in training])
 
     def scored(rows):
         probs = np.zeros((len(rows), len(intents())))
@@ -184,7 +184,7 @@ def speed():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["gates", "sets", "speed"])
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=15)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", llmconf.LlmconfWarning)  # of gates that stay shut, which are counted
     model = Remembered()

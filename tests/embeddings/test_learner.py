@@ -77,7 +77,7 @@ def test_labels_that_are_mixed_up_with_each_other_are_scaled_down():
     targets = np.eye(LABELS)[mixed]
     similarities = kernel(points, points, SHARPNESS_FOR_LABELS)
     plain = similarities @ np.linalg.solve(similarities + RIDGE * np.eye(300), targets)
-    scales = learn_labels(points, targets).outputs(points).sum(axis=0) / plain.sum(axis=0)
+    scales = learn_labels(points, targets).regression.outputs(points).sum(axis=0) / plain.sum(axis=0)
     assert scales[:2].max() < 0.8 < 1 < scales[2:].min()
 
 

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 _TEXTS_PER_CHUNK = 512
 _TEXTS_PER_BATCH = 64
+# The code of these never reads a linear layer's weight itself, so the weights can be put in a faster layout.
+_CALL_THEIR_LAYERS = {"bert", "distilbert", "mpnet", "roberta", "xlm-roberta"}
 
 
 class _StoredEncoder(StoredModel):
-    def __init__(self, name: str, revision: str | None) -> None:
-        super().__init__(name, revision)
-        self.spec = f"embed:{self._name}"
+    _provider = "embed"
 
     @cached_property
     def _files_revision(self) -> str:
@@ -97,5 +97,5 @@ class LocalEmbedder(RecomputedInCopies, Embedder):
         if self._max_length:
             encoder.max_seq_length = min(self._max_length, encoder.max_seq_length or self._max_length)
         if device.type == "cpu":
-            use_onednn(encoder)
+            use_onednn(encoder, repack=self._source.config.model_type in _CALL_THEIR_LAYERS)
         return encoder

@@ -26,7 +26,8 @@ def instructive_rows(lessons: Lessons, copies: Floats, count: int) -> Ints:
     points = space.smoothed_unlabelled if len(space.unlabelled) else space.centred(lessons.unlabelled)
     weights = copies
     if len(lessons.vectors):
-        second, top = np.partition(learn_labels(known, targets).outputs(points), -2, axis=1)[:, -2:].T
+        outputs = learn_labels(known, targets).regression.outputs(points)
+        second, top = np.partition(outputs, -2, axis=1)[:, -2:].T
         doubt = 1 - np.argsort(np.argsort(top - second, kind="stable")) / len(points)
         weights = copies * doubt**_DOUBT_POWER
     covariance = _covariance(points, known, max(_MOST_CANDIDATES, count))
@@ -58,7 +59,7 @@ def _greedy(covariance: Singles, weights: Singles, count: int) -> Ints:
     def remaining(rows: Ints, step: int) -> tuple[Singles, Singles]:
         """Give some rows of the covariance after so many picks, and the variances of their labels."""
         lowered = covariance[rows] - updates[:step, rows].T @ updates[:step]
-        return lowered, lowered[np.arange(len(rows)), rows] + RIDGE
+        return lowered, lowered[np.arange(len(rows)), rows] + np.float32(RIDGE)
 
     for step in range(count):
         stale = np.ones(candidates, dtype=np.bool_)

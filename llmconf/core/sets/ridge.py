@@ -1,7 +1,7 @@
 """A classifier of embeddings: kernel ridge regression on one-hot labels, which also learns from unlabelled rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,6 +64,10 @@ class KernelSum:
             outputs[part] = kernel(points[part], self.landmarks, self.sharpness) @ self.coefficients
         return outputs
 
+    def scaled(self, scales: Floats) -> "KernelSum":
+        """Multiply each label's outputs by its scale, and round the coefficients to what a file holds."""
+        return KernelSum(self.landmarks, at_precision(self.coefficients * scales, "float32"), self.sharpness)
+
     def to_dict(self) -> dict[str, object]:
         """Give the fields as JSON values."""
         arrays = {"landmarks": pack(self.landmarks, "float16"), "coefficients": pack(self.coefficients, "float32")}
@@ -109,7 +113,10 @@ class RidgeClassifier:
         firsts = [learn_labels(smoothed[own], targets[own]) for own in seen]
         seconds = _learn_guesses(space, known, targets, firsts, seen) if len(space.unlabelled) else [None] * len(seen)
         means = [at_precision(unit(targets[own].T @ smoothed[own]), "float32") for own in seen]
-        whole, *of_folds = (cls(space, *fields) for fields in zip(firsts, seconds, means, strict=True))
+        whole, *of_folds = (
+            cls(space, first.regression, second, own_means)
+            for first, second, own_means in zip(firsts, seconds, means, strict=True)
+        )
         held_out = np.zeros_like(targets)
         for fold, classifier in zip(folds, of_folds, strict=True):
             held_out[fold] = classifier.logits(known[fold])
@@ -132,7 +139,14 @@ class RidgeClassifier:
         return cls(Space.from_dict(stored["space"]), of_labels, of_guesses, unpack(stored["means"]))
 
 
-def learn_labels(points: Floats, targets: Floats) -> KernelSum:
+class LabelFit(NamedTuple):
+    """The regression on labelled points, and the scale that each label's outputs were given in it."""
+
+    regression: KernelSum
+    scales: Floats
+
+
+def learn_labels(points: Floats, targets: Floats) -> LabelFit:
     """Fit the regression on labelled points, and scale down the outputs of labels that were hard to fit.
 
     A label whose rows lie among those of others needs a rough function, and its sure answers are the ones most often
@@ -141,25 +155,26 @@ def learn_labels(points: Floats, targets: Floats) -> KernelSum:
     fitted = _fit(points, targets, np.ones(len(points)), SHARPNESS_FOR_LABELS, targets.shape[1])
     roughness = (targets * (targets - fitted.outputs(points))).sum(axis=0) / RIDGE
     scales = (roughness / np.exp(np.log(roughness).mean())) ** -_ROUGHNESS_POWER
-    return KernelSum(fitted.landmarks, at_precision(fitted.coefficients * scales, "float32"), fitted.sharpness)
+    return LabelFit(fitted.scaled(scales), scales)
 
 
 def _learn_guesses(
-    space: Space, known: Floats, targets: Floats, firsts: list[KernelSum], seen: list[Ints]
+    space: Space, known: Floats, targets: Floats, firsts: list[LabelFit], seen: list[Ints]
 ) -> list[KernelSum]:
     """Fit the second regression for each first one, which has seen the labels of some known rows. One solve does it."""
     from scipy.special import softmax
 
     labels = targets.shape[1]
     smoothed = np.vstack([space.smoothed(known), space.smoothed_unlabelled])
-    guesses = [softmax(first.outputs(smoothed) * (_GUESS_LOG_ODDS + math.log(labels)), axis=1) for first in firsts]
+    logits_per_unit = _GUESS_LOG_ODDS + math.log(labels)
+    guesses = [softmax(logits_per_unit * first.regression.outputs(smoothed), axis=1) for first in firsts]
     for own_guesses, own in zip(guesses, seen, strict=True):
         own_guesses[own] = targets[own]
     points = np.vstack([space.centred(known), space.unlabelled])
     weights = np.repeat([1.0, _GUESS_WEIGHT], [len(known), len(space.unlabelled)])
     together = _fit(points, np.hstack(guesses), weights, _SHARPNESS_FOR_GUESSES, labels)
-    coefficients = np.hsplit(at_precision(together.coefficients, "float32"), len(firsts))
-    return [KernelSum(together.landmarks, own, together.sharpness) for own in coefficients]
+    pairs = zip(np.hsplit(together.coefficients, len(firsts)), firsts, strict=True)
+    return [replace(together, coefficients=own).scaled(first.scales) for own, first in pairs]
 
 
 def _fit(points: Floats, targets: Floats, weights: Floats, sharpness: float, labels: int) -> KernelSum:

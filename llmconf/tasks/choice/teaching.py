@@ -14,7 +14,7 @@ from llmconf.core.sets.full import RefittedRidge
 from llmconf.core.sets.instructive import instructive_rows
 from llmconf.core.sets.packed import pack, unpack
 from llmconf.core.sets.ridge import Lessons, RidgeClassifier
-from llmconf.core.sets.vector_space import nearest
+from llmconf.core.sets.vector_space import nearest, parts
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document, digest
 from llmconf.tasks.choice.adapter import ChoiceAdapter
@@ -46,7 +46,8 @@ class ExampleBank:
 
     def nearest(self, vectors: Floats, own: bool = False) -> list[list[LabelledText]]:
         """Each row's examples, the nearest last. `own` says that the rows are the bank's, and none shows itself."""
-        found = nearest(vectors, self.vectors, self.count + 1).tolist()
+        by_part = (nearest(vectors[part], self.vectors, self.count + 1) for part in parts(len(vectors)))
+        found = [positions for each in by_part for positions in each.tolist()]
         if own:
             found = [[at for at in positions if at != row] for row, positions in enumerate(found)]
         return [[self.texts[at] for at in reversed(positions[: self.count])] for positions in found]
