@@ -3,10 +3,9 @@
 import hashlib
 import json
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from llmconf.errors import InputError
@@ -110,12 +109,6 @@ def write_lines(path: PathLike, rows: Iterable[Mapping[str, object]]) -> None:
     """Write a JSON Lines file, atomically."""
     with replacing(path) as file:
         file.writelines(json_lines(rows))
-
-
-def append_line(path: PathLike, row: Mapping[str, object]) -> None:
-    """Add a row to a log in one write, so that processes do not mix lines. A new file is for its owner only."""
-    with open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600)) as file:
-        file.write((to_json(row) + "\n").encode())
 
 
 def read_document(path: PathLike, kind: str = "a calibration file") -> dict[str, Any]:

@@ -204,3 +204,35 @@ def test_the_command_shows_both_and_never_overwrites_the_present_one():
     assert made.threshold > GATE.threshold and f"{made.threshold:.4g}" in shown and GATE.calibration_id in shown
     assert strict_json(run("recalibrate gate.json full.sqlite --alpha 0.3 --json").stdout)["next"]["alpha"] == 0.3
     assert "is an input" in run("recalibrate gate.json full.sqlite -o gate.json", 1).stderr
+
+
+def test_the_right_answer_judges_every_tier_of_a_cascade_for_the_next_one():
+    def draw(rng):
+        sure = {"small": rng.beta(3, 1, 400), "large": rng.beta(9, 1, 400)}
+        right = {tier: rng.random(400) < values for tier, values in sure.items()}
+        return [
+            {
+                "confidence": {tier: sure[tier][at] for tier in sure},
+                "prediction": {tier: "good" if right[tier][at] else "bad" for tier in sure},
+                "correct": {tier: right[tier][at] for tier in sure},
+            }
+            for at in range(400)
+        ]
+
+    task = Escalation(["small", "large"], costs=[1, 5])
+    present, rows = task.calibrate(draw(RNG(0)), 0.2), draw(RNG(1))
+    queue = audited(present, [row | {"correct": "good"} for row in rows], "correct")
+    assert recalibrate(present, queue).next.threshold == task.calibrate(rows, 0.2).threshold
+
+
+@pytest.mark.parametrize("as_gate", [False, True])
+def test_objects_are_corrected_in_the_terminal_and_calibrate_again(as_gate):
+    rows = [{"context": f"Bill {at}", "samples": [{"total": at}] * 3, "answer": {"total": at}} for at in range(80)]
+    task = llmconf.Extraction()
+    present = (Escalation(task) if as_gate else task).calibrate(rows[:40], 0.3)
+    queue = audited(present, rows[40:], "answer")
+    queue.reopen(1)
+    assert '"total": 40' in run("review queue.sqlite", typed="total=41\n").stderr
+    result = recalibrate(present, queue)
+    assert queue.get(1).answer == {"total": 41} and result.present_on_audits.accuracy == 39 / 40
+    assert type(result.next) is type(present) and result.next.fingerprint == present.fingerprint

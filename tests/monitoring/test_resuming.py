@@ -68,8 +68,9 @@ def test_a_log_or_truths_that_were_rewritten_are_read_anew():
     log, truths = intervals(0, 300), [{"id": at, "y": 0} for at in range(300)]
     for lines, rows, coverage in [
         (log, truths, 1),
+        ([log[0] | {"lower": 10.0}, *log[1:]], truths, 299 / 300),  # as long as before
+        (log, truths, 1),
         (log, [{"id": 0, "y": 9.5}, *truths[1:]], 299 / 300),
-        ([log[0] | {"lower": 10.0}, *log[1:]], truths, 299 / 300),
         (log[:100], truths[:100], 1),
     ]:
         write_lines(Path("log.jsonl"), lines)
