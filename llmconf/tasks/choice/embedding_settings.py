@@ -90,10 +90,14 @@ class EmbeddingSettings:
         if not adapter.learns_from_labels:
             raise InputError(f"Only an embedding model, such as {_AN_EMBEDDER}, learns from {option('unlabelled')}.")
         rows = with_texts_as_rows(self.unlabelled, adapter.row_of_text)
-        table = table_of(rows, FIELDS, reading if rows is self.unlabelled else {})  # bare texts have no columns to name
-        if not table.rows:
+        try:
+            table = table_of(rows, FIELDS, reading if rows is self.unlabelled else {})  # bare texts have no columns
+            traffic = adapter.reader.read(table, False)
+        except InputError as error:
+            raise InputError(f"In {option('unlabelled')}: {error}") from None
+        if not traffic:
             raise InputError(f"{option('unlabelled')} has no rows.")
-        return without_copies(adapter.reader.read(table, False), adapter.reader.read(labelled, False))
+        return without_copies(traffic, adapter.reader.read(labelled, False))
 
 
 def settings_of_tiers(tiers: Sequence[Row]) -> list[Row]:

@@ -55,7 +55,7 @@ _NAMES_ANOTHER = re.compile(
 _TWO_ABOVE = re.compile(r"(?:both|neither|either)\b.*\babove\b", re.IGNORECASE)
 
 
-class Order(NamedTuple):
+class OptionOrder(NamedTuple):
     """Positions in the row's own list: `free` ones may be rotated, and `pinned` ones follow them."""
 
     free: list[int]
@@ -64,7 +64,7 @@ class Order(NamedTuple):
     def rotations(self) -> list[list[int]]:
         """List the order itself, then evenly spaced rotations of it.
 
-        >>> Order([2, 0, 1], [3]).rotations()
+        >>> OptionOrder([2, 0, 1], [3]).rotations()
         [[2, 0, 1, 3], [0, 1, 2, 3], [1, 2, 0, 3]]
         """
         count = max(1, min(len(self.free), _MOST_ROTATIONS))
@@ -84,7 +84,7 @@ def without_own_letters(options: Sequence[str]) -> list[str]:
     return texts
 
 
-def shuffled(options: Sequence[str], item: bytes, seed: int) -> Order:
+def shuffled(options: Sequence[str], item: bytes, seed: int) -> OptionOrder:
     """Return an order that depends on the seed, the item and the options' texts, but not on the order they came in.
 
     So where a sheet puts its answers reaches neither the model nor the calibration.
@@ -93,22 +93,22 @@ def shuffled(options: Sequence[str], item: bytes, seed: int) -> Order:
     last = [at for at, text in enumerate(texts) if _sums_up_the_rest(text)]
     if _depend_on_their_order(texts, ordinary=[text for at, text in enumerate(texts) if at not in last]):
         own = [_letter(found) for found in _own_letters(options)]
-        return Order([], [*sorted(range(len(own)), key=own.__getitem__), *range(len(own), len(options))])
+        return OptionOrder([], [*sorted(range(len(own)), key=own.__getitem__), *range(len(own), len(options))])
     last.sort(key=lambda at: (bool(_DENIES_ALL.match(texts[at])), texts[at].casefold()))
     return _with_last(texts, last, item, seed)
 
 
-def shuffled_as_first_released(options: Sequence[str], item: bytes, seed: int) -> Order:
+def shuffled_as_first_released(options: Sequence[str], item: bytes, seed: int) -> OptionOrder:
     """Return the order for a fingerprint without a version, whose guarantee rests on the prompts that it had."""
     if any(map(_POINTS_AT_OTHERS.fullmatch, options)):
-        return Order([], list(range(len(options))))
+        return OptionOrder([], list(range(len(options))))
     last = [at for at, text in enumerate(options) if _SUMS_UP.fullmatch(text)]
     return _with_last(options, sorted(last, key=lambda at: options[at].casefold()), item, seed)
 
 
-def _with_last(texts: Sequence[str], last: list[int], item: bytes, seed: int) -> Order:
+def _with_last(texts: Sequence[str], last: list[int], item: bytes, seed: int) -> OptionOrder:
     free = [at for at in range(len(texts)) if at not in last]
-    return Order(sorted(free, key=lambda at: digest([seed, item.hex(), texts[at]])), last)
+    return OptionOrder(sorted(free, key=lambda at: digest([seed, item.hex(), texts[at]])), last)
 
 
 def _sums_up_the_rest(text: str) -> bool:

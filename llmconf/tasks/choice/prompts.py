@@ -13,7 +13,7 @@ from llmconf.data.conversations import Message, merged
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
 from llmconf.tasks.adapter import few_shot_table
-from llmconf.tasks.choice.option_order import Order, shuffled, shuffled_as_first_released, without_own_letters
+from llmconf.tasks.choice.option_order import OptionOrder, shuffled, shuffled_as_first_released, without_own_letters
 from llmconf.tasks.choice.rows import Question, QuestionReader
 from llmconf.tasks.choice.spec import TEMPLATE_OF, ChoiceSpec, TemplateKind
 from llmconf.text.templates import Template, template_source
@@ -109,9 +109,9 @@ class OptionPrompts:
                 shots[kind] += [*example.history, self._turn(kind, example, options), Message("assistant", reply)]
         return shots
 
-    def _order(self, question: Question) -> Order:
+    def _order(self, question: Question) -> OptionOrder:
         if self._descriptions:  # a fixed list keeps its order, and so is a prefix that all rows share
-            return Order(question.shortlist or list(range(question.width)), [])
+            return OptionOrder(question.shortlist or list(range(question.width)), [])
         shuffle = shuffled if self._current else shuffled_as_first_released
         return shuffle(question.options or (), question.identity(), self._seed)
 
