@@ -91,6 +91,14 @@ class Backend(ABC):
         """Refuse to stand in for the model with this fingerprint, unless it is that model."""
         require_match(calibrated, self.fingerprint, "The model", "the one that was calibrated")
 
+    def asked_as(self, calibrated: Document) -> "Backend":
+        """Return this model, set to be asked in the way that a fingerprint describes, if there are several ways."""
+        return self
+
+    def decision_model(self) -> str | None:
+        """Name the model that answers a `DecisionRequest`, or return None if there is no such endpoint."""
+        return None
+
     def cost(self, answers: Answers) -> Usage:
         """Return what a batch from `compute` cost."""
         return Usage(calls=len(answers))
@@ -237,7 +245,12 @@ class Backend(ABC):
             cache.put({self._key(request): result for request, result in usable.items()}, self._model_name)
 
 
-_GIVES = {"likelihoods": "the likelihood of given text", "labels": "log-probabilities", "sample": "samples"}
+_GIVES = {
+    "likelihoods": "the likelihood of given text",
+    "labels": "log-probabilities",
+    "sample": "samples",
+    "decision": "decisions",
+}
 
 
 def as_generation(result: Result) -> Generation:
