@@ -56,7 +56,7 @@ class Goal(NamedTuple):
     bound: Bound
 
 
-class Forecast(NamedTuple):
+class SimulatedGates(NamedTuple):
     """Simulated gates on a pool of so many `rows`, whose walk has this `start`.
 
     For each, `shares` has the share of the traffic that it answers, and `labels` the number that it asked for.
@@ -175,7 +175,7 @@ class Outlook:
         chances = curves.chances(ways, np.arange(_POSITIONS))
         return cls(chances, np.where(tied, before, -1.0), answerable, float(-known[0]) if tied[0] else None)
 
-    def best_pool(self, goal: Goal, most_rows: int) -> Forecast:
+    def best_pool(self, goal: Goal, most_rows: int) -> SimulatedGates:
         """Choose the pool, of at most `most_rows`, and the start that automate the most with the goal's labels."""
         largest = max(min(most_rows, round(_MOST_ROWS_PER_LABEL * goal.labels / max(self.answerable, 0.1))), 1)
         sizes = np.geomspace(min(goal.labels, largest), largest, _POOL_SIZES).round().astype(np.int64)
@@ -185,7 +185,7 @@ class Outlook:
         enough = _NEARLY_THE_BEST * max(forecast.worth for forecast in best)
         return next(forecast for forecast in best if forecast.worth >= enough)
 
-    def forecast(self, goal: Goal, rows: int, start: int | None = None) -> Forecast:
+    def forecast(self, goal: Goal, rows: int, start: int | None = None) -> SimulatedGates:
         """Tell what to expect of a pool of so many rows, whose walk has this start or the usual one."""
         pool = _Runs(self, goal, rows)
         return pool.starting_at(start or pool.usual_start)
@@ -249,7 +249,7 @@ class _Runs:
             return 0
         return round(float(np.mean(self._outlook.tie_starts == 0)) * self._count) - 1
 
-    def starting_at(self, start: int) -> Forecast:
+    def starting_at(self, start: int) -> SimulatedGates:
         first = min(max(start, self._end_of_top_tie), len(self._allowed))
         passed = self._passed_from[:, first - 1]
         tie_starts = self._outlook.tie_starts[self._bins[passed]]
@@ -257,7 +257,7 @@ class _Runs:
         reached[passed == self._count] = 1.0
         opens = (passed >= first) & ((reached > self._positions[first - 1]) | (passed == self._count))
         labels = np.minimum(passed + 1, min(self._goal.labels, self._count))
-        return Forecast(self._rows, start, np.where(opens, reached * self._outlook.answerable, 0.0), labels)
+        return SimulatedGates(self._rows, start, np.where(opens, reached * self._outlook.answerable, 0.0), labels)
 
 
 @lru_cache(maxsize=1)

@@ -39,10 +39,10 @@ def task_over(model: str | Backend, cheap: Adapter[Any, Any]) -> MultipleChoice 
     one_call = Sampling(model, max_samples=1)
     if isinstance(cheap, Extractor):
         spec = cheap.spec
-        system = None if one_call.calls_a_pipeline else spec.system
+        system, temperature = (None, None) if one_call.calls_a_pipeline else (spec.system, 0.0)
         if spec.tools:
-            return Extraction(model, tools=spec.tools, max_samples=1, system=system)
-        return Extraction(model, schema=spec.json_schema, max_samples=1, system=system)
+            return Extraction(model, tools=spec.tools, max_samples=1, system=system, temperature=temperature)
+        return Extraction(model, schema=spec.json_schema, max_samples=1, system=system, temperature=temperature)
     if one_call.calls_a_pipeline:
         return one_call
     if isinstance(cheap, Sampler):

@@ -6,7 +6,7 @@ from llmconf.core.ranks import labels_needed
 from llmconf.core.risk.planning import Goal
 from llmconf.core.risk.walks import first_test, start_up_to
 from llmconf.tasks.escalation.budget.draw import DrawSettings
-from llmconf.tasks.escalation.budget.scoring import Scoring
+from llmconf.tasks.escalation.budget.scoring import PoolScorer
 
 _HALF_OR_SO = 0.55  # of the labels: a start that is rounded down from there is near half of them
 _TAUGHT_ROWS_PER_LABEL = 1.4  # at most: chosen rows are the hard ones, so a plan from them is too gloomy
@@ -20,7 +20,7 @@ class PoolDesign(NamedTuple):
     top_tie: float | None
 
 
-def design_pool(settings: DrawSettings, scoring: Scoring, labels: int, reserved: int) -> PoolDesign:
+def design_pool(settings: DrawSettings, scoring: PoolScorer, labels: int, reserved: int) -> PoolDesign:
     """Choose the pool that makes the most of these `labels`, out of the `reserved` rows."""
     goal = Goal(labels, settings.alpha, settings.delta, settings.bound)
     halfway = start_up_to(round(_HALF_OR_SO * labels), goal.alpha, goal.delta)

@@ -16,7 +16,7 @@ from llmconf.storage.calibrations import FORMAT_VERSION
 from llmconf.tasks.escalation.budget.design import design_pool
 from llmconf.tasks.escalation.budget.draw import Draw, Scored, Use
 from llmconf.tasks.escalation.budget.labels import label_of
-from llmconf.tasks.escalation.budget.scoring import Scoring, confidences_of
+from llmconf.tasks.escalation.budget.scoring import PoolScorer, confidences_of
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, warn_of_failures
@@ -59,7 +59,7 @@ class GateLabelling:
             alpha=settings.alpha, delta=settings.delta, tolerance=settings.tolerance, seed=settings.seed
         )
         self._read = read(draw.table())
-        self._scoring = Scoring(draw, self._read, self._method)
+        self._scoring = PoolScorer(draw, self._read, self._method)
         self._positions = {row.key: at for at, row in enumerate(draw.rows)}
         self._wrong: dict[int, bool] = {}
 
@@ -191,7 +191,7 @@ class GateLabelling:
             )
         if drawn.use == "pilot":
             return
-        self._scoring = Scoring(self._draw, self._read, self._method)
+        self._scoring = PoolScorer(self._draw, self._read, self._method)
         if self._draw.rows[-1].scored is not None:
             vars(self).pop("_scored", None)
             for row in self._draw.rows:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from llmconf.core.risk.planning import Forecast, Goal, Outlook
+from llmconf.core.risk.planning import Goal, Outlook, SimulatedGates
 from llmconf.data.cells import is_missing
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
@@ -45,7 +45,7 @@ class Expectation:
     rows: int
 
     @classmethod
-    def of(cls, forecast: Forecast, labels: float) -> Self:
+    def of(cls, forecast: SimulatedGates, labels: float) -> Self:
         """Sum up simulated gates that take so many labels."""
         low, high = np.quantile(forecast.shares, [0.1, 0.9]).tolist()
         return cls(forecast.automation, low, high, forecast.chance_of_none, round(labels), forecast.rows)

@@ -38,7 +38,7 @@ def tier_without_a_sample(read: TieredRows, training: Sequence[Case], method: Es
     return make_tier(adapter, 0, read.readouts[0], training, shown, method)
 
 
-class Scoring:
+class PoolScorer:
     """The tier of a draw. It is made anew whenever a training label changes."""
 
     def __init__(self, draw: Draw, read: TieredRows, method: EscalationMethod) -> None:
