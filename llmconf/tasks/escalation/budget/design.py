@@ -9,7 +9,7 @@ from llmconf.tasks.escalation.budget.draw import DrawSettings
 from llmconf.tasks.escalation.budget.scoring import PoolScorer
 
 _HALF_OR_SO = 0.55  # of the labels: a start that is rounded down from there is near half of them
-_TAUGHT_ROWS_PER_LABEL = 1.4  # at most: chosen rows are the hard ones, so a plan from them is too gloomy
+_TAUGHT_ROWS_PER_LABEL = 1.5  # at most: chosen rows are the hard ones, so a plan from them is too gloomy
 
 
 class PoolDesign(NamedTuple):
