@@ -17,17 +17,20 @@ from llmconf.core.risk.walks import Bound, first_test, most_errors
 ROWS_TO_PLAN_BY = 200  # whose confidences show how those of the traffic are spread
 _MOST_ROWS_PER_LABEL = 5  # a larger pool would cap the automation below a fifth
 _SPREAD_OF_A_TIE = 0.1  # how far, as a share, the count of rows down to its end may be from the guess
-_POOL_SIZES = 20
 _WORTH_OF_OPENING = 0.15
 _NEARLY_THE_BEST = 0.99
+
+# How finely designs are searched, and how many pools are simulated for each.
+_POOL_SIZES = 20
 _STARTS = 12
 _RUNS = 400
 _FEWEST_RUNS = 60
 _MOST_SIMULATED_ROWS = 400_000
-_POSITIONS = 1000
 
+# The curves of error against confidence that a pilot chooses among.
 _WAYS = 10_000
-_FLOORS = np.array([0.0, 0.0, 0.003, 0.01, 0.02])
+_POSITIONS = 1000
+_FLOORS = np.array([0.0, 0.0, 0.003, 0.01, 0.02])  # the error at any confidence, as from wrong labels
 _NEAREST_TO_SURE = 1e-6
 
 
@@ -182,13 +185,13 @@ class Outlook:
         pools = (_Runs(self, goal, rows) for rows in np.unique(sizes).tolist())
         best = [max(map(pool.starting_at, pool.starts), key=lambda each: each.worth) for pool in pools]
         # If the guess is off, a pool that is too small costs little, and one that is too large caps the automation.
-        enough = _NEARLY_THE_BEST * max(forecast.worth for forecast in best)
-        return next(forecast for forecast in best if forecast.worth >= enough)
+        enough = _NEARLY_THE_BEST * max(gates.worth for gates in best)
+        return next(gates for gates in best if gates.worth >= enough)
 
-    def forecast(self, goal: Goal, rows: int, start: int | None = None) -> SimulatedGates:
-        """Tell what to expect of a pool of so many rows, whose walk has this start or the usual one."""
-        pool = _Runs(self, goal, rows)
-        return pool.starting_at(start or pool.usual_start)
+    def random_sample(self, goal: Goal) -> SimulatedGates:
+        """Tell what to expect where the goal's labels are those of a random sample."""
+        sample = _Runs(self, goal, goal.labels)
+        return sample.starting_at(sample.usual_start)
 
 
 class _Runs:

@@ -45,10 +45,10 @@ class Expectation:
     rows: int
 
     @classmethod
-    def of(cls, forecast: SimulatedGates, labels: float) -> Self:
+    def of(cls, gates: SimulatedGates, labels: float) -> Self:
         """Sum up simulated gates that take so many labels."""
-        low, high = np.quantile(forecast.shares, [0.1, 0.9]).tolist()
-        return cls(forecast.automation, low, high, forecast.chance_of_none, round(labels), forecast.rows)
+        low, high = np.quantile(gates.shares, [0.1, 0.9]).tolist()
+        return cls(gates.automation, low, high, gates.chance_of_none, round(labels), gates.rows)
 
     def cells(self) -> list[str]:
         """Give the figures as the plan's table shows them."""
@@ -146,6 +146,6 @@ def _plan(outlook: Outlook, goal: Goal, known_tie: float | None) -> BudgetPlan:
     """A random sample has no other rows to learn of a top tie from, so it has only the tier's `known_tie`."""
     own_pilot = pilot_size(goal.labels)
     top = outlook.best_pool(goal._replace(labels=goal.labels - own_pilot), RESERVED_PER_LABEL * goal.labels)
-    random = replace(outlook, top_tie=known_tie).forecast(goal, goal.labels)
+    random = replace(outlook, top_tie=known_tie).random_sample(goal)
     labels = own_pilot + float(top.labels.mean())
     return BudgetPlan(goal.labels, Expectation.of(top, labels), Expectation.of(random, goal.labels))
