@@ -30,6 +30,7 @@ def rows_of(part):
         return np.array([{"question": row["text"].strip(), "answer": row["intent"]} for row in csv.DictReader(file)])
 
 
+@cache
 def intents():
     return sorted({row["answer"] for row in rows_of("train")})
 
@@ -65,14 +66,17 @@ def divided(seed):
 
 
 def own_classifier(model, labelled, others):
-    """What a user would do alone: logistic regression on half of the labels. It gives rows with recorded scores."""
-    training, calibrating = np.array_split(labelled, 2)
+    """What a user would do alone: logistic regression on half of the labels, and on the intents' names.
+
+    It gives the other half and the other rows, with recorded scores.
+    """
+    half, calibrating = np.array_split(labelled, 2)
+    training = [*half, *({"question": intent.replace("_", " "), "answer": intent} for intent in intents())]
     fitted = LogisticRegression(C=1000, max_iter=500).fit(model.matrix(training), [row["answer"] for row in training])
 
     def scored(rows):
-        probs = np.zeros((len(rows), len(intents())))
-        probs[:, np.searchsorted(intents(), fitted.classes_)] = fitted.predict_proba(model.matrix(rows))
-        return [{"probs": own, "answer": row["answer"]} for own, row in zip(probs.tolist(), rows, strict=True)]
+        probs = fitted.predict_proba(model.matrix(rows)).tolist()
+        return [{"probs": own, "answer": row["answer"]} for own, row in zip(probs, rows, strict=True)]
 
     return scored(calibrating), scored(others)
 
@@ -102,6 +106,13 @@ def with_other_pools(gate, confidences, wrong, labels, rng):
     return np.mean(outcomes, axis=0)
 
 
+def gate_on_halves(model, budget, seed):
+    traffic, new = divided(seed)
+    calibrating, scored_new = own_classifier(model, traffic[:budget], new)
+    gate = llmconf.Escalation(llmconf.MultipleChoice(choices=intents())).calibrate(calibrating, ALPHA, DELTA)
+    return [*outcome(*judged(gate, scored_new), gate.rule.walks[0].threshold), budget]
+
+
 def one_gate(model, budget, seed):
     traffic, new = divided(seed)
     asked = []
@@ -115,14 +126,8 @@ def one_gate(model, budget, seed):
     gate = task.calibrate_from(unlabelled, ask, budget=budget, alpha=ALPHA, delta=DELTA, seed=seed)
     threshold, on_new = gate.rule.walks[0].threshold, judged(gate, new)
     for_the_pool = budget - len(gate.provenance.tuning_hashes)
-
-    calibrating, scored_new = own_classifier(model, traffic[:budget], new)
-    halves = llmconf.Escalation(llmconf.MultipleChoice(choices=intents())).calibrate(calibrating, ALPHA, DELTA)
     return {
-        "random halves, own classifier": [
-            *outcome(*judged(halves, scored_new), halves.rule.walks[0].threshold),
-            budget,
-        ],
+        "random halves, own classifier": gate_on_halves(model, budget, seed),
         "calibrate_from": [*outcome(*on_new, threshold), len(asked)],
         f"the same models, {POOLS} pools each": [*with_other_pools(gate, *on_new, for_the_pool, RNG(seed)), budget],
         "calibrate_from, on the test file": [*outcome(*judged(gate, rows_of("test")), threshold), len(asked)],
@@ -149,12 +154,11 @@ def sets(model, runs):
         traffic, new = divided(seed)
         labelled, new = traffic[:500], new[:1000]
         calibrating, scored_new = own_classifier(model, labelled, new)
+        recorded = llmconf.MultipleChoice(choices=intents())
         alone = llmconf.MultipleChoice(model, choices=intents())
         helped = llmconf.MultipleChoice(model, choices=intents(), unlabelled=texts_of(traffic))
         found = {
-            "random halves, own classifier": llmconf.MultipleChoice(choices=intents())
-            .calibrate(calibrating, tune=False)
-            .evaluate(scored_new),
+            "random halves, own classifier": recorded.calibrate(calibrating, tune=False).evaluate(scored_new),
             "full conformal": alone.calibrate(labelled).evaluate(new),
             "full conformal, with unlabelled rows": helped.calibrate(labelled).evaluate(new),
         }
