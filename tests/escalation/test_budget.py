@@ -202,6 +202,14 @@ def test_over_sampling():
     assert figures.automated > 0.2 and figures.error_among_automated < 0.22
 
 
+def test_long_traffic_is_drawn_from_all_over(monkeypatch):
+    monkeypatch.setattr("llmconf.tasks.escalation.budget.drawing._MOST_TO_LEARN_FROM", 100)
+    ask = person(4000)
+    gate = gate_of(ask, 100, pool=150)
+    assert np.histogram([row["id"] for row in gate.labelled], 4, (0, 4000))[0].min() > 20
+    assert all(row["correct"] == ask.truths[row["id"]] for row in gate.labelled if row["drawn"] == "top")
+
+
 def test_a_unit_counts_once():
     ask = person(3000)
     traffic = [row | {"user": row["id"] // 4} for row in ask.traffic]

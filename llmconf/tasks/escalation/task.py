@@ -15,7 +15,7 @@ from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice import rows as choice_rows
 from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.budget import GateLabelling, GatePlan, asking, dearer, plans, starting
-from llmconf.tasks.escalation.budget.draw import is_a_draw, without_labels
+from llmconf.tasks.escalation.budget.draw import is_a_draw, part_of, without_labels
 from llmconf.tasks.escalation.budget.drawing import Traffic
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, fit
@@ -239,7 +239,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         table = _traffic_table(traffic, reading)
         read = self._reader(reading)(without_labels(table), seed)
         if pilot is None:
-            labelled = plans.part_of(table, plans.labelled_part(table))
+            labelled = part_of(table, plans.labelled_part(table))
         else:
             labelled = labelled_table(pilot, _ANY_TIERS_FIELDS, reading, marks=())
             read.adapter.check_source(labelled)
@@ -313,7 +313,7 @@ def _marked_table(marked: Data | None) -> Table | None:
 
 def _first_rows(table: Table) -> Table:
     """Give enough of the traffic to tell how a model reads it."""
-    return without_labels(plans.part_of(table, range(min(len(table.rows), _ROWS_TO_TELL_BY))))
+    return without_labels(part_of(table, range(min(len(table.rows), _ROWS_TO_TELL_BY))))
 
 
 def _with_a_person(costs: Sequence[float] | None, tiers: int) -> list[float]:

@@ -4,11 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from llmconf.core.risk.planning import ROWS_TO_PLAN_BY
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import as_stored, digest
-from llmconf.tasks.escalation.budget.draw import FORMAT_VERSION, Draw, DrawnRow, DrawSettings, Use, without_labels
+from llmconf.tasks.episodes import EPISODE
+from llmconf.tasks.escalation.budget.draw import (
+    FORMAT_VERSION,
+    Draw,
+    DrawnRow,
+    DrawSettings,
+    Use,
+    part_of,
+    without_labels,
+)
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows
 from llmconf.tasks.escalation.proposals import carry_proposals
 from llmconf.tasks.escalation.rows import Case, views_of
@@ -49,6 +60,15 @@ class Traffic(NamedTuple):
         """Name the rows of a table."""
         unlabelled = without_labels(table)
         return cls(table, unlabelled, _keys_of(unlabelled.rows))
+
+    def enough_for(self, budget: int, pool: int | None, method: EscalationMethod) -> tuple[Table, list[str]]:
+        """Give random rows, as many as a draw could use, and their keys. Where units count, that takes all rows."""
+        most = max(_MOST_TO_LEARN_FROM, budget) + (pool or RESERVED_PER_LABEL * budget)
+        if len(self.keys) <= 2 * most or method.unit or self.unlabelled.has(EPISODE):
+            return self.unlabelled, self.keys
+        # Twice as many, since few-shot examples are still to be taken out.
+        positions = np.random.default_rng([method.seed, 3]).choice(len(self.keys), 2 * most, replace=False).tolist()
+        return part_of(self.unlabelled, positions), [self.keys[at] for at in positions]
 
 
 def _keys_of(rows: Sequence[Row]) -> list[str]:

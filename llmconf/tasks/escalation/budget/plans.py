@@ -109,11 +109,6 @@ def labelled_part(table: Table) -> list[int]:
     return [at for at, row in enumerate(table.rows) if not all(is_missing(row[name]) for name in label_columns(row))]
 
 
-def part_of(table: Table, positions: Sequence[int]) -> Table:
-    """Give the rows at these positions as a table."""
-    return replace(table, rows=[table.rows[at] for at in positions], places=[table.places[at] for at in positions])
-
-
 def plan_gate(read: TieredRows, pilot: Sequence[Case], method: EscalationMethod, budgets: Sequence[int]) -> GatePlan:
     """Forecast each budget. `read` has the traffic without labels, and `pilot` labelled rows of the same model."""
     adapter = read.adapter.tiers[0]

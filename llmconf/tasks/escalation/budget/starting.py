@@ -40,15 +40,15 @@ def start(
     """Draw rows from the traffic, or continue with the marked rows of an `earlier` run on it."""
     budget = whole_number("budget", budget)
     pool = None if pool is None else whole_number("pool", pool)
-    _, unlabelled, keys = traffic
     if earlier is None:
-        draw = draw_from(unlabelled, keys, read(unlabelled, method.seed), method, budget, pool, reading)
+        table, keys = traffic.enough_for(budget, pool, method)
+        draw = draw_from(table, keys, read(table, method.seed), method, budget, pool, reading)
     else:
         draw = _continued(earlier, method, reading)
-        known = set(keys)
+        known = set(traffic.keys)
         if stranger := next((row for row in draw.rows if row.key not in known), None):
             raise InputError(
-                f"{stranger.place} is no row of {unlabelled.name}, so these labels are for other traffic. Give the "
+                f"{stranger.place} is no row of {traffic.given.name}, so these labels are for other traffic. Give the "
                 "traffic that they were drawn from, or keep the new labels in another file."
             )
         if pool is not None and not (draw.settings.fixed and pool == len(draw.positions("pool"))):
