@@ -31,6 +31,12 @@ class ServerMetrics:
         self.batch_rows = histogram("batch_rows", "Rows that were decided together.", buckets=_ROWS)
         self.reloads = counter("reloads", "New calibration files: taken or refused.", ["result"])
 
+    def decisions_by_outcome(self) -> dict[str, int]:
+        totals = (
+            each for family in self.decisions.collect() for each in family.samples if each.name.endswith("_total")
+        )
+        return {each.labels["outcome"]: int(each.value) for each in totals}
+
 
 class RequestTiming:
     """Middleware that counts and times requests by their route, so that clients cannot make up new series."""

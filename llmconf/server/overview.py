@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +19,7 @@ from llmconf.server.service import Service
 _LONGEST_WAIT_SECONDS = 0.2
 _SHARE_OF_TIME = 0.2  # that the monitor may take from serving, however many pages are open
 _LONGEST_PAUSE_SECONDS = 10
+_TIMES_THE_LIMIT = 2  # that the error may be, by its interval, on a page that is green
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class CheckedError:
 
 @dataclass(frozen=True)
 class MonitorSummary:
-    status: Literal["ok", "alarm", "inconclusive", "reading", "off"]
+    """The monitor's status in words. It is `uncertain` where there is no alarm, and the error may still be high."""
+
+    status: Literal["ok", "uncertain", "alarm", "inconclusive", "reading", "off"]
     explanation: str
     drift: str | None = None
 
@@ -69,6 +72,7 @@ class Overview:
     method: str
     n: int
     deadline: float | None
+    has_log: bool
     refused_file: str | None
     backlog: Backlog | None
     monitor: MonitorSummary
@@ -101,11 +105,14 @@ class Overviews:
             calibrated.method,
             calibrated.n,
             router.deadline,
+            router.log is not None,
             self._service.refused_file,
             _backlog(router.queue) if router.queue else None,
             found if isinstance(found, MonitorSummary) else _summary(found),
         )
-        return overview if isinstance(found, MonitorSummary) else _with_figures(overview, found)
+        if isinstance(found, Monitoring):
+            overview = _with_figures(overview, found)
+        return overview if router.log else _since_the_start(overview, self._service.metrics.decisions_by_outcome())
 
     def _monitoring(self) -> Monitoring | MonitorSummary:
         if (monitor := self._service.monitor) is None:
@@ -136,8 +143,21 @@ def _backlog(queue: ReviewQueue) -> Backlog:
 
 
 def _summary(found: Monitoring) -> MonitorSummary:
-    calm = f"The {found.n:,} checked rows do not show more errors than the guarantee allows."
-    return MonitorSummary(found.status, found.reason or calm, found.drift)
+    if found.reason is not None:
+        return MonitorSummary(found.status, found.reason, found.drift)
+    lowest_hit_rate, _ = found.coverage_interval or (0.0, 1.0)
+    if 1 - lowest_hit_rate > _TIMES_THE_LIMIT * (1 - found.target):
+        explanation = f"The checks so far leave room for an error of {1 - lowest_hit_rate:.0%}. More will narrow that."
+        return MonitorSummary("uncertain", explanation, found.drift)
+    return MonitorSummary("ok", "The checks do not show more errors than the guarantee allows.", found.drift)
+
+
+def _since_the_start(overview: Overview, outcomes: Mapping[str, int]) -> Overview:
+    """Without a log, only the server's own counters know of every decision."""
+    if not (total := sum(outcomes.values())):
+        return replace(overview, decisions=0, automated=None, timed_out=None)
+    automated, timed_out = outcomes.get("automatic", 0) / total, outcomes.get("timeout", 0) / total
+    return replace(overview, decisions=total, automated=automated, timed_out=timed_out)
 
 
 def _with_figures(overview: Overview, found: Monitoring) -> Overview:

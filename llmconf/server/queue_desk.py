@@ -120,7 +120,7 @@ class QueueDesk(Desk):
             str(item.id),
             f"Item {item.id:,}",
             conversation,
-            passages_of(cells, dict(enumerate(item.claims, 1))),
+            passages_of(cells, _claims_as_written(item)),
             [self._question(item)],
             note="Spot check" if item.audit else _WHY_ESCALATED.get(item.decision["reason"], _NO_ANSWER),
             answered=item.reviewer is not None,
@@ -167,6 +167,14 @@ def _object_in(reply: Mapping[str, JsonValue]) -> JsonValue:
         return ObjectField.model_validate(reply).value()
     except (ValidationError, json.JSONDecodeError) as error:
         raise InputError("Those are not the page's fields. Load the page again.") from error
+
+
+def _claims_as_written(item: ReviewItem) -> dict[int, str]:
+    """Return each claim as the response has it, with any Markdown and citation marks."""
+    response = item.decision.get("response") or ""
+    claims = item.decision.get("claims", ())
+    written = (response[slice(*claim["span"])] if claim.get("span") else claim["text"] for claim in claims)
+    return dict(enumerate(written, 1))
 
 
 def _messages(item: ReviewItem) -> list[Message]:

@@ -73,6 +73,18 @@ def test_every_task_replies_as_python_does_and_as_its_schema_says(task, rows_of,
         schema("/v1/route", "responses", "200").validate(each)
 
 
+def test_a_guard_says_whether_the_call_may_proceed(tmp_path):
+    rows = [
+        row | {"probs": list(INTENTS[row["answer"]].values()), "choices": list(INTENTS[row["answer"]])}
+        for row in MESSAGES
+    ]
+    guard = Escalation().calibrate([row | {"proposed": row["answer"]} for row in rows], 0.2)
+    with serving(guard, tmp_path) as client:
+        replies = [client.post("/v1/route", json=rows[0] | {"proposed": tool}).json() for tool in INTENTS]
+        assert [(each["proceed"], each["reason"]) for each in replies] == [(True, None), (False, "disagrees")]
+        assert "proposed" in client.get("/openapi.json").json()["components"]["schemas"]["Row"]["properties"]
+
+
 def test_an_infinite_interval_is_strict_json(tmp_path):
     with pytest.warns(llmconf.LlmconfWarning):
         calibrated = Regression().calibrate([{"prediction": 0, "y": 1}] * 3)
@@ -94,6 +106,7 @@ def test_a_ticket_from_escalation_to_answer_and_its_retries(tmp_path):
         reviewed = {"open": False, "answer": "refund", "correct": False, "reviewer": "first"}
         assert client.get(path).json() == waiting | reviewed
         assert [client.get(f"/v1/tickets/{ticket}").status_code for ticket in (2, 10**30, "x")] == [404, 404, 422]
+        assert client.get("/overview").json()["automated"] == 0.5
         samples = samples_of(client)
     assert samples["llmconf_retries_total",] == 7 and samples["llmconf_open_escalations",] == 0
     assert samples["llmconf_decisions_total", "automatic"] == samples["llmconf_decisions_total", "low_confidence"] == 1

@@ -19,10 +19,11 @@ function timeLabel(time, span) {
   return new Date(1000 * time).toLocaleString("en-GB", span > 3 * DAY ? days : span > DAY / 2 ? { ...days, ...hours } : hours);
 }
 
-/** The first bands are very wide, and would flatten all that follows. So the later half sets the scale. */
+/** The first bands are very wide, and would flatten all that follows. So only the later ones set the scale. */
 function topOf(points, limit) {
   const later = points.slice(Math.floor(points.length / 2));
-  const highest = Math.max(1.3 * limit, ...later.map((point) => 1.1 * (point.upper ?? 1)));
+  const shares = points.slice(Math.floor(points.length / 20)).map((point) => point.share);
+  const highest = Math.max(1.3 * limit, ...shares, ...later.map((point) => 1.1 * (point.upper ?? 1)));
   return TOPS.find((top) => top >= highest) ?? 1;
 }
 

@@ -5,8 +5,10 @@ import { byId, call, count, counted, duration, element, fill, percent } from "./
 
 const REFRESH_MILLISECONDS = 5000;
 const SOON_MILLISECONDS = 500;
+const NEEDS_A_LOG = "This needs a server with --log.";
 const HEADLINES = {
   ok: ["good", "No alarm."],
+  uncertain: ["unclear", "No alarm."],
   alarm: ["bad", "Alarm."],
   inconclusive: ["unclear", "Too early to tell."],
   reading: ["unclear", "Reading the records."],
@@ -38,6 +40,7 @@ function backlogFigure(backlog) {
 
 function show(overview) {
   const { guarantee, monitor, error } = overview;
+  const since = overview.has_log ? "" : " since the server started";
   const [, promise, conditions] = guarantee.match(/^(.*?\.)(?: ([A-Z].*))?$/s) ?? [null, guarantee];
   byId("guarantee").textContent = promise;
   byId("conditions").textContent = conditions ?? "";
@@ -46,7 +49,7 @@ function show(overview) {
     monitor.drift && banner("unclear", "Drift.", monitor.drift),
     overview.refused_file && banner("bad", "The new calibration file was refused.", `the earlier one is still in use. ${overview.refused_file}`));
   fill(byId("figures"),
-    figure("Answered automatically", share(overview.automated), `of ${counted(overview.decisions, "decision")}`),
+    figure("Answered automatically", share(overview.automated), `of ${counted(overview.decisions, "decision")}${since}`),
     figure("Error among checked rows", share(error?.share ?? null),
       error ? `${percent(error.lower)} to ${percent(error.upper)}, from ${counted(error.checked, "check")}` : "Nothing is checked yet"),
     backlogFigure(overview.backlog),
@@ -57,17 +60,17 @@ function show(overview) {
   drawCharts(overview);
 }
 
-function drawCharts({ timeline, error_limit: limit }) {
+function drawCharts({ timeline, error_limit: limit, has_log: hasLog }) {
   const errors = timeline.filter((period) => period.error !== null);
   drawChart(byId("error-chart"), errors.map(({ time, error, lower, upper }) => ({ time, share: error, lower, upper })), {
     title: "Error among checked rows",
-    whenEmpty: "This appears once a spot check is reviewed, or an outcome is sent.",
+    whenEmpty: hasLog ? "This appears once a spot check is reviewed, or an outcome is sent." : NEEDS_A_LOG,
     limit: limit && { share: limit, name: `limit ${percent(limit)}` },
   });
-  const busy = timeline.filter((period) => period.automated !== null);
+  const busy = hasLog ? timeline : [];
   drawChart(byId("automated-chart"), busy.map(({ time, automated }) => ({ time, share: automated })), {
     title: "Answered automatically",
-    whenEmpty: "No decision has been recorded yet.",
+    whenEmpty: hasLog ? "No decision has been recorded yet." : NEEDS_A_LOG,
   });
 }
 
