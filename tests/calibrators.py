@@ -336,7 +336,33 @@ class GateOverSampling(RecordedEscalation):
         return output in ((None, "nothing_certified"), (None, "ambiguous"))
 
 
+@dataclass
+class FinalAnswers(RecordedEscalation):
+    """A miss is a wrong automatic answer, out of all rows."""
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Escalation().calibrate(sample, alpha, delta, seed=seed, bound="final")
+
+    def misses(self, calibrated, sample):
+        return np.nan_to_num(super().misses(calibrated, sample))
+
+
+@dataclass
+class LabelledFromTheTop(RecordedEscalation):
+    """The sample is the pool. Its labels are for one level alone."""
+
+    trials = 4
+    takes_another_level = takes_a_delta_later = False
+
+    def calibrate(self, sample, alpha, delta=None, seed=0):
+        return Escalation().calibrate_from(
+            list(sample), lambda row: row["correct"], len(sample), alpha, delta, seed=seed
+        )
+
+
 WITH_DELTA = {
+    "escalation-final": FinalAnswers(slack=0.03),
+    "escalation-from-the-top": LabelledFromTheTop(slack=0.04),
     "escalation-sampling": GateOverSampling(slack=0.06),
     "escalation": RecordedEscalation(slack=0.04),
     "escalation-groups": RecordedEscalation({"group_by": "group"}, slack=0.06),

@@ -123,7 +123,8 @@ def test_save_and_load(case, n, tmp_path):
     assert strict_json((tmp_path / "saved.json").read_text())["format_version"] == calibrated.format_version
     assert case.outputs(loaded, new) == case.outputs(calibrated, new)
     assert loaded.to_dict() == calibrated.to_dict()
-    assert case.outputs(loaded.at(0.4), new) == case.outputs(calibrated.at(0.4), new)
+    if getattr(case, "takes_another_level", True):
+        assert case.outputs(loaded.at(0.4), new) == case.outputs(calibrated.at(0.4), new)
 
 
 def test_the_guarantee_states_its_level_and_assumption(case):
