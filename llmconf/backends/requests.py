@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 from llmconf.data.conversations import Message
-from llmconf.errors import InputError
+from llmconf.errors import BackendError, InputError
 from llmconf.storage.documents import digest
 
-RequestKind = Literal["likelihoods", "labels", "sample"]
+RequestKind = Literal["likelihoods", "labels", "sample", "decision"]
 FailureReason = Literal["refusal", "filtered", "truncated", "no_logprobs", "unreadable", "too_long", "pipeline_error"]
 
 
@@ -71,6 +71,20 @@ class Labels(NamedTuple):
     repeat: int = 0
 
 
+class DecisionRequest(NamedTuple):
+    """A request for the log-probability of each label from OpenAI's decisions endpoint.
+
+    `revision` is the model that must answer it. The other fields are those of `Labels`.
+    """
+
+    context: Chat
+    labels: tuple[str, ...]
+    options: tuple[str, ...]
+    revision: str
+    kind: Literal["decision"] = "decision"
+    repeat: int = 0
+
+
 class Sample(NamedTuple):
     """A request for draw `number` of a prompt, which a `Generation` answers. `schema` is a JSON schema, as text."""
 
@@ -123,7 +137,7 @@ def _exactly(value: object) -> object:
         raise InputError(f"it holds a {type(value).__name__}, which is no data. Leave that column out.") from None
 
 
-Request = Likelihoods | Labels | Sample
+Request = Likelihoods | Labels | Sample | DecisionRequest
 
 
 class Generation(NamedTuple):
@@ -169,6 +183,12 @@ class RequestError(InputError):
 
 class TooLongError(RequestError):
     """The error for a prompt that is beyond the model's context."""
+
+
+class CallError(BackendError):
+    """The error for a call that a server did not answer. `request` is what it asked, unless it was a probe."""
+
+    request: Request | None = None
 
 
 def text_of(context: Context) -> str:

@@ -55,7 +55,7 @@ def reopen(fingerprint: Document, model: Model | None = None, **options: Unpack[
         raise InputError(f"These scores came from {fingerprint['model']!r}, which has no spec. Pass that model again.")
     if model is None and fingerprint.get("endpoint") == "custom" and not {"base_url", "client"} & set(options):
         raise unnamed_endpoint()
-    opened = _open(fingerprint["model"] if model is None else model, options, fingerprint)
+    opened = _open(fingerprint["model"] if model is None else model, options, fingerprint).asked_as(fingerprint)
     opened.require_calibrated(fingerprint)
     return opened
 

@@ -13,7 +13,8 @@ class Usage:
     """The calls and tokens that a backend has spent.
 
     A call is an answered HTTP request to an API, or one prompt to a local model. `cached` counts the results
-    that came from the cache instead. `discounted_tokens` are the input tokens that the server had cached.
+    that came from the cache instead. `discounted_tokens` are the input tokens that the server had cached, and
+    `cache_write_tokens` those that it put into its cache, which some charge more for.
     """
 
     calls: int = 0
@@ -23,6 +24,7 @@ class Usage:
     discounted_tokens: int = 0
     retries: int = 0
     system_fingerprints: set[str] = field(default_factory=set)
+    cache_write_tokens: int = 0
 
     def add(self, other: "Usage") -> None:
         """Add another count to this one, from any thread."""
@@ -36,7 +38,10 @@ class Usage:
         return vars(self) | {"system_fingerprints": sorted(self.system_fingerprints)}
 
     def __str__(self) -> str:
-        discounted = f" ({self.discounted_tokens:,} cached by the server)" if self.discounted_tokens else ""
+        written = f", {self.cache_write_tokens:,} written to its cache" if self.cache_write_tokens else ""
+        discounted = ""
+        if self.discounted_tokens or written:
+            discounted = f" ({self.discounted_tokens:,} cached by the server{written})"
         retries = f", {self.retries:,} retries" if self.retries else ""
         tokens = f"{self.input_tokens:,} input tokens{discounted}, {self.output_tokens:,} output tokens, "
         if self.calls and not (self.input_tokens or self.output_tokens):  # such as a pipeline's, which are not known

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from llmconf.backends import Backend, Generation, Request, RequestError, Run, Sample
 from llmconf.backends.protocol import as_generation
-from llmconf.backends.requests import Context, Result
+from llmconf.backends.requests import CallError, Context, Result
 from llmconf.data.examples import Example
 from llmconf.errors import InputError
 
@@ -13,11 +13,18 @@ from llmconf.errors import InputError
 @contextmanager
 def naming_the_row(contexts: Callable[[], Iterable[tuple[Example, Context]]]) -> Iterator[None]:
     """Tell which row a refused request came from. `contexts` lists each row with each of its prompts."""
+
+    def place_of(request: Request) -> str:
+        return next(example.place for example, context in contexts() if context == request.context)
+
     try:
         yield
     except RequestError as error:
-        place = next(example.place for example, context in contexts() if context == error.request.context)
-        raise InputError(f"{place}: {error}") from error
+        raise InputError(f"{place_of(error.request)}: {error}") from error
+    except CallError as error:
+        if error.request is not None:
+            error.args = (f"{place_of(error.request)}: {error}",)
+        raise
 
 
 def request_of(row: Example, request: Request) -> Request:

@@ -1,4 +1,4 @@
-"""Three ways to get a probability for each letter: log-probabilities, votes, and the model's own word."""
+"""Four ways to get a probability for each letter: log-probabilities, votes, the model's own word, and a decision."""
 
 import json
 import math
@@ -10,14 +10,14 @@ from pydantic import ConfigDict, Field
 
 from llmconf.backends import Backend, Failure, Generation, Labels, Request, Sample
 from llmconf.backends.protocol import as_generation
-from llmconf.backends.requests import Result
+from llmconf.backends.requests import DecisionRequest, Result
 from llmconf.backends.settings import check_count
 from llmconf.checks import one_of
 from llmconf.data import shipped
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.spec import Stored
 
-Way = Literal["logprobs", "votes", "verbalised"]
+Way = Literal["logprobs", "votes", "verbalised", "decisions"]
 _VOTES = 10
 _VOTE_TOKENS = 48
 _TOKENS_PER_SHARE = 12
@@ -25,7 +25,11 @@ _LONGEST_ENUM = 250  # what OpenAI takes in a schema
 
 
 class Scoring(Stored):
-    """How letters are scored. `held_to_schema` says that votes are, on a server that can do so."""
+    """How letters are scored.
+
+    held_to_schema  whether votes are held to a schema, on a server that can do so
+    revision        the model that the decisions endpoint reported
+    """
 
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -33,6 +37,7 @@ class Scoring(Stored):
     votes: int = _VOTES
     instruction: str = ""
     held_to_schema: bool = Field(default=False, alias="schema")
+    revision: str = ""
 
     def with_schema(self) -> "Scoring":
         return self.model_copy(update={"held_to_schema": True}) if self.way == "votes" else self
@@ -46,6 +51,10 @@ def choose_way(backend: Backend, scoring: Way | None, votes: int | None) -> Scor
         raise InputError(f"{option('votes')} is for scoring by votes, not by {way}.")
     if way == "verbalised":
         return Scoring(way=way, instruction=shipped.template("verbalised").strip())
+    if way == "decisions":
+        if (revision := backend.decision_model()) is None:
+            raise InputError(f"{name} has no decisions endpoint here. Only OpenAI has one, and only for some models.")
+        return Scoring(way=way, revision=revision)
     if way == "votes" or votes is not None:
         return Scoring(way="votes", votes=check_count("votes", _VOTES if votes is None else votes))
     if backend.supports("labels"):
@@ -59,6 +68,8 @@ def choose_way(backend: Backend, scoring: Way | None, votes: int | None) -> Scor
 def requests_for(asked: Labels, scoring: Scoring) -> list[Request]:
     if scoring.way == "logprobs":
         return [asked]
+    if scoring.way == "decisions":
+        return [DecisionRequest(asked.context, asked.labels, asked.options, scoring.revision)]
     from llmconf.text.votes import VOTE_FIELD  # its patterns are slow to compile
 
     if scoring.way == "votes":
@@ -79,7 +90,7 @@ def _schema(properties: Mapping[str, object]) -> str:
 
 def logprobs_from(asked: Labels, results: Sequence[Result], scoring: Scoring) -> Result:
     """A vote that cannot be read counts for no letter, and so lowers the mass."""
-    if scoring.way == "logprobs":
+    if scoring.way in ("logprobs", "decisions"):
         return results[0]
     from llmconf.text.votes import label_in, shares_in
 

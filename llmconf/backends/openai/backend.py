@@ -1,36 +1,37 @@
 """The backend for OpenAI-compatible APIs. It imports the client only when it has a call to make."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from llmconf.backends.openai import reading
 from llmconf.backends.openai.access import Access, ClientAccess, NamedAccess
-from llmconf.backends.openai.dialect import LABEL_TOKENS, Dialect, echo_body, schema_format
+from llmconf.backends.openai.calls import CHAT, Call, Caller
+from llmconf.backends.openai.decisions import MOST_CHOICES
+from llmconf.backends.openai.dialect import LABEL_TOKENS, Dialect
 from llmconf.backends.openai.endpoint import Endpoint, unnamed_endpoint
 from llmconf.backends.openai.errors import Rejected
 from llmconf.backends.openai.pacing import in_parallel
+from llmconf.backends.openai.prefixes import SharedPrefixes
 from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.requests import (
-    Failure,
-    Labels,
+    CallError,
+    DecisionRequest,
     Likelihoods,
     Request,
+    RequestError,
     RequestKind,
-    Result,
     Sample,
-    TooLongError,
-    text_of,
 )
 from llmconf.backends.settings import check_count
-from llmconf.backends.usage import DryRun, Usage
+from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import Document, as_stored, digest
 from llmconf.storage.files import PathLike
-from llmconf.storage.fingerprints import Fingerprint
+from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.storage.forks import PerProcess, ProcessLock
 
 if TYPE_CHECKING:
@@ -38,9 +39,9 @@ if TYPE_CHECKING:
 
     from llmconf.backends.openai.connection import Connection
     from llmconf.backends.openai.probe import Probe
-    from llmconf.backends.openai.wire import Reply
+    from llmconf.backends.openai.wire import ApiReply
 
-_FINDINGS = ("dialect", "draws_per_call", "enforces_schemas", "echoes")
+_FINDINGS = ("dialect", "draws_per_call", "enforces_schemas", "echoes", "decision_model")
 _RESERVED_PARAMETERS = {
     "model",
     "messages",
@@ -52,9 +53,21 @@ _RESERVED_PARAMETERS = {
     "top_logprobs",
     "max_tokens",
 }
+# These decide what a call costs or how it is filed, and change no score.
+_SETTINGS_WITHOUT_EFFECT = {
+    "service_tier",
+    "user",
+    "safety_identifier",
+    "store",
+    "metadata",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "cache_salt",
+    "priority",
+}
 
 Finding = TypeVar("Finding")
-Call = Sequence[Request]  # the requests that one HTTP call answers
 
 
 class OpenAIBackend(RecomputedInCopies, Backend):
@@ -99,10 +112,13 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         self._extra_body = as_stored(extra_body or {})
         if reserved := _RESERVED_PARAMETERS.intersection(self._extra_body):
             raise InputError(f"extra_body cannot hold {min(reserved)!r}, which llmconf sets for each request.")
+        self._settings = {name: value for name, value in self._extra_body.items() if name in _SETTINGS_WITHOUT_EFFECT}
+        self._of_scores = {name: value for name, value in self._extra_body.items() if name not in self._settings}
+        self._prefixes = SharedPrefixes()
         self._findings: dict[str, Any] = {}
         self._lock = ProcessLock()
         self._connection = PerProcess(self._new_connection)
-        self._pinned = calibrated is not None
+        self._pinned = False
         self._guessed = False
         self._kind = self._endpoint.kind
         if calibrated is not None:
@@ -119,20 +135,54 @@ class OpenAIBackend(RecomputedInCopies, Backend):
 
     def supports(self, kind: RequestKind) -> bool:
         if kind == "likelihoods":
-            return not self._endpoint.is_openai and bool(self._finding("echoes", lambda: self._probe.echoes(), False))
-        return kind == "sample" or self._dialect.top_logprobs is not None
+            if self._endpoint.is_openai:
+                return False
+            return self._dialect.continues_replies or self._finding("echoes", lambda: self._probe.echoes(), False)
+        return kind != "labels" or self._dialect.top_logprobs is not None
+
+    def decision_model(self) -> str | None:
+        return self._finding("decision_model", lambda: self._probe.decision_model(), self._name)
+
+    def asked_as(self, calibrated: Document) -> Backend:
+        """A new probe may find another way to ask than the calibration's did, so a copy keeps to the stored one."""
+        if self._pinned or "dialect" not in calibrated or self._probed().items() <= calibrated.items():
+            return self
+        served = {name: value for name, value in self._probed().items() if name != "dialect" and name in calibrated}
+        require_match(calibrated, served, "The model", "the one that was calibrated")
+        kept = copy(self)
+        kept._keep_to(calibrated)
+        return kept
 
     def validate(self, requests: Sequence[Request]) -> None:
         other = next((r for r in requests if isinstance(r, Sample) and r.temperature != 1), None)
         if other and "temperature" not in self._dialect.parameters:
             raise InputError(f"{self._name} takes no temperature but 1; got {other.temperature:g}.")
+        for request in requests:
+            if isinstance(request, DecisionRequest) and len(request.labels) > MOST_CHOICES:
+                raise RequestError(
+                    f"it has {len(request.labels)} options, and a decision takes at most {MOST_CHOICES}.", request
+                )
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         calls = self._calls(requests)
+        caller = self._caller(requests)
+        if caller.dialect.breakpoints:
+            self._prefixes.note([call[0].context for call in calls])
         self._connect()
+        spent = count(self.usage.calls)  # some requests take several calls, so each is counted before it is sent
+
+        def answer(call: Call, stop: threading.Event) -> Answers:
+            try:
+                return caller.results(call, partial(self._send, stop, spent))
+            except CallError as error:
+                error.request = call[0]
+                if isinstance(error, Rejected):
+                    self._forget()
+                raise
+
         while calls:
             answered: set[Request] = set()
-            for finished in in_parallel(self._call, calls, self._concurrency):
+            for finished in in_parallel(answer, calls, self._concurrency):
                 answers = {request: result for part in finished for request, result in part.items()}
                 answered.update(answers)
                 yield answers
@@ -143,15 +193,26 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         return Usage()  # the connection counts each call as it returns
 
     def estimate(self, requests: Sequence[Request]) -> DryRun:
-        estimate = super().estimate([call[0] for call in self._calls(requests)]).estimate
+        prompts = [prompt for call in self._calls(requests) for prompt in self._prompts_sent(call[0])]
+        estimate = super().estimate(prompts).estimate
+        for request in requests:
+            if isinstance(request, Likelihoods) and not self._dialect.continues(request.context):
+                estimate.calls -= len(request.continuations)  # an echo has all its prompts in one call
         estimate.output_tokens = sum(
             (r.max_tokens if isinstance(r, Sample) else LABEL_TOKENS) + self._dialect.reasoning_tokens for r in requests
         )
         caveat = (
             "The server has not been probed, which takes a few more calls. This assumes log-probabilities: "
-            "without them each question takes a draw per vote, and with echo scoring two more calls."
+            "without them each question takes a draw per vote, and scoring the options' text takes more calls."
         )
         return DryRun(estimate, caveat if self._guessed else "")
+
+    @staticmethod
+    def _prompts_sent(request: Request) -> list[Request]:
+        """The context of a `Likelihoods` is sent alone, and again with each continuation."""
+        if not isinstance(request, Likelihoods):
+            return [request]
+        return [Likelihoods(request.context, (ending,)) for ending in ("", *request.continuations)]
 
     def _calls(self, requests: Sequence[Request]) -> list[Call]:
         """Group requests into calls. Consecutive draws of a prompt share one where the server honours n."""
@@ -163,63 +224,41 @@ class OpenAIBackend(RecomputedInCopies, Backend):
                 calls[-1].append(request)
             else:
                 calls.append([request])
-        if any(isinstance(request, Sample) and request.schema for request in requests):
-            self._enforces_schemas()  # asked now, not by every thread at once
         return list(calls)
 
-    def _call(self, call: Call, stop: threading.Event) -> dict[Request, Result]:
-        first = call[0]
-        try:
-            reply = self._connect().post(*self._request(call), stop)
-        except Rejected as error:
-            if error.filtered:
-                return dict.fromkeys(call, Failure("filtered"))
-            if error.too_long:
-                raise TooLongError(f"the prompt is beyond the model's context. {error}", first) from None
-            self._forget()
-            raise
-        self._check(reply, first)
-        if isinstance(first, Likelihoods):
-            return {first: reading.echoed(reply, len(first.continuations))}
-        if isinstance(first, Labels):
-            return {first: reading.label_logprobs(reply.choices[0], first.labels)}
-        # Some servers report log-probabilities after temperature, which makes no difference at 0 and 1.
-        raw = first.temperature in (0, 1) or self._endpoint.is_openai
-        counted = sum(len(choice.tokens) for choice in reply.choices) == reply.counts.completion_tokens
-        choices = sorted(reply.choices, key=lambda choice: choice.index)
-        return {request: reading.generation(c, first, raw, counted) for request, c in zip(call, choices, strict=False)}
-
-    def _request(self, call: Call) -> tuple[str, dict[str, object]]:
-        first = call[0]
-        dialect = self._dialect
-        if isinstance(first, Likelihoods):
-            text = text_of(first.context)
-            return "/completions", echo_body(self._name, [text.rstrip(" "), *(text + t for t in first.continuations)])
-        if isinstance(first, Labels):
-            body = dialect.body(
-                self._name, first.context, LABEL_TOKENS, temperature=1.0, seed=Sample(first.context, 0).draw_seed
-            )
-            return "/chat/completions", dialect.with_logprobs(body)
-        stop = [] if dialect.reasons else list(first.stop[:4])  # a stop string would end the thoughts as well
-        body = dialect.body(
-            self._name, first.context, first.max_tokens, temperature=first.temperature, seed=first.draw_seed, stop=stop
+    def _caller(self, requests: Sequence[Request]) -> Caller:
+        has_schemas = any(isinstance(request, Sample) and request.schema for request in requests)
+        return Caller(
+            self._name,
+            self._dialect,
+            self._settings,
+            self._prefixes,
+            raw_logprobs=self._endpoint.is_openai,
+            holds_to_schema=has_schemas and self._enforces_schemas(),
         )
-        if len(call) > 1:
-            body["n"] = len(call)
-        if first.schema and self._enforces_schemas():
-            body |= schema_format(json.loads(first.schema))
-        return "/chat/completions", dialect.with_logprobs(body, listed=1)
 
-    def _check(self, reply: "Reply", request: Request) -> None:
-        if reply.model and reply.model != (expected := self._probed()["revision"]):
+    def _send(
+        self, stop: threading.Event, spent: Iterator[int], path: str, body: Mapping[str, object], request: Request
+    ) -> "ApiReply":
+        if self.max_calls is not None and next(spent) >= self.max_calls:
+            raise CallLimitError(self.max_calls, cached=self._cache is not None)
+        reply = self._connect().post(path, body, stop)
+        probed = self._probed()
+        revision = request.revision if isinstance(request, DecisionRequest) else probed["revision"]
+        self._require_same("revision", reply.model, revision)
+        if "deployment" in probed or not self._pinned:  # an older calibration does not say which it was made on
+            self._require_same("deployment", reply.deployment, probed.get("deployment"))
+        return reply
+
+    def _require_same(self, field: str, reported: str | None, expected: str | None) -> None:
+        if reported and reported != expected:
             self._forget()
             advice = "Calibrate again" if self._pinned else "Run again to start on the new model"
+            remedy = "model version that does not change" if field == "revision" else "model group with one model in it"
             raise FingerprintError(
-                f"{self._endpoint.host} now answers with another model: the fingerprint field 'revision' is "
-                f"{reply.model!r}, not {expected!r}. {advice}, or name a model version that does not change."
+                f"{self._endpoint.host} now answers with another model: the fingerprint field {field!r} is "
+                f"{reported!r}, not {expected!r}. {advice}, or name a {remedy}."
             )
-        if reading.cut_by_ollama(reply, text_of(request.context)):
-            raise TooLongError("Ollama cut the prompt to its context. Raise OLLAMA_CONTEXT_LENGTH.", request)
 
     @cached_property
     def _endpoint(self) -> Endpoint:
@@ -238,12 +277,12 @@ class OpenAIBackend(RecomputedInCopies, Backend):
     def _probe(self) -> "Probe":
         from llmconf.backends.openai.probe import Probe
 
-        def post(path: str, body: Mapping[str, object], retries: int | None = None) -> "Reply":
+        def post(path: str, body: Mapping[str, object], retries: int | None = None) -> "ApiReply":
             if self.max_calls is not None:
                 self.calls_left(cached=self._cache is not None)
-            return self._connect().post(path, body, retries=retries)
+            return self._connect().post(path, {**body, **self._settings} if path == CHAT else body, retries=retries)
 
-        return Probe(post, self._name, self._endpoint.host, self._extra_body)
+        return Probe(post, self._name, self._endpoint.host, self._of_scores)
 
     @cached_property
     def _dialect(self) -> Dialect:
@@ -264,31 +303,35 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         with self._lock:
             if name not in self._findings:
                 cache = self._cache if self._always_cached or not self._pinned else None
-                key = self._finding_key(name)
-                if cache and (stored := cache.get([key])):
-                    self._findings[name] = stored[key]
+                keys = self._finding_keys(name)
+                if cache and (stored := cache.get(keys)):
+                    self._findings[name] = next(stored[key] for key in keys if key in stored)
                 elif self.dry_run:
                     self._findings[name] = guess
                     self._guessed = self._guessed or name == "dialect"
                 else:
                     self._findings[name] = ask()
-                    if cache:
-                        cache.put({key: self._findings[name]}, f"openai:{self._name}")
+                    if cache and self._findings[name] is not None:  # a missing endpoint may be opened later
+                        cache.put({keys[0]: self._findings[name]}, f"openai:{self._name}")
             finding: Finding = self._findings[name]
             return finding
 
-    def _finding_key(self, name: str) -> bytes:
-        return digest([self._endpoint.url, self._name, self._extra_body, "probe", name])
+    def _finding_keys(self, name: str) -> list[bytes]:
+        """The key that a finding is stored under, and the one that older caches have it under."""
+        bodies = (self._of_scores, self._extra_body)
+        return [digest([self._endpoint.url, self._name, body, "probe", name]) for body in bodies]
 
     def _forget(self) -> None:
         """Drop the stored findings of a server that has changed, so that the next run probes again."""
         if self._cache and self._cache.path.exists():
-            self._cache.remove(list(map(self._finding_key, _FINDINGS)))
+            self._cache.remove([key for name in _FINDINGS for key in self._finding_keys(name)])
 
     def _keep_to(self, calibrated: Document) -> None:
         if not self._endpoint.is_openai and calibrated["endpoint"] != "openai":
             self._kind = calibrated["endpoint"]  # a server may move, and be named in either way
         elif calibrated["endpoint"] != "openai":
             raise unnamed_endpoint()
-        dialect = calibrated["dialect"] | {"always": calibrated["dialect"]["always"] | self._extra_body}
-        self._findings["dialect"] = {"revision": calibrated["revision"], "dialect": dialect}
+        dialect = calibrated["dialect"] | {"always": calibrated["dialect"]["always"] | self._of_scores}
+        served = {name: calibrated[name] for name in ("revision", "deployment") if name in calibrated}
+        self._findings = {"dialect": served | {"dialect": dialect}}
+        self._pinned = True

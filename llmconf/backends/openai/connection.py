@@ -15,16 +15,25 @@ from pydantic import ValidationError
 
 from llmconf.backends.deadlines import DeadlineError, require_time_left, seconds_left, until
 from llmconf.backends.openai.endpoint import Endpoint
-from llmconf.backends.openai.errors import Rejected, Unavailable
+from llmconf.backends.openai.errors import (
+    Rejected,
+    Unavailable,
+    details_of,
+    explanation_in,
+    names_a_row_failure,
+    row_failure_in,
+)
 from llmconf.backends.openai.pacing import Throttle
-from llmconf.backends.openai.wire import Details, Reply
+from llmconf.backends.openai.wire import ApiReply, Choice, DecisionReply
 from llmconf.backends.usage import Usage
 from llmconf.errors import BackendError, option
+from llmconf.storage.documents import digest
 
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=20)
 _LONGEST_WAIT = 300.0
 _ATTEMPTS_AT_FIRST_CONTACT = 3  # a server that has never answered is more likely mistyped than busy
 _INPUT_TOO_LARGE = "is too large to process"  # which llama.cpp says with status 500
+_HEADERS_READ = ("retry-after", "x-litellm-model")
 _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
 
 
@@ -45,7 +54,7 @@ class Connection:
         timeout: float,
         retries: int,
         usage: Usage,
-        reply_type: type[Reply] = Reply,
+        reply_type: type[ApiReply] = ApiReply,
     ) -> None:
         self._reply_type = reply_type
         self._endpoint = endpoint
@@ -58,7 +67,7 @@ class Connection:
 
     def post(
         self, path: str, body: Mapping[str, object], stop: threading.Event | None = None, retries: int | None = None
-    ) -> Reply:
+    ) -> ApiReply:
         """Make a call. Raise `Rejected` if the server will not take it, and `Unavailable` after the last retry."""
         stop = stop or threading.Event()
         attempts = 1 + min(self._retries, self._retries if retries is None else retries)
@@ -90,7 +99,7 @@ class Connection:
                 f"{asked} Run again to resume: the cache keeps what was answered."
             ) from None
 
-    def _attempt(self, path: str, body: Mapping[str, object], stop: threading.Event) -> Reply:
+    def _attempt(self, path: str, body: Mapping[str, object], stop: threading.Event) -> ApiReply:
         with self._throttle.slot(stop):
             require_time_left()
             sent_at = time.monotonic()
@@ -105,12 +114,13 @@ class Connection:
                 # A pause that this call does not wait out must not hold up later ones: they ask for themselves.
                 pause = _retry_after(response.headers)
                 self._throttle.slow_down(sent_at, pause if _is_worth_waiting(pause) else 0.0)
-        reply = None
-        if response.is_success:
-            with suppress(ValidationError):
-                reply = self._reply_type.model_validate_json(response.content)
-        if reply is None or any(choice.finish_reason == "error" for choice in reply.choices):
-            raise self._failure(response)
+        reply_type = DecisionReply if path == "/decisions" else self._reply_type
+        reply = _parsed(response.content, reply_type) if response.is_success else None
+        if reply is None:
+            raise self._failure(response, _error_in(response.content))
+        if broken := next(filter(_is_an_outage, reply.choices), None):
+            raise self._failure(response, details_of(broken.error))
+        reply.deployment = _deployment(response.headers)
         self._throttle.speed_up()
         self._usage.add(_cost(reply))
         return reply
@@ -133,11 +143,10 @@ class Connection:
             said = "a timeout" if isinstance(cause, httpx2.TimeoutException) else str(cause)
             refused = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
             raise _Transient(self._endpoint.redact(said).rstrip("."), unreachable=refused) from None
-        headers = {name: value for name, value in response.headers.items() if name.startswith("retry-after")}
+        headers = {name: value for name, value in response.headers.items() if name.startswith(_HEADERS_READ)}
         return httpx2.Response(response.status_code, headers=headers, content=bytes(content))
 
-    def _failure(self, response: httpx2.Response) -> Exception:
-        details = _error_in(response)
+    def _failure(self, response: httpx2.Response, details: Mapping[str, object]) -> Exception:
         code = details.get("code")
         status = response.status_code
         host = self._endpoint.host
@@ -152,17 +161,38 @@ class Connection:
             sent = "refused the API key" if self._endpoint.key else "wants an API key, and none was sent"
             remedy = f"Name the variable that holds it with {option('api_key_env')}."
             return BackendError(f"{host} {sent}: {message}. {remedy}")
-        if status < 300:
+        explanation = self._endpoint.redact(f"{explanation_in(details)} {message}")
+        about_the_row = names_a_row_failure(details) or (status < 300 and details and row_failure_in(explanation))
+        if status < 300 and not about_the_row:
             return _Transient(f"a reply that is no completion ({message})")
-        lasting = status == httpx2.codes.NOT_IMPLEMENTED or _INPUT_TOO_LARGE in message
-        if status in (408, 409, 429) or (status >= 500 and not lasting):
+        lasting = about_the_row or status == httpx2.codes.NOT_IMPLEMENTED or _INPUT_TOO_LARGE in message
+        if not lasting and (status in (408, 409, 429) or status >= 500):
             return _Transient(f"status {status} ({message})", _retry_after(response.headers))
         advice = " Check the model's name, and the base URL, which usually ends in /v1." if status in (404, 405) else ""
-        parameter = str(details.get("param") or "")
-        explanation = " ".join([parameter, *codes, message])
-        return Rejected(
-            f"{host} answered with status {status}: {message}.{advice}", status, parameter or None, explanation
-        )
+        parameter = str(details.get("param") or "") or None
+        return Rejected(f"{host} answered with status {status}: {message}.{advice}", status, parameter, explanation)
+
+
+def _parsed(content: bytes, reply_type: type[ApiReply]) -> ApiReply | None:
+    with suppress(ValidationError):
+        return reply_type.model_validate_json(content)
+    with suppress(ValueError):  # a token can end inside a character, which the fast parser refuses
+        whole_characters = json.dumps(json.loads(content.decode(errors="replace")), ensure_ascii=False)
+        return reply_type.model_validate_json(whole_characters.encode(errors="replace"))
+    return None
+
+
+def _is_an_outage(choice: Choice) -> bool:
+    return choice.is_broken_off and not row_failure_in(explanation_in(details_of(choice.error)))
+
+
+def _deployment(headers: Mapping[str, str]) -> str | None:
+    """Name the model behind a LiteLLM proxy's alias.
+
+    Its id is the second choice: that differs between the copies of one model, and changes with their keys.
+    """
+    deployment_id = headers.get("x-litellm-model-id")
+    return headers.get("x-litellm-model-name") or (deployment_id and digest(deployment_id).hex()[:16])
 
 
 def _is_worth_waiting(seconds: float) -> bool:
@@ -175,15 +205,12 @@ def _failure_of(state: tenacity.RetryCallState) -> _Transient:
     return failure
 
 
-def _error_in(response: httpx2.Response) -> Mapping[str, object]:
-    """Find the error in a response. Servers wrap it in an object, in a list, or not at all."""
+def _error_in(content: bytes) -> Mapping[str, object]:
     try:
-        body = json.loads(response.content)
+        body = json.loads(content)
     except ValueError:
         return {}
-    body = body[0] if isinstance(body, list) and body else body
-    body = body.get("error", body) if isinstance(body, dict) else body
-    return body if isinstance(body, dict) else {"message": body}
+    return {} if isinstance(body, dict) and "choices" in body and "error" not in body else details_of(body)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
@@ -196,11 +223,12 @@ def _retry_after(headers: Mapping[str, str]) -> float:
     return 0.0
 
 
-def _cost(reply: Reply) -> Usage:
+def _cost(reply: ApiReply) -> Usage:
     return Usage(
         calls=1,
         input_tokens=reply.counts.prompt_tokens or 0,
         output_tokens=reply.counts.completion_tokens or 0,
-        discounted_tokens=(reply.counts.prompt_tokens_details or Details()).cached_tokens or 0,
+        discounted_tokens=reply.counts.prompt_tokens_details.cached_tokens or 0,
+        cache_write_tokens=reply.counts.prompt_tokens_details.cache_write_tokens or 0,
         system_fingerprints={reply.system_fingerprint} if reply.system_fingerprint else set(),
     )

@@ -1,9 +1,10 @@
 """The parameters that one server takes, and the requests made of them."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Self, TypeGuard
 
-from llmconf.backends.requests import Context
+from llmconf.backends.requests import Chat, Context
+from llmconf.data.conversations import Message
 from llmconf.storage.documents import Document
 
 REASONING_TOKENS = 8192  # what a reasoning model may spend before its answer
@@ -17,9 +18,14 @@ class Dialect:
 
     It is part of the fingerprint, so a calibration keeps asking in the same way.
 
-    parameters    those of temperature, seed and stop that the server takes
-    always        what goes with every request, such as top_k 0
-    top_logprobs  how many it lists for a token; None if it gives no log-probabilities
+    parameters         those of temperature, seed and stop that the server takes
+    always             what goes with every request, such as top_k 0
+    top_logprobs       how many it lists for a token; None if it gives no log-probabilities
+    reasons            whether every request allows for thoughts
+    may_think          whether a request is asked again, with that allowance, if thoughts took its tokens
+    logprobs_as_count  whether `logprobs` takes the number to list, as at Together
+    breakpoints        whether prompts are sent in parts, with marks for the server's cache
+    continues_replies  whether given text is scored as the start of a reply, as by vLLM
     """
 
     limit: str = "max_tokens"
@@ -27,6 +33,10 @@ class Dialect:
     always: dict[str, object] = field(default_factory=dict)
     top_logprobs: int | None = None
     reasons: bool = False
+    may_think: bool = False
+    logprobs_as_count: bool = False
+    breakpoints: bool = False
+    continues_replies: bool = False
 
     @property
     def reasoning_tokens(self) -> int:
@@ -43,13 +53,10 @@ class Dialect:
         return cls(**stored)
 
     def body(self, model: str, context: Context, max_tokens: int, **wanted: object) -> dict[str, object]:
-        """Build a chat request with those of the `wanted` parameters that the server takes. Raw text is one message."""
-        turns: list[tuple[str, str]] = [("user", context)] if isinstance(context, str) else list(context.messages)
-        if not isinstance(context, str) and context.cue:  # few servers can continue a reply
-            turns[-1] = (turns[-1][0], f"{turns[-1][1]}\n{context.cue}")
+        """Build a chat request with those of the `wanted` parameters that the server takes."""
         return {
             "model": model,
-            "messages": [{"role": role, "content": content} for role, content in turns],
+            "messages": [{"role": role, "content": content} for role, content in turns_of(context)],
             self.limit: max_tokens + self.reasoning_tokens,
             **{name: value for name, value in wanted.items() if name in self.parameters and value != []},
             **self.always,
@@ -57,7 +64,33 @@ class Dialect:
 
     def with_logprobs(self, body: dict[str, object], listed: int | None = None) -> dict[str, object]:
         """Make a request ask for log-probabilities, if the server gives any."""
-        return {**body, "logprobs": True, "top_logprobs": listed or self.top_logprobs} if self.top_logprobs else body
+        if not self.top_logprobs:
+            return body
+        count = listed or self.top_logprobs
+        return body | ({"logprobs": count} if self.logprobs_as_count else {"logprobs": True, "top_logprobs": count})
+
+    def continues(self, context: Context) -> TypeGuard[Chat]:
+        """Tell whether text after this context is scored under the chat template, and not by an echo."""
+        return self.continues_replies and isinstance(context, Chat)
+
+    def continued_body(self, model: str, chat: Chat, ending: str) -> dict[str, object]:
+        """Build vLLM's request for the log-probabilities of a chat whose reply opens with its cue and `ending`."""
+        opening = chat.cue + ending
+        messages = (*chat.messages, Message("assistant", opening)) if opening else chat.messages
+        return self.body(model, Chat(messages), 1, temperature=1.0) | {
+            self.limit: 1,
+            "prompt_logprobs": 0,  # no alternatives, so each place lists the prompt's own token alone
+            "continue_final_message": bool(opening),
+            "add_generation_prompt": not opening,
+        }
+
+
+def turns_of(context: Context) -> list[tuple[str, str]]:
+    """Give the role and text of each message that is sent. Raw text is one message."""
+    if isinstance(context, str):
+        return [("user", context)]
+    *earlier, (role, last) = context.messages
+    return [*earlier, (role, f"{last}\n{context.cue}" if context.cue else last)]  # few servers can continue a reply
 
 
 def echo_body(model: str, texts: list[str]) -> dict[str, object]:

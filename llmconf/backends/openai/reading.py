@@ -1,43 +1,64 @@
 """From a server's reply to results."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from llmconf.backends.openai.errors import details_of, explanation_in, row_failure_in
 from llmconf.backends.requests import Failure, Generation, Sample, before_stop, shared_length
 from llmconf.text.thinking import without_thinking
 from llmconf.text.votes import bare_label, opens_with_a_word
 
 if TYPE_CHECKING:
-    from llmconf.backends.openai.wire import Choice, Reply, Token
+    from llmconf.backends.openai.wire import ApiReply, Choice, Token
 
 _UNLISTED = -9999.0  # OpenAI's mark for a token outside its top 20: not a log-probability
+_FILTERED = re.compile(r"content_filter|safety|recitation|prohibited|blocklist|spii|sensitive", re.IGNORECASE)
+_TOKENS_WITHOUT_TEXT = 4  # such as the end token, or the start of a character
+_MOST_CHARACTERS_PER_TOKEN = 6
+_ScoredPrompt = tuple[Sequence[str], Sequence[float | None]]  # its tokens, and their log-probabilities
 
 
-def thinks(reply: "Reply") -> bool:
+def thinks(reply: "ApiReply") -> bool:
     """Tell whether a reply shows that the model reasons before it answers."""
     choice = reply.choices[0]
-    details = reply.counts.completion_tokens_details
-    message = choice.message
-    hidden = message.reasoning or message.reasoning_content or (details and details.reasoning_tokens)
-    silent = not message.content and choice.finish_reason == "length"
-    return bool(hidden or silent or without_thinking(message.content or "") != (message.content or ""))
+    return _shows_thoughts(choice, reply) or (choice.is_cut_short and not choice.message.text)
 
 
-def label_logprobs(choice: "Choice", labels: Sequence[str]) -> list[float] | Failure:
+def spent_on_thoughts(choice: "Choice", reply: "ApiReply") -> bool:
+    """Tell whether a choice ended early because the model was thinking, be it in secret."""
+    if failure := _failure_of(choice):
+        return failure.reason == "truncated"
+    written = choice.message.text
+    if not choice.is_cut_short:  # a stop string may have ended the thoughts
+        return _shows_thoughts(choice, reply) and not without_thinking(written).strip()
+    charged = (reply.counts.completion_tokens or 0) / len(reply.choices)
+    return _shows_thoughts(choice, reply) or not written or charged > len(written.encode()) + _TOKENS_WITHOUT_TEXT
+
+
+def _shows_thoughts(choice: "Choice", reply: "ApiReply") -> bool:
+    written = choice.message.text
+    charged = reply.counts.completion_tokens_details.reasoning_tokens
+    return bool(charged or choice.message.has_thoughts or without_thinking(written) != written)
+
+
+def label_logprobs(choice: "Choice", labels: Sequence[str], after_thoughts: bool) -> list[float] | Failure:
     """Read the log-probability of each label from a choice.
 
     The spellings of a label are summed at the first token that lists any, and an unlisted label gets -inf.
     """
     if failure := _failure_of(choice):
         return failure
-    if not any(token.top_logprobs for token in choice.tokens):
-        return Failure("no_logprobs")
+    written = without_thinking(choice.message.text) if after_thoughts else choice.message.text
+    tokens = _after_thoughts(choice.tokens) if after_thoughts else choice.tokens
+    if not any(token.top_logprobs for token in tokens):
+        return Failure("truncated" if choice.is_cut_short and not written else "no_logprobs")
     found: dict[str, list[float]] = {label: [] for label in labels}
     before = ""
     reached = 0.0  # the log-probability of `before`
-    for token in choice.tokens:
+    for token in tokens:
         listed = [other for other in token.top_logprobs or () if _known(other)]
         if _known(token) and all(other.token != token.token for other in listed):
             listed.append(token)
@@ -45,7 +66,7 @@ def label_logprobs(choice: "Choice", labels: Sequence[str]) -> list[float] | Fai
             if (label := bare_label(before + other.token)) in found:
                 found[label].append(reached + (other.logprob or 0.0))
         likeliest = max(listed, key=lambda other: other.logprob or 0.0, default=token)
-        if not before and likeliest.token == token.token and opens_with_a_word(choice.message.content or ""):
+        if not before and likeliest.token == token.token and opens_with_a_word(written):
             return Failure("unreadable")  # the mass on "A" is that of "A good choice is C"
         before += token.token
         reached += token.logprob or 0.0
@@ -58,6 +79,15 @@ def label_logprobs(choice: "Choice", labels: Sequence[str]) -> list[float] | Fai
     return [_log_of_sum(found[label]) for label in labels]
 
 
+def _after_thoughts(tokens: Sequence["Token"]) -> Sequence["Token"]:
+    spelt = "".join(token.token for token in tokens)
+    thoughts = len(spelt) - len(without_thinking(spelt))
+    if not thoughts:
+        return tokens
+    ends = accumulate(len(token.token) for token in tokens)
+    return [token for token, end in zip(tokens, ends, strict=True) if end > thoughts]
+
+
 def generation(choice: "Choice", request: Sample, likelihoods: bool, all_counted: bool) -> Generation | Failure:
     """Read a draw from a choice.
 
@@ -65,10 +95,10 @@ def generation(choice: "Choice", request: Sample, likelihoods: bool, all_counted
     """
     if failure := _failure_of(choice):
         return failure
-    written = choice.message.content or ""
+    written = choice.message.text
     answer = without_thinking(written)
     text = before_stop(answer, request.stop)
-    truncated = choice.finish_reason == "length" and text == answer
+    truncated = choice.is_cut_short and text == answer
     if truncated and not text:
         return Failure("truncated")
     # The probabilities of fields only order them, so those serve too that a server reports after the temperature.
@@ -92,37 +122,51 @@ def _by_token(text: str, tokens: Sequence["Token"]) -> list[list[float]] | None:
     return [[end - start, token.logprob or 0.0] for end, token in zip(ends, tokens, strict=True)]
 
 
-def echoed(reply: "Reply", continuations: int) -> list[float] | Failure:
+def echoed(reply: "ApiReply", continuations: int) -> list[float] | Failure:
     """Read the log-probability of each continuation from echoed prompts.
 
     The first choice echoes the context alone, and each other one is scored from where it differs.
     """
-    echoes = []
+    echoes: list[_ScoredPrompt] = []
     for choice in sorted(reply.choices, key=lambda choice: choice.index):
         if not (choice.logprobs and choice.logprobs.tokens and choice.logprobs.token_logprobs):
             return _failure_of(choice) or Failure("no_logprobs")
         echoes.append((choice.logprobs.tokens[:-1], choice.logprobs.token_logprobs[:-1]))  # less the one it wrote
-    if len(echoes) != continuations + 1 or not echoes[0][0]:
-        return Failure("no_logprobs")
+    return _beyond_the_first(echoes) if len(echoes) == continuations + 1 else Failure("no_logprobs")
+
+
+def continued(replies: Sequence["ApiReply"]) -> list[float] | Failure:
+    """Read the same from vLLM's `prompt_logprobs`, with a reply for the context and one for each continuation."""
+    prompts: list[_ScoredPrompt] = []
+    for reply in replies:
+        own_tokens = [next(iter(listed.items())) for listed in reply.prompt_logprobs or () if listed]
+        if not own_tokens:
+            return Failure("no_logprobs")
+        prompts.append(([token_id for token_id, _ in own_tokens], [token.logprob for _, token in own_tokens]))
+    return _beyond_the_first(prompts)
+
+
+def _beyond_the_first(prompts: Sequence[_ScoredPrompt]) -> list[float] | Failure:
+    (context, _), *others = prompts
     totals = []
-    for tokens, logprobs in echoes[1:]:
-        scored = logprobs[shared_length(echoes[0][0], tokens) :]
-        if not all(value is not None and value > _UNLISTED for value in scored):
+    for tokens, logprobs in others:
+        scored = logprobs[shared_length(context, tokens) :]
+        if not context or not all(value is not None and value > _UNLISTED for value in scored):
             return Failure("no_logprobs")
         totals.append(math.fsum(filter(None, scored)))
     return totals
 
 
-def cut_by_ollama(reply: "Reply", prompt: str) -> bool:
-    """Tell whether Ollama shortened the prompt, by dropping messages or cutting it to the context's size."""
-    read = reply.counts.prompt_tokens
-    if reply.system_fingerprint != "fp_ollama" or not read:
-        return False
-    return read < len(prompt.split()) or (read >= 2048 and read % 1024 == 0)
+def could_be_cut(read: int, prompt: str) -> bool:
+    """Tell whether a count of prompt tokens is suspect. Ollama cuts to its context, or to half of it and a few more."""
+    near_a_round_size = read >= 500 and min(read % 512, read % 500) <= _TOKENS_WITHOUT_TEXT
+    return near_a_round_size or len(prompt) > _MOST_CHARACTERS_PER_TOKEN * read
 
 
 def _failure_of(choice: "Choice") -> Failure | None:
-    if choice.finish_reason == "content_filter":
+    if choice.error and (reason := row_failure_in(explanation_in(details_of(choice.error)))):
+        return Failure(reason)
+    if _FILTERED.match(choice.finish_reason):
         return Failure("filtered")
     return Failure("refusal") if choice.message.refusal or choice.finish_reason == "refusal" else None
 
