@@ -234,7 +234,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
                 label.
         """
         method = EscalationMethod(alpha=alpha, delta=delta, bound=bound, tolerance=tolerance, unit=unit, seed=seed)
-        several = list(budget) if isinstance(budget, Iterable) and not isinstance(budget, str) else []
+        several: list[object] = list(budget) if isinstance(budget, Iterable) and not isinstance(budget, str) else []
         budgets = sorted({starting.whole_number("budget", each) for each in several or [budget]})
         table = _traffic_table(traffic, reading)
         read = self._reader(reading)(without_labels(table), seed)
