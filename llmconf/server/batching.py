@@ -40,6 +40,7 @@ class Batcher:
     def __init__(self, router: Router[Prediction], count_rows: Callable[[int], None]) -> None:
         self.router = router
         self._count_rows = count_rows
+        self._arrived: list[_Waiting] = []
         self._waiting: deque[_Waiting] = deque()
         self._arrival = threading.Condition()
         self._is_working = False
@@ -55,13 +56,19 @@ class Batcher:
         if not self.router.prefers_batches:
             await in_thread(self._run, [waiting], waited=0.0)
             return await waiting.result
+        if not self._arrived:  # the requests that were read together reach the thread together
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._arrived.append(waiting)
+        return await waiting.result
+
+    def _hand_over(self) -> None:
         with self._arrival:
-            self._waiting.append(waiting)
+            self._waiting.extend(self._arrived)
+            self._arrived.clear()
             self._arrival.notify()
             if not self._is_working:
                 threading.Thread(target=self._work, name="llmconf-batches", daemon=True).start()
                 self._is_working = True
-        return await waiting.result
 
     def _work(self) -> None:
         while self._has_rows():
