@@ -63,6 +63,11 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
         return self._template.variables if self.live else ()
 
     @property
+    def models(self) -> list[str]:
+        beside = [str(self.spec.nli["model"])] if self.spec.nli else []
+        return [*super().models, *beside]
+
+    @property
     def outdated(self) -> str | None:
         by_votes = any(scoring.way == "votes" for scoring in self.spec.scoring.values())
         return "its votes were read by an older rule" if by_votes and not self.spec.has_newest_text_rules else None
