@@ -143,7 +143,8 @@ def _warm_up(calibrated: AnyCalibrated) -> None:
     for each in adapter.tiers if isinstance(adapter, EscalationAdapter) else [adapter]:
         if each.live and each.spec.model:
             each.backend()
-    if not Router(calibrated, _leave_to_the_caller).prefers_batches:  # a trial would cost money, or run users' code
+    has_local_models_only = adapter.models and Router(calibrated, _leave_to_the_caller).prefers_batches
+    if not has_local_models_only:  # a trial would cost money, or run the user's pipeline
         return
     row = {"question": _TRIAL_TEXT, "context": _TRIAL_TEXT, "response": _TRIAL_TEXT}
     row |= dict.fromkeys(filter(None, [calibrated.provenance.group_by, *adapter.variables]), _TRIAL_TEXT)

@@ -167,7 +167,7 @@ async function finish() {
   await post("finish", {});
   clearTimeout(idleTimer);
   saved.length = 0;
-  fill(document.querySelector(".toolbar"));
+  document.querySelector(".toolbar").hidden = true;
   tell("");
   fill(byId("card"), element("section", { className: "panel empty" },
     element("h2", {}, "Thank you"), element("p", { className: "muted" }, "You can close this page.")));
