@@ -5,29 +5,36 @@ the function uses to the user's other functions, constants and objects. It leave
 whatever the code itself changes, such as a counter. It cannot see files, indexes or remote models.
 """
 
+import datetime
 import dis
 import inspect
 import os
 import re
+import string
 import sys
 import sysconfig
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from functools import lru_cache, partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import resolve_name
 from itertools import islice, pairwise
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmconf.storage.documents import digest
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 PYTHON = sys.implementation.cache_tag  # bytecode can be compared only within one of these
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen ", str(Path(__file__).parents[1]) + os.sep)
@@ -43,24 +50,31 @@ _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 _MOST_ITEMS = 20_000  # of the lists and dicts in reach, so that a corpus in memory costs little
 _ITEMS_ALWAYS_READ = 32  # of each, so that a corpus hides no setting
 _MOST_NUMBERS = 100_000  # of an array
+_MOST_ROWS = 2_000  # of a DataFrame
 _DEEPEST = 40
+_CONSTANTS = str | bytes | int | float | Enum | re.Pattern | Decimal | Fraction | range | datetime.timedelta
+_BAGS_OF_SETTINGS = ("SimpleNamespace", "Namespace")
 
 
 class CodeDigests(NamedTuple):
-    """Two hashes of a function. `portable` leaves out texts from environment variables, and `local` has them."""
+    """Two hashes of a function. Only `local` has what may differ between machines or days.
+
+    That is environment variables, paths, dates and DataFrames.
+    """
 
     portable: str
     local: str
 
 
 class _Code(NamedTuple):
-    """What a compiled function does: its hash, the names that it uses or changes, and the modules that it imports."""
+    """What a compiled function does: its hash, the names that it uses or changes, its imports and its texts."""
 
     digest: str
     names: frozenset[str]
     global_names: tuple[str, ...]
     changed: frozenset[str]
     imports: tuple[str, ...]
+    texts: frozenset[str]
 
 
 def code_digests(function: object) -> CodeDigests:
@@ -72,7 +86,7 @@ def code_digests(function: object) -> CodeDigests:
         walk.visit(function, 0)
     from_environment = {repr(value) for value in os.environ.values()}.intersection(walk.texts)
     portable = [part for part in walk.parts if part not in from_environment] if from_environment else walk.parts
-    return CodeDigests(digest(portable).hex()[:16], digest(walk.parts).hex()[:16])
+    return CodeDigests(digest(portable).hex()[:16], digest([walk.parts, walk.local_parts]).hex()[:16])
 
 
 class _Walk:
@@ -80,6 +94,7 @@ class _Walk:
 
     def __init__(self, package: str | None, used: frozenset[str], changed: frozenset[str]) -> None:
         self.parts: list[str] = []
+        self.local_parts: list[str] = []
         self.texts: set[str] = set()  # those that a variable holds
         self._package = package
         self._used = used
@@ -99,8 +114,10 @@ class _Walk:
         return _Walk(self._package, frozenset(self._found_used), frozenset(self._found_changed))
 
     def visit(self, value: object, depth: int) -> None:
-        if value is None or isinstance(value, str | bytes | int | float | Enum | re.Pattern):
+        if value is None or isinstance(value, _CONSTANTS):
             self.parts.append(repr(value))
+        elif isinstance(value, PurePath | datetime.date):
+            self.local_parts.append(repr(value))
         elif depth > _DEEPEST or id(value) in self._seen:
             return
         elif isinstance(value, tuple | frozenset | MethodType):  # equal ones may or may not be one object
@@ -125,7 +142,7 @@ class _Walk:
                 self._attributes(vars(value), depth)
         elif isinstance(value, type):
             self._class(value, depth)
-        elif self._is_users(type(value).__module__) or type(value).__name__ == "SimpleNamespace":
+        elif self._is_users(type(value).__module__) or type(value).__name__ in _BAGS_OF_SETTINGS:
             self.visit(type(value), depth)
             self._attributes(_own_attributes(value), depth)
             if _is_pydantic(value):
@@ -165,6 +182,9 @@ class _Walk:
         self.parts.append(code.digest)
         self._found_used |= code.names
         self._found_changed |= code.changed
+        if not code.names.isdisjoint({"environ", "getenv"}):
+            variables = sorted(name for name in code.texts.intersection(os.environ) if not _is_incidental(name, ""))
+            self.local_parts += [f"{name}={os.environ[name]}" for name in variables]
         self.visit((function.__defaults__, function.__kwdefaults__), depth)
         for name, value in enclosed.items():
             self._variable(name, value, depth)
@@ -231,6 +251,12 @@ class _Walk:
             self.visit(value.__func__ if isinstance(value, staticmethod | classmethod) else wrapped, depth)
         elif isinstance(value, np.ndarray):
             self.parts.append(f"{value.shape} {_checksum(value)}")
+        elif isinstance(value, string.Template):
+            self.visit(value.template, depth)
+        elif render := inspect.getattr_static(value, "root_render_func", None):  # what Jinja compiles a template to
+            self.visit(render, depth)
+        elif type(value).__module__.startswith("pandas") and type(value).__name__ in ("DataFrame", "Series"):
+            self.local_parts.append(_first_rows(value))
         elif hasattr(type(value), "get_params"):
             self.visit({name: part for name, part in _own_attributes(value).items() if name[0] != "_"}, depth)
         elif _is_pydantic(value) or hasattr(type(value), "invoke"):
@@ -242,6 +268,8 @@ class _Walk:
 
 def _is_incidental(name: str, value: object) -> bool:
     """Tell whether a value differs between processes and changes no answer: a secret, a run's id or its start."""
+    if isinstance(value, datetime.datetime):
+        return value.microsecond > 0  # a clock's reading, and not a moment that somebody wrote down
     if isinstance(value, float):
         return bool(_START.search(name)) and value > 1  # a clock's reading, and not a temperature
     return isinstance(value, str | None) and bool(_SECRET.search(name) or _RUN_ID.search(name))
@@ -250,6 +278,11 @@ def _is_incidental(name: str, value: object) -> bool:
 def _checksum(array: NDArray[np.generic]) -> int:
     """The bytes of an array of objects are addresses, so it counts by its shape alone."""
     return 0 if array.dtype.hasobject else zlib.crc32(array.flat[:_MOST_NUMBERS].tobytes())
+
+
+def _first_rows(frame: object) -> str:
+    table = cast("DataFrame", frame)
+    return f"{table.shape} {table.head(_MOST_ROWS).to_csv()}"
 
 
 def _own_attributes(value: object) -> dict[str, object]:
@@ -301,6 +334,7 @@ def _read(code: CodeType) -> _Code:
         tuple(sorted(set(loaded).union(*(part.global_names for part in inner)))),
         frozenset(_changed_names(code, instructions)).union(*(part.changed for part in inner)),
         tuple(sorted(set(_imported_names(instructions)).union(*(part.imports for part in inner)))),
+        frozenset(each for each in code.co_consts if isinstance(each, str)).union(*(part.texts for part in inner)),
     )
 
 

@@ -4,13 +4,14 @@ import copy
 import inspect
 import logging
 import math
+import random
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import nullcontext, redirect_stdout
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Self, Unpack
 
@@ -39,6 +40,8 @@ PREFIX = "pipeline:"  # of its name in a fingerprint, which is no import path
 FAILED = "pipeline_error"
 _NO_VERSION = "unversioned"
 _FEWEST_ROWS_TO_GIVE_UP = 5  # fewer can all fail by chance, as the rows that reach a cascade's last tier may
+_TRIAL_CALLS = 50  # picked at random from a job, which ends if they all fail
+_IN_A_JOB = ContextVar("in_a_job", default=False)
 _LONGEST_MESSAGE = 300
 _LOG = logging.getLogger("llmconf")
 
@@ -95,6 +98,7 @@ class Pipeline(Backend):
         self._slots = PerProcess(partial(threading.BoundedSemaphore, self.concurrency))
         self._logged_errors: set[str] = set()
         self._failed_calls = 0
+        self._has_replied = False
         self._has_run_a_job = False
         self._has_used_background_loop = False
 
@@ -165,8 +169,12 @@ class Pipeline(Backend):
 
     def answer(self, requests: Sequence[Request], run: Run = SERVING) -> list[Result]:
         """Answer calls. A job in which every row fails ends with the function's own error."""
-        with redirect_stdout(sys.stderr) if run.cache and self.prints_to_stderr else nullcontext():
-            results = super().answer(requests, run)
+        before = _IN_A_JOB.set(run.cache)
+        try:
+            with redirect_stdout(sys.stderr) if run.cache and self.prints_to_stderr else nullcontext():
+                results = super().answer(requests, run)
+        finally:
+            _IN_A_JOB.reset(before)
         rows = sum(isinstance(request, Sample) and request.number == 0 for request in requests)
         raised = [result for result in results if isinstance(result, _Raised)]
         if run.cache and rows >= _FEWEST_ROWS_TO_GIVE_UP and len(raised) == len(results):
@@ -185,6 +193,8 @@ class Pipeline(Backend):
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
         if self.concurrency == 1 or len(requests) == 1:
             return one_by_one(self._call, requests)
+        if _IN_A_JOB.get() and not self._has_replied and len(requests) > _TRIAL_CALLS:
+            return self._on_trial(requests)
         return side_by_side(self._call, requests, self.concurrency)
 
     def __repr__(self) -> str:
@@ -193,6 +203,20 @@ class Pipeline(Backend):
     @property
     def _model_name(self) -> str:
         return PREFIX + self.name
+
+    def _on_trial(self, requests: Sequence[Request]) -> Iterator[Answers]:
+        """Start with some calls picked at random, since the first rows of a sorted file may all fail alike."""
+        trial = random.Random(0).sample(requests, _TRIAL_CALLS)
+        not_failed = set(trial)
+        for answers in side_by_side(self._call, list(dict.fromkeys([*trial, *requests])), self.concurrency):
+            yield answers
+            raised = {request: result for request, result in answers.items() if isinstance(result, _Raised)}
+            not_failed -= raised.keys()
+            if not (not_failed or self._has_replied):
+                failure = next(iter(raised.values()))
+                raise BackendError(
+                    f"{self.name} failed on every row that was tried. {failure.description}"
+                ) from failure.error
 
     def _prepare(
         self, requests: Sequence[Request], cache: CallCache | None
@@ -210,12 +234,14 @@ class Pipeline(Backend):
                 f"Reusing {len(found):,} cached replies of {self.name}, whose code is unchanged. If a file, an index "
                 "or a model behind it has changed, give it a version, or use --no-cache (cache=False in Python)."
             )
+        self._has_replied |= bool(found)
         self._has_run_a_job |= cache is not None
         return found, missing
 
     def _keep(self, answers: Answers, cache: CallCache | None) -> None:
         """Also log each kind of error when it first comes, so that a long job that fails can be stopped early."""
         super()._keep(answers, cache)
+        self._has_replied |= any(isinstance(result, Output) for result in answers.values())
         for failure in (result for result in answers.values() if isinstance(result, _Raised)):
             self._failed_calls += 1
             if failure.kind not in self._logged_errors:

@@ -3,11 +3,16 @@
 import math
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import TYPE_CHECKING, SupportsFloat
 
 from llmconf.backends.requests import Output
 from llmconf.errors import InputError
 from llmconf.storage.documents import strict
+
+if TYPE_CHECKING:
+    from pydantic import JsonValue
+
+_CLIENTS = ("openai", "anthropic", "litellm")
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,36 @@ def as_output(returned: object) -> Output:
         raise TypeError("it returned a stream. Join the pieces, and return the whole reply")
     from pydantic_core import to_jsonable_python
 
-    return Output(strict(to_jsonable_python(value, by_alias=True, fallback=_from_array)), confidence)
+    plain = to_jsonable_python(value, by_alias=True, fallback=_from_array)
+    from_a_client = type(value).__module__.partition(".")[0] in _CLIENTS
+    return Output(strict(_answer_of_client(plain) if from_a_client else plain), confidence)
+
+
+def _answer_of_client(value: "JsonValue") -> "JsonValue":
+    """Reduce what OpenAI's or Anthropic's client returns to its tool calls, or else to a bare message.
+
+    >>> _answer_of_client({"role": "assistant", "content": [{"type": "text", "text": "4"}]})
+    {'role': 'assistant', 'content': '4'}
+    """
+    match value:
+        case {"object": "chat.completion", "choices": [{"message": message}]}:
+            return _answer_of_client(message)
+        case {"object": "response", "output": list(items)}:
+            calls = _of_type("function_call", items)
+            messages = _of_type("message", items)
+            return calls or (_answer_of_client(messages[-1]) if messages else None)
+        case {"role": "assistant", "tool_calls": [_, *_]}:
+            return value
+        case {"role": "assistant", "content": str(text)}:
+            return {"role": "assistant", "content": text}
+        case {"role": "assistant", "content": list(parts)} if not _of_type("tool_use", parts):
+            text = "".join(str(part["text"]) for part in parts if isinstance(part, dict) and "text" in part)
+            return {"role": "assistant", "content": text}
+    return value
+
+
+def _of_type(kind: str, items: "list[JsonValue]") -> "list[JsonValue]":
+    return [item for item in items if isinstance(item, dict) and item.get("type") == kind]
 
 
 def _answer_of_langchain(value: object) -> object:

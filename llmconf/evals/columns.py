@@ -62,9 +62,12 @@ def read_judge(table: Table, column: str, positive: Collection[str]) -> Floats:
     return np.where(np.isfinite(scores), scores, math.nan)
 
 
-def read_names(table: Table, column: str) -> tuple[list[str], Ints]:
-    """The distinct names of a column of slices or units in order, and the position of each row's among them."""
-    names = _categories(table, column)
+def read_names(table: Table, column: str, if_empty: str = "") -> tuple[list[str], Ints]:
+    """The distinct names of a column of slices or units in order, and the position of each row's among them.
+
+    An empty cell has the name `if_empty`, and without one it is refused.
+    """
+    names = [name or if_empty for name in _categories(table, column)]
     refuse([Fault(table.places[at], f"there is no value for {column!r}.") for at, name in enumerate(names) if not name])
     positions = {name: at for at, name in enumerate(sorted(set(names)))}
     return list(positions), np.array([positions[name] for name in names], dtype=np.int64)

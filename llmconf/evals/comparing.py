@@ -26,7 +26,7 @@ from llmconf.evals.measures import (
     known_measures,
     quality,
 )
-from llmconf.evals.pairing import RowKeys, partners
+from llmconf.evals.pairing import RowKeys, partners, runs_of_one_input
 from llmconf.storage.calibrations import Calibration, read_calibration
 from llmconf.storage.files import STDIN
 from llmconf.tasks.reading import Reading
@@ -58,7 +58,7 @@ def compare(
 ) -> PairedComparison:
     """Tell whether a system is better or worse after a change, from its results on the same rows.
 
-    Rows are paired by id, or else by question, or else by position.
+    Rows are paired by id, or else by question, or else by position. Rows with one id count once together.
 
     Args:
         before: The rows of results from before the change, with labels or as `predict` writes them. Or a calibration.
@@ -150,8 +150,11 @@ def _comparison(
 
 
 def _measures_of_rows(before: Table, after: Table, labels: _Labels, unit: str | None) -> dict[MeasureName, Measure]:
-    positions = partners(keys_of(before), keys_of(after))
+    keys = keys_of(before)
+    positions = partners(keys, keys_of(after))
     units = read_units(before, unit_column(before, unit))
+    if units is None:
+        units = runs_of_one_input(keys)
     known = known_measures(columns_of_predictions(before), columns_of_predictions(after), positions, units)
     has_labels = before.has(_USUAL_TRUTH) or after.has(_USUAL_TRUTH)
     if known and not (has_labels or labels.are_named):

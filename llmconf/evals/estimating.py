@@ -90,7 +90,7 @@ def _read(data: Data, columns: JudgedColumns, by: str | None, unit: str | None, 
     if by is None:
         return read
     require_column(table, by, "by")
-    slices, slice_of = read_names(table, by)
+    slices, slice_of = read_names(table, by, if_empty="(none)")
     return read._replace(slices=slices, slice_of=slice_of)
 
 

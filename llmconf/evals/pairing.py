@@ -47,6 +47,19 @@ def partners(before: RowKeys, after: RowKeys) -> Ints:
     return np.array(positions, dtype=np.int64)
 
 
+def runs_of_one_input(keys: RowKeys) -> Ints | None:
+    """A number for each row's input, if some inputs were run several times, and otherwise None.
+
+    Runs of one input share its id and its question. They are not independent, and taken as such they would make two
+    equal systems look different.
+    """
+    inputs = list(zip(keys.ids, keys.questions, strict=True))
+    numbers = {key: at for at, key in enumerate(dict.fromkeys(inputs))}
+    if not all(keys.ids) or len(numbers) == len(inputs):
+        return None
+    return np.array([numbers[key] for key in inputs], dtype=np.int64)
+
+
 def _numbered(keys: Sequence[str]) -> dict[Hashable, int]:
     """The position of each key, with a count of the earlier rows that have it."""
     seen: Counter[str] = Counter()
@@ -63,6 +76,6 @@ def _require_same_questions(before: RowKeys, after: RowKeys, positions: Sequence
     for question, place, partner in zip(before.questions, before.places, positions, strict=True):
         if question != after.questions[partner] and question in known:
             raise InputError(
-                f"{place} and {after.places[partner]} have the same id and different questions. Give each question the "
-                "same id in both, or leave the ids out."
+                f"{place} (before) and {after.places[partner]} (after) have the same id and different questions. Give "
+                "each question the same id in both, or leave the ids out."
             )

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Collection, Sequence
+from itertools import takewhile
+from string import ascii_lowercase
 
 from llmconf.backends import Backend, Failure, Run, Sample
 from llmconf.backends.requests import Inputs, Output
-from llmconf.data.cells import column_name, is_missing
+from llmconf.data.cells import column_name, is_missing, items
 from llmconf.data.drawn import DRAWN, DRAWN_WITH
 from llmconf.data.examples import Example
 from llmconf.data.recorded import SAMPLE_FIELD
-from llmconf.data.tables import Table
+from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.asking import answer_for
 from llmconf.tasks.spec import Spec
@@ -53,13 +55,16 @@ def calls_for(asked: Sequence[tuple[Example, int]], spec: Spec) -> list[tuple[Ex
 
 
 def replies_for(
-    pipeline: Backend, asked: Sequence[tuple[Example, int]], spec: Spec, run: Run
+    pipeline: Backend, asked: Sequence[tuple[Example, int]], spec: Spec, run: Run, *, as_messages: bool = False
 ) -> list[Output | Failure]:
-    """Call the pipeline once for each row and number of a draw."""
+    """Call the pipeline once for each row and number of a draw.
+
+    An assistant's bare message becomes its text. With `as_messages` it stays, and so says that no tool was called.
+    """
     results = answer_for(pipeline, calls_for(asked, spec), run)
     replies = [result for result in results if isinstance(result, Output | Failure)]
     assert len(replies) == len(results)
-    return replies
+    return replies if as_messages else list(map(_as_text_if_a_message, replies))
 
 
 def text_of_reply(reply: Output) -> str:
@@ -73,10 +78,32 @@ def text_of_reply(reply: Output) -> str:
     return json.dumps(reply.value, sort_keys=True, ensure_ascii=False)
 
 
+def has_inputs_named_like_options(table: Table) -> bool:
+    """Tell whether the columns a, b and so on are just inputs: most answers name none of them."""
+    names = list(takewhile(table.has, ascii_lowercase))
+    labelled = [row for row in table.rows if not is_missing(row.get("answer"))]
+    if not (names and labelled) or table.has("choices"):
+        return False
+    keys = {*names, *map(str, range(len(names) + 1))}  # a letter, or a position from 0 or from 1
+
+    def names_one(row: Row) -> bool:
+        answers = {_plain(answer) for answer in items(row["answer"]) or [row["answer"]]}
+        return not answers.isdisjoint(keys.union(_plain(row.get(name)) for name in names))
+
+    return 2 * sum(map(names_one, labelled)) < len(labelled)
+
+
 def refuse_prompt_settings(**settings: object) -> None:
     """Refuse the first of these settings that is given, since a pipeline does its own prompting."""
     if given := [name for name, value in settings.items() if value is not None]:
         raise InputError(f"A pipeline does its own prompting, so {option(given[0])} would not be used. Leave it out.")
+
+
+def _as_text_if_a_message(reply: Output | Failure) -> Output | Failure:
+    match reply:
+        case Output(value={"role": "assistant", "content": str(text), **others}) if not others:
+            return reply._replace(value=text)
+    return reply
 
 
 def _chosen_inputs(spec: Spec) -> list[str] | None:
@@ -120,6 +147,10 @@ def _check_inputs(inputs: Sequence[str], hidden: Collection[str], table: Table) 
             raise InputError(f"A pipeline never sees a label or a score. Take {name!r} out of its inputs.")
         if table.rows and not table.has(name) and not (name == "question" and table.has("messages")):
             raise table.missing_column(name, ", which is an input of the pipeline")
+
+
+def _plain(cell: object) -> str:
+    return str(cell).casefold().removesuffix(".0").strip(" ().")
 
 
 def _cell(value: object) -> object:

@@ -155,3 +155,11 @@ def test_the_command_is_a_check(tmp_path, monkeypatch):
     assert "| quality | 53.8% | 50.0% | -3.8 points |" in (tmp_path / "result.md").read_text("utf-8")
     assert "is an input too" in run("compare old.jsonl new.jsonl --markdown new.jsonl", exit_code=1).stderr
     assert "is for calibrations" in run("compare old.jsonl new.jsonl --no-cache", exit_code=2).stderr
+
+
+def test_runs_of_one_input_count_once():
+    """One of 20 inputs is answered better, which running each of them 20 times does not make surer."""
+    before, after = ([{"id": at % 20, "correct": at % 20 > worst} for at in range(400)] for worst in (9, 8))
+    found, once = (compare(before[:rows], after[:rows]).differences["quality"] for rows in (400, 20))
+    assert found.verdict == "cannot_tell"
+    assert (found.lower, found.upper) == pytest.approx((once.lower, once.upper))

@@ -152,3 +152,9 @@ def test_the_sample_that_label_draws_is_estimated_from(tmp_path, monkeypatch):
     run("label rows.jsonl --truth human --budget 12 -o labelled.csv", typed="y\n" * 12)
     found = llmconf.estimate("labelled.csv", "human", "gpt")
     assert (found.n, found.labelled, found.upper) == (200, 12, 1)
+
+
+def test_rows_without_a_slice_are_one_too():
+    rows = [{"human": at % 3 > 0, "topic": "tax" if at % 4 else None} for at in range(80)]
+    slices = estimate(rows, truth="human", by="topic").slices
+    assert {name: each.n for name, each in slices.items()} == {"(none)": 20, "tax": 60}

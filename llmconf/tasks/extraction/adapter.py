@@ -195,7 +195,7 @@ class Extractor(Adapter[FormRow, ExtractionSpec]):
             ObjectDraw(None, failure=reply.reason)
             if isinstance(reply, Failure)
             else ObjectDraw.of(reply.value, confidence=reply.confidence)
-            for reply in replies_for(self.backend(), wanted, self.spec, run)
+            for reply in replies_for(self.backend(), wanted, self.spec, run, as_messages=self.spec.calls)
         ]
 
     def _generations(self, wanted: Sequence[tuple[FormRow, int]], run: Run) -> list[ObjectDraw]:

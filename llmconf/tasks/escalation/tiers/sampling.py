@@ -10,8 +10,9 @@ from typing import Literal, Self
 from llmconf.backends import JOB, Run
 from llmconf.core.sets.clear_votes import ClearVote
 from llmconf.core.stored import from_fields, to_fields
+from llmconf.data.cells import excerpt
 from llmconf.data.tables import Table
-from llmconf.errors import InputError, warn
+from llmconf.errors import InputError, option, warn
 from llmconf.storage.documents import Document
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
 from llmconf.tasks.predictions import failure_reason
@@ -23,6 +24,7 @@ from llmconf.tasks.splits import Method
 
 # What a draw says of itself: a model's likelihood, or the confidence of a pipeline's `Reply`.
 OwnScores = Literal["logprobs", "confidences"]
+_FEWEST_ROWS_TO_SUSPECT = 20
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class SamplingTier(Tier[OpenQuestion]):
 
     @classmethod
     def for_calibration(cls, adapter: Sampler, rows: Sequence[OpenQuestion], method: Method) -> Self:
-        """Make the tier that is to be calibrated on these rows. It reads none of their labels."""
+        """Make the tier that is to be calibrated on these rows. No label decides anything here."""
         stops_early = adapter.stops_early and not method.sweeps  # a stop suits one level
         tier = cls(adapter, ClearVote.for_level(adapter.most_draws, method.alpha) if stops_early else None)
-        has_replied = any(output.answer is not None for output in tier.outputs(rows, JOB))
+        answers = [output.answer for output in tier.outputs(rows, JOB)]
+        has_replied = any(answer is not None for answer in answers)
         own_scores = _own_scores_of(adapter, rows)
         if adapter.calls_a_pipeline and adapter.most_draws == 1 and has_replied and own_scores is None:
             raise InputError(
@@ -50,6 +53,7 @@ class SamplingTier(Tier[OpenQuestion]):
                 "llmconf.Reply(value, confidence), or let several calls vote: Escalation(Sampling(pipeline)), or "
                 "--over sampling."
             )
+        tier._warn_if_none_matches(rows, answers)
         return replace(tier, own_scores=own_scores)
 
     @property
@@ -102,6 +106,20 @@ class SamplingTier(Tier[OpenQuestion]):
     @property
     def _has_no_votes(self) -> bool:
         return self.adapter.most_draws == 1 and self.own_scores == "confidences"
+
+    def _warn_if_none_matches(self, rows: Sequence[OpenQuestion], answers: Sequence[str | None]) -> None:
+        """Answers that are never right are mostly written in another way than the labels, as true is for yes."""
+        pairs = [
+            (row, answer) for row, answer in zip(rows, answers, strict=True) if answer is not None and row.references
+        ]
+        if self.adapter.spec.admit != "match" or len(pairs) < _FEWEST_ROWS_TO_SUSPECT:
+            return
+        if all(self.losses([row], [answer])[0] for row, answer in pairs):
+            row, answer = pairs[0]
+            warn(
+                f"No answer matches its label. For {row.place}, the answer is {excerpt(answer)} and the label is "
+                f"{excerpt(row.references[0])}. Write them alike, or say what is right with {option('admit')}."
+            )
 
     def _is_unfinished(self, row: OpenQuestion) -> bool:
         return self.draws_needed(row) > len(row.samples)
