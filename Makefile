@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 BENCHMARKS := startup label_sets api local_scoring set_sizes memory sampling_speed answer_sets claims escalation \
 	comparing_answers live_traffic intervals online features host_scoring gate_draws pipeline_rate extraction evals \
-	routing budget embeddings
+	routing budget embeddings serving serving_faults review_page
 
 .PHONY: demo test test-fast lint bench
 

@@ -67,10 +67,12 @@ class PipelinePlan:
         replies = self._replies(waiting)
         for question, of_row in zip(waiting, replies, strict=True):
             _score(question, of_row)
-        unreadable = all(question.failures.get(READOUT) == "unreadable" for question in waiting)
-        if self.run.cache and unreadable and len(waiting) >= _FEWEST_ROWS_TO_GIVE_UP:
+        unreadable = [at for at, question in enumerate(waiting) if question.failures.get(READOUT) == "unreadable"]
+        none_scored = all(READOUT in question.failures for question in waiting)
+        if self.run.cache and none_scored and len(unreadable) >= _FEWEST_ROWS_TO_GIVE_UP:
+            place, reply = waiting[unreadable[0]].place, replies[unreadable[0]][0]
             raise BackendError(
-                f"No reply of the pipeline names an option. {waiting[0].place} got {excerpt(replies[0][0][0])}. Return "
+                f"No reply of the pipeline names an option. {place} got {excerpt(reply[0])}. Return "
                 "an option, a dict from options to probabilities, or Reply(option, confidence) with a probability."
             )
 
@@ -82,7 +84,9 @@ class PipelinePlan:
         replies: list[list[Output | Failure]] = [[] for _ in rows]
         if not by_votes:
             replies = [[first] for first in replies_for(self.pipeline(), [(row, 0) for row in rows], self.spec, run)]
-        voting = [at for at, of_row in enumerate(replies) if by_votes or _is_a_vote(of_row[0])]
+        voting = [
+            at for at, of_row in enumerate(replies) if by_votes or _is_a_vote(of_row[0], questions[at].options or ())
+        ]
         wanted = [(at, number) for at in voting for number in range(len(replies[at]), scoring.votes)]
         votes = replies_for(self.pipeline(), [(rows[at], number) for at, number in wanted], self.spec, run)
         for (at, _), vote in zip(wanted, votes, strict=True):
@@ -99,10 +103,10 @@ def shares_of(reply: Output, options: Sequence[str]) -> list[float] | None:
     [0.25, 0.5, 0.25]
     """
     value = reply.value
-    if _are_scores(value) and isinstance(value, Mapping):
+    if _are_scores(value, options) and isinstance(value, Mapping):
         named = {_position_of(name, options): float(score) for name, score in value.items()}
         return _normalised([named.get(at) for at in range(len(options))])
-    if _are_scores(value):
+    if _are_scores(value, options):
         return _normalised(list(map(float, value))) if len(value) == len(options) else None
     chosen = _vote_in(value, options)
     confidence = 1.0 if reply.confidence is None else reply.confidence
@@ -123,8 +127,8 @@ def _with_choices(question: Question) -> Question:
     return replace(question, shown=question.shown | {"choices": list(question.options or ())})
 
 
-def _is_a_vote(reply: Output | Failure) -> bool:
-    return isinstance(reply, Output) and reply.confidence is None and not _are_scores(reply.value)
+def _is_a_vote(reply: Output | Failure, options: Sequence[str]) -> bool:
+    return isinstance(reply, Output) and reply.confidence is None and not _are_scores(reply.value, options)
 
 
 def _score(question: Question, replies: Sequence[Output | Failure]) -> None:
@@ -137,7 +141,9 @@ def _score(question: Question, replies: Sequence[Output | Failure]) -> None:
         question.failures[READOUT] = replies[0].reason if isinstance(replies[0], Failure) else "unreadable"
 
 
-def _are_scores(value: object) -> TypeGuard[Mapping[str, float] | list[float]]:
+def _are_scores(value: object, options: Sequence[str]) -> TypeGuard[Mapping[str, float] | list[float]]:
+    if isinstance(value, Mapping) and all(_position_of(name, options) is None for name in value):
+        return False  # such as {"rating": 4}
     scores = list(value.values()) if isinstance(value, Mapping) else value
     return isinstance(scores, list) and bool(scores) and all(map(_is_a_number, scores))
 
@@ -162,13 +168,14 @@ def _vote_in(value: object, options: Sequence[str]) -> int | None:
     if isinstance(value, Mapping | list):
         parts = value.values() if isinstance(value, Mapping) else value
         named = {_position_of(part, options) for part in parts if isinstance(part, str)} - {None}
+        named = named or {_position_of(part, options) for part in parts if isinstance(part, int | float)} - {None}
         return named.pop() if len(named) == 1 else None
     if value is None:
         return None
     if (position := _position_of(value, options)) is not None:
         return position
-    if type(value) is int:
-        return value if 0 <= value < len(options) else None
+    if type(value) is int:  # among options that are numbers, it is no position
+        return value if 0 <= value < len(options) and not all(map(str.isdecimal, options)) else None
     from llmconf.text.votes import label_in  # its patterns are slow to compile
 
     return label_in(text(value), [letters(at) for at in range(len(options))], options)
@@ -178,4 +185,9 @@ def _position_of(name: object, options: Sequence[str]) -> int | None:
     written = text(name)
     if written in options:
         return options.index(written)
-    return next((at for at, each in enumerate(options) if each.casefold() == written.casefold()), None)
+    spellings = {written.casefold()}
+    if isinstance(name, bool):
+        spellings |= {"yes", "pass"} if name else {"no", "fail"}
+    elif isinstance(name, float) and name.is_integer():
+        spellings.add(str(int(name)))
+    return next((at for at, each in enumerate(options) if each.casefold() in spellings), None)

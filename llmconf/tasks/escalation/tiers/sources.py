@@ -18,6 +18,7 @@ from llmconf.tasks.escalation.tiers.extraction import ExtractionTier
 from llmconf.tasks.extraction import CalibratedExtraction, Extraction
 from llmconf.tasks.extraction.adapter import Extractor
 from llmconf.tasks.extraction.recognising import shows_objects
+from llmconf.tasks.pipelines import has_inputs_named_like_options
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.sampling import CalibratedSampling, Sampling
 from llmconf.tasks.sampling.adapter import Sampler
@@ -52,7 +53,7 @@ def task_for(source: TierSource, table: Table) -> TierSource:
 
 def _one_call_of(pipeline: Pipeline, table: Table) -> MultipleChoice | Sampling | Extraction:
     """Give the task that judges a pipeline's replies to such rows."""
-    if any(map(choice_rows.gives_options, table.rows)):
+    if any(map(choice_rows.gives_options, table.rows)) and not has_inputs_named_like_options(table):
         return MultipleChoice(pipeline)
     return Extraction(pipeline, max_samples=1) if shows_objects(table) else Sampling(pipeline, max_samples=1)
 
