@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from llmconf.backends.cache import CallCache
 from llmconf.backends.deadlines import require_time_left
+from llmconf.backends.rehearsal import CHARACTERS_PER_TOKEN, Rehearsal, current_rehearsal, draws_for, stand_in
 from llmconf.backends.requests import (
     Chat,
     Context,
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 
 Shape = TypeVar("Shape", bound="BaseModel")
 Answers = Mapping[Request, Result]
-_CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 8
 
 
@@ -108,10 +108,17 @@ class Backend(ABC):
         total = Usage(calls=len(requests))
         for request in requests:
             scored = "".join(request.continuations) if isinstance(request, Likelihoods) else ""
-            total.input_tokens += math.ceil((len(text_of(request.context)) + len(scored)) / _CHARACTERS_PER_TOKEN)
+            total.input_tokens += math.ceil((len(text_of(request.context)) + len(scored)) / CHARACTERS_PER_TOKEN)
             total.input_tokens += _TOKENS_PER_MESSAGE * len(getattr(request.context, "messages", ()))
             total.output_tokens += request.max_tokens if isinstance(request, Sample) else 0
         return DryRun(total)
+
+    def stand_in(self, request: Request) -> Result:
+        """Make up a result, from which a dry run goes on to count the next step."""
+        result = stand_in(request)
+        if isinstance(result, Generation) and self._draw_type is Output:
+            return Output(result.text, confidence=draws_for(request).uniform(0, 0.01))
+        return result
 
     def loglikelihoods(
         self, contexts: Sequence[Context], continuations: Sequence[Sequence[str]]
@@ -172,6 +179,9 @@ class Backend(ABC):
         cache = self._cache if run.cache or self._always_cached else None
         requests = self._as_computed(requests)
         results, missing = self._prepare(requests, cache)
+        if rehearsal := self._rehearsal():
+            results |= rehearsal.made_up(self, missing)
+            return [results[request] for request in requests]
         self.usage.add(Usage(cached=len(results)))
         with progress_bar(run.progress, len(missing)) as advance:
             while missing:
@@ -230,11 +240,17 @@ class Backend(ABC):
             if not (self.dry_run or self.supports(kind)):
                 raise BackendError(f"{self.fingerprint['model']} cannot give {_GIVES[kind]} here.")
         self.validate(missing)
-        if self.dry_run:
+        if rehearsal := self._rehearsal():
+            rehearsal.note(self, self._model_name, list(found), missing)
+        elif self.dry_run:
             dry_run = self.estimate(missing)
             dry_run.estimate.cached = len(found)
             raise dry_run
         return found, missing
+
+    def _rehearsal(self) -> Rehearsal | None:
+        rehearsal = current_rehearsal()
+        return rehearsal if rehearsal and (self.dry_run or rehearsal.has_begun) else None
 
     def _keep(self, answers: Answers, cache: CallCache | None) -> None:
         self.usage.add(self.cost(answers))

@@ -8,7 +8,7 @@ from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.requests import (
     Failure,
     Generation,
-    Labels,
+    Likelihoods,
     Request,
     RequestKind,
     Result,
@@ -87,7 +87,7 @@ class ScriptedBackend(Backend):
             chances = chances or {"": 1.0}
             (text,) = random.Random(request.draw_seed).choices(list(chances), list(chances.values()))
             return Generation(before_stop(text, request.stop), math.log(chances[text]), len(text.split()))
-        texts = request.options if isinstance(request, Labels) else request.continuations
+        texts = request.continuations if isinstance(request, Likelihoods) else request.options
         unknown = _LEAST if chances else 1 / max(len(texts), 1)
         return [math.log(chances.get(text.removesuffix(".\n").strip()) or unknown) for text in texts]
 

@@ -58,12 +58,24 @@ class CallLimitError(BackendError):
 
 
 class DryRun(LlmconfError):
-    """The end of a job on a backend with `dry_run`, before any call. `estimate` is the most that it would cost."""
+    """The end of a job on a backend with `dry_run`, before any call.
 
-    def __init__(self, estimate: Usage, caveat: str = "") -> None:
+    `estimate` is the most that it would cost, and `by_model` has each model's part of that.
+    """
+
+    def __init__(self, estimate: Usage, caveat: str = "", by_model: dict[str, Usage] | None = None) -> None:
         super().__init__()
         self.estimate = estimate
         self.caveat = caveat
+        self.by_model = by_model or {}
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the estimate as JSON values."""
+        by_model = {name: usage.to_dict() for name, usage in self.by_model.items()}
+        return self.estimate.to_dict() | {"by_model": by_model, "caveat": self.caveat}
 
     def __str__(self) -> str:
-        return f"Dry run, with tokens estimated from the text's length. At most: {self.estimate} {self.caveat}".strip()
+        lines = [f"Dry run, with tokens estimated from the text's length. At most: {self.estimate}"]
+        if len(self.by_model) > 1:
+            lines += [f"  {name}: {usage}" for name, usage in self.by_model.items()]
+        return "\n".join([*lines, self.caveat]).strip()

@@ -47,7 +47,7 @@ def counting_calls(arguments: Mapping[str, object]) -> Iterator["Usage"]:
         if arguments.get("dry_run"):
             raise DryRun(Usage())
     except DryRun as dry_run:
-        show_result(dry_run, dry_run.estimate.to_dict(), bool(arguments.get("as_json")))
+        show_result(dry_run, dry_run.to_dict(), bool(arguments.get("as_json")))
         raise click.exceptions.Exit from None
     except CallLimitError as limit:
         note(str(limit))

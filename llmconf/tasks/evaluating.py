@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+from llmconf.backends.rehearsal import whole_job
 from llmconf.data.cells import column_name
 from llmconf.data.drawn import require_sample
 from llmconf.data.examples import Example
@@ -61,9 +62,11 @@ def evaluate_rows(
     slice_names = [row.category(by) for row in rows] if by else []
     units = [_unit_of(row, calibrated.provenance) for row in rows]
     sizes = Counter(units)
+    with whole_job():
+        of_rows = calibrated.outcomes(rows)
     outcomes = [
         outcome._replace(unit=unit, weight=1 / sizes[unit], group=row.category(group_by) if group_by else None)
-        for row, outcome, unit in zip(rows, calibrated.outcomes(rows), units, strict=True)
+        for row, outcome, unit in zip(rows, of_rows, units, strict=True)
     ]
     measured = calibrated.evaluation_type.measure(
         outcomes, calibrated.alpha, calibrated.calibration_id, by, slice_names

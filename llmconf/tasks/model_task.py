@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 
 from llmconf.backends import Backend, BackendOptions, Model, Pipeline, backend
 from llmconf.backends.options import check_backend_options
+from llmconf.backends.rehearsal import whole_job
 from llmconf.core.randomness import check_seed
 from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.recorded import shared_fingerprint
@@ -64,7 +65,8 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
         if output is not None:
             check_rows_output(output, [data])
         table = table_of(data, self.adapter_type.fields, reading)
-        records = scoring_adapter(self, table, seed, reading).records(table, reading.get("answer_format"))
+        with whole_job():
+            records = scoring_adapter(self, table, seed, reading).records(table, reading.get("answer_format"))
         if output is not None:
             write_rows(output, records)
         return records

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import SupportsFloat
 
+from llmconf.backends.rehearsal import replies_are_made_up
 from llmconf.errors import FingerprintError, InputError, LlmconfError
 
 _PREFIX = "callable:"
@@ -38,6 +39,8 @@ class Plugin:
             raise InputError(
                 f"This calibration uses the function {self._name}. Pass it again: load(path, {self.argument}=...)."
             )
+        if replies_are_made_up():  # a dry run calls nothing, and the function may cost money too
+            return 0
         try:
             return self.function(*arguments)
         except Exception as error:  # the user's code can fail in any way

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from llmconf.backends import JOB, Run
+from llmconf.backends.rehearsal import whole_job
 from llmconf.data.tables import Data, Row, Table
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.episodes import STEP
@@ -24,7 +25,8 @@ def predict_table(
     calibrated: "CalibratedTask[RowT, PredictionT, EvaluationT]", table: Table, run: Run
 ) -> list[PredictionT]:
     calibrated.adapter.check_source(table)
-    return calibrated.decide(calibrated.adapter.read(table, labelled=False), run)
+    with whole_job():
+        return calibrated.decide(calibrated.adapter.read(table, labelled=False), run)
 
 
 def log_lines(calibrated: "AnyCalibrated", table: Table) -> list[Row]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
+from llmconf.backends.rehearsal import whole_job
 from llmconf.core.arrays import check_rate
 from llmconf.data.examples import Example
 from llmconf.data.tables import Data
@@ -62,12 +63,14 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
             field.name: arguments.pop(field.name) for field in fields(self._method_type) if field.name in arguments
         }
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), sweeps=True, **given)
-        calibrated, held_out = self._fit(data, method, checked_reading(arguments))
-        return sweep_rows(calibrated, held_out, ordered)
+        with whole_job():
+            calibrated, held_out = self._fit(data, method, checked_reading(arguments))
+            return sweep_rows(calibrated, held_out, ordered)
 
     def _calibrate(self, data: Data, method: MethodT, reading: Reading) -> CalibratedT:
-        calibrated, held_out = self._fit(data, method, reading)
-        return replace(calibrated, holdout=evaluate_rows(calibrated, held_out)) if held_out else calibrated
+        with whole_job():
+            calibrated, held_out = self._fit(data, method, reading)
+            return replace(calibrated, holdout=evaluate_rows(calibrated, held_out)) if held_out else calibrated
 
 
 AnyTask: TypeAlias = Task[Any, Any, Any]

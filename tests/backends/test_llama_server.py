@@ -7,6 +7,7 @@ import llmconf
 from llmconf import MultipleChoice
 from llmconf.backends import Chat, Message
 from llmconf.data.tables import read_table
+from tests.servers import litellm, llama
 from tests.support import SMOL, softmax
 
 pytestmark = pytest.mark.model
@@ -67,3 +68,24 @@ def test_sampled_likelihoods_agree_with_transformers_or_are_withheld(served):
 def test_a_prompt_beyond_the_context_names_its_row(served):
     with pytest.raises(llmconf.InputError, match="row 2: the prompt is beyond"):
         MultipleChoice(served).score([FACTS[0], FACTS[1] | {"context": "word " * 2000}])
+
+
+def test_a_model_swapped_behind_a_litellm_proxy_is_seen(served, llama_server, tmp_path):
+    program, port, path = llama.program("litellm", "LITELLM"), llama.free_port(), tmp_path / "qa.json"
+    # llama-server answers to any name. Two deployments that differ only in their keys are copies of one model.
+    smol = {"model": "openai/smol", "api_base": llama_server}
+    before = [("chat", smol), ("chat", smol | {"api_key": "another"})]
+    after = [("chat", smol | {"model": "openai/other"})]
+
+    with litellm.proxying(program, tmp_path, before, port) as url:
+        proxy = {"base_url": url, "api_key": litellm.KEY}
+        MultipleChoice("openai:chat", **proxy).calibrate(FACTS[:12], 0.3).save(path)
+        through, direct = (
+            np.array([record["logits"]["letter"] for record in task.score(FACTS[:2])])
+            for task in (MultipleChoice("openai:chat", **proxy), MultipleChoice(served))
+        )
+    assert softmax(through) == pytest.approx(softmax(direct), abs=0.01)
+
+    refused = pytest.raises(llmconf.FingerprintError, match="'deployment' is 'openai/other', not 'openai/smol'")
+    with litellm.proxying(program, tmp_path, after, port), refused:
+        llmconf.load(path, **proxy).predict_many(FACTS[12:13])

@@ -31,7 +31,10 @@ def error(status, message="no", headers=None, **details):
 
 
 def prompt_of(body):
-    return body["messages"][-1]["content"] if "messages" in body else body["prompt"][0]
+    if "prompt" in body:
+        return body["prompt"][0]
+    content = body.get("messages", body.get("input"))[-1]["content"]
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 def token(text, probability, others=()):
@@ -79,12 +82,13 @@ class FakeServer(ThreadingHTTPServer):
 
     request_queue_size = 256
     gate = None
+    decides = None  # a function that answers the decisions endpoint
 
     def __init__(self, behaviour=None, latency=0.0, echoes=False):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.behaviour, self.latency, self.echoes = behaviour, latency, echoes
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.bodies, self.headers, self.times = [], [], []
+        self.bodies, self.headers, self.times, self.paths = [], [], [], []
         self.active = self.most_active = 0
         self.lock = threading.Lock()
 
@@ -116,11 +120,14 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.bodies.append(body)
             server.headers.append({name.lower(): value for name, value in self.headers.items()})
+            server.paths.append(self.path)
             server.times.append(arrived)
             server.active += 1
             server.most_active = max(server.most_active, server.active)
             if "messages" in body:
                 reply = (server.behaviour and server.behaviour(body)) or answer(body)
+            elif "questions" in body:
+                reply = server.decides(body) if server.decides else error(404)
             else:
                 reply = echo(body) if server.echoes else error(404)
         if server.gate:

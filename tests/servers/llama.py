@@ -101,12 +101,21 @@ def write_encoder_gguf(name, path):
     _finish(writer)
 
 
-def program():
-    """The path of llama-server. Users may lack the program; CI may not."""
-    found = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
+def program(name="llama-server", variable="LLAMA_SERVER"):
+    """The path of a server. Users may lack the program; CI may not."""
+    found = os.environ.get(variable) or shutil.which(name)
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH or in LLAMA_SERVER")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH or in {variable}")
     return found
+
+
+def wait_until_up(server, url, log):
+    for _ in range(1800):
+        assert server.poll() is None, log.read_text()
+        with suppress(URLError), urlopen(url, timeout=10):
+            return
+        time.sleep(0.1)
+    pytest.fail(f"The server did not come up:\n{log.read_text()}")
 
 
 def free_port():
@@ -124,11 +133,7 @@ def serving(program, model, log, settings="-c 8192 -np 8"):
         subprocess.Popen([program, "-m", model, *options.split()], stdout=output, stderr=output) as server,
     ):
         try:
-            for _ in range(600):
-                assert server.poll() is None, log.read_text()
-                with suppress(URLError), urlopen(f"http://127.0.0.1:{port}/health", timeout=10):
-                    break
-                time.sleep(0.1)
+            wait_until_up(server, f"http://127.0.0.1:{port}/health", log)
             yield f"http://127.0.0.1:{port}/v1"
         finally:
             server.kill()

@@ -141,7 +141,8 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         return kind != "labels" or self._dialect.top_logprobs is not None
 
     def decision_model(self) -> str | None:
-        return self._finding("decision_model", lambda: self._probe.decision_model(), self._name)
+        guess: str | None = self._name
+        return self._finding("decision_model", lambda: self._probe.decision_model(), guess)
 
     def asked_as(self, calibrated: Document) -> Backend:
         """A new probe may find another way to ask than the calibration's did, so a copy keeps to the stored one."""

@@ -28,7 +28,7 @@ def spec_for_a_pipeline(spec: ChoiceSpec, scoring: Way | None, votes: int | None
     Under the way `logprobs`, a row takes its `votes` only if the first reply has no probabilities.
     """
     way = None if scoring is None else one_of("scoring", scoring, Way)
-    if way == "verbalised":
+    if way in ("verbalised", "decisions"):
         raise InputError(f"A pipeline does its own prompting. Leave out {option('scoring')}, and return probabilities.")
     if way == "logprobs" and votes is not None:
         raise InputError(f"{option('votes')} is for scoring by votes, not by {way}.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llmconf.backends import JOB
+from llmconf.backends.rehearsal import replies_are_made_up
 from llmconf.checks import one_of
 from llmconf.core import labels_needed
 from llmconf.core.arrays import Ints
@@ -94,6 +95,8 @@ def fit(
     random_tuning, rows = _split_off_tuning(read, parts, bool(costs), method) if trains else ([], parts.kept)
     tuning = [*parts.chosen, *random_tuning] if trains else []
     tiers = [make_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
+    if replies_are_made_up():  # a dry run certifies no tier, and evaluating would then call none
+        outputs_of(tiers, parts.held_out, guards)
     resample, layout = _for_shuffled_options(adapter, cases, rows, method)
     rule, failed = _certify(tiers, rows, random_tuning, guards, costs, resample, method)
     calibrated = CalibratedEscalation(
