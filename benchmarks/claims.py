@@ -100,7 +100,6 @@ def ragtruth():
         "grounding and entailment": (["grounding", "entailment"], {}),
         "grounding": (["grounding"], {}),
         "grounding, by threshold": (["grounding"], {"rule": "threshold"}),
-        "grounding, fixed weights": (["grounding"], {"tune": False}),
     }
     for task in ("qa", "data2txt"):
         compare(f"RAGTruth {task}, alpha 0.1, 20 splits by source", splits_by_source(ragtruth_rows(task), 20), variants)
@@ -131,10 +130,10 @@ def speed():
 
 def factcheck():
     records = llmconf.ClaimFilter().score(public_rows("factcheck_gpt/responses.jsonl"))
-    orders = (np.random.default_rng(seed).permutation(len(records)) for seed in range(50))
+    orders = (np.random.default_rng(seed).permutation(len(records)) for seed in range(200))
     splits = (([records[at] for at in order[:70]], [records[at] for at in order[70:]]) for order in orders)
-    variants = {"default": (None, {})} | {name: ([name], {}) for name in ("grounding", "entailment")}
-    compare("factcheck_gpt, 70 responses calibrate and 24 test, alpha 0.1, 50 splits", splits, variants)
+    variants = {"default": (None, {})}
+    compare("factcheck_gpt, 70 responses calibrate and 24 test, alpha 0.1, 200 splits", splits, variants)
 
 
 if __name__ == "__main__":

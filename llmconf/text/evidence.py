@@ -99,15 +99,17 @@ class IndexedEvidence:
                 found.append(self.texts[at][start : self._places[last][2]].strip())
         return found
 
-    def worth_reading(self, claim: str) -> str:
+    def worth_reading(self, claim: str) -> list[str]:
         """Give what a model should read to check a claim: all of a short evidence, or else its best passages.
 
-        If no term is shared, as between two languages, that is the start of the evidence.
+        Those of a single text are joined, since a claim may draw on both. Separate texts may disagree, and are read
+        apart. If no term is shared, as between two languages, the start of the evidence is read.
         """
         if sum(map(len, self.texts)) <= _LONGEST_PASSAGE:
-            return " ".join(self.texts)
-        found = self.passages(claim, _PASSAGES_TO_READ)
-        return " ".join(found or [text[:_LONGEST_PASSAGE] for text in self.texts[:_PASSAGES_TO_READ]])
+            return [" ".join(self.texts)] if self.texts else []
+        starts = [text[:_LONGEST_PASSAGE] for text in self.texts[:_PASSAGES_TO_READ]]
+        found = self.passages(claim, _PASSAGES_TO_READ) or starts
+        return [" ".join(found)] if len(self.texts) == 1 else found
 
     def _widened(self, number: int, wanted: set[str]) -> tuple[int, int]:
         """A sentence with those of its neighbours that have more of a claim's terms, as far as they fit."""

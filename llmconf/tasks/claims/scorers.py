@@ -101,7 +101,7 @@ class ClaimScores:
         if self.spec.statements:
             index = lru_cache(maxsize=1)(IndexedEvidence)  # a row's claims come together
             passages = [
-                (index(texts).worth_reading(claim.statement),) if texts else ()
+                tuple(index(texts).worth_reading(claim.statement))
                 for (_, claim), texts in zip(pairs, passages, strict=True)
             ]
         return [

@@ -140,7 +140,7 @@ class SentenceScorer:
             return np.array(list(map(self.grounding.chance, measured)), dtype=np.float64)
         assert self.nli
         statements = [reading.statement for own in answers for reading in own]
-        asked = [(question, Likelihoods(evidence.worth_reading(each), (each,))) for each in statements]
+        asked = [(question, Likelihoods(evidence.worth_reading(each)[0], (each,))) for each in statements]
         results = answer_for(self.nli, asked, SERVING)
         logprobs = [-math.inf if isinstance(each, Failure) else cast(list[float], each)[0] for each in results]
         return np.exp(np.array(logprobs, dtype=np.float64))
