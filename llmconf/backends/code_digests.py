@@ -52,7 +52,7 @@ _ITEMS_ALWAYS_READ = 32  # of each, so that a corpus hides no setting
 _MOST_NUMBERS = 100_000  # of an array
 _MOST_ROWS = 2_000  # of a DataFrame
 _DEEPEST = 40
-_CONSTANTS = str | bytes | int | float | Enum | re.Pattern | Decimal | Fraction | range | datetime.timedelta
+_CONSTANTS = (str, bytes, int, float, Enum, re.Pattern, Decimal, Fraction, range, datetime.timedelta)
 _BAGS_OF_SETTINGS = ("SimpleNamespace", "Namespace")
 
 

@@ -213,7 +213,9 @@ def _measures_of_reports(old: "Report", new: "Report", same_rows: bool, unit: st
     if unit:
         names = [row.category(column_name(unit)) for row in old.rows]
     codes = {name: at for at, name in enumerate(dict.fromkeys(names))}
-    units = np.array([codes[name] for name in names], dtype=np.int64)
+    units: Ints | None = np.array([codes[name] for name in names], dtype=np.int64)
+    if len(codes) == len(names) and not unit:
+        units = runs_of_one_input(_keys(old))
     return known_measures(columns_of_outcomes(old.evaluation), columns_of_outcomes(new.evaluation), positions, units)
 
 

@@ -13,12 +13,14 @@ from llmconf.core.estimates.approximate import approximate_interval
 from llmconf.core.estimates.exact import exact_interval
 from llmconf.core.estimates.samples import JudgedSample, MeanInterval
 from llmconf.data.cells import column_name
-from llmconf.data.tables import Data
+from llmconf.data.tables import Data, Table
 from llmconf.errors import InputError, option
 from llmconf.evals.columns import read_names, require_column
 from llmconf.evals.estimates import Estimate, JudgeFigure
 from llmconf.evals.frames import plain_frame
 from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of, unit_column
+from llmconf.evals.measures import keys_of
+from llmconf.evals.pairing import runs_of_one_input
 from llmconf.tasks.reading import Reading
 
 
@@ -47,6 +49,7 @@ def estimate(
         alpha: The chance that the interval misses.
         by: A column for each of whose values there is an estimate too.
         unit: A column whose rows with one value, such as the turns of a conversation, count once together.
+            Rows with one id do so by default.
         exact: Give an interval that is proved for any number of labels. It is wider.
         scale: The least and the greatest possible rating. `exact` needs it, and otherwise it is told from the labels.
         positive: The label, or the labels, whose rate to estimate, where the labels are names.
@@ -85,13 +88,22 @@ def _read(data: Data, columns: JudgedColumns, by: str | None, unit: str | None, 
     if by is None and unit is None and not reading and (rows := plain_frame(data, columns)):
         return _Read(rows)
     table = read_rows_of(data, [columns.truth, *columns.judges, by, unit], reading)
-    unit = unit_column(table, unit)
+    unit = unit_column(table, unit) or _id_if_repeated(table)
     read = _Read(JudgedRows.read(table, columns), unit, read_units(table, unit))
     if by is None:
         return read
     require_column(table, by, "by")
     slices, slice_of = read_names(table, by, if_empty="(none)")
     return read._replace(slices=slices, slice_of=slice_of)
+
+
+def _id_if_repeated(table: Table) -> str | None:
+    """Rows that share an id are runs of one input, which are not independent, unless their questions differ."""
+    if not table.has("id") or len({str(row.get("id")) for row in table.rows}) in (1, len(table.rows)):
+        return None
+    keys = keys_of(table)
+    inputs = runs_of_one_input(keys)
+    return "id" if inputs is not None and inputs.max() + 1 == len(set(keys.ids)) else None
 
 
 def _check_exact(sample: JudgedSample, has_scale: bool) -> None:

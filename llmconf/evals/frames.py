@@ -22,6 +22,8 @@ def plain_frame(data: object, columns: JudgedColumns) -> JudgedRows | None:
     wanted = [columns.truth, *columns.judges]
     if len(headers) < len(data.columns) or not _MARKS.isdisjoint(headers) or not headers.keys() >= set(wanted):
         return None
+    if "id" in headers and data[headers["id"]].duplicated().any():
+        return None
     series = [data[headers[name]] for name in wanted]
     if not all(each.dtype.kind in "biuf" for each in series):
         return None

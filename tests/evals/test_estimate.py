@@ -158,3 +158,12 @@ def test_rows_without_a_slice_are_one_too():
     rows = [{"human": at % 3 > 0, "topic": "tax" if at % 4 else None} for at in range(80)]
     slices = estimate(rows, truth="human", by="topic").slices
     assert {name: each.n for name, each in slices.items()} == {"(none)": 20, "tax": 60}
+
+
+def test_runs_of_one_input_count_once():
+    runs = [{"id": at % 20, "human": at % 20 > 3} for at in range(400)]
+    by_unit = estimate(runs, truth="human", unit="id")
+    for data in (runs, pandas.DataFrame(runs)):
+        found = estimate(data, truth="human")
+        assert (found.unit, found.lower, found.upper) == ("id", by_unit.lower, by_unit.upper)
+    assert estimate([row | {"question": f"Why {at}?"} for at, row in enumerate(runs)], truth="human").unit is None

@@ -14,7 +14,7 @@ import pytest
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from llmconf import BackendError, Escalation, Extraction, LlmconfWarning, Pipeline, Reply, Sampling, load
+from llmconf import BackendError, Escalation, Extraction, LlmconfWarning, Pipeline, Reply, Sampling, compare, load
 from llmconf.backends.code_digests import code_digests
 from tests.pipelines.test_calls import samples_of
 
@@ -106,6 +106,15 @@ def test_a_response_in_words_is_no_call():
     task = Extraction(Pipeline(lambda row: completion(content="Hello.")), tools=tools, max_samples=1)
     rows = [{"question": str(at), "answer": "no_tool"} for at in range(30)]
     assert task.calibrate(rows).predict("Hi").value == []
+
+
+def test_calibrations_are_compared_on_each_input_once():
+    def wrong_below(least):
+        model = Pipeline(lambda row: Reply("no" if int(row["question"]) < least else "yes", 1.0))
+        return Escalation(model).calibrate(numbered(60)[20:])
+
+    runs = [row | {"id": row["question"]} for row in numbered(20)] * 20
+    assert compare(wrong_below(2), wrong_below(1), runs).verdict == "cannot_tell"
 
 
 def test_answers_in_other_words_than_the_labels_are_shown():

@@ -123,6 +123,11 @@ class Extraction(ModelTask[ExtractionSpec, Extractor, ClaimsMethod, CalibratedEx
             "depends_on": depends_on,
         }
 
+    @property
+    def text_column(self) -> str:
+        """Where a bare text goes before any row is labelled: it is a document, or with tools a request."""
+        return "question" if self._plain_settings["tools"] else "context"
+
     def calibrate(
         self,
         data: Data,

@@ -107,10 +107,12 @@ class SamplingTier(Tier[OpenQuestion]):
     def _has_no_votes(self) -> bool:
         return self.adapter.most_draws == 1 and self.own_scores == "confidences"
 
-    def _warn_if_none_matches(self, rows: Sequence[OpenQuestion], answers: Sequence[str | None]) -> None:
+    def _warn_if_none_matches(self, rows: Sequence[OpenQuestion], answers: Sequence[object]) -> None:
         """Answers that are never right are mostly written in another way than the labels, as true is for yes."""
         pairs = [
-            (row, answer) for row, answer in zip(rows, answers, strict=True) if answer is not None and row.references
+            (row, answer)
+            for row, answer in zip(rows, answers, strict=True)
+            if isinstance(answer, str) and row.references
         ]
         if self.adapter.spec.admit != "match" or len(pairs) < _FEWEST_ROWS_TO_SUSPECT:
             return
