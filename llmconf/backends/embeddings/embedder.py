@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from llmconf.backends.protocol import Answers, Backend
+from llmconf.backends.rehearsal import draws_for, replies_are_made_up
 from llmconf.backends.requests import Failure, Likelihoods, Request, RequestKind, Result, text_of
 from llmconf.backends.runs import SERVING, Run
 from llmconf.errors import BackendError
 
 Vectors = NDArray[np.float32]
+_MADE_UP_DIMENSIONS = 16
 _DECIMALS = 8  # as fine as float32 is, and half as long in the cache
 
 
@@ -42,9 +44,15 @@ class Embedder(Backend):
         for batch in self.vectors_of([text_of(request.context) for request in requests]):
             yield {_request(text): self._as_result(vector) for text, vector in batch.items()}
 
+    def stand_in(self, request: Request) -> Result:
+        draws = draws_for(request)
+        return self._as_result([draws.gauss() for _ in range(_MADE_UP_DIMENSIONS)])
+
     def embed(self, texts: Sequence[str], run: Run = SERVING) -> list[Vectors | Failure]:
         """Return each text's vector at unit length, or why it has none."""
         results = self.answer(list(map(_request, texts)), run.named("Embedding"))
+        if replies_are_made_up():  # cached vectors have another length
+            results = [self.stand_in(_request(text)) for text in texts]
         return [result if isinstance(result, Failure) else np.array(result, dtype=np.float32) for result in results]
 
     def _as_result(self, vector: ArrayLike | Failure) -> Result:

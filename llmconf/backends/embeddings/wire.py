@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from llmconf.backends.openai.wire import Choice, Reply
+from llmconf.backends.openai.wire import ApiReply, Choice
 
 
 class Item(BaseModel):
@@ -12,7 +12,7 @@ class Item(BaseModel):
     embedding: list[float] = Field(min_length=1)
 
 
-class EmbeddingReply(Reply):
+class EmbeddingReply(ApiReply):
     """A server's reply to one call, which has vectors in place of choices."""
 
     choices: list[Choice] = Field(default_factory=list)

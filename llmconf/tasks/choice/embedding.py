@@ -7,9 +7,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from llmconf.backends import Backend, BackendOptions, DryRun, Failure, Model, Run
+from llmconf.backends import Backend, BackendOptions, Failure, Model, Run
 from llmconf.backends.embeddings import Embedder, is_embedder
 from llmconf.backends.options import shared
+from llmconf.backends.rehearsal import replies_are_made_up
 from llmconf.errors import BackendError, InputError, option
 from llmconf.tasks.choice.rows import LabelledText, Question
 from llmconf.tasks.choice.spec import EMBEDDING, ChoiceSpec
@@ -59,7 +60,10 @@ class EmbeddingReadout:
             return
         learnt = self._learnt or _Names(self.embed_with_names(stale, run))
         self._embed(stale, [], run)
-        if embedded := [row for row in stale if row.vector is not None]:
+        embedded = [row for row in stale if row.vector is not None]
+        if replies_are_made_up():  # a dry run's vectors need not fit what was learnt
+            self.keep(embedded, np.zeros((len(embedded), len(self._spec.labels or ()))), [()] * len(embedded))
+        elif embedded:
             vectors = vectors_of(embedded)
             self.keep(embedded, learnt.logits(vectors), learnt.examples(vectors))
 
@@ -90,12 +94,7 @@ class EmbeddingReadout:
         lacking = [row for row in questions if row.vector is None and EMBEDDING not in row.failures]
         if not (lacking or more):
             return []
-        try:
-            vectors = self._embedder.embed([*map(row_text, lacking), *more], run)
-        except DryRun as dry_run:
-            if self._spec.embedder:
-                dry_run.caveat = "This counts the embeddings alone, which come before the language model's calls."
-            raise
+        vectors = self._embedder.embed([*map(row_text, lacking), *more], run)
         for row, vector in zip(lacking, vectors, strict=False):
             if isinstance(vector, Failure):
                 failed = self._spec.readouts if self._spec.steers_prompts else [EMBEDDING]
