@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _TEXTS_PER_CHUNK = 512
 _TEXTS_PER_BATCH = 64
+_FEWEST_TEXTS_PER_BATCH = 4
+_BATCHES_BY_LENGTH = 4
 # The code of these never reads a linear layer's weight itself, so the weights can be put in a faster layout.
 _CALL_THEIR_LAYERS = {"bert", "distilbert", "mpnet", "roberta", "xlm-roberta"}
 
@@ -85,8 +87,14 @@ class LocalEmbedder(RecomputedInCopies, Embedder):
         for start in range(0, len(by_length), _TEXTS_PER_CHUNK):
             chunk = by_length[start : start + _TEXTS_PER_CHUNK]
             with self._lock:
-                vectors = self._encoder.encode(chunk, batch_size=_TEXTS_PER_BATCH, show_progress_bar=False)
+                vectors = self._encoder.encode(chunk, batch_size=self._batch_size(len(chunk)), show_progress_bar=False)
             yield dict(zip(chunk, vectors, strict=True))
+
+    def _batch_size(self, texts: int) -> int:
+        """A CPU pays for all padding, so it splits even a few texts by length."""
+        if self._encoder.device.type != "cpu":
+            return _TEXTS_PER_BATCH
+        return min(max(texts // _BATCHES_BY_LENGTH, _FEWEST_TEXTS_PER_BATCH), _TEXTS_PER_BATCH)
 
     @cached_property
     def _encoder(self) -> "SentenceTransformer":

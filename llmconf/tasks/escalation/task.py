@@ -149,7 +149,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
                 file, which it names. The gate's `labelled` has them too.
             pool: The number of rows in the pool, if you want to fix it. By default a small pilot decides.
         """
-        table = _traffic_table(traffic, reading)
+        table = _traffic_table(traffic, reading, self._sources[0])
         earlier = _marked_table(asking.earlier_labels(labels, traffic))
         dear = self._dearer(ask, table, seed, reading)
         if dear is not None and labelled_by is None:
@@ -207,7 +207,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             tune=tune,
             seed=seed,
         )
-        named = Traffic.of(_traffic_table(traffic, reading))
+        named = Traffic.of(_traffic_table(traffic, reading, self._sources[0]))
         return starting.start(named, _marked_table(earlier), self._reader(reading), method, budget, pool, reading)
 
     def plan(
@@ -236,7 +236,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         method = EscalationMethod(alpha=alpha, delta=delta, bound=bound, tolerance=tolerance, unit=unit, seed=seed)
         several: list[object] = list(budget) if isinstance(budget, Iterable) and not isinstance(budget, str) else []
         budgets = sorted({starting.whole_number("budget", each) for each in several or [budget]})
-        table = _traffic_table(traffic, reading)
+        table = _traffic_table(traffic, reading, self._sources[0])
         read = self._reader(reading)(without_labels(table), seed)
         if pilot is None:
             labelled = part_of(table, plans.labelled_part(table))
@@ -302,8 +302,9 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         return self._reader(reading)(table if is_recorded else dearer.without_cheap_answers(table), seed)
 
 
-def _traffic_table(traffic: Data, reading: Reading) -> Table:
-    rows = with_texts_as_rows(traffic, lambda text: {"question": text})
+def _traffic_table(traffic: Data, reading: Reading, source: TierSource) -> Table:
+    column = source.text_column if isinstance(source, Extraction) else "question"
+    rows = with_texts_as_rows(traffic, lambda text: {column: text})
     return labelled_table(rows, _ANY_TIERS_FIELDS, reading, marks=())
 
 
