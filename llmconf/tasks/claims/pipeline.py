@@ -16,7 +16,7 @@ from llmconf.text.thinking import without_thinking
 
 _TEXT_FIELDS = ("response", "answer", "output", "result", "text")
 _PASSAGE_FIELDS = ("context", "source_documents")
-_NEED_A_LANGUAGE_MODEL = ("p_true", "verbalised", "likelihood")
+_NEED_A_LANGUAGE_MODEL = ("p_true", "decisions", "verbalised", "likelihood")
 _FORM = 'Return a text, or {"response": text, "context": passages}.'
 
 

@@ -23,7 +23,16 @@ from llmconf.text.evidence import IndexedEvidence
 from llmconf.text.grounding import FIXED_WEIGHTS, ground
 from llmconf.text.markdown.leaning import ClaimReading
 
-_FROM_THE_CHEAPEST = (GROUNDING, "entailment", "function", "likelihood", "p_true", "verbalised", "consistency")
+_FROM_THE_CHEAPEST = (
+    GROUNDING,
+    "entailment",
+    "function",
+    "likelihood",
+    "p_true",
+    "decisions",
+    "verbalised",
+    "consistency",
+)
 
 Pair = tuple[Response, Claim]
 Score = float | Failure
@@ -67,7 +76,7 @@ class ClaimScores:
     def by(self, name: str, pairs: Sequence[Pair]) -> Sequence[Score]:
         if plugins.is_callable(name):
             return [self._by_function(name, *pair) for pair in pairs]
-        if name in ("p_true", "verbalised"):
+        if name in ("p_true", "decisions", "verbalised"):
             cases = [(row, self._shown(claim), evidence_of(self.spec, row, claim)) for row, claim in pairs]
             return self._ask("truth", cases, self.spec.scoring[name])
         if name == GROUNDING:

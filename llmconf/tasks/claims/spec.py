@@ -10,7 +10,7 @@ from llmconf.tasks.spec import Spec
 SUPPLIED = "supplied"
 GROUNDING = "grounding"
 OF_EVIDENCE = (GROUNDING, "entailment")
-OF_A_MODEL = ("p_true", "verbalised", "likelihood", "consistency")
+OF_A_MODEL = ("p_true", "decisions", "verbalised", "likelihood", "consistency")
 SCORERS = (*OF_EVIDENCE, *OF_A_MODEL)
 Decomposer = Literal["sentences", "atomic"]
 Splitting = Literal["markdown", "lines"]

@@ -33,7 +33,7 @@ from llmconf.tasks.claims.spec import (
     Splitting,
 )
 from llmconf.tasks.evaluation import ClaimEvaluation
-from llmconf.tasks.letter_scoring import choose_way
+from llmconf.tasks.letter_scoring import Way, choose_way
 from llmconf.tasks.model_task import ModelTask
 from llmconf.tasks.pipelines import refuse_prompt_settings
 from llmconf.tasks.reading import Reading
@@ -51,8 +51,9 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
     Args:
         model: The model that answers, splits and scores, as far as that is needed. None for recorded scores, or to
             check responses against their evidence.
-        scorers: Any of grounding, entailment, p_true, verbalised, likelihood and consistency, or which recorded
-            scores to use. In Python, also functions of (claim, row). Default: those that the model and the rows allow.
+        scorers: Any of grounding, entailment, p_true, decisions, verbalised, likelihood and consistency, or which
+            recorded scores to use. In Python, also functions of (claim, row). Default: those that the model and the
+            rows allow.
         language: The language of the responses, as a code such as de, for finding sentences and pronouns. Default: en.
         decomposer: How a response that comes without claims is split. Default: sentences.
         retriever: A function of (claim, question) that returns passages, in place of context or supplied evidence.
@@ -192,14 +193,14 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
         if self._nli_named and not (by_entailment or "entailment" in names):
             raise InputError(f"{option('nli')} is for the scorers entailment and consistency, and neither is used.")
 
-        scoring = {}
+        scoring: dict[str, object] = {}
         if "p_true" in names or asks_for_support:
             scoring["p_true"] = choose_way(self._backend, None, None).with_schema().dump()
-        if "verbalised" in names:
-            scoring["verbalised"] = choose_way(self._backend, "verbalised", None).dump()
+        ways: tuple[Way, ...] = ("verbalised", "decisions")
+        scoring |= {way: choose_way(self._backend, way, None).dump() for way in ways if way in names}
         prompts = {
             "atoms": spec.decomposer == "atomic",
-            "truth": "p_true" in names or "verbalised" in names,
+            "truth": any(name in names for name in ("p_true", *ways)),
             "support": asks_for_support,
         }
         return spec.changed(
