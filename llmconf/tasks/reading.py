@@ -96,9 +96,7 @@ def _standardise_times(table: Table, time_format: str | None) -> None:
             row["time"] = time
 
 
-def labelled_table(
-    data: Data, fields: Collection[str], reading: Reading, marks: Collection[Mark] = ("chosen",)
-) -> Table:
+def labelled_table(data: Data, fields: Collection[str], reading: Reading, marks: Sequence[Mark] = ("chosen",)) -> Table:
     """Read the rows to calibrate on. They are a random sample, but for those with one of these `marks`."""
     table = table_of(data, fields, reading)
     if not table.rows:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jinja2 import TemplateError
 
 from llmconf.backends.hf.splicing import Branch, Splicer
-from llmconf.backends.requests import Chat, Labels, Request, RequestError, Sample
+from llmconf.backends.requests import Chat, Labels, Likelihoods, Request, RequestError, Sample
 from llmconf.data.conversations import Message
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _log_of_sum(first: float, second: float) -> float:
 def _to_score(request: Request) -> Sequence[str]:
     if isinstance(request, Labels):
         return [space + label for label in request.labels for space in ("", " ")]
-    return ("",) if isinstance(request, Sample) else request.continuations
+    return request.continuations if isinstance(request, Likelihoods) else ("",)
 
 
 def _broken_up(control: re.Match[str]) -> str:
