@@ -121,3 +121,12 @@ def test_answers_in_other_words_than_the_labels_are_shown():
     with pytest.warns(LlmconfWarning) as warned:
         Escalation(Pipeline(lambda row: Reply(True, 1.0))).calibrate(numbered(30))
     assert any("the answer is 'true' and the label is 'yes'" in str(each.message) for each in warned)
+
+
+def test_bare_texts_are_the_documents_of_an_extraction():
+    def extract(row):
+        return {"number": int(row["context"].split()[-1])}
+
+    traffic = [f"Invoice {at}" for at in range(200)]
+    gate = Escalation(Extraction(Pipeline(extract), max_samples=2)).calibrate_from(traffic, extract, budget=60)
+    assert gate.predict("Invoice 7").answer == {"number": 7}
