@@ -1,20 +1,29 @@
-"""The call cache: one SQLite file of results, keyed by a hash of the model and the request."""
+"""The call cache: one SQLite file of results, keyed by a hash of the model and the request.
+
+A write to it waits for the disk, and a job must store each result before it pays for the next. So a job's results go
+to a second file first, which waits for nothing and outlives a kill, and are moved over every few seconds.
+"""
 
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from llmconf.errors import StorageError
 from llmconf.storage.databases import Database
 from llmconf.storage.files import PathLike
 
 MAX_BYTES = 2**30
 _KEYS_PER_QUERY = 500
+_SECONDS_BETWEEN_MOVES = 5.0
+_Entry = tuple[bytes, str, str]  # a key, a model, and a result as JSON
 _SCHEMA = "CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, key BLOB UNIQUE, model TEXT, result TEXT)"
+_INSERT = "INSERT OR REPLACE INTO calls (key, model, result) VALUES (?, ?, ?)"
 _REMEDY = (
     "Free some space if the disk is full, or run `llmconf cache clear` if the file is damaged. Else point "
     "LLMCONF_CACHE_DIR at another folder, or run with --no-cache (cache=False in Python)."
@@ -35,6 +44,9 @@ class CallCache:
         self.max_bytes = max_bytes
         self._is_default = not path
         self._database = Database(self.path, "calls", _SCHEMA, "call cache", _REMEDY)
+        recent = self.path.with_name(f"{self.path.name}-recent")
+        self._recent = Database(recent, "calls", _SCHEMA, "call cache", _REMEDY, journal="scratch")
+        self._moved_at = time.monotonic()
 
     def __reduce__(self) -> tuple[object, ...]:
         # Another machine has a default of its own.
@@ -42,6 +54,7 @@ class CallCache:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
         """Return the stored results of those keys that have one."""
+        self.settle()
         found = {}
         with self._database.transaction() as database:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
@@ -52,11 +65,38 @@ class CallCache:
 
     def put(self, results: Mapping[bytes, object], model: str) -> None:
         """Store results, and make room by dropping the oldest tenth of the entries when full."""
+        self._store(_entries(results, model))
+
+    def put_quickly(self, results: Mapping[bytes, object], model: str) -> None:
+        """Store results without waiting for the disk. Until `settle`, a power cut can lose them."""
+        with self._recent.transaction() as recent:
+            recent.executemany(_INSERT, _entries(results, model))
+        if time.monotonic() - self._moved_at > _SECONDS_BETWEEN_MOVES:
+            self.settle()
+
+    def settle(self) -> None:
+        """Move the recent results into the cache's file, also those of a process that was killed."""
+        self._moved_at = time.monotonic()
+        if entries := self._recent_entries():
+            self._store(entries)
+            with self._recent.transaction() as recent:
+                recent.executemany("DELETE FROM calls WHERE key = ?", [entry[:1] for entry in entries])
+
+    def _recent_entries(self) -> list[_Entry]:
+        if not self._recent.path.exists():
+            return []
+        try:
+            with self._recent.transaction() as recent:
+                return recent.execute("SELECT key, model, result FROM calls ORDER BY id").fetchall()
+        except StorageError as error:
+            if type(error.__cause__) is not sqlite3.DatabaseError:
+                raise
+            self._recent.remove()  # a power cut has damaged it
+            return []
+
+    def _store(self, entries: Sequence[_Entry]) -> None:
         with self._database.transaction() as database:
-            database.executemany(
-                "INSERT OR REPLACE INTO calls (key, model, result) VALUES (?, ?, ?)",
-                [(key, model, json.dumps(result)) for key, result in results.items()],
-            )
+            database.executemany(_INSERT, entries)
             while _bytes_used(database) > self.max_bytes:
                 dropped = database.execute(
                     "DELETE FROM calls WHERE id IN "
@@ -72,6 +112,7 @@ class CallCache:
 
     def entries(self) -> dict[str, int]:
         """Count the results of each model."""
+        self.settle()
         if not self.path.exists():
             return {}
         with self._database.transaction() as database:
@@ -81,11 +122,17 @@ class CallCache:
         """Drop the results of one model, or else the whole file."""
         if model is None:
             self._database.remove()
+            self._recent.remove()
         elif self.path.exists():
+            self.settle()
             with self._database.transaction() as database:
                 database.execute("DELETE FROM calls WHERE model = ?", (model,))
                 database.commit()
                 database.execute("VACUUM")
+
+
+def _entries(results: Mapping[bytes, object], model: str) -> list[_Entry]:
+    return [(key, model, json.dumps(result)) for key, result in results.items()]
 
 
 def _bytes_used(database: sqlite3.Connection) -> int:

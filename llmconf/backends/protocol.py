@@ -194,6 +194,8 @@ class Backend(ABC):
                     advance(len(answers))
                     require_time_left()
                 missing = missing[allowed:]
+        if cache:  # after an error, the next use of the cache does this
+            cache.settle()
         return [results[request] for request in requests]
 
     def check(self, requests: Sequence[Request]) -> None:
@@ -258,7 +260,7 @@ class Backend(ABC):
         if any(value != value for result in usable.values() for value in result):  # true of NaN alone
             raise BackendError(f"{self.fingerprint['model']} gave NaN scores. On a local model, try dtype float32.")
         if cache and usable:
-            cache.put({self._key(request): result for request, result in usable.items()}, self._model_name)
+            cache.put_quickly({self._key(request): result for request, result in usable.items()}, self._model_name)
 
 
 _GIVES = {

@@ -106,3 +106,15 @@ def test_a_judge_that_is_not_the_calibrated_one_is_refused(tmp_path):
         assert llmconf.load(tmp_path / "sets.json", judge=judge_at(same)).evaluate(rows[25:]).coverage == 1
         with pytest.raises(llmconf.FingerprintError, match="'february', not 'january'"):
             llmconf.load(tmp_path / "sets.json", judge=judge_at(newer)).evaluate(rows[25:])
+
+
+def test_recent_results_reach_the_file_and_a_damaged_store_of_them_loses_no_other(tmp_path):
+    path, recent = tmp_path / "calls.sqlite", tmp_path / "calls.sqlite-recent"
+    CallCache(path).put_quickly({b"first": 1}, "m")  # as by a process that is then killed
+    assert CallCache(path).get([b"first"]) == {b"first": 1} and recent.stat().st_mode & 0o777 == 0o600
+    CallCache(path).put_quickly({b"second": 2}, "m")
+    recent.write_text("damaged " * 1000)
+    assert CallCache(path).get([b"first", b"second"]) == {b"first": 1}
+    CallCache(path).put_quickly({b"third": 3}, "m")
+    CallCache(path).clear()
+    assert CallCache(path).get([b"first", b"third"]) == {}

@@ -168,6 +168,3 @@ class DecisionReply(ApiReply):
     choices: list[Choice] = Field(default_factory=list)
     answers: list[DecisionAnswer] = Field(min_length=1)
     usage: DecisionCounts | None = None
-
-
-Reply = ApiReply
