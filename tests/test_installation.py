@@ -12,7 +12,8 @@ WITHOUT_EXTRAS = """
 import sys
 from importlib.machinery import PathFinder
 find = PathFinder.find_spec
-PathFinder.find_spec = lambda name, *more: None if name in ("torch", "transformers", "ray") else find(name, *more)
+EXTRAS = ("torch", "transformers", "sentence_transformers", "peft", "ray", "fastapi", "uvicorn", "prometheus_client")
+PathFinder.find_spec = lambda name, *more: None if name in EXTRAS else find(name, *more)
 import llmconf.cli
 assert "site" in llmconf.__file__.split("/")
 llmconf.cli.main()
@@ -35,3 +36,4 @@ def test_a_wheel_without_the_extras(tmp_path):
         assert "Wrote the" in llmconf(f"calibrate choice tool_routing --tools tool_routing {model} -o qa.json")
         assert "Wrote the report" in llmconf(f"evaluate qa.json tool_routing {model} --html report.html")
         assert "`ray` extra" in llmconf(f"predict qa.json tool_routing {model} --engine ray -o out")
+        assert "`serve`" in llmconf(f"serve qa.json {model}")

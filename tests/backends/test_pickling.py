@@ -14,6 +14,7 @@ import pytest
 import llmconf
 from llmconf.backends import CallLimitError, Chat, DryRun, Labels, Message, RequestError, Sample, ScriptedBackend, Usage
 from llmconf.backends.cache import CallCache
+from llmconf.backends.deadlines import DeadlineError
 from llmconf.backends.openai.errors import Rejected
 from llmconf.core.arrays import BadEntryError
 from llmconf.data.bad_rows import BadRowsError, Fault
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 KEY = "sk-from-the-environment"
 ARGUMENTS = {
     CallLimitError: (3, True),
+    DeadlineError: (),
     DryRun: (Usage(calls=2), "A guess."),
     RequestError: ("too long", Sample("a prompt", 0)),
     BadRowsError: ([Fault("rows.csv, line 2", "no answer"), Fault("rows.csv, line 3", "no question")],),
@@ -68,7 +70,7 @@ def answers(models, number):
 def test_every_error_keeps_its_message_and_attributes(copied):
     assert set(ARGUMENTS) < error_classes()
     for kind in error_classes():
-        error = kind(*ARGUMENTS.get(kind, ["a cause"]))
+        error = kind(*next((ARGUMENTS[base] for base in kind.__mro__ if base in ARGUMENTS), ["a cause"]))
         error.add_note("in row 3")
         again = copied(error)
         assert (type(again), str(again), again.args, vars(again)) == (kind, str(error), error.args, vars(error))
