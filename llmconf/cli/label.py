@@ -68,6 +68,7 @@ def command(export_to: str | None, import_from: str | None, web: bool, **argumen
     from llmconf.cli.label_jobs import LabelJob
     from llmconf.labelling.prompts import label_in_terminal
     from llmconf.labelling.sessions import sole_writer
+    from llmconf.labelling.sheets import SKIP
 
     output = arguments["output"]
     if not (output or (export_to and not import_from)):
@@ -92,6 +93,8 @@ def command(export_to: str | None, import_from: str | None, web: bool, **argumen
         if export_to and (rows := session.to_sheet(export_to)):
             session.save()
             note(f"Wrote {rows:,} {session.noun}s to {export_to}. Fill it in, and run this again with --import.")
+            if session.counts_skips:
+                note(f"Write {SKIP} where no answer is right. {session.skipping}")
             return
         if access:
             from llmconf.server import label_in_browser

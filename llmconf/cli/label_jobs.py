@@ -58,6 +58,7 @@ class LabelJob:
         self._output: str | None = arguments["output"]
         first_rows = read_to_label(self._data, self._reading, _ROWS_TO_TELL_THE_TASK)
         self._asking = self._asked_for().for_rows(first_rows, has_model="model" in self._given)
+        self._has_context = first_rows.has("context")
         self._is_claims = self._asking.task == "claims"
         self._is_gate = not self._is_claims and not self._given.keys().isdisjoint({"model", "alpha", "judge"})
         self.judge: str | None = arguments["judge"] or (arguments["model"] if self._is_claims else None)
@@ -191,7 +192,8 @@ class LabelJob:
         words = chain.from_iterable(_as_typed(self._parameters[name], value) for name, value in passed_on.items())
         task = "escalation" if self._is_gate else str(self._asking.task)
         command = shlex.join(["llmconf", "calibrate", task, output, *words, "-o", "calibration.json"])
-        needs_a_model = not self._is_gate and task not in ("escalation", "regression")
+        is_grounded = self._is_claims and self._has_context  # then its words are enough to score a claim
+        needs_a_model = not (self._is_gate or is_grounded or task in ("escalation", "regression"))
         return f"{command} (with --model, unless the rows have scores)" if needs_a_model else command
 
 

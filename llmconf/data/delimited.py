@@ -15,6 +15,8 @@ from llmconf.errors import InputError, option
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
+_HEADERS_OF_MESSAGES = ("text", "message", "utterance", "query", "prompt", "input")
+_MOST_ROWS = 0.8  # of a table have as many cells as its first
 _FENCES = ("```", "```csv", "```tsv")  # around what was pasted from a chat
 
 Record = tuple[int, list[str]]
@@ -70,6 +72,19 @@ def delimiter_of(head: Sequence[str], layout: Layout) -> tuple[str, int]:
     headers = {delimiter: _header(_records(head, delimiter, None), layout.known) for delimiter in _DELIMITERS}
     delimiter = max(headers, key=lambda each: headers[each].likelihood())
     return delimiter, headers[delimiter].position
+
+
+def is_list_of_messages(head: Sequence[str], layout: Layout) -> bool:
+    """Whether these lines are a message each, since they have neither a header nor columns."""
+    if layout.header or "question" not in layout.known:
+        return False
+    for delimiter in _DELIMITERS:
+        records = list(_records(head, delimiter, None))
+        widths = [len(cells) for _, cells in records]
+        has_columns = bool(widths) and widths[0] > 1 and widths.count(widths[0]) >= _MOST_ROWS * len(widths)
+        if has_columns or _header(records, {*layout.known, *_HEADERS_OF_MESSAGES}).known_names:
+            return False
+    return True
 
 
 def read_delimited(lines: Iterable[str], delimiter: str, titles: int, name: str, layout: Layout) -> NamedRows:

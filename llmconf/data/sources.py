@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TextIO
 
 from llmconf.data import frames, limits, public_sets, shipped
 from llmconf.data.cells import read_json
-from llmconf.data.delimited import Layout, delimiter_of, read_delimited, read_workbook
+from llmconf.data.delimited import Layout, delimiter_of, is_list_of_messages, read_delimited, read_workbook
 from llmconf.data.json_files import json_lines, rows_within
 from llmconf.errors import InputError, option, warn
 from llmconf.storage.files import STDIN, format_of, reading, reading_bytes
@@ -107,9 +107,16 @@ def _text(path: Path | str, name: str, layout: Layout) -> Iterator[Source]:
         else:
             lines = (line for _, line in _lines(head, file, name))
             first = list(islice(lines, _HEAD_LINES))
+            if kind == ".txt" and is_list_of_messages(first, layout):
+                yield Source(name, "line", _messages(chain(first, lines)))
+                return
             delimiter, titles = delimiter_of(first, layout)
             rows = read_delimited(chain(first, lines), delimiter, titles, name, layout)
             yield Source(name, "line", rows, delimiter == ";", untyped=True, used_options=("header",))
+
+
+def _messages(lines: Iterable[str]) -> Iterator[tuple[int, object]]:
+    return ((number, {"question": line.strip()}) for number, line in enumerate(lines, 1) if line.strip())
 
 
 def _json(head: Sequence[str], file: TextIO, name: str, layout: Layout, kind: str) -> Source:

@@ -3,7 +3,7 @@
 import os
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
@@ -55,6 +55,10 @@ class Table:
 
     def has(self, column: str) -> bool:
         return any(column in row for row in self.rows)
+
+    def part(self, positions: Sequence[int]) -> "Table":
+        """The rows at these positions."""
+        return replace(self, rows=[self.rows[at] for at in positions], places=[self.places[at] for at in positions])
 
 
 def is_file(data: object) -> bool:

@@ -21,6 +21,7 @@ class GateSession(FormSession):
     """The labelling of a gate. Its output has every row that was drawn, with the marks that say how."""
 
     skipping = "It counts as a wrong answer of the model."
+    counts_skips = True
 
     def __init__(self, labelling: GateLabelling, asking: Asking, output: PathLike) -> None:
         self._labelling = labelling

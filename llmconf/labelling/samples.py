@@ -63,9 +63,7 @@ class SampleSession(FormSession):
         saved = _saved_rows(output, table.name, keys, self._keeps_all_rows)
         self._draws = plan.draws(table, keys, whole_units=bool(asking.truth), first=list(saved))
         positions = list(chain.from_iterable(self._draws))
-        sample = replace(
-            table, rows=[table.rows[at] for at in positions], places=[table.places[at] for at in positions]
-        )
+        sample = table.part(positions)
         self._forms = dict(zip((keys[at] for at in positions), asking.forms(sample), strict=True))
         self._asked: dict[str, OpenRow] = {}  # by the key of the first row that looks so
         self._alike: dict[str, list[str]] = {}  # for each key, those of all the rows that look the same

@@ -25,6 +25,7 @@ class LabelSession(ABC):
 
     noun = "row"
     skipping = "It is asked about again in the next run."
+    counts_skips = False  # whether a row that is skipped is thereby done with
 
     @abstractmethod
     def open_rows(self) -> Sequence[OpenRow]:
@@ -98,12 +99,15 @@ class FormSession(LabelSession):
 
     def to_sheet(self, path: PathLike) -> int:
         if rows := self._sheet_rows():
-            export_rows(path, rows)
+            export_rows(path, rows, self.counts_skips)
         return len(rows)
 
     def from_sheet(self, path: PathLike, encoding: str | None) -> None:
-        for key, label in import_labels(path, self._blanks, self._form, encoding).items():
-            self._record(key, label)
+        for key, label in import_labels(path, self._blanks, self._form, encoding, self.counts_skips).items():
+            if label:
+                self._record(key, label)
+            else:
+                self.skip(key)
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from llmconf.labelling.forms import Form, Label
 from llmconf.storage.files import PathLike
 
 KEY = "label_key"
+SKIP = ":skip"
+_SKIPS = (SKIP, ":s")  # the second is as in the terminal
 _UNDECODED = "\ufffd"
 
 
@@ -30,7 +32,7 @@ class OpenRow(NamedTuple):
     blanks: Sequence[Blank]
 
 
-def export_rows(path: PathLike, rows: Sequence[OpenRow]) -> None:
+def export_rows(path: PathLike, rows: Sequence[OpenRow], with_skips: bool = False) -> None:
     """Write a sheet with the empty blanks first. All rows have the same blanks, each with its own options."""
     if Path(path).exists():
         raise InputError(f"{path} exists, and may hold labels. Import it, remove it, or choose another name.")
@@ -41,13 +43,22 @@ def export_rows(path: PathLike, rows: Sequence[OpenRow]) -> None:
     empty = [""] * len(names)
     lines = [[*empty, *(row.shown.get(name, "") for name in shown), row.key] for row in rows]
     drop_downs = [[row.blanks[at].options for row in rows] for at in range(len(names))]
+    if with_skips:
+        drop_downs[0] = [(*options, SKIP) if options else options for options in drop_downs[0]]
     write_sheet(path, [*names, *headings, KEY], lines, drop_downs)
 
 
 def import_labels(
-    path: PathLike, blanks: Sequence[Blank], form_of: Callable[[str], Form | None], encoding: str | None
+    path: PathLike,
+    blanks: Sequence[Blank],
+    form_of: Callable[[str], Form | None],
+    encoding: str | None,
+    with_skips: bool = False,
 ) -> dict[str, Label]:
-    """Read the labels in a sheet, by key. `form_of` gives the form of each key that the sheet may hold."""
+    """Read the labels in a sheet, by key. That of a row which was skipped, if the sheet is `with_skips`, is empty.
+
+    `form_of` gives the form of each key that the sheet may hold.
+    """
     columns = [KEY, *(column_name(blank.name) for blank in blanks)]
     table = read_table(path, columns, encoding=encoding, errors="replace")  # only the labels need to be readable
     if missing := [name for name in columns if not table.has(name)]:
@@ -63,7 +74,7 @@ def import_labels(
             continue
         try:
             key = text(row.get(KEY)).lower()
-            label = _label(cells, form_of(key))
+            label = _label(cells, form_of(key), with_skips)
             if labels.setdefault(key, label) != label:
                 raise InputError("this row has another label further up.")
         except InputError as error:
@@ -72,7 +83,7 @@ def import_labels(
     return labels
 
 
-def _label(cells: Mapping[str, object], form: Form | None) -> Label:
+def _label(cells: Mapping[str, object], form: Form | None, with_skips: bool) -> Label:
     if form is None:
         raise InputError(f"its {KEY} is that of no row to label. The data and the options must be as for the export.")
     if any(isinstance(cell, str) and _UNDECODED in cell for cell in cells.values()):
@@ -80,6 +91,8 @@ def _label(cells: Mapping[str, object], form: Form | None) -> Label:
             "its label is not UTF-8 text. Save the sheet as a workbook or as CSV UTF-8, or name its encoding with "
             "--import-encoding, such as cp1252."
         )
+    if with_skips and any(isinstance(cell, str) and cell.strip().lower() in _SKIPS for cell in cells.values()):
+        return {}
     return form.read(cells) or {}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from llmconf.backends import Backend, BackendOptions, Model, backend
 from llmconf.backends.embeddings import is_embedder
@@ -15,6 +15,7 @@ from llmconf.tasks.choice.embedding import options_of_embedder
 from llmconf.tasks.choice.rows import FIELDS, Question
 from llmconf.tasks.choice.spec import EMBEDDING, ChoiceSpec
 from llmconf.tasks.choice.unlabelled import without_copies
+from llmconf.tasks.empty_messages import usable_positions
 from llmconf.tasks.reading import Reading, table_of, with_texts_as_rows
 from llmconf.text.templates import Template
 
@@ -90,14 +91,16 @@ class EmbeddingSettings:
         if not adapter.learns_from_labels:
             raise InputError(f"Only an embedding model, such as {_AN_EMBEDDER}, learns from {option('unlabelled')}.")
         rows = with_texts_as_rows(self.unlabelled, adapter.row_of_text)
+        of_a_file: Reading = {**reading, "columns": None} if rows is self.unlabelled else {}
+        read = partial(adapter.reader.read, labelled=False)
         try:
-            table = table_of(rows, FIELDS, reading if rows is self.unlabelled else {})  # bare texts have no columns
-            traffic = adapter.reader.read(table, False)
+            table = table_of(rows, FIELDS, of_a_file, usual_columns=reading.get("columns"))  # bare texts have none
+            traffic = read(table.part(usable_positions(table, read)))
         except InputError as error:
             raise InputError(f"In {option('unlabelled')}: {error}") from None
         if not traffic:
             raise InputError(f"{option('unlabelled')} has no rows.")
-        return without_copies(traffic, adapter.reader.read(labelled, False))
+        return without_copies(traffic, read(labelled))
 
 
 def settings_of_tiers(tiers: Sequence[Row]) -> list[Row]:

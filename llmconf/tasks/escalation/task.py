@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Unpack, get_args
 
 from llmconf.backends import Backend, Pipeline
@@ -13,9 +14,10 @@ from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import MultipleChoice
 from llmconf.tasks.choice import rows as choice_rows
+from llmconf.tasks.empty_messages import has_empty_message, usable_positions
 from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.budget import GateLabelling, GatePlan, asking, dearer, plans, starting
-from llmconf.tasks.escalation.budget.draw import is_a_draw, part_of, without_labels
+from llmconf.tasks.escalation.budget.draw import is_a_draw, without_labels
 from llmconf.tasks.escalation.budget.drawing import Traffic
 from llmconf.tasks.escalation.calibrated import CalibratedEscalation
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows, fit
@@ -237,9 +239,11 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         several: list[object] = list(budget) if isinstance(budget, Iterable) and not isinstance(budget, str) else []
         budgets = sorted({starting.whole_number("budget", each) for each in several or [budget]})
         table = _traffic_table(traffic, reading, self._sources[0])
-        read = self._reader(reading)(without_labels(table), seed)
+        reader = self._reader(reading)
+        table = table.part(usable_positions(table, lambda part: reader(without_labels(part), seed)))
+        read = reader(without_labels(table), seed)
         if pilot is None:
-            labelled = part_of(table, plans.labelled_part(table))
+            labelled = table.part(plans.labelled_part(table))
         else:
             labelled = labelled_table(pilot, _ANY_TIERS_FIELDS, reading, marks=())
             read.adapter.check_source(labelled)
@@ -314,7 +318,8 @@ def _marked_table(marked: Data | None) -> Table | None:
 
 def _first_rows(table: Table) -> Table:
     """Give enough of the traffic to tell how a model reads it."""
-    return without_labels(part_of(table, range(min(len(table.rows), _ROWS_TO_TELL_BY))))
+    with_a_message = (at for at, row in enumerate(table.rows) if not has_empty_message(row))
+    return without_labels(table.part(list(islice(with_a_message, _ROWS_TO_TELL_BY)) or [0]))
 
 
 def _with_a_person(costs: Sequence[float] | None, tiers: int) -> list[float]:

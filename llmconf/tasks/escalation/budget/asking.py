@@ -100,7 +100,12 @@ class FunctionAsker:
             answer = self._ask(dict(row))
             # A row's own answer_format is about its own answer, as in a score record.
             is_another = "answer_format" in row and "answer" in row and repr(answer) != repr(row["answer"])
-            yield labelling.record(key, answer, "" if is_another else None)
+            try:
+                marked = labelling.record(key, answer, "" if is_another else None)
+            except InputError as error:
+                error.add_note("Where no answer is right, ask may return None. That row then counts as wrong.")
+                raise
+            yield marked
 
     def _row(self, position: int) -> Row:
         row = self._table.rows[position]

@@ -171,11 +171,6 @@ def without_labels(table: Table) -> Table:
     return replace(table, rows=[_without(row, label_columns(row)) for row in table.rows])
 
 
-def part_of(table: Table, positions: Sequence[int]) -> Table:
-    """Give the rows at these positions as a table."""
-    return replace(table, rows=[table.rows[at] for at in positions], places=[table.places[at] for at in positions])
-
-
 def _is_of_a_tier(verdict: str, row: Row) -> bool:
     return verdict.replace("correct", "confidence", 1) in row or isinstance(structure(row.get("confidence")), dict)
 

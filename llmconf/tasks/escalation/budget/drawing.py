@@ -17,7 +17,6 @@ from llmconf.tasks.escalation.budget.draw import (
     DrawnRow,
     DrawSettings,
     Use,
-    part_of,
     without_labels,
 )
 from llmconf.tasks.escalation.fit import EscalationMethod, TieredRows
@@ -68,7 +67,7 @@ class Traffic(NamedTuple):
             return self.unlabelled, self.keys
         # Twice as many, since few-shot examples are still to be taken out.
         positions = np.random.default_rng([method.seed, 3]).choice(len(self.keys), 2 * most, replace=False).tolist()
-        return part_of(self.unlabelled, positions), [self.keys[at] for at in positions]
+        return self.unlabelled.part(positions), [self.keys[at] for at in positions]
 
 
 def _keys_of(rows: Sequence[Row]) -> list[str]:

@@ -6,6 +6,7 @@ from numbers import Integral
 
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
+from llmconf.tasks.empty_messages import usable_positions
 from llmconf.tasks.escalation.budget.draw import Draw
 from llmconf.tasks.escalation.budget.drawing import Traffic, draw_from
 from llmconf.tasks.escalation.budget.labelling import GateLabelling
@@ -42,6 +43,8 @@ def start(
     pool = None if pool is None else whole_number("pool", pool)
     if earlier is None:
         table, keys = traffic.enough_for(budget, pool, method)
+        usable = usable_positions(table, partial(_read_with, read, method.seed))
+        table, keys = table.part(usable), [keys[at] for at in usable]
         draw = draw_from(table, keys, read(table, method.seed), method, budget, pool, reading)
     else:
         draw = _continued(earlier, method, reading)
