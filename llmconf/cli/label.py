@@ -90,7 +90,8 @@ def command(export_to: str | None, import_from: str | None, web: bool, **argumen
         if import_from:
             session.from_sheet(import_from, arguments["import_encoding"])
             session.save()
-        if export_to and (rows := session.to_sheet(export_to)):
+        is_finished = import_from and not session.open_rows()
+        if export_to and not is_finished and (rows := session.to_sheet(export_to)):
             session.save()
             note(f"Wrote {rows:,} {session.noun}s to {export_to}. Fill it in, and run this again with --import.")
             if session.counts_skips:

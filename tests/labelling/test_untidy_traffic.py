@@ -87,3 +87,12 @@ def test_a_sheet_can_skip_a_row_of_a_gate():
     assert "Next:" in run(f"{label} --import 1.xlsx --export 2.xlsx").stderr
     skipped = [row["question"] for row in read_rows("out.jsonl") if row["drawn_with"].get("skipped")]
     assert sorted(skipped) == ["Q30", "Q31"]
+
+
+def test_the_last_round_of_claims_writes_no_further_sheet():
+    write_lines(Path("traffic.jsonl"), [{"context": "The sky is blue.", "response": "The sky is green."}])
+    label = "label traffic.jsonl -o out.jsonl"
+    run(f"{label} --export 1.xlsx")
+    fill("1.xlsx", lambda row: "false")
+    said = run(f"{label} --import 1.xlsx --export 2.xlsx").stderr
+    assert said.endswith("calibrate claims out.jsonl -o calibration.json\n") and not Path("2.xlsx").exists()
