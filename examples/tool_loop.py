@@ -1,6 +1,6 @@
 """A tool-calling loop on the openai client. A call is made only if the guard, or else the user, approves it.
 
-python examples/tool_loop.py MODEL "Please refund 20 euros of order 4174."
+python examples/tool_loop.py gpt-5.4-mini "Please refund 20 euros of order 4174."
 
 The first run calibrates on the eval set shop_calls, with four model calls for each of its 300 rows, and writes
 guard.json. For your own agent, label its own traffic instead, with every kind of step that you will guard.
@@ -21,7 +21,11 @@ GUARD = Path("guard.json")
 
 def make_agent(client, model):
     def agent(row):
-        return client.chat.completions.create(model=model, messages=row["messages"], tools=TOOLS).choices[0].message
+        # OpenAI's current models take tools at this endpoint only while they do not reason.
+        reply = client.chat.completions.create(
+            model=model, messages=row["messages"], tools=TOOLS, reasoning_effort="none"
+        )
+        return reply.choices[0].message
 
     return agent
 

@@ -1,13 +1,17 @@
 """Cache breakpoints and decisions, held to the types of OpenAI's client, and vLLM's scoring of given text."""
 
+import inspect
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
 from openai.types import Decision, DecisionCreateParams
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from openai.types.shared import chat_model
 from pydantic import TypeAdapter
 
 import llmconf
@@ -189,3 +193,13 @@ class TestVllm:
                 MultipleChoice(api(server, dry_run=True)).score(sums(2, 5))
             MultipleChoice(model := api(server)).score(sums(2, 5))
         assert dry_run.value.estimate.calls == model.usage.calls == 2 * (1 + 5 + 5)
+
+
+def test_the_docs_and_examples_name_models_that_are_still_served():
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*.py")]
+    named = {
+        name for page in pages for name in re.findall(r"(?:openai:|\.py )(gpt-[\w.-]*\w)", page.read_text("utf-8"))
+    }
+    deprecated = re.findall(r'"([\w.-]+)"', inspect.getsource(chat_model).partition("Deprecated values")[2])
+    assert named and deprecated and named <= set(get_args(chat_model.ChatModel)) - set(deprecated)

@@ -175,9 +175,10 @@ class Probe:
         return tempered if self._accepted(self._body(tempered, _QUESTION) | {"temperature": 0.5}) else dialect
 
     def _takes_breakpoints(self, dialect: Dialect, reply: ApiReply) -> bool:
-        """Open servers would accept them too, and ignore them. So only those are asked that may charge for writing."""
+        """Other models would accept them and gain nothing, so only OpenAI's are asked, be it through a gateway."""
         counts_writes = reply.counts.prompt_tokens_details.cache_write_tokens is not None
-        if not (self._serves_openais_models or counts_writes):
+        through_a_gateway = counts_writes and "gpt-" in (reply.deployment or reply.model or "")
+        if not (self._serves_openais_models or through_a_gateway):
             return False
         return self._accepted(self._body(dialect, _QUESTION) | marked(_QUESTION, [0])) is not None
 
