@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from llmconf.backends.rehearsal import whole_job
 from llmconf.backends.settings import check_count
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, LlmconfWarning
@@ -76,9 +77,10 @@ def recalibrate(
             raise InputError(f"There is no review queue {queue}.")
         queue = ReviewQueue(queue)
     table = _usable_audits(queue, calibrated, last)
-    made = refitted(
-        calibrated, table, calibrated.alpha if alpha is None else alpha, calibrated.delta if delta is None else delta
-    )
+    alpha = calibrated.alpha if alpha is None else alpha
+    delta = calibrated.delta if delta is None else delta
+    with whole_job():
+        made = refitted(calibrated, table, alpha, delta)
     with warnings.catch_warnings(action="ignore", category=LlmconfWarning):  # those about the rows have been given
         figures = [evaluate_rows(each, each.adapter.read(table, labelled=True)) for each in (calibrated, made)]
     return Recalibration(calibrated, made, len(table.rows), *figures)
