@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, TypedDict, cast
 
-from llmconf.data.cells import column_name, items
+from llmconf.data.cells import column_name, is_missing, items
 from llmconf.data.delimited import Layout
 from llmconf.data.drawn import Mark, require_sample
 from llmconf.data.recorded import is_record
@@ -42,12 +42,13 @@ def checked_reading(keywords: Mapping[str, object]) -> Reading:
 
 
 def with_texts_as_rows(data: Data, row_of: Callable[[str], Row]) -> Data:
-    """Rows for a list, an array or a column of bare texts. Any other data stays as it is."""
+    """Rows for a list, an array or a column of bare texts, in which a gap is an empty text. Other data stays."""
     is_column = len(getattr(data, "shape", ())) == 1
     if isinstance(data, Iterable) and (is_column or isinstance(data, list | tuple)):
-        first = next(iter(data), None)
+        first = next((cell for cell in data if isinstance(cell, str) or not is_missing(cell)), None)
         if isinstance(first, str):
-            return [row_of(cell) if isinstance(cell, str) else cell for cell in data]
+            texts = ("" if is_missing(cell) else cell for cell in data)
+            return [row_of(cell) if isinstance(cell, str) else cell for cell in texts]
     return data
 
 
