@@ -12,7 +12,7 @@ demo: $(VENV)/.local
 	$(BIN)/llmconf demo
 
 test: lint test-fast
-	$(BIN)/pytest -m model
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m model -n auto --maxprocesses 4
 
 test-fast: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not model" -n auto --maxprocesses 8

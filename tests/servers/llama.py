@@ -127,7 +127,7 @@ def free_port():
 @contextmanager
 def serving(program, model, log, settings="-c 8192 -np 8"):
     port = free_port()
-    options = f"--alias {ALIAS} --host 127.0.0.1 --port {port} -t 2 {settings} --offline --no-ui -cram 0"
+    options = f"--alias {ALIAS} --host 127.0.0.1 --port {port} -t 1 {settings} --offline --no-ui -cram 0"
     with (
         log.open("w") as output,
         subprocess.Popen([program, "-m", model, *options.split()], stdout=output, stderr=output) as server,
