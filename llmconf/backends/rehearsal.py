@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from llmconf.backends.requests import Generation, Likelihoods, Request, Result, Sample
 from llmconf.backends.usage import DryRun, Usage
-from llmconf.errors import UnreachableLevelError
+from llmconf.errors import BackendError, UnreachableLevelError
 
 if TYPE_CHECKING:
     from llmconf.backends.protocol import Backend
@@ -107,8 +107,9 @@ def whole_job() -> Iterator[None]:
         except Exception as error:
             if not rehearsal.has_made_up_replies:
                 raise
-            # Made-up replies are wrong, so a level that they miss is no news.
-            raise rehearsal.dry_run(None if isinstance(error, UnreachableLevelError) else error) from None
+            # It is no news that made-up replies are wrong or unreadable, which a task says once it has them all.
+            about_replies = isinstance(error, UnreachableLevelError | BackendError)
+            raise rehearsal.dry_run(None if about_replies else error) from None
         if rehearsal.has_begun:
             raise rehearsal.dry_run()
 

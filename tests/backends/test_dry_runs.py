@@ -140,6 +140,13 @@ def test_a_pipeline_before_a_model_is_counted_and_not_called(server):
     assert list(calls_by_model(dry_run).values()) == [30, 90] and not called
 
 
+def test_extraction_counts_held_out_rows_too(server):
+    schema = {"type": "object", "properties": {"items": {"type": "array"}}, "required": ["items"]}
+    rows = [{"context": f"Order {number}", "answer": {"items": [number]}} for number in range(40)]
+    task = llmconf.Extraction("openai:any", base_url=server.url, schema=schema, max_samples=2, dry_run=True)
+    assert dry_run_of(lambda: task.calibrate(rows, holdout=0.25), server).estimate.calls == 80
+
+
 def test_a_bad_row_is_still_an_error(server):
     with pytest.raises(llmconf.InputError, match="row 3"):
         cascade(server, dry_run=True).calibrate([*sums(2), {"question": "Why?", "choices": ["a", "b"], "answer": "z"}])

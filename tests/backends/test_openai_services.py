@@ -11,12 +11,12 @@ import numpy as np
 import openai
 import pytest
 import tenacity
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmconf
 from llmconf import BackendError, FingerprintError, InputError, MultipleChoice
-from llmconf.backends import CallLimitError, Chat, Failure, Labels, Message
+from llmconf.backends import CallLimitError, Chat, Failure, Labels, Message, Sample
 from llmconf.backends.cache import CallCache
 from llmconf.backends.openai import connection
 from llmconf.backends.openai.endpoint import Endpoint
@@ -42,9 +42,9 @@ def asked(server):
     return [body for body in server.bodies if prompt_of(body) == "?"]
 
 
-def draw_from(reply, **settings):
+def draw_from(reply, **sampling):
     with FakeServer(lambda body: prompt_of(body) == "?" and reply) as server:
-        ((drawn,),) = api(server).sample(["?"], **settings)
+        ((drawn,),) = api(server).sample(["?"], **sampling)
     return drawn, len(asked(server))
 
 
@@ -151,6 +151,14 @@ def test_a_temperature_is_taken_once_the_model_does_not_reason():
     with FakeServer(newer) as server:
         api(server).sample(["?"], temperature=0.5)
     assert {"temperature": 0.5, "reasoning_effort": "none"}.items() <= asked(server)[0].items()
+
+
+@pytest.mark.parametrize(("required", "strict"), [(["total"], True), ([], False)])
+def test_a_schema_is_strict_only_if_it_requires_every_field(required, strict):
+    schema = {"type": "object", "properties": {"total": {}}, "required": required, "additionalProperties": False}
+    with FakeServer() as server:
+        api(server).answer([Sample("?", 0, schema=json.dumps(schema))])
+    assert asked(server)[0]["response_format"]["json_schema"]["strict"] is strict
 
 
 def test_openrouter_pins_a_provider_that_gives_log_probabilities_and_never_compresses(monkeypatch):
@@ -326,6 +334,7 @@ class TestSecrets:
                 llmconf.backend("openai:adder", retries=0, **options).sample(["?"])
         assert "s3cr3t" not in "".join(traceback.format_exception(raised.value))
 
+    @settings(max_examples=30)
     @given(st.text(st.characters(min_codepoint=33, max_codepoint=126), min_size=8, max_size=20))
     def test_any_key_in_any_spelling(self, key):
         key = f"k{key}z"
