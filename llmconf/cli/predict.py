@@ -1,7 +1,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -24,7 +24,12 @@ from llmconf.cli.output import counting_calls, note
     "-o", "--output", metavar="FILE", help="Write here instead of to stdout, in the format that the name says."
 )
 @click.option("--rewrite", is_flag=True, help="For claims: add a fluent rewrite, which is outside the guarantee.")
-def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
+@click.option(
+    "--marked",
+    type=click.Choice(["markdown", "html"]),
+    help="For claims: add the whole response with its dropped claims marked, in this format.",
+)
+def command(output: str | None, rewrite: bool, marked: Literal["markdown", "html"] | None, **arguments: Any) -> None:
     """Predict each row of DATA.
 
     Writes the rows in input order, each with its id, escalate and calibration_id: as JSON Lines, unless -o names a
@@ -32,11 +37,14 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
     """
     from llmconf.data.outputs import check_rows_output, write_rows
     from llmconf.storage.documents import json_lines
+    from llmconf.tasks.claims.predictions import with_marked
     from llmconf.tasks.predicting import log_lines, parts_to_predict
     from llmconf.tasks.reading import checked_reading
 
     if (engine := options.ray_engine(arguments)) and not output:
         raise click.UsageError("--engine ray needs -o FOLDER.")
+    if engine and marked:
+        raise click.UsageError("--marked does not go with --engine ray.")
     if output and not engine:
         check_rows_output(output, options.input_files(arguments))
     with counting_calls(arguments) as usage:
@@ -45,6 +53,8 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
             calibrated = options.as_kind(
                 calibrated, llmconf.CalibratedClaims, "--rewrite is for the task claims"
             ).rewriting()
+        if marked:
+            options.as_kind(calibrated, llmconf.CalibratedClaims, "--marked is for the task claims")
         reading = options.reading.given(arguments)
         if engine and output:
             count = engine.predict(
@@ -58,6 +68,8 @@ def command(output: str | None, rewrite: bool, **arguments: Any) -> None:
         else:
             parts = parts_to_predict(calibrated, arguments["data"], checked_reading(reading), calibrated.part_rows)
             rows = _counted((line for table in parts for line in log_lines(calibrated, table)), escalated)
+            if marked:
+                rows = (with_marked(row, marked) for row in rows)
             if output:
                 write_rows(output, rows)
             else:

@@ -56,6 +56,15 @@ def test_what_went_with_a_dropped_claim_is_not_listed_as_unchecked(claim_filter)
     [
         (DRUGS, "Paracetamol needs no prescription."),
         ("Rome is old. Dogs are unscored. They bark.", "Rome is old."),
+        ("Take:\n\n- Tea\n\nAvoid the following, like Warfarin.\n\n- Lithium", "Take:\n\n- Tea"),
+        ("Listing is safe.\n\nThe command below wipes Warfarin.\n\n```\nrm x\n```", "Listing is safe."),
+        ("Rome is old.\n\nThe dose of Warfarin is\n\n$$\nx\n$$\n\nwhere $x$ is small.", "Rome is old."),
+        ("- Tea\n- Warfarin\n\n```\nls\n```", "- Tea\n\n```\nls\n```"),
+        ("Is tea safe? Is Warfarin fatal? Only for rats.", "Is tea safe?"),
+        ("|A|B|\n|-|-|\n|Tea|1|\n|Warfarin|2|\n| |3|", "|A|B|\n|-|-|\n|Tea|1|"),
+        ("Tea is hot.[^1] Warfarin is red.[^2]\n\n[^1]: See Li.\n[^2]: See Ng.", "Tea is hot.[^1]\n\n[^1]: See Li."),
+        ("Rome is old. Warfarin is red.\n---\nBern is small.", "Rome is old.\n---\nBern is small."),
+        ("**Answer: Warfarin**\n\n**The cure is Warfarin**\n\nRome is old.", "Rome is old."),
         ("Rome is old.\n\nThe drugs are:\n\n- Warfarin\n- Dogs", "Rome is old."),
         ("Steps:\n1. Open the box.\n2. Take Warfarin.\n3. Close the box.", "Steps:\n1. Open the box."),
         ("Warfarin is new.\n\n```\ncode\n```", ""),
@@ -70,17 +79,38 @@ def test_supplied_claims_lean_only_if_they_have_places():
     claim_filter = ClaimFilter(scorers=[doubts_warfarin]).calibrate(supplied)
     claims = ["Warfarin is stronger.", "It needs weekly blood tests."]
     assert claim_filter.predict(claims=claims).text == claims[1]
-    placed = claim_filter.predict(response=f"{DRUGS} Rome is old.", claims=[*claims, "Rome is old."])
+    response = f"{DRUGS} Rome is old."
+    claims.append("Rome is old.")
+    without_spans = claim_filter.predict(response=response, claims=claims)
+    assert without_spans.text == "It needs weekly blood tests. Rome is old."
+    assert without_spans.marked() == response.replace(claims[0], f"<mark>{claims[0]}</mark>")
+    assert claim_filter.predict(response=DRUGS, claims=claims[1:2]).claims[0].span == (57, 85)
+    spans = [{"text": each, "span": [response.index(each), response.index(each) + len(each)]} for each in claims]
+    placed = claim_filter.predict(response=response, claims=spans)
     assert placed.text == "Paracetamol needs no prescription. Rome is old."
     assert [part[:2] for part in placed.unchecked] == [("text", "Paracetamol needs no prescription.")]
     assert "no claim states" in claim_filter.guarantee
 
 
+def test_claims_without_spans_gain_none_in_their_records(tmp_path):
+    rows = [{"response": DRUGS, "claims": ["Warfarin is stronger."]}]
+    ClaimFilter(scorers=[doubts_warfarin]).score(rows, tmp_path / "scores.jsonl")
+    assert "span" not in strict_json((tmp_path / "scores.jsonl").read_text())["claims"][0]
+
+
 def test_claims_alone_are_refused_where_the_threshold_rests_on_leaning(tmp_path):
     claims = [{"text": "Rome is old.", "score": 1, "label": True}, {"text": "It is new.", "score": 3, "label": False}]
-    ClaimFilter().calibrate([{"response": "Rome is old. It is new.", "claims": claims}] * 20).save(tmp_path / "f.json")
-    with pytest.raises(InputError, match="Give the response too"):
-        llmconf.load(tmp_path / "f.json").predict(claims=claims)
+    response = "Rome is old. It is new."
+    without_spans = ClaimFilter().calibrate([{"response": response, "claims": claims}] * 20)
+    assert without_spans.predict(claims=[{"text": "It is big.", "score": 4}]).text == "It is big."
+
+    placed = [claim | {"span": span} for claim, span in zip(claims, ([0, 12], [13, 23]), strict=True)]
+    ClaimFilter().calibrate([{"response": response, "claims": placed}] * 20).save(tmp_path / "f.json")
+    claim_filter = llmconf.load(tmp_path / "f.json")
+    assert claim_filter.predict(response=response, claims=claims).claims[1].leans_on == (0,)
+    for other in (None, "Rome is old. Rome is new."):
+        with pytest.raises(InputError, match="Give the response too"):
+            claim_filter.predict(response=other, claims=claims)
 
 
 def test_a_span_that_misses_its_claim_does_not_cut_other_words():
@@ -96,6 +126,16 @@ def test_scorers_see_no_markup_and_see_what_a_claim_refers_to():
     seen.clear()
     claim_filter.predict(response="**Warning:** refunds are final [1]. They take a week.")
     assert seen == ["Warning: refunds are final.", "Warning: refunds are final. They take a week."]
+
+
+def test_predict_adds_the_marked_response(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    claims = [{"text": "Rome is old.", "score": 1, "label": True}, {"text": "A < B.", "score": 0, "label": False}]
+    ClaimFilter().calibrate([{"claims": claims}] * 20).save(tmp_path / "f.json")
+    claims[1]["score"] = -1
+    write_lines(tmp_path / "new.jsonl", [{"response": "Rome is old. A < B.", "claims": claims}])
+    line = strict_json(run("predict f.json new.jsonl --marked html").stdout)
+    assert line["marked"] == "<p>Rome is old. <mark>A &lt; B.</mark></p>\n"
 
 
 def test_marked(claim_filter):

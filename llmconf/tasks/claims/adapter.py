@@ -191,6 +191,7 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
             return False
         for claim, span in zip(row.claims or (), spans, strict=True):
             claim.span = span
+            claim.is_loose = False
         return True
 
     @cached_property

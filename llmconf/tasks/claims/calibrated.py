@@ -24,9 +24,9 @@ from llmconf.tasks.predictions import Reason, failure_reason
 from llmconf.text.grounding import GroundingWeights
 
 JUDGE = "judge:"
-_NO_RESPONSE = (
-    "it has claims and no response, unlike every calibration row. Give the response too, which shows what each claim "
-    "leans on, or calibrate on claims alone."
+_NO_PLACES = (
+    "its claims have no places in a response, unlike those of every calibration row. Give the response too, and the "
+    "span of each claim that is not in it word for word, or calibrate on claims without spans."
 )
 
 
@@ -37,7 +37,7 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
     `labelled_by` counts the labels by who gave them. `grounding` has the weights within the scorer of that name.
     `reads_in_place` is false for a calibration of llmconf 0.1, under which no claim leans on another and nothing
     passes unchecked. `needs_responses` says that its threshold rests on how claims leaned in their responses, so that
-    claims alone are refused. `rewrites` is not saved.
+    claims without a place in one are refused. `rewrites` is not saved.
     """
 
     task = "claims"
@@ -109,7 +109,9 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
 
     def _filter(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:
         if self.needs_responses:
-            refuse([Fault(row.place, _NO_RESPONSE) for row in rows if row.claims and not row.response])
+            refuse([Fault(row.place, _NO_PLACES) for row in rows if row.claims and not ResponseLayout.of(row)])
+            for claim in (claim for row in rows for claim in row.claims or ()):
+                claim.is_loose = False  # it must lean as those of the calibration did
         strata = self.rule.strata_of(self._groups(rows), len(rows))
         self.adapter.complete(rows, self.scorers, run)
         if run.cache:
@@ -130,7 +132,7 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
 
     def _text(self, row: Response, kept: list[bool]) -> FilteredText:
         layout = ResponseLayout.of(row)
-        if layout and (self.reads_in_place or layout.is_all_claims):
+        if layout and ((self.reads_in_place and not row.has_loose_claims) or layout.is_all_claims):
             return layout.filtered(kept)
         return FilteredText(joined(row.claims or (), kept, row.response or ""), [])
 

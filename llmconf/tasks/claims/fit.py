@@ -13,6 +13,7 @@ from llmconf.errors import BackendError, InputError, option, warn
 from llmconf.tasks.claims.adapter import ClaimsAdapter, count_unscored
 from llmconf.tasks.claims.batch import ClaimBatcher, false_among
 from llmconf.tasks.claims.calibrated import CalibratedClaims
+from llmconf.tasks.claims.layout import ResponseLayout
 from llmconf.tasks.claims.rows import Response
 from llmconf.tasks.claims.spec import GROUNDING
 from llmconf.tasks.claims.tuning import Weighing, fixed_weighing, learn_weighing
@@ -92,12 +93,16 @@ def fit(
         rule=rule.checked(),
         scorers=weighing.scorers,
         grounding=weighing.grounding,
-        needs_responses=claims.leaning is not None and all(row.response for row in rows if row.claims),
+        needs_responses=claims.leaning is not None and all(_is_read_in_place(row) for row in rows if row.claims),
         labelled_by=labelled_by,
         seed=method.seed,
         provenance=Provenance.of(method, reading, parts, failed, rows, tuning),
     )
     return Fitted(calibrated, parts.held_out)
+
+
+def _is_read_in_place(row: Response) -> bool:
+    return not row.has_loose_claims and ResponseLayout.of(row) is not None
 
 
 def _scorers(adapter: ClaimsAdapter, rows: Sequence[Response], names: Sequence[str]) -> list[str]:

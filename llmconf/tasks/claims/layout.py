@@ -123,8 +123,8 @@ class ResponseLayout:
 
 
 def read_in_place(row: Response, language: str) -> list[ClaimReading]:
-    """Read a row's claims as they stand in its response, or each by itself if they have no place there."""
-    if layout := ResponseLayout.of(row):
+    """Read a row's claims as they stand in its response, or each by itself if they came without a place there."""
+    if not row.has_loose_claims and (layout := ResponseLayout.of(row)):
         return layout.readings(language, row.text)
     return [ClaimReading(plain(without_marker(claim.text)) or claim.text) for claim in row.claims or ()]
 

@@ -1,5 +1,6 @@
 """What a claim filter makes of one response."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,7 @@ from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.tasks.claims.layout import Unchecked
 from llmconf.tasks.predictions import Prediction, Reason
-from llmconf.text.markdown.blocks import Span, parse
+from llmconf.text.markdown.blocks import parse
 from llmconf.text.markdown.marking import HTML_MARKS, as_html, markable, with_marks
 
 MarkedFormat = Literal["markdown", "html"]
@@ -81,10 +82,7 @@ class ClaimsPrediction(Prediction):
         format = one_of("format", format, MarkedFormat)
         if marks is not None and (format == "html" or len(marks) != 2):
             raise InputError("marks is a pair, such as ('~~', '~~'), and is for Markdown. HTML always has <mark>.")
-        whole, spans = self._with_every_doubt()
-        if format == "html":
-            return as_html(whole, parse(whole), spans)
-        return with_marks(whole, parse(whole), spans, marks or HTML_MARKS)
+        return _marked(self.response, self.text, self.claims, format, marks or HTML_MARKS)
 
     def to_dict(self) -> Row:
         row = Prediction.to_dict(self)
@@ -100,15 +98,25 @@ class ClaimsPrediction(Prediction):
         """Show the marked response in a notebook. Claims without text leave it the plain form."""
         return self.marked("html") or None
 
-    def _with_every_doubt(self) -> tuple[str, list[Span]]:
-        """The response followed by the dropped claims that cannot be marked in it, and the spans to mark."""
-        whole = self.response or self.text
-        dropped = [claim for claim in self.claims if not claim.kept]
-        placed = [claim.span for claim in dropped if claim.span and self.response]
-        spans = markable(parse(whole), placed)
-        for claim in dropped:
-            if claim.text and claim.span not in spans:
-                line = " ".join(claim.text.split())
-                whole += f"\n\nDoubtful: {line}"
-                spans.add((len(whole) - len(line), len(whole)))
-        return whole, sorted(spans)
+
+def with_marked(line: Row, format: MarkedFormat) -> Row:
+    """Add the field `marked` to what `ClaimsPrediction.to_dict` gave."""
+    claims = [FilteredClaim(**claim) for claim in line["claims"]]
+    return line | {"marked": _marked(line["response"], line["text"], claims, format, HTML_MARKS)}
+
+
+def _marked(
+    response: str | None, kept_text: str, claims: Sequence[FilteredClaim], format: MarkedFormat, marks: tuple[str, str]
+) -> str:
+    """The response with its dropped claims marked, followed by those that cannot be marked in it."""
+    whole = response or kept_text
+    dropped = [claim for claim in claims if not claim.kept]
+    spans = markable(parse(whole), [claim.span for claim in dropped if claim.span and response])
+    for claim in dropped:
+        if claim.text and claim.span not in spans:
+            line = " ".join(claim.text.split())
+            whole += f"\n\nDoubtful: {line}"
+            spans.add((len(whole) - len(line), len(whole)))
+    if format == "html":
+        return as_html(whole, parse(whole), sorted(spans))
+    return with_marks(whole, parse(whole), sorted(spans), marks)

@@ -26,6 +26,7 @@ UNKNOWN = ("?", "unknown", "unsure", "null", "none")
 class Claim:
     """`span` is its place in the response, or that of the sentence it came from. `evidence` is None where none was
     given, and a score is None where its scorer failed. `failure` says why a claim cannot be scored.
+    `is_loose` says that it was supplied without a span, and so stands by itself even if its words were found.
 
     `reading`, `grounding` and `passage` are worked out from the texts whenever they are needed, and never stored.
     """
@@ -40,6 +41,7 @@ class Claim:
     reading: ClaimReading | None = None
     grounding: Grounding | None = None
     passage: str | None = None
+    is_loose: bool = False
 
     @property
     def statement(self) -> str:
@@ -47,7 +49,7 @@ class Claim:
         return self.reading.statement if self.reading else self.text
 
     def to_row(self) -> Row:
-        fields = ((name, getattr(self, name)) for name in _STORED_FIELDS)
+        fields = ((name, getattr(self, name)) for name in _STORED_FIELDS if name != "span" or not self.is_loose)
         return {name: value for name, value in fields if name == "label" or value not in (None, {})}
 
 
@@ -78,6 +80,10 @@ class Response(Example):
     @property
     def has_content(self) -> bool:
         return bool(super().has_content or self.response or any(claim.text for claim in self.claims or ()))
+
+    @property
+    def has_loose_claims(self) -> bool:
+        return any(claim.is_loose for claim in self.claims or ())
 
     def to_row(self) -> Row:
         claims = None if self.claims is None else [claim.to_row() for claim in self.claims]
@@ -131,6 +137,7 @@ def _claims(cells: Sequence[object], response: str, trust_spans: bool) -> list[C
     claims = [_claim(position, cell) for position, cell in enumerate(cells, 1)]
     done = 0
     for claim in claims:
+        claim.is_loose = claim.span is None
         if claim.text and not (claim.span and (trust_spans or claim.text in response[slice(*claim.span)])):
             start = response.find(claim.text, done)
             start = response.find(claim.text) if start < 0 else start

@@ -39,10 +39,16 @@ _CONTAINERS = ("quote", "list", "item", "table")
 _FORMULA_ENDS = {"$$": "$$", "\\[": "\\]"}
 _HEADING_NUMBER = re.compile(r"[#*_ \t]*(\d{1,3})[.)](?=[ *_])")
 _BOLD_TITLE = re.compile(r"(\*\*|__)(?:(?!\1)[^\n]){0,79}[^\s.!?*_\u3002\uff01\uff1f]\1[:\uff1a]?")
+# A bold line such as "Answer: 500 mg" or "The dose is 500 mg" is the point of an answer, and no title.
+_STATES_SOMETHING = re.compile(
+    r"\W*(?:(?:\w+ )?(?i:answer|result|total|verdict|conclusion): *\w|(?i:yes|no),"
+    r"|(?![\d. ]*(?i:wh|how|here|there))(?!.*:\W*\Z).*\w (?:is|are|was|were) \w)"
+)
 _MOST_WORDS_OF_A_TITLE = 8
 _BELOW_ALL_HEADINGS = 7
 # Models indent sentences without meaning code, which would let them pass unchecked.
 _PROSE = re.compile(r"(?=.*\w \w+ \w+ \w)[^={}<>\\`_#]+[.!?][\s*)\"]*", re.DOTALL)
+_ENDS_A_SENTENCE = re.compile(r"[.!\u3002\uff01][*_\")]*(?: ?\[\^?\d+\])*\Z")
 _BAR = re.compile(r"(?<!\\)\|")
 COLONS = (":", "\uff1a")
 
@@ -101,7 +107,7 @@ def parse(text: str) -> Block:
                 current = current.parent
         elif token.type in _KINDS:
             block = placer.open(token, current)
-            current.children.append(block)
+            current.children += _without_false_heading(text, block)
             if block.kind in _CONTAINERS:
                 current = block
             else:
@@ -199,10 +205,25 @@ def _heading_number(text: str, heading: Block) -> Span | None:
     return number.span(1) if number else None
 
 
+def _without_false_heading(text: str, block: Block) -> list[Block]:
+    """Sentences right over a line of dashes are a heading to CommonMark. Their writer meant a paragraph and a rule."""
+    if block.kind != "heading" or len(block.lines) < 2:
+        return [block]
+    *lines, dashes = block.lines
+    if not (text.startswith("---", dashes[0]) and _ENDS_A_SENTENCE.search(text, *lines[-1])):
+        return [block]
+    return [
+        Block("paragraph", block.start, lines[-1][1], block.parent, lines=lines),
+        Block("rule", *dashes, block.parent, lines=[dashes]),
+    ]
+
+
 def _promote_bold_titles(text: str, blocks: list[Block]) -> None:
     """Make a heading of each short bold line that stands over something. After a colon, it is the answer itself."""
     for at, block in enumerate(blocks[:-1]):
         if block.kind != "paragraph" or not _BOLD_TITLE.fullmatch(text, block.start, block.end):
+            continue
+        if _STATES_SOMETHING.match(text[block.start : block.end]):
             continue
         announced = at > 0 and text.endswith(COLONS, 0, blocks[at - 1].end)
         short = len(text[block.start : block.end].split()) <= _MOST_WORDS_OF_A_TITLE

@@ -31,6 +31,7 @@ _ENGLISH = Cues(
     r"however|but|yet|instead|otherwise|nevertheless|nonetheless|still|conversely|(?:in|by) contrast|on the contrary"
     r"|on the other hand|even so|therefore|thus|hence|so|consequently|accordingly|as a result|for (?:example|instance)"
     r"|in (?:other words|particular|turn|fact)|specifically|namely|similarly|likewise|alternatively|or|and|meanwhile"
+    r"|yes|no(?=[,.!])|where(?= (?:[$\\]|\w\b))"
     r"|except|if (?:so|not)|also|additionally|in addition(?! to)|moreover|furthermore|besides",
     r"then|next|afterwards?|after that|finally|lastly|subsequently|later|repeat"
     r"|(?:second|third|fourth|fifth)(?:ly|(?=,))|once (?:done|finished|complete)|step (?!1\b)\d+",
@@ -115,6 +116,10 @@ _OPENS_BY_REFERRING = re.compile(
     r"|there,|the (?:drug|medicine|medication|treatment|company|firm|product|device|tool|method|process|study"
     r"|city|country|film|book|plan|law|disease|condition|first|second|last one)\b(?! (?:of|that|which|to|for|in|on)\b)"
 )
+_POINTS_AHEAD = re.compile(
+    r"\b(?:following|follows|below|these|here(?: is|'s| are)|folgende\w*|siguientes?|suivante?s?|ci-dessous|seguent[ei]"
+    r"|volgende|seguintes?|следующ\w+)\b|以下|如下|下列|下記|التالي|निम्न|다음"
+)
 _POSSESSIVE = re.compile(r"\b(?:its|their|his|her)\b")
 _AGREES_WITHIN = re.compile(
     r"\b(?:(?:is|was|has|does)\b.*\b(?:its?|s?he|his|her)|(?:are|were|have)\b.*\bthe(?:y|ir))\Z"
@@ -190,6 +195,11 @@ class CueFinder:
 def cue_finder(language: str) -> CueFinder:
     """Give the finder for a code such as de."""
     return CueFinder(language)
+
+
+def points_ahead(sentence: str) -> bool:
+    """Tell whether a sentence speaks of what comes after it, as "Avoid the following drugs." does."""
+    return bool(_POINTS_AHEAD.search(sentence.lower().replace("\u2019", "'")))
 
 
 def _opening(sentence: str) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from llmconf.text.markdown.blocks import COLONS, LINE_BREAK, Block, Span, stripped
-from llmconf.text.markdown.inline import Markup, markup_in
-from llmconf.text.markdown.leaning import introduced_by
+from llmconf.text.markdown.blocks import LINE_BREAK, Block, Span, stripped
+from llmconf.text.markdown.inline import Markup, markup_in, plain
+from llmconf.text.markdown.leaning import led_to_by
 from llmconf.text.markdown.pieces import outside, says_something, without_marker
 
 _STARTS_A_BLOCK = re.compile(r"\d{1,9}(?=[.)](?:\s|\Z))|(?=[-+*](?:\s|\Z)|#{1,6}(?:\s|\Z)|>|```|~~~)")
@@ -103,9 +103,8 @@ class _Editor:
         else:
             self._gone.add(block)
         lost_its_end = block.kind == "paragraph" and edits[-1].end >= block.end and not edits[-1].text
-        following = introduced_by(block) if lost_its_end else None
-        led_to_it = self._text[block.start : block.end].rstrip("*_").endswith(COLONS)
-        if following and following.kind in ("code", "formula") and led_to_it:
+        following = led_to_by(plain(self._text[edits[-1].start : block.end]), block) if lost_its_end else None
+        if following and following.kind in ("code", "formula"):
             self._gone.add(following)
 
     def _prune_headings(self, blocks: Sequence[Block]) -> None:

@@ -1,12 +1,13 @@
 """Which claims of an answer need which others, and how each reads on its own."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from llmconf.text.markdown.blocks import COLONS, Block, Span, cells
-from llmconf.text.markdown.cues import cue_finder
+from llmconf.text.markdown.cues import cue_finder, points_ahead
 from llmconf.text.markdown.inline import plain
 from llmconf.text.markdown.pieces import without_marker
 from llmconf.text.terms import WITHOUT_CONTENT, terms
@@ -15,6 +16,8 @@ _FEWEST_WORDS_OF_A_SENTENCE = 5
 _LONGEST_LABEL = 60
 _RECENT_CLAIMS = 5
 _STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f")
+_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
+_FOOTNOTE = re.compile(r"(\[\^[^\]\s]+\]):")
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ class ClaimReading:
         return f"{self.referent} {self.words}".strip()
 
 
-def introduced_by(block: Block) -> Block | None:
+def _block_after(block: Block) -> Block | None:
     """Give the block that a paragraph's closing colon points at. The next item of its own list is none."""
     for inner in (block, *block.ancestors()):
         siblings = inner.parent.children if inner.parent else [inner]
@@ -46,6 +49,13 @@ def introduced_by(block: Block) -> Block | None:
             following = siblings[bisect_right(siblings, inner.start, key=lambda sibling: sibling.start)]
             return None if following.kind in ("item", "heading", "rule") else following
     return None
+
+
+def led_to_by(last_words: str, paragraph: Block) -> Block | None:
+    """Give the next block if a paragraph's last sentence points at it, or breaks off in front of it."""
+    following = _block_after(paragraph)
+    breaks_off = following and following.parent is paragraph.parent and not last_words.endswith(_STOPS)
+    return following if breaks_off or last_words.endswith(COLONS) or points_ahead(last_words) else None
 
 
 def read_claims(
@@ -77,6 +87,8 @@ class _Linker:
 
     def read(self) -> list[ClaimReading]:
         self._link_lead_ins()
+        self._link_announced_blocks()
+        self._link_footnotes()
         self._link_within(self._document)
         for at, reading in enumerate(self._readings):
             self._link_by_cues(at)
@@ -112,11 +124,28 @@ class _Linker:
             if following:
                 label = next((other for other in following[1:] if is_lead_in[other]), following.stop)
                 following = range(following.start, label)
-            elif block := introduced_by(leaf):
+            elif block := _block_after(leaf):
                 following = self._within(block)
             for other in following:
                 self._put_under(other, at)
                 self._readings[at].introduces = True
+
+    def _link_announced_blocks(self) -> None:
+        """A list, table or quote may be introduced without a colon, by a sentence that also says something itself."""
+        for leaf in self._leaves:
+            own = self._within(leaf)
+            block = led_to_by(self._readings[own[-1]].words, leaf) if own and leaf.kind == "paragraph" else None
+            if block and block.children:
+                for other in self._within(block):
+                    self._readings[other].leans_on.append(own[-1])
+
+    def _link_footnotes(self) -> None:
+        """A footnote goes with the first claim that cites it."""
+        for at, (start, _) in enumerate(self._spans):
+            if footnote := _FOOTNOTE.match(self._text, start):
+                citing = bisect_right(self._ends, self._text.index(footnote[1]))
+                if citing < at:
+                    self._readings[at].leans_on.append(citing)
 
     def _link_within(self, block: Block) -> None:
         """What is nested in an item is read under its opening, and a step after the one before it."""
@@ -167,12 +196,15 @@ class _Linker:
         reading = self._readings[at]
         leaf = self._leaf(at)
         if leaf.kind == "row":
+            if at and self._leaf(at - 1).parent is leaf.parent and self._continues_a_row(leaf):
+                reading.leans_on.append(at - 1)
             return
         previous = self._places[at - 1] if at else -1
         headings = [each for each in self._leaves[previous + 1 : self._places[at]] if each.kind == "heading"]
         unreadable = not self._cues.knows_the_language and previous == self._places[at]
         refers_back = self._cues.refers_back(reading.words)
-        if at and (refers_back or unreadable or self._cues.continues(reading.words) or self._may_refer_back(at)):
+        continues = self._cues.continues(reading.words) or (not headings and self._answers_a_question(at))
+        if at and (refers_back or unreadable or continues or self._may_refer_back(at)):
             reading.leans_on.append(at - 1)
         if refers_back and headings:
             title = plain(self._text[slice(*headings[-1].lines[0])].strip("# "))
@@ -183,6 +215,14 @@ class _Linker:
             in_a_chain = earlier.referent and self._cues.refers_back(earlier.words)
             reading.referent = earlier.referent if in_a_chain else earlier.words
             reading.leans_on += self._before_the_list(at)
+
+    def _continues_a_row(self, row: Block) -> bool:
+        """An empty first cell stands for the one above it."""
+        return any(start == end for start, end in cells(self._text, row)[:1])
+
+    def _answers_a_question(self, at: int) -> bool:
+        before, own = self._readings[at - 1].words, self._readings[at].words
+        return at > 0 and before.endswith(_QUESTION_MARKS) and not own.endswith(_QUESTION_MARKS)
 
     def _may_refer_back(self, at: int) -> bool:
         """A late pronoun is taken to mean its own sentence's subject only if the answer has just spoken of that."""
