@@ -57,6 +57,13 @@ class FilterMethod(ClaimsMethod):
         return self.rule == "product"
 
 
+class InheritedMethod(FilterMethod):
+    """The settings of an earlier filter. Its product gives way where the new rows are too few to give probabilities."""
+
+    def uses_product(self, weighing: Weighing) -> bool:
+        return self.rule == "product" and weighing.intercept is not None
+
+
 def fit(
     adapter: ClaimsAdapter, responses: list[Response], names: Sequence[str], method: FilterMethod, reading: Reading
 ) -> Fitted[CalibratedClaims]:
