@@ -137,7 +137,10 @@ def test_a_pipeline_before_a_model_is_counted_and_not_called(server):
     pipeline = llmconf.Pipeline(called.append, version="1", dry_run=True)
     large = Sampling("openai:large", base_url=server.url, max_samples=3, dry_run=True)
     dry_run = dry_run_of(lambda: Escalation([pipeline, large], costs=[1, 9]).calibrate(OPEN_QUESTIONS, 0.3), server)
-    assert list(calls_by_model(dry_run).values()) == [30, 90] and not called
+    assert list(calls_by_model(dry_run).values()) == [30, 90]
+    choosing = [MultipleChoice(pipeline, votes=2), MultipleChoice("openai:large", base_url=server.url, dry_run=True)]
+    dry_run = dry_run_of(lambda: Escalation(choosing, costs=[1, 9]).calibrate(sums(60), 0.3), server)
+    assert list(calls_by_model(dry_run).values()) == [120, 60] and not called
 
 
 def test_extraction_counts_held_out_rows_too(server):

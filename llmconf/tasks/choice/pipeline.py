@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 from llmconf.backends import Backend, Failure, Run
+from llmconf.backends.rehearsal import replies_are_made_up
 from llmconf.backends.requests import Output
 from llmconf.backends.settings import check_count
 from llmconf.checks import one_of
@@ -49,7 +50,7 @@ class PipelinePlan:
     run: Run
 
     def check(self) -> None:
-        """Fail now on a row that could not be asked. A dry run ends here."""
+        """Fail now on a row that could not be asked."""
         rows = list(map(_with_choices, _unscored(self.questions)))
         asked = [(row, number) for row in rows for number in range(self.spec.scoring.votes)]
         if asked:
@@ -68,7 +69,7 @@ class PipelinePlan:
         for question, of_row in zip(waiting, replies, strict=True):
             _score(question, of_row)
         unreadable = [at for at, question in enumerate(waiting) if question.failures.get(READOUT) == "unreadable"]
-        none_scored = all(READOUT in question.failures for question in waiting)
+        none_scored = all(READOUT in question.failures for question in waiting) and not replies_are_made_up()
         if self.run.cache and none_scored and len(unreadable) >= _FEWEST_ROWS_TO_GIVE_UP:
             place, reply = waiting[unreadable[0]].place, replies[unreadable[0]][0]
             raise BackendError(
