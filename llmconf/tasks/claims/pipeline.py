@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from llmconf.backends import Backend, Failure, Run
+from llmconf.backends.rehearsal import replies_are_made_up
 from llmconf.backends.requests import Output
 from llmconf.data.cells import excerpt
 from llmconf.data.examples import passages
@@ -51,7 +52,7 @@ def write_responses(pipeline: Backend, rows: Sequence[Response], spec: ClaimsSpe
         row.response = written.response
         row.failure = written.failure
         row.context = row.context or written.context
-    if not run.cache or len(rows) < 2:
+    if not run.cache or len(rows) < 2 or replies_are_made_up():
         return
     if all(row.failure == "unreadable" for row in rows):
         raise BackendError(f"No reply of the pipeline is a response. The first is {excerpt(replies[0][0])}. {_FORM}")
