@@ -135,9 +135,12 @@ class LabelJob:
         shared = {
             name: self._given.get(name) for name in (*_KINDS_OF_LABEL, "criterion", "cache", "max_calls", "dry_run")
         }
+        is_a_pipeline = str(self.judge).startswith("py:")
         if self._over in ("sampling", "extraction"):  # one dear call a label, and no vote
             calling["max_samples"] = 1
-            calling["temperature"] = None if str(self.judge).startswith("py:") else 0.0
+            calling["temperature"] = None if is_a_pipeline else 0.0
+        elif is_a_pipeline:
+            calling["scoring"] = "logprobs"  # which takes its first reply
         dearer, _ = task_options(self._over or "choice").build(shared | calling, usage)
         gate, keywords = self._gate(usage)
         assert isinstance(dearer, TierSource)

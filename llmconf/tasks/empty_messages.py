@@ -10,8 +10,9 @@ from llmconf.errors import warn
 
 def has_empty_message(row: Row) -> bool:
     """Tell whether a row has a place for a message, and nothing in it."""
-    fields = [name for name in ("question", "messages") if name in row] or ["context"]
-    return all(name in row and is_missing(row[name]) for name in fields)
+    if "question" in row or "messages" in row:
+        return is_missing(row.get("question")) and is_missing(row.get("messages"))
+    return "context" in row and is_missing(row["context"])
 
 
 def usable_positions(traffic: Table, read: Callable[[Table], object]) -> list[int]:

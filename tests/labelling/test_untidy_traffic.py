@@ -4,10 +4,10 @@ import numpy as np
 import openpyxl
 import pytest
 
-from llmconf import Escalation, InputError, Pipeline, Reply, read_rows
+from llmconf import Escalation, InputError, MultipleChoice, Pipeline, Reply, read_rows
 from llmconf.errors import LlmconfWarning
 from llmconf.labelling.asking import read_to_label
-from tests.embedded import messages, texts_of, topic_task
+from tests.embedded import TOPICS, messages, texts_of, topic_task
 from tests.labelling.sheets import fill
 from tests.support import run, write_lines
 
@@ -96,3 +96,23 @@ def test_the_last_round_of_claims_writes_no_further_sheet():
     fill("1.xlsx", lambda row: "false")
     said = run(f"{label} --import 1.xlsx --export 2.xlsx").stderr
     assert said.endswith("calibrate claims out.jsonl -o calibration.json\n") and not Path("2.xlsx").exists()
+
+
+def test_a_dearer_model_that_fails_from_the_start_skips_no_row():
+    unreadable = MultipleChoice(Pipeline(lambda row: "Hm", version="1"), choices=TOPICS, votes=1)
+    with pytest.raises(InputError, match="answered none"):
+        Escalation(topic_task()).calibrate_from(TEXTS, unreadable, budget=24, alpha=0.3, labels="labels.jsonl")
+    assert not any(row["drawn_with"].get("skipped") for row in read_rows("labels.jsonl"))
+
+
+def red(row):
+    with Path("calls").open("a") as calls:
+        calls.write("x")
+    return "red"
+
+
+def test_a_dearer_pipeline_is_called_once_for_each_label():
+    Path("colours.txt").write_text("red\ngreen")
+    write_lines(Path("traffic.jsonl"), [{"question": f"Q{at}", "probs": [0.9, 0.1]} for at in range(30)])
+    run(f"label traffic.jsonl --choices colours.txt --budget 30 --judge py:{__name__}:red --no-cache -o out.jsonl")
+    assert len(Path("calls").read_text()) == 30

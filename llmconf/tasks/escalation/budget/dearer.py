@@ -97,9 +97,14 @@ class ModelAsker:
     def __call__(self, labelling: GateLabelling, rows: Sequence[RowToLabel]) -> Iterator[Row]:
         cases = [self._cases[labelling.position_of(row.key)] for row in rows]
         outputs = self._tier.outputs(views_of(cases, 0), JOB.named("Labelling"))
-        if len(rows) >= self.fewest_at_once and all(output.answer is None for output in outputs):
+        has_answered_before = any(answer is not None for answer in labelling.answers.values())
+        is_telling = len(rows) >= self.fewest_at_once or not has_answered_before
+        if is_telling and all(output.answer is None for output in outputs):
             cause = outputs[0].failure or "no answer"
-            raise InputError(f"The dearer model answered none of {len(rows):,} rows ({cause}). Mend that first.")
+            raise InputError(
+                f"The dearer model answered none of {len(rows):,} rows ({cause}), such as {cases[0].place}. "
+                "Mend that first."
+            )
         for row, output in zip(rows, outputs, strict=True):
             answer_format = None
             if isinstance(self._tier, ChoiceTier):
