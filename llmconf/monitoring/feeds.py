@@ -1,6 +1,7 @@
 """Reading on in a JSON Lines file that grows, from where the last reading stopped."""
 
 import json
+import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
@@ -53,7 +54,7 @@ class Feed:
         self.name = name
         self.path = Path(name).expanduser().absolute()
         self._renaming = Renaming({})
-        self._was_checked_in_full = False
+        self._last_checked: os.stat_result | None = None
 
     @classmethod
     def of(cls, data: object, may_be_missing: bool = False) -> Self | None:
@@ -78,16 +79,22 @@ class Feed:
     def place(self, number: int) -> str:
         return f"{self.name}, line {number}"
 
-    def still_begins_with(self, bookmark: Bookmark) -> bool:
-        """Tell whether what was read is still there. After the first time, only its end is looked at."""
+    def still_begins_with(self, bookmark: Bookmark, in_full: bool = False) -> bool:
+        """Tell whether what was read is still there, and can be read on from.
+
+        A log is long, so unless `in_full`, only the end is checked of one that has just grown since the last check.
+        """
         if not bookmark.offset or not self.path.exists():
             return not bookmark.offset
+        found = self.path.stat()
+        in_full = in_full or self._last_checked is None or _was_rewritten(self._last_checked, found)
         with reading_bytes(self.path, self.name) as file:
-            if _tail_checksum(file, bookmark.offset) != bookmark.tail_checksum:
+            if _tail_checksum(file, bookmark.offset) != bookmark.tail_checksum or _is_in_a_line(file, bookmark.offset):
                 return False
-            is_whole = self._was_checked_in_full or _checksum(file, 0, bookmark.offset) == bookmark.checksum
-        self._was_checked_in_full = True
-        return is_whole
+            if in_full and _checksum(file, 0, bookmark.offset) != bookmark.checksum:
+                return False
+        self._last_checked = found
+        return True
 
     def parts(self, bookmark: Bookmark) -> Iterator[list[FeedLine]]:
         """Yield the rows after the bookmark, some at a time, and move it past them."""
@@ -153,6 +160,17 @@ def _is_routers(content: bytes) -> bool:
     """Tell whether a line begins as a router's does, however early it is cut off."""
     opening = content.rstrip(b"\r\n")
     return _ROUTERS_OPENING.startswith(opening[: len(_ROUTERS_OPENING)]) or bool(_ROUTERS_LINE.search(opening))
+
+
+def _was_rewritten(before: os.stat_result, now: os.stat_result) -> bool:
+    return now.st_ino != before.st_ino or (now.st_size <= before.st_size and now.st_ctime_ns != before.st_ctime_ns)
+
+
+def _is_in_a_line(file: BinaryIO, offset: int) -> bool:
+    """Tell whether a line goes on past the offset, as when a log was read while it was being copied."""
+    file.seek(offset - 1)
+    before, after = file.read(1), file.read(1)
+    return before != b"\n" and after not in (b"", b"\r", b"\n")
 
 
 def _tail_checksum(file: BinaryIO, end: int) -> int:

@@ -193,6 +193,12 @@ def _is_audited(entry: Entry, has_truth: bool) -> bool:
 
 
 def _is_retry(entry: Entry, first: Entry) -> bool:
-    """A router's line repeats one that has the same id and input. After a failure, a prediction is news."""
+    """A router's line repeats one that has the same id and input. After a failure, a prediction is news.
+
+    It also repeats its own audit, if that was read while the log lacked the line.
+    """
+    if "input" not in first.decision and first.row.get(SAMPLE_FIELD) == AUDIT:
+        decided = {name: value for name, value in first.decision.items() if name != "time"}
+        return as_stored({name: entry.decision.get(name) for name in decided}) == as_stored(decided)
     same_input = as_stored(entry.decision["input"]) == as_stored(first.decision.get("input"))
     return same_input and (entry.failed or not first.failed)

@@ -65,7 +65,7 @@ def _note_example(examples: dict[str, int], entry: Entry, position: int) -> None
 def _losses(entries: Sequence[Entry], calibrated: AnyCalibrated, answer_format: str | None) -> list[LoggedLoss]:
     """A single true or false in `correct` is taken as the verdict. Beside it, an answer still tells the stratum."""
     by_truth = any(stratum.truth is not None for stratum in calibrated.strata)
-    verdicts = [calibrated.loss.is_a_sure_hit(entry.decision) or _verdict(entry) for entry in entries]
+    verdicts = [calibrated.loss.is_a_sure_hit(each.decision) or verdict_in(each.row, each.place) for each in entries]
     asked = {
         at: entry
         for at, (entry, verdict) in enumerate(zip(entries, verdicts, strict=True))
@@ -81,11 +81,12 @@ def _losses(entries: Sequence[Entry], calibrated: AnyCalibrated, answer_format: 
     ]
 
 
-def _verdict(entry: Entry) -> bool | None:
-    cell = entry.row.get("correct")
+def verdict_in(row: Row, place: str) -> bool | None:
+    """Return a row's single true or false in `correct`, if it has one."""
+    cell = row.get("correct")
     if is_missing(cell) or isinstance(structure(cell), list | Mapping):
         return None
-    return truth_value(cell, f"{entry.place}: correct")
+    return truth_value(cell, f"{place}: correct")
 
 
 def _truths(entries: Sequence[Entry]) -> Table:

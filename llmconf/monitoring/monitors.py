@@ -121,6 +121,7 @@ class Monitor:
             raise InputError(f"An outcome needs the truth under {field!r}, or a verdict under 'correct'.")
         require_sample(Table("the outcome", [row], ["the outcome"]))
         logs.is_audited(row)  # which refuses a mark that is neither true nor false
+        judging.verdict_in(row, "the outcome")  # and so does this, also for a row that is never judged
         with self._after_the_log() as (state, _):
             name = as_key(category(id))
             if not (name and state.count("SELECT EXISTS (SELECT 1 FROM entries WHERE id = ?)", name)):

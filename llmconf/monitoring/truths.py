@@ -21,7 +21,7 @@ IS_LOGGED = "EXISTS (SELECT 1 FROM entries WHERE id = truths.id)"
 
 def read_on(state: MonitorState, feed: Feed) -> None:
     """Add the new rows of a JSON Lines file of truths."""
-    if not feed.still_begins_with(state.progress.truths):
+    if not feed.still_begins_with(state.progress.truths, in_full=True):
         _forget_from(state, 0)
         state.progress.truths = Bookmark()
     is_new = not state.count(f"SELECT EXISTS (SELECT 1 FROM truths WHERE {_GIVEN})")

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict
 
@@ -84,7 +84,7 @@ def create_app(
         yield
         follower.cancel()
 
-    app = _guarded_app(access, max_body, following_the_file)
+    app = _guarded_app(access, max_body, following_the_file, service.without_folders)
     app.state.greeting = f"{service.router.guarantee}\nServing at"
     app.add_middleware(RequestTiming, metrics=service.metrics)
     add_api_routes(app, service)
@@ -126,7 +126,9 @@ def label_in_browser(session: LabelSession, access: Access = _LOOPBACK) -> None:
     run(app)
 
 
-def _guarded_app(access: Access, max_body: int, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
+def _guarded_app(
+    access: Access, max_body: int, lifespan: Lifespan[FastAPI] | None = None, for_clients: Callable[[str], str] = str
+) -> FastAPI:
     app = FastAPI(
         title="llmconf",
         version=__version__,
@@ -138,7 +140,7 @@ def _guarded_app(access: Access, max_body: int, lifespan: Lifespan[FastAPI] | No
     )
     app.state.access = access
     app.add_middleware(AccessChecks, access=access, max_body=max_body)
-    explain_errors(app)
+    explain_errors(app, for_clients)
     return app
 
 

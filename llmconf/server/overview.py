@@ -129,10 +129,12 @@ class Overviews:
 
     def _read(self, monitor: Monitor) -> None:
         began = time.monotonic()
+        without_folders = self._service.without_folders
         try:
-            self._found = monitor, monitor.status()
+            found = monitor.status()
+            self._found = monitor, replace(found, drift=found.drift and without_folders(found.drift))
         except (LlmconfError, OSError) as error:
-            self._found = monitor, MonitorSummary("off", str(error))
+            self._found = monitor, MonitorSummary("off", without_folders(str(error)))
         self._next_reading = began + min((time.monotonic() - began) / _SHARE_OF_TIME, _LONGEST_PAUSE_SECONDS)
 
 

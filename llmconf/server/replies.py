@@ -1,5 +1,8 @@
 """What every route has in common: reading a body, writing JSON, and the status of an error."""
 
+from collections.abc import Callable
+from functools import partial
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import JsonValue
@@ -37,13 +40,13 @@ def reply(value: object, status: int = 200) -> Response:
     return Response(to_json(value), status, {"Cache-Control": "no-store"}, "application/json")
 
 
-def explain_errors(app: FastAPI) -> None:
-    """Have every error come back as {"error": a sentence}."""
+def explain_errors(app: FastAPI, for_clients: Callable[[str], str]) -> None:
+    """Have every error come back as {"error": a sentence}. `for_clients` takes out what they should not see."""
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, _explained)
+        app.add_exception_handler(kind, partial(_explained, for_clients))
 
 
-async def _explained(request: Request, error: Exception) -> Response:
+async def _explained(for_clients: Callable[[str], str], request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         response = reply({"error": error.detail}, error.status_code)
         response.headers.update(error.headers or {})
@@ -53,5 +56,5 @@ async def _explained(request: Request, error: Exception) -> Response:
         return reply({"error": f"{first['loc'][-1]}: {first['msg']}."}, 422)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return reply({"error": str(error)}, status)
+            return reply({"error": for_clients(str(error))}, status)
     return reply({"error": f"The server failed with a {type(error).__name__}. Its terminal has the details."}, 500)

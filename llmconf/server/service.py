@@ -1,6 +1,7 @@
 """A calibration file in service: the routers that use it, and taking up the file again when it changes."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from llmconf.backends.cache import default_path
 from llmconf.backends.event_loops import in_thread
 from llmconf.errors import InputError, option
 from llmconf.monitoring import Monitor
@@ -79,6 +81,15 @@ class Service:
     def calibrated(self) -> AnyCalibrated:
         return self.router.calibrated
 
+    def without_folders(self, message: str) -> str:
+        """Return a message as clients and reviewers get it. It names the server's files, and not where they are."""
+        queue = self.router.queue
+        files = (self._path, self.router.log, queue and queue.path, default_path().absolute())
+        folders = {f"{file.parent}{os.sep}" for file in files if file and file.parent.name}
+        for folder in sorted(folders, key=len, reverse=True):
+            message = message.replace(folder, "")
+        return message
+
     async def follow_the_file(self) -> None:
         """Take up the file whenever it has changed and then stayed the same for a moment, as after a slow copy."""
         earlier = self._seen
@@ -94,9 +105,10 @@ class Service:
         try:
             self._replace_with(self._load(self._path))
         except Exception as error:  # whatever is wrong with the new file, the earlier calibration must go on serving
-            self.refused_file = str(error) or type(error).__name__
+            cause = str(error) or type(error).__name__
+            self.refused_file = self.without_folders(cause)
             self.metrics.reloads.labels("refused").inc()
-            tell(f"Warning: the calibration {self.calibrated.calibration_id} stays in use. {self.refused_file}")
+            tell(f"Warning: the calibration {self.calibrated.calibration_id} stays in use. {cause}")
         else:
             self.refused_file = None
 

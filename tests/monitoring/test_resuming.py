@@ -78,6 +78,38 @@ def test_a_log_or_truths_that_were_rewritten_are_read_anew():
         assert llmconf.monitor(INTERVALS, "log.jsonl", "truths.jsonl").coverage == pytest.approx(coverage)
 
 
+def test_a_running_monitor_sees_edits_that_keep_the_length():
+    log, truths = intervals(0, 300), [{"id": at, "y": 0.0} for at in range(300)]
+    append("log.jsonl", log)
+    append("truths.jsonl", truths[:-1])
+    watch = Monitor(INTERVALS, "log.jsonl", "truths.jsonl")
+    assert [watch.status().coverage for _ in range(2)] == [1, 1]
+    write_lines(Path("truths.jsonl"), [{"id": 0, "y": 9.5}, *truths[1:]])
+    assert watch.status().coverage == pytest.approx(299 / 300)
+    Path("edited.jsonl").write_text(Path("log.jsonl").read_text().replace('"lower": -8.0', '"lower":  8.0', 1))
+    Path("edited.jsonl").replace("log.jsonl")
+    assert watch.status().coverage == pytest.approx(298 / 300)
+
+
+@pytest.mark.parametrize("copied_bytes", [0, 1000])
+def test_a_log_that_was_read_in_the_middle_of_its_copying_counts_whole_afterwards(copied_bytes):
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    Router(GATE, queue, log="original.jsonl").route_many([SURE] * 10)
+    queue.resolve_many(dict.fromkeys(range(1, 9), "refund"))
+    whole = Path("original.jsonl").read_bytes()
+    for content, decisions in ((whole[:copied_bytes], 8), (whole, 10)):
+        Path("log.jsonl").write_bytes(content)
+        result = llmconf.monitor(GATE, "log.jsonl", queue)
+        assert (result.n, result.decisions) == (8, decisions)
+    assert result.torn_lines == 0
+
+
+def test_an_unreadable_verdict_is_refused_for_an_escalated_row_too():
+    Router(GATE, lambda decision: None, log="log.jsonl").route(id=1, confidence=0.01)
+    with pytest.raises(InputError, match="maybe"):
+        Monitor(GATE, "log.jsonl").add_outcome(1, {"correct": "maybe"})
+
+
 def test_a_damaged_or_unwritable_state_only_costs_time(folder, monkeypatch):
     append("log.jsonl", [line | {"y": 0} for line in intervals(0, 20)])
     assert llmconf.monitor(INTERVALS, "log.jsonl").n == 20

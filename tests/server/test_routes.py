@@ -128,6 +128,20 @@ def test_outcomes_reach_the_monitor_and_raise_its_alarm(tmp_path):
         ]
 
 
+def test_no_reply_tells_where_the_servers_files_are(tmp_path):
+    log = tmp_path / "log.jsonl"
+    llmconf.Router(gate(), lambda decision: None, log=log).route_many([UNSURE] * 100)
+    with serving(gate(), tmp_path, log=log) as client:
+        assert until(lambda: client.get("/overview").json()["monitor"]["drift"]).startswith("by log.jsonl, line")
+        (tmp_path / "served.json").unlink()
+        assert until(lambda: client.get("/overview").json()["refused_file"]).startswith("served.json")
+        log.write_text(log.read_text() + "junk\n")
+        until(lambda: client.get("/overview").json()["monitor"]["explanation"].startswith("log.jsonl, line 101"))
+        log.unlink()
+        log.mkdir()
+        assert client.post("/v1/route", json=SURE).json()["error"].startswith("Cannot write the log log.jsonl:")
+
+
 def test_bad_requests_say_why_and_spoil_no_other(tmp_path):
     bodies = {
         b'{"confidence": 0.9': (400, "not JSON"),
@@ -156,10 +170,13 @@ class Slow(ScriptedBackend):
     """Stands for a local model: it takes a while for a batch, whatever its size."""
 
     seconds, failure = 0.0, None
+    released = None  # an event that it waits for
 
     def compute(self, requests):
         self.batches = [*getattr(self, "batches", ()), len(requests)]
         time.sleep(self.seconds)
+        if self.released:
+            self.released.wait(60)
         if self.failure:
             raise self.failure
         yield from super().compute(requests)
@@ -171,7 +188,7 @@ def on_a_model(model, folder, **settings):
 
 
 def test_concurrent_requests_share_batches_and_each_gets_its_own_answer(tmp_path):
-    with on_a_model(model := Slow(INTENTS), tmp_path) as client:
+    with on_a_model(model := Slow(INTENTS), tmp_path, deadline=60) as client:
         model.seconds, model.batches = 0.3, []
         rows = [*MESSAGES[:15], {"question": " ", "answer": None}]
         replies = at_once(lambda row: client.post("/v1/route", json=row["question"]).json(), rows)
@@ -180,15 +197,18 @@ def test_concurrent_requests_share_batches_and_each_gets_its_own_answer(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"), [({"seconds": 1.5}, "timeout"), ({"failure": BackendError("lost")}, "backend_error")]
+    ("failure", "deadline", "reason"), [(None, 0.5, "timeout"), (BackendError("lost"), 60, "backend_error")]
 )
-def test_a_model_that_hangs_or_fails_gives_no_automatic_answer(fault, reason, tmp_path):
-    with on_a_model(model := Slow(INTENTS), tmp_path, deadline=0.5) as client:
-        vars(model).update(fault)
+def test_a_model_that_hangs_or_fails_gives_no_automatic_answer(failure, deadline, reason, tmp_path):
+    with on_a_model(model := Slow(INTENTS), tmp_path, deadline=deadline) as client:
+        model.failure, model.released = failure, threading.Event()
+        if failure:
+            model.released.set()
         replies = at_once(lambda row: client.post("/v1/route", json=row["question"]).json(), MESSAGES[:12])
         assert {(each["answer"], each["reason"]) for each in replies} == {(None, reason)}
         assert client.post("/v1/predict", json="refund").status_code == 503
-        model.seconds, model.failure = 0.0, None
+        model.failure = None
+        model.released.set()
         until(lambda: client.post("/v1/route", json="refund").json()["answer"] == "refund")
 
 
