@@ -269,7 +269,7 @@ def test_training_rows_come_in_three_rounds_and_none_repeats(monkeypatch):
         (lambda: topic_task(shortlist=3), "shortlist.* is for a language model"),
         (lambda: topic_task(readouts=["letter"]), "must be among embedding"),
         (lambda: topic_task(unlabelled=[]), "unlabelled.* has no rows"),
-        (lambda: topic_task(unlabelled=["fees 1", ""]), "In --unlabelled.*row 2: the question is empty"),
+        (lambda: topic_task(unlabelled=[""]), "In --unlabelled.*row 1: the question is empty"),
         (lambda: MultipleChoice(TopicEmbedder()), "needs one label list"),
         (lambda: MultipleChoice("embed:", choices=TOPICS), "names no model"),
         (lambda: MultipleChoice("embed:x", choices=TOPICS, base_url="http://127.0.0.1"), "write embed:openai:NAME"),

@@ -103,8 +103,7 @@ class FunctionAsker:
             try:
                 marked = labelling.record(key, answer, "" if is_another else None)
             except InputError as error:
-                error.add_note("Where no answer is right, ask may return None. That row then counts as wrong.")
-                raise
+                raise InputError(f"{error} Where no answer is right, ask may return None.") from None
             yield marked
 
     def _row(self, position: int) -> Row:
