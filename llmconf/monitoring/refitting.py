@@ -48,7 +48,8 @@ def refitted(present: AnyCalibrated, table: Table, alpha: float, delta: float | 
         promise = present.rule.promise
         common |= {"promise": promise.name, "max_false": promise.max_false or None}
         if isinstance(present, CalibratedClaims):
-            made = claims.fit(present.adapter, rows, present.scorers, claims.FilterMethod(**common), {}).calibrated
+            inherited = claims.InheritedMethod(**common, rule="product" if present.rule.product else "threshold")
+            made = claims.fit(present.adapter, rows, present.scorers, inherited, {}).calibrated
         else:
             made = extraction.fit(present.adapter, rows, claims.ClaimsMethod(**common), {}).calibrated
     elif isinstance(present, CalibratedRegression):
