@@ -199,6 +199,7 @@ def _is_retry(entry: Entry, first: Entry) -> bool:
     """
     if "input" not in first.decision and first.row.get(SAMPLE_FIELD) == AUDIT:
         decided = {name: value for name, value in first.decision.items() if name != "time"}
-        return as_stored({name: entry.decision.get(name) for name in decided}) == as_stored(decided)
+        logged = {name: entry.decision.get(name) for name in decided}
+        return bool(as_stored(logged) == as_stored(decided))
     same_input = as_stored(entry.decision["input"]) == as_stored(first.decision.get("input"))
     return same_input and (entry.failed or not first.failed)
