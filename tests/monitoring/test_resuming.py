@@ -104,6 +104,18 @@ def test_a_log_that_was_read_in_the_middle_of_its_copying_counts_whole_afterward
     assert result.torn_lines == 0
 
 
+def test_outcomes_that_are_letters_or_numbers_are_judged_as_in_calibration():
+    pairs = [("A", "B"), ("A", "A"), (2, 3), (2, 2), ("12", 7), (3, "none"), ("refund", "7")]
+    router, watch = Router(GATE, print, log="log.jsonl"), Monitor(GATE, "log.jsonl")
+    for name, (prediction, truth) in enumerate(pairs):
+        router.route(id=name, confidence=0.999, prediction=prediction)
+        watch.add_outcome(name, {"truth": truth})
+    assert watch.status().coverage == pytest.approx(2 / 7)
+    router.route(id="bare", confidence=0.999)
+    with pytest.raises(InputError, match="no prediction was logged"):
+        watch.add_outcome("bare", {"truth": "refund"})
+
+
 def test_an_unreadable_verdict_is_refused_for_an_escalated_row_too():
     Router(GATE, lambda decision: None, log="log.jsonl").route(id=1, confidence=0.01)
     with pytest.raises(InputError, match="maybe"):

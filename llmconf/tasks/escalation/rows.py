@@ -102,7 +102,8 @@ def read_rated(table: Table, tier: str | None, labelled: bool, answer_format: st
         unjudged = [
             at for at, row in enumerate(table.rows) if rated[at].correct is None and _can_be_compared(row, tier)
         ]
-        for at, is_right in zip(unjudged, _compare(table, unjudged, tier, answer_format), strict=True):
+        recorded = {at: _recorded_answer(table.rows[at], tier)[1] for at in unjudged}
+        for at, is_right in zip(unjudged, are_right(table, recorded, answer_format), strict=True):
             rated[at].correct = is_right
     return rated
 
@@ -119,18 +120,21 @@ def _can_be_compared(row: Row, tier: str | None) -> bool:
     return given and not is_object and not is_missing(row.get("answer"))
 
 
-def _compare(table: Table, positions: Sequence[int], tier: str | None, answer_format: str | None) -> list[bool]:
-    """Hold recorded answers against the right ones by their text. Only where a row has options can a key name one."""
-    if not positions:
+def are_right(table: Table, recorded: Mapping[int, object], answer_format: str | None) -> list[bool]:
+    """Hold recorded answers, by the positions of their rows, against the right ones.
+
+    They are compared as texts. Only where a row has options can a letter or a number name one.
+    """
+    if not recorded:
         return []
-    rows = [table.rows[at] for at in positions]
-    predictions = [category(_recorded_answer(row, tier)[1]) for row in rows]
+    rows = [table.rows[at] for at in recorded]
+    predictions = list(map(category, recorded.values()))
     answers = [row["answer"] if items(row["answer"]) is not None else category(row["answer"]) for row in rows]
     truths = [
         row if gives_options(row) else {"answer": answer, "answer_format": "text"}
         for row, answer in zip(rows, answers, strict=True)
     ]
-    part = replace(table, rows=truths, places=[table.places[at] for at in positions])
+    part = replace(table, rows=truths, places=[table.places[at] for at in recorded])
     losses = ChoiceLoss(QuestionReader()).of_log(
         part, [GivenSet([each] if each else []) for each in predictions], answer_format
     )

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from llmconf.backends import Run
 from llmconf.data.cells import is_missing, truth_value
 from llmconf.data.tables import Table
 from llmconf.errors import InputError
-from llmconf.tasks.choice.loss import ChoiceLoss
-from llmconf.tasks.choice.rows import QuestionReader
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
-from llmconf.tasks.escalation.rows import Rated, cell_of_tier
-from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
+from llmconf.tasks.escalation.rows import Rated, are_right, cell_of_tier
+from llmconf.tasks.escalation.tiers.base import Tier, TierOutput
 from llmconf.tasks.extraction.calls import holds_calls, is_whole_call, read_calls, same_calls
 from llmconf.tasks.extraction.rows import object_in
 
@@ -49,13 +47,13 @@ class RecordedTier(Tier[Rated]):
                 verdicts[at] = same_calls(read_calls(answer), read_calls(row.get("answer")))
             elif answer is None and "proposed" in row:  # a turn without a call, which is never answered
                 verdicts[at] = False
-        unjudged = [at for at, verdict in enumerate(verdicts) if is_missing(verdict)]
-        part = replace(table, rows=[table.rows[at] for at in unjudged], places=[table.places[at] for at in unjudged])
-        by_answer = iter(
-            as_sets_of_one(ChoiceLoss(QuestionReader()), part, [answers[at] for at in unjudged], answer_format)
-        )
+            elif answer is None:
+                raise InputError(f"{table.places[at]}: no prediction was logged, so give a verdict under 'correct'.")
+        unjudged = {at: answers[at] for at, verdict in enumerate(verdicts) if is_missing(verdict)}
+        for at, is_right in zip(unjudged, are_right(table, unjudged, answer_format), strict=True):
+            verdicts[at] = is_right
         return [
-            next(by_answer) if is_missing(verdict) else float(not truth_value(verdict, f"{place}: correct"))
+            float(not truth_value(verdict, f"{place}: correct"))
             for verdict, place in zip(verdicts, table.places, strict=True)
         ]
 
