@@ -3,7 +3,7 @@
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
@@ -188,8 +188,7 @@ class Backend(ABC):
                 require_time_left()
                 # No request takes more than one call.
                 allowed = len(missing) if self.max_calls is None else self.calls_left(cached=cache is not None)
-                for answers in self.compute(missing[:allowed]):
-                    self._keep(answers, cache)
+                for answers in self._compute_and_keep(missing[:allowed], cache):
                     results.update(answers)
                     advance(len(answers))
                     require_time_left()
@@ -253,6 +252,11 @@ class Backend(ABC):
     def _rehearsal(self) -> Rehearsal | None:
         rehearsal = current_rehearsal()
         return rehearsal if rehearsal and (self.dry_run or rehearsal.has_begun) else None
+
+    def _compute_and_keep(self, requests: Sequence[Request], cache: CallCache | None) -> Iterator[Answers]:
+        for answers in self.compute(requests):
+            self._keep(answers, cache)
+            yield answers
 
     def _keep(self, answers: Answers, cache: CallCache | None) -> None:
         self.usage.add(self.cost(answers))

@@ -7,13 +7,14 @@ from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from llmconf.backends.cache import CallCache
 from llmconf.backends.openai.access import Access, ClientAccess, NamedAccess
 from llmconf.backends.openai.calls import CHAT, Call, Caller
 from llmconf.backends.openai.decisions import MOST_CHOICES
 from llmconf.backends.openai.dialect import LABEL_TOKENS, Dialect
 from llmconf.backends.openai.endpoint import Endpoint, unnamed_endpoint
 from llmconf.backends.openai.errors import Rejected
-from llmconf.backends.openai.pacing import in_parallel
+from llmconf.backends.openai.pacing import Cancelled
 from llmconf.backends.openai.prefixes import SharedPrefixes
 from llmconf.backends.protocol import Answers, Backend
 from llmconf.backends.requests import (
@@ -27,6 +28,7 @@ from llmconf.backends.requests import (
 )
 from llmconf.backends.settings import check_count
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
+from llmconf.backends.workers import side_by_side
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import Document, as_stored, digest
@@ -165,30 +167,44 @@ class OpenAIBackend(RecomputedInCopies, Backend):
                 )
 
     def compute(self, requests: Sequence[Request]) -> Iterator[Answers]:
+        return self._compute_and_keep(requests, None)
+
+    def _compute_and_keep(self, requests: Sequence[Request], cache: CallCache | None) -> Iterator[Answers]:
+        """Each thread stores its result and makes its next call, so a crash loses only the calls under way."""
         calls = self._calls(requests)
         caller = self._caller(requests)
         if caller.dialect.breakpoints:
             self._prefixes.note([call[0].context for call in calls])
         self._connect()
         spent = count(self.usage.calls)  # some requests take several calls, so each is counted before it is sent
+        stop = threading.Event()
 
-        def answer(call: Call, stop: threading.Event) -> Answers:
+        def answer(call: Call) -> Answers:
             try:
-                return caller.results(call, partial(self._send, stop, spent))
-            except CallError as error:
-                error.request = call[0]
+                answers = caller.results(call, partial(self._send, stop, spent))
+                self._keep(answers, cache)
+            except Cancelled:  # by another call's error, which is the one to raise
+                return {}
+            except Exception as error:
+                stop.set()
+                if isinstance(error, CallError):
+                    error.request = call[0]
                 if isinstance(error, Rejected):
                     self._forget()
                 raise
+            return answers
 
-        while calls:
-            answered: set[Request] = set()
-            for finished in in_parallel(answer, calls, self._concurrency):
-                answers = {request: result for part in finished for request, result in part.items()}
-                answered.update(answers)
-                yield answers
-            # A server may give fewer draws than were asked for.
-            calls = [[request] for call in calls for request in call if request not in answered]
+        try:
+            while calls:
+                answered: set[Request] = set()
+                for finished in side_by_side(answer, calls, self._concurrency):
+                    answers = {request: result for part in finished.values() for request, result in part.items()}
+                    answered.update(answers)
+                    yield answers
+                # A server may give fewer draws than were asked for.
+                calls = [(request,) for call in calls for request in call if request not in answered]
+        finally:
+            stop.set()
 
     def cost(self, answers: Answers) -> Usage:
         return Usage()  # the connection counts each call as it returns
@@ -225,7 +241,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
                 calls[-1].append(request)
             else:
                 calls.append([request])
-        return list(calls)
+        return list(map(tuple, calls))
 
     def _caller(self, requests: Sequence[Request]) -> Caller:
         has_schemas = any(isinstance(request, Sample) and request.schema for request in requests)

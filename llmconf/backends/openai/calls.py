@@ -1,7 +1,7 @@
 """From requests to HTTP calls, and from their replies to results."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from llmconf.backends.openai.wire import ApiReply
 
 CHAT = "/chat/completions"
-Call = Sequence[Request]  # one request, or consecutive draws of one prompt
+Call = tuple[Request, ...]  # one request, or consecutive draws of one prompt
 _PADDING = " and so on" * 4
 
 
@@ -100,7 +100,7 @@ class Caller:
         if self.dialect.reasons:
             return Failure("truncated")
         try:
-            return replace(self, dialect=replace(self.dialect, reasons=True))._chat([request], send)[request]
+            return replace(self, dialect=replace(self.dialect, reasons=True))._chat((request,), send)[request]
         except Rejected as error:
             if not (error.too_long or error.about_parameters or error.row_failure):
                 raise

@@ -146,7 +146,7 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
         return read_open_questions(few_shot_table(self.spec.few_shot), self.variables, None, False)
 
     def check(self, questions: Sequence[OpenQuestion]) -> None:
-        """Fail now on a prompt that could not be drawn from. A dry run ends here."""
+        """Fail now on a prompt that could not be drawn from. A dry run counts every draw here."""
         if self.live and (wanted := self._wanted(questions, [self.most_draws] * len(questions))):
             requests = calls_for(wanted, self.spec) if self.calls_a_pipeline else self._prompts(wanted)
             with naming_the_row(lambda: ((question, request.context) for question, request in requests)):
