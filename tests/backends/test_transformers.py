@@ -178,9 +178,10 @@ def test_scores_under_growing_frequencies_do_not_depend_on_other_rows(smol):
 @pytest.mark.parametrize(("pack", "block", "keys"), [(40, 8, 1024), (64, 16, 0), (4096, 128, 0)])
 def test_any_packs_and_blocks_give_the_same_scores(smol, monkeypatch, pack, block, keys):
     """The last are a GPU's, with its kind of attention."""
-    from llmconf.backends.hf import attention, backend, tree
+    from llmconf.backends.hf import attention, backend, engine, tree
 
-    monkeypatch.setitem(tree._PACK_TOKENS, "cpu", pack)
+    monkeypatch.setattr(tree, "_LONGEST_PACK", pack)
+    monkeypatch.setattr(engine, "_RUNS_BESIDE_THE_HOST", ["cpu"])
     monkeypatch.setitem(tree._SHORTEST_BLOCK, "cpu", block)
     monkeypatch.setitem(backend._CHUNK_REQUESTS, "cpu", 4)
     monkeypatch.setattr(attention, "_MOST_KEYS_FOR_PRODUCTS", keys)
@@ -287,6 +288,15 @@ def test_a_chat_follows_the_models_template(smol):
     text = tokenizer.apply_chat_template(turns, tokenize=False, continue_final_message=True)
     (found,) = backend.loglikelihoods([Chat(messages, "Answer:")], [[" Lima"]])
     assert found[0] == pytest.approx(plainly(model, tokenizer, text, " Lima"), abs=5e-4)
+
+
+def test_a_tokenizer_that_was_last_told_to_cut_and_pad_does_neither():
+    from llmconf.backends.hf.encoding import Encoder
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL[3:])
+    encoder, expected = Encoder(tokenizer, chat=False, encoder_decoder=False), tokenizer(SHOTS).input_ids
+    tokenizer(["a"], truncation=True, padding="max_length", max_length=4)
+    assert encoder.encode([Likelihoods(SHOTS, ("A",))])[0].context == expected
 
 
 def test_there_is_exactly_one_start_token():

@@ -118,6 +118,10 @@ class Encoder:
     def _ids(self, texts: Sequence[str], special: bool = False) -> list[list[int]]:
         if not texts:
             return []
+        # The tokenizer's own call also works out each token's offsets, which takes a third of its time.
+        inner = getattr(self._tokenizer, "backend_tokenizer", None)
+        if inner is not None and inner.truncation is None and inner.padding is None:
+            return [encoding.ids for encoding in inner.encode_batch_fast(texts, add_special_tokens=special)]
         encoded = self._tokenizer(list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False)
         return list(encoded["input_ids"])
 

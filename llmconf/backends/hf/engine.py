@@ -26,6 +26,8 @@ from llmconf.storage.forks import ProcessLock
 if TYPE_CHECKING:
     from llmconf.backends.hf.tree import TreeRunner
 
+_RUNS_BESIDE_THE_HOST = ("cuda", "mps", "xpu")
+
 
 class _Prepared(NamedTuple):
     """Some requests after the host's work on them: those in the `tree`, and those that take the plain path."""
@@ -71,11 +73,14 @@ class Engine(RecomputedInCopies):
         self._encode(long)
 
     def score(self, chunks: Sequence[Sequence[Request]]) -> Iterator[Answers]:
-        """Answer requests for likelihoods and labels. The next chunk is prepared while the model runs this one."""
+        """Answer requests for likelihoods and labels. The next chunk is prepared while a GPU runs this one."""
         if not chunks:
             return
         with self._running():
             longest = self._longest_packed
+        if self._tree.network.device.type not in _RUNS_BESIDE_THE_HOST:
+            yield from (self._score(self._prepare(chunk, longest)) for chunk in chunks)
+            return
         prepared = self._prepare(chunks[0], longest)
         with ThreadPoolExecutor(1) as host:
             for chunk in chunks[1:]:

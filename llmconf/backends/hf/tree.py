@@ -20,9 +20,10 @@ from llmconf.backends.hf.prefix_tree import Indices, PrefixTree
 from llmconf.backends.requests import shared_length
 from llmconf.errors import BackendError
 
-# Matrix products need rows, and a CPU needs their results to stay in its cache.
-_PACK_TOKENS = {"cpu": 512}
-_ACCELERATOR_PACK_TOKENS = 4096
+# Matrix products need rows, and a CPU needs their results to stay in its cache: so many numbers, or the shortest pack.
+_CPU_PACK_NUMBERS = 2**18
+_SHORTEST_PACK = 512
+_LONGEST_PACK = 4096
 _MOST_MASK_ENTRIES = 2**26
 _SHORTEST_BLOCK = {"cpu": 32}
 _ACCELERATOR_SHORTEST_BLOCK = 128
@@ -42,7 +43,10 @@ class TreeRunner:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._pack_tokens = _PACK_TOKENS.get(network.device.type, _ACCELERATOR_PACK_TOKENS)
+        self._pack_tokens = _LONGEST_PACK
+        if network.device.type == "cpu":
+            fitting = _CPU_PACK_NUMBERS // getattr(network.model.config.get_text_config(), "hidden_size", 1)
+            self._pack_tokens = min(max(fitting, _SHORTEST_PACK), _LONGEST_PACK)
         self._shortest_block = _SHORTEST_BLOCK.get(network.device.type, _ACCELERATOR_SHORTEST_BLOCK)
         self._recent: deque[_Path] = deque(maxlen=_RECENT_PATHS)
 
