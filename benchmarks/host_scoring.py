@@ -28,7 +28,7 @@ def compare(tokenizer, rows):
         backend = llmconf.backend(f"hf:{folder}", device="cpu", cache=False)
         for readout, shots in (("letter", 0), ("letter", 5), ("text", 0), ("text", 5)):
             job = work(rows[5 : 5 + QUESTIONS], rows[:shots], readout)
-            ours = best_times([lambda job=job: backend.loglikelihoods(*job)], rounds=3)[0] / QUESTIONS
+            ours = best_times([lambda job=job: backend.loglikelihoods(*job)], rounds=5)[0] / QUESTIONS
             fewer = [part[:PEERS_QUESTIONS] for part in job]
             theirs = min(timed(with_peer, peer, size, *fewer)[0] for size in (4, 32)) / PEERS_QUESTIONS
             shown = [f"{theirs * 1e6:,.0f}", f"{ours * 1e6:,.0f}", f"{theirs / ours:.0f}x"]
