@@ -15,7 +15,7 @@ test: lint test-fast
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m model -n auto --maxprocesses 4
 
 test-fast: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not model" -n auto --maxprocesses 8
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not model" -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ def private_environment(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("LLMCONF_CACHE_DIR", str(tmp_path / "cache"))
+    random.seed(0)  # simulated pipelines draw from it
 
 
 @pytest.fixture(scope="session")

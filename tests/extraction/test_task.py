@@ -258,7 +258,7 @@ def test_a_gate_counts_a_document_once_and_is_evaluated_by_field():
 def test_a_gate_over_one_call_to_a_pipeline_takes_its_confidence():
     def confident(row):
         bill = read_bill(row)
-        return Reply(bill, confidence=bill.total / 1000)
+        return Reply(bill, confidence=int(bill.total) / 1000)  # 0 for an invented total
 
     gate = Escalation(Extraction(Pipeline(confident), schema=Bill, max_samples=1)).calibrate(bills(100), 0.05)
     sure, unsure = (gate.predict(f"${total}.") for total in (701, 700))
