@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 from pathlib import Path
@@ -36,3 +37,9 @@ def llama_server(tmp_path_factory):
     with llama.serving(program, folder / "smol.gguf", folder / "server.log") as url:
         yield url
     (folder / "smol.gguf").unlink()
+
+
+def pytest_collection_finish():
+    """Keep the collector from walking all of torch and transformers again and again, as the simulations make rows."""
+    gc.freeze()
+    gc.set_threshold(50_000)
