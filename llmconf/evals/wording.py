@@ -14,7 +14,9 @@ def figure(value: float | None, is_rate: bool) -> str:
     if is_rate:
         return f"{value:.1%}"
     value = round(value, 12) + 0.0  # rounding errors, and their sign, are no digits
-    return f"{value:.2g}" if 0 < abs(value) < 0.01 else f"{value:,.{2 if abs(value) >= 1 else 3}f}"
+    if 0 < abs(value) < 0.01:
+        return f"{value:.2g}"
+    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:,.3f}"
 
 
 def change(value: float | None, is_rate: bool) -> str:

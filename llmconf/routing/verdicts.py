@@ -128,8 +128,9 @@ def labelled_row(given: Row, verdict: object, truth_field: str, options: Sequenc
 def _verdicts_on(given: Row, decision: Row, answer: object) -> bool | dict[str, bool]:
     """The right answer judges every tier of a cascade, and not only the one that was asked last."""
     confidences = structure(given.get("confidence"))
-    named = [name.removeprefix("confidence_") for name in given if name.startswith("confidence_")]
-    tiers = list(confidences) if isinstance(confidences, Mapping) else named if confidences is None else []
+    tiers = list(confidences) if isinstance(confidences, Mapping) else []
+    if confidences is None:
+        tiers = [name.removeprefix("confidence_") for name in given if name.startswith("confidence_")]
     by_tier = {tier: cell_of_tier(given, "prediction", tier)[1] for tier in tiers}
     if by_tier:
         return {tier: is_right(prediction, answer) for tier, prediction in by_tier.items()}

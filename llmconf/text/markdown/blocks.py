@@ -123,7 +123,11 @@ def cells(text: str, row: Block) -> list[Span]:
     """Give the place of each cell of a table's row or header."""
     start, end = row.lines[0]
     bars = [bar.start() for bar in _BAR.finditer(text, start, end)]
-    edges = [*([] if start in bars else [start - 1]), *bars, *([] if end - 1 in bars else [end])]
+    edges = list(bars)  # a row may leave out its first bar and its last
+    if start not in bars:
+        edges.insert(0, start - 1)
+    if end - 1 not in bars:
+        edges.append(end)
     return [stripped(text, before + 1, after) for before, after in pairwise(edges)]
 
 

@@ -195,7 +195,7 @@ def _edit_paragraph(text: str, block: Block, edits: Sequence[Edit]) -> str:
             part = parts[between[-1]]
             parts[between[-1]] = _with_closer(part, text[slice(*each.partner)], text)
     parts = sorted([*parts, *(each for each in edits if each.text)])
-    written = [_escaped(parts[0].text) if parts[0].start > block.start else parts[0].text] if parts else []
+    written = [_escaped(first.text) if first.start > block.start else first.text for first in parts[:1]]
     for before, part in pairwise(parts):
         space = _space_between(text, block, before.end, part.start)
         moved_to_a_line_start = LINE_BREAK.search(space) and all(part.start != start for start, _ in block.lines)
