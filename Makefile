@@ -23,10 +23,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev
-	$(INSTALL) --no-deps torchcp==1.2.1
-	$(INSTALL) bargain==0.1.3 ppi-python==0.2.3
-	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
+# `make bench-api` runs one script, and `make -k bench` goes on after one that fails.
+bench: $(BENCHMARKS:%=bench-%)
+
+bench-%: benchmarks/%.py $(VENV)/.peers
+	@printf '\n== %s\n' $<
+	@$(BIN)/python $<
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
@@ -35,4 +37,10 @@ $(BIN)/python:
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[local,$*]'
+	touch $@
+
+# The other libraries that only the benchmarks compare with.
+$(VENV)/.peers: $(VENV)/.dev
+	$(INSTALL) --no-deps torchcp==1.2.1
+	$(INSTALL) bargain==0.1.3 ppi-python==0.2.3
 	touch $@
