@@ -1,6 +1,7 @@
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 import pytest
@@ -12,36 +13,45 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+SAMPLES = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/run_samples.py")))
+
+
 def samples(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+    return [block for block in SAMPLES.BLOCK.finditer(page.read_text(encoding="utf-8")) if SAMPLES.is_run(block)]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(
-            page,
-            id=page.name,
-            marks=[pytest.mark.model] * bool(re.search("hf:|embed:|country_profiles", samples(page))),
-        )
-        for page in PAGES
-        if samples(page)
-    ],
-)
+def needs_a_model(page):
+    return any(re.search("hf:|embed:|country_profiles", block["code"]) for block in samples(page))
+
+
+def name(page):
+    return page.name
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if samples(page) and not needs_a_model(page)], ids=name)
 @pytest.mark.filterwarnings("ignore:.*got no object that fits")  # the small model of invoice_draws often fails
-def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
-    shorter = {name: tmp_path / path.name for name, path in shipped.eval_sets().items()}
-    for name, path in shipped.eval_sets().items():
-        shorter[name].write_bytes(
-            b"".join(path.read_bytes().splitlines(keepends=True)[: 200 if name == "tool_routing" else 120])
-        )
+def test_a_pages_samples_print_what_it_shows(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    assert SAMPLES.with_outputs(text) == text, f"Run: python docs/run_samples.py docs/{page.name}"
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("page", [page for page in PAGES if needs_a_model(page)], ids=name)
+@pytest.mark.filterwarnings("ignore:.*got no object that fits")
+def test_a_pages_samples_run_on_a_real_model(page, tmp_path, monkeypatch):
+    """A model's figures differ a little between processors, so the outputs are not compared."""
+    kept_rows = {"tool_routing": 900 if page.name == "tutorial.md" else 200}
+    shorter = {eval_set: tmp_path / path.name for eval_set, path in shipped.eval_sets().items()}
+    for eval_set, path in shipped.eval_sets().items():
+        shorter[eval_set].write_bytes(b"".join(path.read_bytes().splitlines(True)[: kept_rows.get(eval_set, 120)]))
     monkeypatch.setattr(shipped, "eval_sets", lambda: shorter)
     monkeypatch.chdir(tmp_path)
-    exec(samples(page), {})
-    assert capsys.readouterr().out or "assert " in samples(page)
+    outputs = [block["output"] for block in SAMPLES.BLOCK.finditer(SAMPLES.with_outputs(page.read_text("utf-8")))]
+    assert "" not in outputs
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
@@ -56,7 +66,7 @@ def test_the_command_reference_is_up_to_date():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_a_pages_commands_take_the_options_that_it_shows(page):
     for line in re.findall(
         r"^llmconf ([^#>\n]*)", "".join(re.findall(r"```console\n(.*?)```", page.read_text("utf-8"), re.S)), re.M
@@ -65,7 +75,7 @@ def test_a_pages_commands_take_the_options_that_it_shows(page):
         while hasattr(command, "get_command") and words and not words[0].startswith("-"):
             command = command.get_command(None, words.pop(0))
         assert {word for word in words if word.startswith("-")} <= {
-            name for each in command.get_params(click.Context(command)) for name in each.opts
+            option for each in command.get_params(click.Context(command)) for option in each.opts
         }
 
 
