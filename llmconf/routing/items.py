@@ -9,6 +9,7 @@ from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.labelling.asking import shown_cells
 from llmconf.labelling.forms import as_shown
+from llmconf.routing.objects import is_about_calls
 from llmconf.routing.verdicts import OBJECT, is_right, prediction_in
 
 _INPUTS = ("context", "messages", "question", "response", "response_a", "response_b", "reference")
@@ -100,8 +101,15 @@ class ReviewItem:
         return list(self.decision["candidates"])
 
     @property
+    def hides_object(self) -> bool:
+        """Whether it is an audit of an object, which is filled in blind. A tool call is shown, and judged."""
+        return self.audit and self.truth_field == OBJECT and not is_about_calls(self.decision)
+
+    @property
     def judged(self) -> object:
         """The model's answer, where the review is a verdict on it: an object, or a prediction without options."""
+        if self.hides_object:
+            return None
         if self.truth_field == OBJECT or (self.truth_field == "correct" and not self.options):
             return prediction_in(self.decision)
         return None

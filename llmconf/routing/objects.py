@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from pydantic import JsonValue
@@ -16,7 +16,9 @@ from llmconf.tasks.extraction.paths import COMPLETE, replaced, steps_in, value_a
 from llmconf.text.json_replies import plain_json, written_json
 
 _CONFIRMATIONS = ("yes", "y", "ok", "right")
+_JSON_OPENINGS = ("{", "[", "`")
 _MOST_FIELDS_ASKED = 3
+_EMPTY_OF_TYPE: dict[type, JsonValue] = {str: "", int: 0, float: 0.0, bool: False}
 _NEXT_CORRECTION = re.compile(r";\s*(?=[^;=\s]+\s*=)")
 _shown = partial(json.dumps, ensure_ascii=False)
 
@@ -62,6 +64,38 @@ def object_shown(decision: Row) -> JsonValue:
     return next(iter(decision.get("candidates") or ()), None)
 
 
+def is_about_calls(decision: Row) -> bool:
+    """Tell whether the object of a stored decision is a tool call, or a list of them."""
+    return "proposed" in decision or holds_calls(object_shown(decision))
+
+
+def field_names(decision: Row) -> list[str]:
+    """The names of the object's fields, in an order that tells nothing."""
+    shown = object_shown(decision)
+    return sorted(shown) if isinstance(shown, dict) else []
+
+
+def read_unseen_object(reply: object, decision: Row) -> JsonValue:
+    """Read the reply of a reviewer who was not shown the model's object, so that none of its values gets in.
+
+    >>> read_unseen_object("zip=10115; total=12.5", {"candidates": [{"zip": "10117", "total": 12, "tax": 2}]})
+    {'zip': '10115', 'total': 12.5}
+    """
+    typed = text(reply) if isinstance(reply, str) else ""
+    shown = object_shown(decision)
+    if isinstance(shown, dict) and "=" in typed and not typed.startswith(_JSON_OPENINGS):
+        given = dict(_assignments(typed))
+        if unknown := given.keys() - shown.keys():
+            raise InputError(f"There is no field {min(unknown)!r}. To add one, give the whole object as JSON.")
+        return {name: _as_typed(value, _EMPTY_OF_TYPE.get(type(shown[name]))) for name, value in given.items()}
+    try:
+        return read_object(reply, {})
+    except InputError:
+        raise InputError(
+            f"Give the fields, as in total=12.5; vendor=Acme, or the right object as JSON; got {excerpt(reply)}."
+        ) from None
+
+
 def read_object(reply: object, decision: Row) -> JsonValue:
     """Read a reviewer's reply: the right object, yes for the one that was shown, or corrections to that one.
 
@@ -69,7 +103,7 @@ def read_object(reply: object, decision: Row) -> JsonValue:
     {'vendor': 'Acme', 'total': 12.5, 'tax': None}
     """
     shown = object_shown(decision)
-    of_calls = "proposed" in decision or holds_calls(shown)
+    of_calls = is_about_calls(decision)
     if reply is True or (isinstance(reply, str) and reply.strip().lower() in _CONFIRMATIONS):
         if shown is None:
             raise InputError("There is no object to confirm. Give the right one, as JSON.")
@@ -79,7 +113,7 @@ def read_object(reply: object, decision: Row) -> JsonValue:
         typed = text(given)
         if of_calls and typed == NO_TOOL:
             return []
-        if typed.startswith(("{", "[", "`")):
+        if typed.startswith(_JSON_OPENINGS):
             written = written_json(typed)
             given = written and written.value
         elif "=" in typed and shown is not None:
@@ -94,9 +128,15 @@ def read_object(reply: object, decision: Row) -> JsonValue:
     return given
 
 
+def _assignments(reply: str) -> Iterator[tuple[str, str]]:
+    """Yield the path and the typed value of each part of a reply such as total=12.5; tax=null."""
+    for assignment in _NEXT_CORRECTION.split(reply.rstrip("; ")):
+        path, _, typed = assignment.partition("=")
+        yield path.strip(), typed.strip()
+
+
 def _corrected(value: JsonValue, corrections: str, doubtful: Sequence[str]) -> JsonValue:
-    for correction in _NEXT_CORRECTION.split(corrections.rstrip("; ")):
-        path, _, typed = map(str.strip, correction.partition("="))
+    for path, typed in _assignments(corrections):
         if isinstance(value, dict) and holds_calls(value) and path.partition(".")[0] not in value:
             path = f"arguments.{path}"
         *parents, last = steps = steps_in(value, path)

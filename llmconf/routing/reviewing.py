@@ -16,6 +16,7 @@ from llmconf.labelling.prompts import HELP, Order, ask_blanks, show_cells
 from llmconf.labelling.sheets import OpenRow, export_rows, import_labels
 from llmconf.routing.errors import UnknownIdError
 from llmconf.routing.items import ReviewItem
+from llmconf.routing.objects import field_names, read_unseen_object
 from llmconf.routing.queue import ReviewQueue
 from llmconf.routing.verdicts import MOST_LETTERED, OBJECT, PROMPTS, answer_in, read_verdict
 from llmconf.storage.documents import digest
@@ -23,6 +24,7 @@ from llmconf.storage.files import PathLike
 from llmconf.terminal import printable
 
 _COLUMN = "review"
+_FILL_IN = "The fields, as in total=12.5; vendor=Acme, or the right object as JSON"
 _KEY = re.compile(r"item(\d{1,18})-[0-9a-f]{8}")
 
 
@@ -34,6 +36,8 @@ class ReviewBlank(Blank):
 
     def read(self, cell: object) -> object:
         item = self.item
+        if item.hides_object:
+            return read_unseen_object(cell, item.decision)
         reply = as_list_if_written(cell) if isinstance(cell, str) and item.options else cell
         if item.truth_field == "correct" and item.options:  # the prediction is not shown, so a yes would be a guess
             reply = {"answer": reply}
@@ -128,6 +132,8 @@ def _gone_back(queue: ReviewQueue, seen: list[ReviewItem], reviewer: str) -> Rev
 
 
 def _blank(item: ReviewItem) -> ReviewBlank:
+    if item.hides_object:
+        return ReviewBlank(_COLUMN, _FILL_IN, item=item)
     prompt = PROMPTS["answer"] if item.options else PROMPTS.get(item.truth_field, item.truth_field)
     return ReviewBlank(_COLUMN, prompt, tuple(map(text, item.options)), item=item)
 
@@ -139,7 +145,9 @@ def _cells(item: ReviewItem) -> dict[str, str]:
         cells["options"] = lettered(list(map(text, item.options)))
     if item.claims:
         cells["claims"] = "\n".join(f"{number}. {claim}" for number, claim in enumerate(item.claims, 1))
-    if item.judged is not None:
+    if item.hides_object and (names := field_names(item.decision)):
+        cells["fields"] = ", ".join(names)
+    elif item.judged is not None:
         cells["object" if item.truth_field == OBJECT else "prediction"] = as_shown(item.judged)
     elif item.likely:
         cells["likely"] = ", ".join(map(as_shown, item.likely[:MOST_LETTERED]))

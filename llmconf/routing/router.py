@@ -113,26 +113,28 @@ class Router(Generic[PredictionT]):
 
     @overload
     def route_many(
-        self, rows: Iterable[Row], *, return_errors: Literal[False] = False, waited: float = 0.0
+        self, rows: Iterable[Row | str], *, return_errors: Literal[False] = False, waited: float = 0.0
     ) -> list[Decision[PredictionT]]: ...
 
     @overload
     def route_many(
-        self, rows: Iterable[Row], *, return_errors: Literal[True], waited: float = 0.0
+        self, rows: Iterable[Row | str], *, return_errors: Literal[True], waited: float = 0.0
     ) -> list[Decision[PredictionT] | LlmconfError]: ...
 
     def route_many(
-        self, rows: Iterable[Row], *, return_errors: bool = False, waited: float = 0.0
+        self, rows: Iterable[Row | str], *, return_errors: bool = False, waited: float = 0.0
     ) -> Sequence[Decision[PredictionT] | LlmconfError]:
         """Route the rows that have come in together, with one batch for the model and one commit for the queue.
 
         They share one deadline. To predict a whole file, use the calibration's `predict_many`.
 
         Args:
-            rows: Each is a dict of the keywords of `route`. One with `proposed` goes through the guard.
+            rows: Each is a bare text, or a dict of the keywords of `route`. One with `proposed` goes through the guard.
             return_errors: Put a bad row's error in its place, and route the others. Without it, that error is raised.
             waited: The seconds that the rows have waited already, which count towards the deadline.
         """
+        if isinstance(rows, str | Mapping) or len(getattr(rows, "shape", ())) > 1:  # a loop over these gives no rows
+            raise InputError(f"route_many takes a list of texts or of dicts; got a {type(rows).__name__}.")
         decider = self._decider
         asked = [_asked_in(row, decider) for row in rows]
         results = self._record(asked, decider, waited, strict=not return_errors)
@@ -271,9 +273,11 @@ def _a_call(proposed: object) -> object:
 
 
 def _asked_in(row: object, decider: Decider[PredictionT]) -> Asked | InputError:
-    if not isinstance(row, Mapping):
-        return InputError(f"A row to route is a dict, such as {{'question': ...}}; got {type(row).__name__}.")
+    if not isinstance(row, str | Mapping):
+        return InputError(f"A row to route is a text or a dict, such as {{'question': ...}}; got {type(row).__name__}.")
     try:
+        if isinstance(row, str):
+            return decider.asked((row,), {})
         return decider.asked((), {name: value for name, value in row.items() if name != PROPOSED}, row.get(PROPOSED))
     except InputError as error:
         return error

@@ -13,6 +13,7 @@ from llmconf.errors import InputError
 from llmconf.labelling.forms import RIGHT_ANSWER, as_shown
 from llmconf.routing import AlreadyReviewedError, Review, ReviewItem, ReviewQueue
 from llmconf.routing.guards import extractor_of
+from llmconf.routing.objects import object_shown
 from llmconf.routing.verdicts import OBJECT
 from llmconf.server.cards import Card, CardQuestion, GivenReview, conversation_of, passages_of, with_own_options
 from llmconf.server.desks import RECENT_REVIEWS, Desk, RecentReview, Standing
@@ -150,9 +151,9 @@ class QueueDesk(Desk):
 
 def _about_an_object(item: ReviewItem, shape: Shape) -> CardQuestion:
     """An audit is filled in blind, as the calibration's labels were. A tool call is shown, and judged."""
-    given: JsonValue = as_stored(item.judged if item.reviewer is None else item.answer)
+    given: JsonValue = as_stored(object_shown(item.decision) if item.reviewer is None else item.answer)
     is_call = holds_calls(given) or "proposed" in item.decision
-    if given is None or (item.audit and not is_call and item.reviewer is None):
+    if given is None or (item.hides_object and item.reviewer is None):
         field = left_blank(given if given is not None or shape.types else {}, shape)
         return CardQuestion("object", _REPLY, "Fill in the fields", hint="Leave empty what is not stated.", field=field)
     prompt = "Is this the right call?" if is_call else "Are these fields right?"

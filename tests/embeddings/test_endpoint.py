@@ -115,6 +115,19 @@ def test_a_dry_run_makes_no_call_and_a_limit_is_kept(server):
     assert task_at(server, max_calls=3).calibrate(ROWS).n == 70, "it goes on from there"
 
 
+def test_settings_that_change_no_vector_are_sent_and_stay_out_of_the_calibration_and_the_cache(server, tmp_path):
+    task_at(server, extra_body={"dimensions": 12, "user": "ada"}).calibrate(ROWS).save(tmp_path / "sets.json")
+    assert "ada" not in (tmp_path / "sets.json").read_text()
+    assert all(body["user"] == "ada" for body in server.bodies)
+    calls = len(server.bodies)
+    task_at(server, extra_body={"dimensions": 12, "user": "bo"}).calibrate(ROWS)
+    assert len(server.bodies) == calls + 1, "only the check of the model is not cached"
+    llmconf.load(tmp_path / "sets.json", base_url=server.url, extra_body={"user": "cy"}).predict("fees 3")
+    assert (server.bodies[-1]["user"], server.bodies[-1]["dimensions"]) == ("cy", 12)
+    with pytest.raises(FingerprintError, match="extra_body"):
+        llmconf.load(tmp_path / "sets.json", base_url=server.url, extra_body={"dimensions": 8}).predict("fees 3")
+
+
 def test_the_request_cannot_be_changed_through_extra_body(server):
     with pytest.raises(InputError, match="'input'"):
         task_at(server, extra_body={"input": "x"}).calibrate(ROWS)

@@ -232,7 +232,41 @@ def test_objects_are_corrected_in_the_terminal_and_calibrate_again(as_gate):
     present = (Escalation(task) if as_gate else task).calibrate(rows[:40], 0.3)
     queue = audited(present, rows[40:], "answer")
     queue.reopen(1)
-    assert '"total": 40' in run("review queue.sqlite", typed="total=41\n").stderr
+    assert "Fields: total" in run("review queue.sqlite", typed="total=41\n").stderr
     result = recalibrate(present, queue)
     assert queue.get(1).answer == {"total": 41} and result.present_on_audits.accuracy == 39 / 40
     assert type(result.next) is type(present) and result.next.fingerprint == present.fingerprint
+
+
+def audited_invoice():
+    """A queue with the audit of one extracted object, whose values the document does not have."""
+    found = {"zip": "99999", "total": 777.5, "vendor": "Hiddenco"}
+    rows = [{"context": f"Invoice {at}", "samples": [found] * 3, "answer": found} for at in range(20)]
+    queue = ReviewQueue("queue.sqlite", audit=1)
+    Router(llmconf.Extraction().calibrate(rows), queue).route(context="An invoice", samples=[found] * 3)
+    return queue
+
+
+def test_a_sheet_hides_an_audited_object_and_takes_none_of_its_values():
+    queue = audited_invoice()
+    run("review queue.sqlite --to-sheet sheet.csv")
+    sheet = Path("sheet.csv").read_text(encoding="utf-8-sig")
+    assert "total, vendor, zip" in sheet and "Hiddenco" not in sheet and "777.5" not in sheet
+    header, line = csv.reader(sheet.splitlines())
+
+    def imported(reply, exit_code):
+        with Path("sheet.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([header, [reply, *line[1:]]])
+        return run("review queue.sqlite --from-sheet sheet.csv", exit_code).stderr
+
+    assert "Give the fields" in imported("yes", 1)
+    assert "777.5" not in imported("total=much", 1)
+    imported("zip=10115; total=12.5", 0)
+    assert queue.get(1).answer == {"zip": "10115", "total": 12.5}
+
+
+def test_the_terminal_hides_an_audited_object():
+    queue = audited_invoice()
+    said = run("review queue.sqlite", typed='yes\n{"total": 3}\n').stderr
+    assert "Hiddenco" not in said
+    assert queue.get(1).answer == {"total": 3}

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from llmconf import InputError, MultipleChoice, Router
+from llmconf import Escalation, InputError, MultipleChoice, Pipeline, Reply, Router
 from tests.support import Adder, sums
 
 QA = MultipleChoice().calibrate([{"probs": [0.3, 0.7], "answer": "AB"[n % 2]} for n in range(20)])
@@ -46,3 +46,14 @@ def test_an_async_handler_is_awaited():
 def test_an_uncalibrated_task_is_refused():
     with pytest.raises(InputError, match="calibrate"):
         Router(MultipleChoice(), print)
+
+
+def test_route_many_takes_bare_texts_as_route_does_and_refuses_what_is_no_list_of_rows():
+    model = Pipeline(lambda row: Reply("a", confidence=len(row["question"]) / 100), version="1")
+    gate = Escalation(model).calibrate([{"question": "?" * at, "answer": "a"} for at in range(5, 60)])
+    router = Router(gate, lambda decision: None)
+    texts = ["?" * 40, "?", ""]
+    assert router.route_many([*texts, {"question": "?"}]) == list(map(router.route, [*texts, "?"]))
+    for no_rows in ("one text", {"question": "one row"}):
+        with pytest.raises(InputError, match="a list of texts or of dicts"):
+            router.route_many(no_rows)

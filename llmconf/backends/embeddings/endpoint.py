@@ -12,14 +12,15 @@ from llmconf.backends.embeddings.wire import EmbeddingReply
 from llmconf.backends.openai.access import Access, ClientAccess, NamedAccess
 from llmconf.backends.openai.endpoint import Endpoint, unnamed_endpoint
 from llmconf.backends.openai.errors import Rejected
+from llmconf.backends.openai.extra_body import ExtraBody
 from llmconf.backends.openai.pacing import in_parallel
 from llmconf.backends.protocol import Answers
 from llmconf.backends.requests import Failure, Request, text_of
 from llmconf.backends.settings import check_count
 from llmconf.backends.usage import DryRun, Usage
-from llmconf.errors import BackendError, FingerprintError, InputError
+from llmconf.errors import BackendError, FingerprintError
 from llmconf.storage.copies import RecomputedInCopies
-from llmconf.storage.documents import Document, as_stored, digest
+from llmconf.storage.documents import Document, digest
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.storage.forks import PerProcess, ProcessLock
@@ -76,9 +77,9 @@ class EndpointEmbedder(RecomputedInCopies, Embedder):
         self._retries = check_count("retries", retries, 0)
         self._access: Access = ClientAccess(client) if client else NamedAccess.of(base_url, api_key, api_key_env)
         self._calibrated = calibrated or {}
-        self._extra_body = self._calibrated.get("extra_body", {}) | as_stored(extra_body or {})
-        if reserved := _RESERVED_PARAMETERS.intersection(self._extra_body):
-            raise InputError(f"extra_body cannot hold {min(reserved)!r}, which llmconf sets for each request.")
+        given = ExtraBody.of(extra_body, _RESERVED_PARAMETERS)
+        self._of_scores = self._calibrated.get("extra_body", {}) | given.of_scores
+        self._settings = given.settings
         self._lock = ProcessLock()
         self._connection = PerProcess(self._new_connection)
         self._kind = self._endpoint.kind
@@ -94,7 +95,7 @@ class EndpointEmbedder(RecomputedInCopies, Embedder):
     def fingerprint(self) -> Fingerprint:
         """The model and its signature, without the URL, which differs between machines and can hold a secret."""
         named = {"model": self._spec, "revision": self._name, "endpoint": self._kind}
-        return named | {"extra_body": self._extra_body, "signature": self._signature}
+        return named | {"extra_body": self._of_scores, "signature": self._signature}
 
     @cached_property
     def cache_scope(self) -> str:
@@ -132,7 +133,7 @@ class EndpointEmbedder(RecomputedInCopies, Embedder):
         return self._embed(texts, stop, shorter)
 
     def _post(self, texts: list[str], stop: threading.Event | None = None) -> list[list[float]]:
-        body = {"model": self._name, "input": texts, "encoding_format": "float", **self._extra_body}
+        body = {"model": self._name, "input": texts, "encoding_format": "float", **self._of_scores, **self._settings}
         with self._lock:
             connection = self._connection.get()
         reply = connection.post("/embeddings", body, stop)
@@ -149,7 +150,7 @@ class EndpointEmbedder(RecomputedInCopies, Embedder):
     def _signature(self) -> list[float]:
         """The signature that the calibration or the cache knows this model by, or else a new one."""
         cache = self._cache if self._always_cached or not self._calibrated else None
-        key = digest([self._endpoint.url, self._spec, self._extra_body, "signature"])
+        key = digest([self._endpoint.url, self._spec, self._of_scores, "signature"])
         known: list[float] = self._calibrated.get("signature") or (cache.get([key]).get(key, []) if cache else [])
         if self.dry_run:
             return known

@@ -14,6 +14,7 @@ from llmconf.backends.openai.decisions import MOST_CHOICES
 from llmconf.backends.openai.dialect import LABEL_TOKENS, Dialect
 from llmconf.backends.openai.endpoint import Endpoint, unnamed_endpoint
 from llmconf.backends.openai.errors import Rejected
+from llmconf.backends.openai.extra_body import ExtraBody
 from llmconf.backends.openai.pacing import Cancelled
 from llmconf.backends.openai.prefixes import SharedPrefixes
 from llmconf.backends.protocol import Answers, Backend
@@ -31,7 +32,7 @@ from llmconf.backends.usage import CallLimitError, DryRun, Usage
 from llmconf.backends.workers import side_by_side
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.copies import RecomputedInCopies
-from llmconf.storage.documents import Document, as_stored, digest
+from llmconf.storage.documents import Document, digest
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint, require_match
 from llmconf.storage.forks import PerProcess, ProcessLock
@@ -54,19 +55,6 @@ _RESERVED_PARAMETERS = {
     "logprobs",
     "top_logprobs",
     "max_tokens",
-}
-# These decide what a call costs or how it is filed, and change no score.
-_SETTINGS_WITHOUT_EFFECT = {
-    "service_tier",
-    "user",
-    "safety_identifier",
-    "store",
-    "metadata",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "cache_salt",
-    "priority",
 }
 
 Finding = TypeVar("Finding")
@@ -111,11 +99,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
         self._concurrency = check_count("concurrency", concurrency)
         self._retries = check_count("retries", retries, 0)
         self._access: Access = ClientAccess(client) if client else NamedAccess.of(base_url, api_key, api_key_env)
-        self._extra_body = as_stored(extra_body or {})
-        if reserved := _RESERVED_PARAMETERS.intersection(self._extra_body):
-            raise InputError(f"extra_body cannot hold {min(reserved)!r}, which llmconf sets for each request.")
-        self._settings = {name: value for name, value in self._extra_body.items() if name in _SETTINGS_WITHOUT_EFFECT}
-        self._of_scores = {name: value for name, value in self._extra_body.items() if name not in self._settings}
+        self._of_scores, self._settings = ExtraBody.of(extra_body, _RESERVED_PARAMETERS)
         self._prefixes = SharedPrefixes()
         self._findings: dict[str, Any] = {}
         self._lock = ProcessLock()
@@ -335,7 +319,7 @@ class OpenAIBackend(RecomputedInCopies, Backend):
 
     def _finding_keys(self, name: str) -> list[bytes]:
         """The key that a finding is stored under, and the one that older caches have it under."""
-        bodies = (self._of_scores, self._extra_body)
+        bodies = (self._of_scores, self._of_scores | self._settings)
         return [digest([self._endpoint.url, self._name, body, "probe", name]) for body in bodies]
 
     def _forget(self) -> None:
