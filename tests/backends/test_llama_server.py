@@ -6,6 +6,8 @@ import pytest
 import llmconf
 from llmconf import MultipleChoice
 from llmconf.backends import Chat, Message
+from llmconf.backends.openai.dialect import Dialect
+from llmconf.backends.openai.errors import Rejected
 from llmconf.data.tables import read_table
 from tests.servers import litellm, llama
 from tests.support import SMOL, softmax
@@ -63,6 +65,17 @@ def test_sampled_likelihoods_agree_with_transformers_or_are_withheld(served):
     assert len({each.text for each in english}) > 3
     assert np.median(np.abs(expected - [each.logprob for each in english])) < 0.05
     assert {each.logprob for each in japanese if not each.text.isascii()} == {None}
+
+
+def test_a_reply_that_the_server_cannot_parse_is_the_rows_failure_and_no_outage(served):
+    from transformers import AutoTokenizer
+
+    # "¡" stands for the byte A1, with which no character starts.
+    lone_byte = AutoTokenizer.from_pretrained(SMOL.removeprefix("hf:")).convert_tokens_to_ids("¡")
+    body = Dialect(always={"logit_bias": {lone_byte: 100}}).body("smol", "Name a colour.", 4, seed=0)
+    with pytest.raises(Rejected) as raised:
+        served._connect().post("/chat/completions", body)
+    assert (raised.value.status, raised.value.row_failure) == (500, "unreadable")
 
 
 def test_a_prompt_beyond_the_context_names_its_row(served):

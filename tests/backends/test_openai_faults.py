@@ -121,7 +121,23 @@ def test_calls_under_way_are_kept_when_another_fails_for_good():
     assert len(server.bodies) == calls
 
 
+GARBLED = error(500, "Failed to parse input at pos 22: flagged for its context length \ufffd")
+
+
+def test_a_reply_that_the_server_cannot_parse_is_drawn_again_with_another_seed():
+    first_seeds = {}
+
+    def garbles_the_first_seed(body):
+        return "seed" in body and first_seeds.setdefault(prompt_of(body), body["seed"]) == body["seed"] and GARBLED
+
+    with FakeServer(garbles_the_first_seed) as garbling, FakeServer() as clean:
+        found, expected = (task(server).score(sums(5)) for server in (garbling, clean))
+    assert found == expected and len(garbling.questions) == 2 * len(clean.questions)
+
+
 ITEM_FAILURES = [
+    ("logprobs", GARBLED, "unreadable"),
+    ("votes", error(500, "The model produced output that does not match the expected peg-native format"), "unreadable"),
     ("logprobs", completion(said(None, refusal="No.")), "refusal"),
     ("logprobs", completion({"finish_reason": "content_filter"}), "filtered"),
     ("logprobs", error(400, "The prompt was filtered", code="content_filter"), "filtered"),

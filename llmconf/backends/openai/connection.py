@@ -20,6 +20,7 @@ from llmconf.backends.openai.errors import (
     Unavailable,
     details_of,
     explanation_in,
+    is_garbled,
     names_a_row_failure,
     row_failure_in,
 )
@@ -32,6 +33,7 @@ from llmconf.storage.documents import digest
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=20)
 _LONGEST_WAIT = 300.0
 _ATTEMPTS_AT_FIRST_CONTACT = 3  # a server that has never answered is more likely mistyped than busy
+_REDRAWS = 2  # of a reply that the server could not parse
 _INPUT_TOO_LARGE = "is too large to process"  # which llama.cpp says with status 500
 _HEADERS_READ = ("retry-after", "x-litellm-model")
 _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
@@ -70,6 +72,19 @@ class Connection:
     ) -> ApiReply:
         """Make a call. Raise `Rejected` if the server will not take it, and `Unavailable` after the last retry."""
         stop = stop or threading.Event()
+        for _ in range(_REDRAWS):
+            try:
+                return self._post_through_outages(path, body, stop, retries)
+            except Rejected as error:
+                if error.row_failure != "unreadable":
+                    raise
+            if "seed" in body:  # the same seed would garble the reply again
+                body = {**body, "seed": int.from_bytes(digest(body["seed"])[:4]) >> 2}
+        return self._post_through_outages(path, body, stop, retries)
+
+    def _post_through_outages(
+        self, path: str, body: Mapping[str, object], stop: threading.Event, retries: int | None
+    ) -> ApiReply:
         attempts = 1 + min(self._retries, self._retries if retries is None else retries)
 
         def give_up(state: tenacity.RetryCallState) -> bool:
@@ -162,7 +177,9 @@ class Connection:
             remedy = f"Name the variable that holds it with {option('api_key_env')}."
             return BackendError(f"{host} {sent}: {message}. {remedy}")
         explanation = self._endpoint.redact(f"{explanation_in(details)} {message}")
-        about_the_row = names_a_row_failure(details) or (status < 300 and details and row_failure_in(explanation))
+        about_the_row = names_a_row_failure(details) or is_garbled(explanation)
+        if status < 300 and details and row_failure_in(explanation):
+            about_the_row = True
         if status < 300 and not about_the_row:
             return _Transient(f"a reply that is no completion ({message})")
         lasting = about_the_row or status == httpx2.codes.NOT_IMPLEMENTED or _INPUT_TOO_LARGE in message

@@ -11,6 +11,8 @@ _FILTERED = (
     r"|invalid_prompt|flagged"
 )
 _TRUNCATED = r"output limit was reached|max_tokens_exceeded"
+# What llama.cpp says, with status 500, when it cannot parse what its own model wrote, such as half a character.
+_GARBLED = r"failed to parse input at pos|produced output that does not match the expected"
 # OpenRouter's names for the cause, which hold whatever status it passes on.
 _BY_ERROR_TYPE: dict[str, FailureReason] = {
     "content_policy_violation": "filtered",
@@ -76,10 +78,17 @@ def names_a_row_failure(details: Mapping[str, object]) -> bool:
     return str(_metadata(details).get("error_type")) in _BY_ERROR_TYPE
 
 
+def is_garbled(explanation: str) -> bool:
+    """Tell whether an error says that the server could not parse its own model's reply."""
+    return bool(re.search(_GARBLED, explanation, re.IGNORECASE))
+
+
 def row_failure_in(explanation: str) -> FailureReason | None:
     """Tell how a row has failed, if the explanation of an error is about the row alone."""
     if by_type := _BY_ERROR_TYPE.get(explanation.partition(" ")[0]):
         return by_type
+    if is_garbled(explanation):  # first, because the error quotes the model, which may have written anything
+        return "unreadable"
     if re.search(_TRUNCATED, explanation, re.IGNORECASE):
         return "truncated"
     return "filtered" if re.search(_FILTERED, explanation, re.IGNORECASE) else None
