@@ -1,6 +1,7 @@
 """The checks that every calibrator passes. All are seeded, with margins of about three standard errors."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ from tests.calibrators import CASES, WITH_DELTA
 from tests.support import strict_json
 
 ALPHA = 0.2
+JARGON = re.compile(
+    r"exchangeab|marginal|admissib|in expectation|calibration sets?|distribution|i\.i\.d|strat(?:um|a)"
+    r"|certif|conformal|quantile"
+)
 pytestmark = [
     pytest.mark.parametrize("case", (CASES | WITH_DELTA).values(), ids=CASES | WITH_DELTA),
     pytest.mark.filterwarnings("ignore:Nothing could be certified"),
@@ -127,12 +132,14 @@ def test_save_and_load(case, n, tmp_path):
         assert case.outputs(loaded.at(0.4), new) == case.outputs(calibrated.at(0.4), new)
 
 
-def test_the_guarantee_states_its_level_and_assumption(case):
+def test_the_guarantee_states_its_level_and_assumption_without_jargon(case):
     calibrated = case.calibrate(case.draw(np.random.default_rng(6), 300), ALPHA)
     assert "at least 80%" in calibrated.guarantee or "at most 20%" in calibrated.guarantee
-    assert ("independent" if case in WITH_DELTA.values() else "exchangeable") in calibrated.guarantee
+    assert "a random sample of the same traffic" in calibrated.guarantee
+    assert ("picked independently" if case in WITH_DELTA.values() else "On average") in calibrated.guarantee
     if getattr(case, "takes_a_delta_later", True):
         with_delta = calibrated.at(delta=0.05)
     else:  # full conformal sets
         with_delta = case.calibrate(case.draw(np.random.default_rng(6), 300), ALPHA, 0.05)
-    assert "95%" in with_delta.guarantee and "independent" in with_delta.guarantee
+    assert "at most 5% (delta)" in with_delta.guarantee and "picked independently" in with_delta.guarantee
+    assert not JARGON.findall(f"{calibrated.guarantee} {with_delta.guarantee}")

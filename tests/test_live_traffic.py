@@ -76,7 +76,7 @@ class TestRepeats:
         used = [each.n + len(each.provenance.tuning_hashes) for each in (counted, merged)]
         assert used == [120, distinct] and counted.repeated_rows == merged.repeated_rows == 120 - distinct
         assert f"{120 - distinct} of the labelled rows repeat" in counted.guarantee
-        assert "distinct rows are a random sample" in merged.guarantee and "new distinct" in merged.guarantee
+        assert "distinct rows are not a random sample" in merged.guarantee and "new distinct" in merged.guarantee
 
     def test_the_copies_in_a_harness_log_are_merged(self):
         def logged(doc):
@@ -323,7 +323,7 @@ class TestGuard:
 
         plain = task.calibrate([row | {"proposed": None} for row in labelled])
         assert np.mean(self.wrong_calls(plain, new)) > 0.15
-        assert "calls that a guard lets proceed, can be worse" in Router(plain, print).guarantee
+        assert "an agent's tool calls, can be wrong more often" in Router(plain, print).guarantee
 
     def test_a_bare_confidence_is_in_the_proposed_call(self):
         gate = Escalation().calibrate([row | {"proposed": "refund"} for row in rated(RNG(0), 500)], 0.2)
@@ -398,15 +398,12 @@ class TestWhatAGateSays:
         assert f"{share:.0%} of the rows: those with a confidence above {told['threshold']:.4g}" in told["guarantee"]
         shut = strict_json(run("calibrate escalation rows.jsonl --alpha 0.001 -o shut.json --json").stdout)
         assert (shut["certified"], shut["expected_automation"], shut["threshold"]) == (False, 0, "Infinity")
-        assert shut["guarantee"].startswith("Nothing could be certified")
+        assert shut["guarantee"].startswith("This gate escalates every row.")
 
     @quiet
     def test_a_shut_group_and_too_few_labels_are_named(self):
         rows = [*rated(RNG(0), 900), {"confidence": 1.0, "correct": True, "group": "rare"}]
-        assert (
-            "Nothing could be certified for group 'rare'"
-            in Escalation().calibrate(rows, 0.2, group_by="group").guarantee
-        )
+        assert "It escalates all of group 'rare'" in Escalation().calibrate(rows, 0.2, group_by="group").guarantee
         assert (
             "The labels are too few, so the interval is unbounded"
             in Regression().calibrate(forecasts(RNG(0), 5)).guarantee

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Floats, Ints, check_rate, one_per_row, require
-from llmconf.core.statements import percent
+from llmconf.core.statements import LUCK, mostly, percent, random_sample
 from llmconf.core.stored import to_fields
 from llmconf.core.thresholds import warn_of_too_few
 from llmconf.errors import InputError
@@ -43,12 +43,11 @@ class CrossCalibration(Calibration):
         folds = len(self._by_fold)
         slack = min(2 * (1 - 1 / folds) / (n / folds + 1), (1 - folds / n) / (folds + 1))
         least = math.floor(1000 * max(1 - 2 * self.alpha - slack, 0) + 1e-9) / 1000
-        for_folds = " less a term for the folds" if folds < n else ""
+        for_folds = ", less a margin for the folds" if folds < n else ""
         return (
-            f"For a new row, {event} with probability at least {percent(least)}, which is 1 - 2 alpha"
-            f"{for_folds}, on average over training sets, provided that it is "
-            f"exchangeable with the {n:,} used here and that the folds are random and of one size. About "
-            f"{percent(1 - self.alpha)} is usual, but not guaranteed."
+            f"On average, {mostly(event, 'row', 1 - least)}. About {percent(1 - self.alpha)} is usual, but this method "
+            f"guarantees only 1 - 2 alpha{for_folds}. {LUCK} This assumes that {random_sample('row', n)}, and that the "
+            "folds are random and of equal size."
         )
 
     @cached_property

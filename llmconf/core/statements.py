@@ -1,53 +1,86 @@
-"""A guarantee in words."""
+"""A guarantee in words: the promise first, then what it rests on."""
 
 from typing import NamedTuple
 
+LUCK = "One calibration can do better or worse, by the luck of which rows were labelled."
+
 
 class Subject(NamedTuple):
-    """The words for what a guarantee is about, as one thing and as many."""
+    """The words for the `new` rows that a guarantee is about, and for the `sample` that it was calibrated on."""
 
-    one: str
-    many: str
+    new: str
+    sample: str
 
     @classmethod
     def of(cls, row: "str | Subject") -> "Subject":
-        """Make a subject from a bare noun, which stands for any new one.
+        """Make a subject from a bare noun.
 
         >>> Subject.of("row")
-        Subject(one='a new row', many='new rows')
+        Subject(new='new rows', sample='rows')
         """
-        return row if isinstance(row, Subject) else cls(f"a new {row}", f"new {row}s")
+        return row if isinstance(row, Subject) else cls(f"new {row}s", f"{row}s")
+
+    def only(self, clause: str) -> "Subject":
+        """Narrow both to the rows that a clause such as "whose right answer is among the options" describes."""
+        return Subject(f"{self.new} {clause}", f"such {self.sample}")
+
+    @property
+    def one(self) -> str:
+        return self.new
+
+    @property
+    def many(self) -> str:
+        return self.new
 
 
 def sentence(event: str, row: str | Subject, alpha: float, delta: float | None, n: int, scope: str = "") -> str:
-    """Word the guarantee that `event` happens to a new `row` at a rate of at least 1 - alpha."""
-    subject = Subject.of(row)
-    if delta is not None:
-        return sentence_with_delta(event, subject.many, alpha, delta, n, taken_alone(scope))
-    return on_average(f"For {subject.one}, {event} with probability at least {percent(1 - alpha)}{scope}", n)
+    """Word the guarantee that `event` happens for at least 1 - alpha of new rows."""
+    return statement(mostly(event, row, alpha), row, delta, n, scope)
 
 
-def sentence_with_delta(event: str, rows: str, alpha: float, delta: float, n: int, scope: str = "") -> str:
-    """Word the guarantee that, with probability 1 - delta, `event` happens to at least 1 - alpha of the `rows`."""
-    return most_likely(f"{event} for at least {percent(1 - alpha)} of {rows}", delta, n, scope)
+def mostly(event: str, row: str | Subject, alpha: float) -> str:
+    """Word the bare claim that `event` happens for at least 1 - alpha of new rows.
+
+    >>> mostly("the set holds the true class", "row", 0.1)
+    'the set holds the true class for at least 90% of new rows'
+    """
+    return f"{event} for at least {percent(1 - alpha)} of {Subject.of(row).new}"
 
 
-def on_average(claim: str, n: int) -> str:
-    """Word a claim that holds on average over calibration sets of n rows."""
-    return f"{claim}, on average over calibration sets, provided that it is exchangeable with the {n:,} used here."
+def statement(claim: str, row: str | Subject, delta: float | None, n: int, scope: str = "") -> str:
+    """Word a claim about new rows, how luck bears on it, and what it assumes of the n rows that calibrated it.
 
-
-def most_likely(claim: str, delta: float, n: int, scope: str = "") -> str:
-    """Word a claim that holds for all but a share delta of the calibration sets of n rows."""
+    `scope` is empty, or names the parts that each have the guarantee, as ", within each group" does.
+    """
+    if delta is None:
+        return f"On average, {claim}{scope}. {LUCK} This assumes that {random_sample(row, n)}."
+    separately = f"{scope} taken alone, not for all at once" if scope else ""
     return (
-        f"With probability at least {percent(1 - delta)} over the calibration set{scope}, {claim}, provided that they "
-        f"and the {n:,} used here are independent draws from one distribution."
+        f"In the long run, {claim}{scope}. The chance that an unlucky sample of labels breaks this promise is at most "
+        f"{percent(delta)} (delta){separately}. This assumes that {random_sample(row, n)}, each picked independently."
     )
 
 
+def random_sample(row: str | Subject, n: int) -> str:
+    """Word what nearly every guarantee assumes of the n rows that calibrated it."""
+    sample = Subject.of(row).sample
+    return f"the {n:,} {sample} used to calibrate are a random sample of the same traffic as the new ones"
+
+
+def sentence_with_delta(event: str, rows: str, alpha: float, delta: float, n: int) -> str:
+    return sentence(event, Subject(rows, "rows"), alpha, delta, n)
+
+
+def on_average(claim: str, n: int) -> str:
+    return statement(claim[0].lower() + claim[1:], "row", None, n)
+
+
+def most_likely(claim: str, delta: float, n: int, scope: str = "") -> str:
+    return statement(claim, "row", delta, n, scope)
+
+
 def taken_alone(scope: str) -> str:
-    """Add to a scope such as ", within each group" that delta is spent on each part, not on all together."""
-    return f"{scope} taken alone" if scope else ""
+    return scope
 
 
 def percent(rate: float) -> str:

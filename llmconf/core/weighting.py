@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from llmconf.core.arrays import Floats, Ints, check_rate, finite, require
 from llmconf.core.partitions import Partition
 from llmconf.core.ranks import describe_level, labels_needed, refusal, weighted_ranks
-from llmconf.core.statements import Subject, percent
+from llmconf.core.statements import LUCK, Subject, mostly, random_sample
 from llmconf.core.stored import to_fields
 from llmconf.core.thresholds import NOTHING_RULED_OUT, Thresholds
 from llmconf.errors import InputError, warn
@@ -94,16 +94,18 @@ class WeightedThresholds(Thresholds):
 
     def guarantee(self, event: str, row: str | Subject = "row") -> str:
         """Word the guarantee for a new `row`, with what the weights assume."""
-        claim = f"For a new {row}, {event} with probability at least {percent(1 - self.alpha)}{self.scope}"
+        promise = f"On average, {mostly(event, row, self.alpha)}{self.scope}"
         if self.by_age:
             return (
-                f"{claim}, less the weighted mean of how far each of the {len(self.scores):,} used here is from being "
-                "exchangeable with it, in total variation."
+                f"{promise}, if the data do not drift. {LUCK} No drift means that "
+                f"{random_sample(row, len(self.scores))}. Drift lowers the rate by at most the weighted mean of how "
+                "much the data's distribution changes (in total variation) when one of them and the new row swap "
+                "places."
             )
         return (
-            f"{claim}, on average over calibration sets, provided that it differs from the {len(self.scores):,} used "
-            "here only by a covariate shift whose density ratio is the weights. Estimated weights can lose half of "
-            "their mean absolute error."
+            f"{promise}. {LUCK} This assumes that new rows differ from the {len(self.scores):,} used to calibrate "
+            "only in how often each input occurs, and that a row's weight says how many times as common its input is "
+            "among new rows. Estimated weights can lower the rate by up to half of their mean absolute error."
         )
 
     def to_dict(self) -> dict[str, object]:

@@ -60,17 +60,15 @@ class Provenance(Stored):
     def outdated(self) -> str | None:
         """Why no guarantee follows from rows that were used like this, if none does."""
         if self.format_version == 1 and self.repeated_rows and not self.unit:
-            return f"{self.repeated_rows:,} rows that repeated a question were left out, and each must count"
+            return f"{self.repeated_rows:,} rows that repeated a question were left out, though every repeat must count"
         return None
 
     def subject(self, noun: str) -> Subject:
+        """The rows that the guarantee is about, given how repeats were counted."""
         if self.unit:
-            return Subject(
-                f"a {noun} picked at random from a new {self.unit}",
-                f"{noun}s picked at random, one from each new {self.unit}",
-            )
+            return Subject(f"{noun}s (picked at random, one from each new {self.unit})", f"values of {self.unit!r}")
         if self.merged:
-            return Subject(f"a new distinct {noun}", f"new distinct {noun}s, each counted once")
+            return Subject(f"new distinct {noun}s (each counted once)", f"distinct {noun}s")
         return Subject.of(noun)
 
     def assumption(self) -> str | None:
@@ -79,17 +77,17 @@ class Provenance(Stored):
             return None
         if self.unit:
             return (
-                f"It assumes that the distinct values of {self.unit!r} are a random sample. Each counts once, so the "
-                "rate over all rows can be worse where those with many rows are harder."
+                f"Each {self.unit} counts once, so the rate over all rows can be worse if those with many rows are "
+                "harder."
             )
         if self.merged:
             return (
-                f"{self.repeated_rows:,} repeats were merged, so it assumes that the distinct rows are a random "
-                "sample, which those of live traffic are not."
+                f"Repeats were merged ({self.repeated_rows:,} here), which does not suit live traffic: its distinct "
+                "rows are not a random sample, because popular ones are likelier to be picked."
             )
         if self.repeated_rows:
             return (
-                f"{self.repeated_rows:,} of the labelled rows repeat a question. Each counts, so they must be "
-                "repeats that the traffic had, and not copies."
+                f"{self.repeated_rows:,} of the labelled rows repeat a question. Each one counts, so they must be "
+                "real repeats in the traffic, and not accidental copies."
             )
         return None

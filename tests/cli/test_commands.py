@@ -135,6 +135,4 @@ def test_demo_of_claims():
 @pytest.mark.parametrize("arguments", ["--rows 200", "sampling --rows 150 --alpha 0.35"])
 def test_demo(arguments):
     output = run(f"demo {arguments}").stdout
-    assert all(
-        part in output for part in ("with probability at least", "Held out", "Set sizes", "Answered:\n", "Escalated:\n")
-    )
+    assert all(part in output for part in ("for at least", "Held out", "Set sizes", "Answered:\n", "Escalated:\n"))

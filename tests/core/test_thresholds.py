@@ -86,9 +86,10 @@ class TestStrata:
     def test_one_stratum_names_no_part_and_its_sentence_counts_every_row(self):
         thresholds = Thresholds(scores(99, 1), 0.1, 0.2)
         assert thresholds.strata[0][:4] == ("", None, None, 100) and not thresholds.divided
-        assert thresholds.guarantee("it holds").startswith(
-            "With probability at least 80% over the calibration set, it holds for at least 90% of new rows, "
-            "provided that they and the 100 used here"
+        assert thresholds.guarantee("it holds") == (
+            "In the long run, it holds for at least 90% of new rows. The chance that an unlucky sample of labels "
+            "breaks this promise is at most 20% (delta). This assumes that the 100 rows used to calibrate are a random "
+            "sample of the same traffic as the new ones, each picked independently."
         )
         with pytest.warns(LlmconfWarning, match=r"^21 labelled rows are too few for alpha 0\.1 and delta 0\.1: 22 are"):
             Thresholds(scores(21), 0.1, 0.1).checked()
@@ -169,7 +170,7 @@ class TestUnavailableTruths:
         (stratum,) = thresholds.strata
         assert (stratum.size, stratum.law.rank) == (finite, rank)
         assert thresholds.table == (rank if rank <= finite else INF)
-        assert f"the {finite} used here" in thresholds.guarantee("it holds")
+        assert f"the {finite} rows used" in thresholds.guarantee("it holds")
 
     def test_among_the_available_a_level_is_refused_only_where_there_are_none(self):
         with pytest.warns(OutOfReachWarning) as caught:

@@ -157,7 +157,7 @@ def test_it_stops_early_for_a_hopeless_model_and_asks_nothing_of_a_hopeless_budg
     assert len(hopeless.asked) < 150
     ask = person()
     with pytest.warns(LlmconfWarning, match="budget is too small"):
-        assert "Nothing could be certified" in gate_of(ask, 5).guarantee
+        assert "This gate escalates every row." in gate_of(ask, 5).guarantee
     assert not ask.asked
 
 

@@ -22,8 +22,13 @@ def test_it_gives_the_labels_and_the_guarantee_says_so():
     assert len(large.seen) == gate.labels_used <= 200
     assert "automatic answers to new questions differ from those of large" in gate.guarantee
     final = cheap().calibrate_from(TRAFFIC, dear, 200, bound="final")
-    assert "at least 90% of the final answers to new questions equal those of large" in final.guarantee
-    assert "relative to large" in final.guarantee and final.expected_automation > gate.expected_automation > 0.2
+    assert (
+        "at least 90% of all answers to new questions, automatic or escalated, equal those of large" in final.guarantee
+    )
+    assert (
+        "came from large, so its own mistakes" in final.guarantee
+        and final.expected_automation > gate.expected_automation > 0.2
+    )
     assert cheap().calibrate(final.labelled).guarantee == final.guarantee
 
 

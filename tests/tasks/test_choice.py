@@ -152,7 +152,7 @@ def test_equal_options_are_one_member_of_a_set():
 def test_merged_repeats_count_once_and_stay_on_one_side_of_the_holdout():
     rows = sums(60) + sums(30, shuffle=False)
     qa = MultipleChoice(Adder()).calibrate(rows, holdout=0.5, merge_repeats=True)
-    assert "distinct rows are a random sample" in qa.guarantee
+    assert "distinct questions used to calibrate are a random sample" in qa.guarantee
     assert qa.n == len(set(qa.provenance.row_hashes)) == 30
     assert qa.n + qa.provenance.repeated_rows + qa.holdout.n == 90
 

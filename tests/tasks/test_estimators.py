@@ -119,7 +119,7 @@ def test_the_sentence_holds_among_the_calibrations_that_are_returned(options):
         except UnreachableLevelError as error:
             assert "class that the model lacks" in str(error) and "Train on more rows" in str(error)
             continue
-        assert model.guarantee.startswith(f"Among rows whose class is one of the {len(model.classes)} that")
+        assert f"only rows whose class is one of the {len(model.classes)} that" in model.guarantee.partition(". ")[0]
         x, y = long_tailed(rng, 300)
         hits = (model.predict(x) & (y[:, None] == model.classes_)).any(axis=1)
         overall.append(hits.mean())
@@ -134,7 +134,7 @@ def test_a_class_that_the_estimator_lacks_is_a_miss_unless_it_is_named(tmp_path)
     with pytest.raises(UnreachableLevelError, match="280 of 2000") as refusal:
         model.calibrate(x, labels)
     calibrated = model.calibrate(x, labels, refusal.value.best_alpha)
-    assert calibrated.classes == ["a", "b"] and "as 280 of those rows had" in calibrated.guarantee
+    assert calibrated.classes == ["a", "b"] and "280 of the labelled rows had a class that" in calibrated.guarantee
     calibrated.save(tmp_path / "sets.json")
     with pytest.raises(UnreachableLevelError, match="class that the model lacks"):
         llmconf.load(tmp_path / "sets.json").at(0.1)

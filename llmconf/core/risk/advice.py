@@ -30,7 +30,7 @@ def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries:
                 return f"{enough} You may add to them and calibrate again, up to {tries} times in all."
             return (
                 f"{enough} Label a new sample and calibrate on it alone: trying again with these rows would break "
-                f"the bound. To try as that sample grows, say beforehand how often, with {option('tries')}."
+                f"the guarantee. To calibrate repeatedly as it grows, fix the number of times with {option('tries')}."
             )
     if (overall := rates[-1]) < alpha:  # so the top few were unlucky, or the confidence is no guide
         return (
@@ -42,10 +42,7 @@ def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries:
 
 def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries: int, where: str) -> None:
     """Warn that everything is escalated, with advice on what would change that."""
-    warn(
-        f"Nothing could be certified{where} at {describe_level(alpha, delta)}, so everything is escalated. "
-        + advice(confidences, wrong, alpha, delta, tries)
-    )
+    warn(f"{_shut(alpha, delta, where)} {advice(confidences, wrong, alpha, delta, tries)}")
 
 
 def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_open: bool) -> None:
@@ -57,18 +54,28 @@ def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_o
     found = f"{int(wrong.sum()):,} of the {len(wrong):,} most confident answers were wrong or skipped."
     if rows < needed:
         cause = (
-            f"The pool has {rows:,} rows that the model can answer, and {needed:,} are needed. The budget is too "
-            "small, or the traffic is."
+            f"Of the rows set aside to find the threshold, the model can answer {rows:,}, and {needed:,} are needed. "
+            "The budget is too small, or there is too little traffic."
         )
     elif not len(wrong):
-        cause = f"The budget is too small: it takes {needed:,} labels or more, and enough for all rows that tie."
+        cause = (
+            f"The budget is too small: it takes {needed:,} labels or more, and rows with equal confidence must be "
+            "labelled together."
+        )
     elif wrong.mean() >= alpha:
         cause = f"{found} More labels will hardly help: raise alpha, or improve the model."
     elif may_open:
-        cause = f"{found} The budget ran out before that showed the rate. Continue with a larger one."
+        cause = f"{found} The budget ran out before that was enough for a guarantee. Continue with a larger one."
     else:
         cause = (
-            f"{found} That is too near alpha to show with so few, and more labels of this pool cannot help. Raise "
+            f"{found} That is too near alpha for a guarantee, and more labels of these rows cannot help. Raise "
             "alpha, or start anew on other traffic with a larger budget."
         )
-    warn(f"Nothing could be certified at {describe_level(alpha, delta)}, so everything is escalated. {cause}")
+    warn(f"{_shut(alpha, delta)} {cause}")
+
+
+def _shut(alpha: float, delta: float, where: str = "") -> str:
+    return (
+        f"Nothing could be certified{where} at {describe_level(alpha, delta)}: the labels do not show that any "
+        "threshold keeps the promise. So everything is escalated."
+    )

@@ -11,6 +11,7 @@ from llmconf.core.arrays import Floats, Ints, check_rate, numbers, one_per_row
 from llmconf.core.ranks import ROUNDING, labels_needed, loss_allowed
 from llmconf.core.risk.p_values import binomial_p, hoeffding_bentkus_p
 from llmconf.core.risk.sequences import last_to_pass, pareto_test
+from llmconf.core.statements import statement
 from llmconf.errors import InputError, warn
 
 
@@ -51,14 +52,7 @@ def learn_then_test(
         chosen = pareto_test(risks, one_per_row("costs", numbers("costs", costs, 1), candidates), p_values.take, delta)
     else:
         raise InputError("Pareto testing needs both tuning_losses and costs.")
-    return _result(
-        chosen,
-        f"With probability at least {100 * (1 - delta):.6g}% over the calibration set, the chosen rule's mean loss is "
-        f"at most {alpha:g}, provided that new rows and these {len(table):,} are independent draws from one "
-        "distribution.",
-        len(table),
-        labels_needed(alpha, delta),
-    )
+    return _result(chosen, rows, alpha, delta)
 
 
 def conformal_risk_control(losses: ArrayLike, alpha: float) -> RiskControl:
@@ -73,13 +67,7 @@ def conformal_risk_control(losses: ArrayLike, alpha: float) -> RiskControl:
     alpha = check_rate("alpha", alpha)
     totals = np.maximum.accumulate(table, axis=1).sum(axis=0)
     passing = int((totals <= loss_allowed(len(table), alpha) + ROUNDING).sum())
-    return _result(
-        passing - 1 if passing else None,
-        f"A new row's expected loss under the chosen rule is at most {alpha:g}, on average over calibration sets, "
-        f"provided that it is exchangeable with these {len(table):,}.",
-        len(table),
-        labels_needed(alpha),
-    )
+    return _result(passing - 1 if passing else None, len(table), alpha, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +101,10 @@ def _losses(name: str, losses: ArrayLike) -> Floats:
     return table
 
 
-def _result(chosen: int | None, guarantee: str, n: int, needed: int) -> RiskControl:
+def _result(chosen: int | None, n: int, alpha: float, delta: float | None) -> RiskControl:
     if chosen is None:
+        needed = labels_needed(alpha, delta)
         cause = f"{n} rows are too few: {needed} are needed" if n < needed else "the first one's loss is too high"
         warn(f"No candidate is certified, because {cause}.")
-    return RiskControl(chosen, guarantee)
+    claim = f"the chosen rule's mean loss on new rows is at most {alpha:g}"
+    return RiskControl(chosen, statement(claim, "row", delta, n))

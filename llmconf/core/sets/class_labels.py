@@ -35,11 +35,11 @@ def among_known_classes(sentence: str, classes: int, scores: Floats) -> str:
     It cannot be for all rows. Too many labelled rows of other classes are refused, so a calibration that is returned
     has seen too few of them, and perhaps none. How many it saw says nothing about the scores of the remaining rows.
     """
-    among = f"Among rows whose class is one of the {classes:,} that the model knows"
-    claim = f"{among}: {sentence[0].lower()}{sentence[1:]}"
+    first, _, conditions = sentence.partition(". ")
+    narrowed = f"{first}, counting only rows whose class is one of the {classes:,} that the model knows. {conditions}"
     if unknown := int(np.isinf(scores).sum()):
-        return f"{claim} No set holds a class that the model lacks, as {unknown:,} of those rows had."
-    return claim
+        return f"{narrowed} {unknown:,} of the labelled rows had a class that the model lacks, which no set can hold."
+    return narrowed
 
 
 @contextmanager

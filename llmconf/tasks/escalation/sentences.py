@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from llmconf.core.partitions import few
-from llmconf.core.statements import Subject, most_likely, percent
+from llmconf.core.statements import Subject, percent, statement
 from llmconf.tasks.choice.layout import only_as_laid_out
 from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 
@@ -17,11 +17,11 @@ def guarantee_of(gate: "CalibratedEscalation", subject: Subject) -> str:
     claim = _claim(gate, subject)
     if not gate.certified:
         return (
-            "Nothing could be certified, so every row is escalated. Taken as independent, the labelled rows do not "
-            f"show with probability {percent(1 - gate.rule.delta)} that {claim}."
+            "This gate escalates every row. Taken as a random sample, the labelled rows do not show with "
+            f"{percent(1 - gate.rule.delta)} confidence that {claim}."
         )
-    scope = ", within each group taken alone" if gate.provenance.group_by else ""
-    sentences = [most_likely(claim, gate.rule.delta, gate.n, scope)]
+    scope = ", within each group" if gate.provenance.group_by else ""
+    sentences = [statement(claim, subject, gate.rule.delta, gate.n, scope)]
     if gate.from_the_top:
         sentences.append(
             f"Of those, {gate.certifying_labels:,} were labelled, from the most confident down, and the others count "
@@ -29,11 +29,14 @@ def guarantee_of(gate: "CalibratedEscalation", subject: Subject) -> str:
         )
     sentences += what_is_wrong(gate)
     if gate.rule.tries > 1:
-        sentences.append(f"That allows for up to {gate.rule.tries} tries in all, as the labels grow.")
+        sentences.append(f"The promise covers calibrating up to {gate.rule.tries} times in all, as you add labels.")
     if gate.bound == "final":
-        sentences.append(f"Among the automatic answers alone, more than {percent(gate.alpha)} can miss.")
+        sentences.append(f"Of the automatic answers alone, more than {percent(gate.alpha)} can be wrong.")
     elif not gate.details.guards:
-        sentences.append("A part of those answers, such as the tool calls that a guard lets proceed, can be worse.")
+        sentences.append(
+            "A subset of the automatic answers, such as the least confident ones or an agent's tool calls, can be "
+            "wrong more often."
+        )
     sentences.append(_what_is_answered(gate.threshold, gate.expected_automation))
     if gate.details.layout:
         sentences.append(only_as_laid_out(gate.details.layout))
@@ -44,32 +47,34 @@ def what_is_wrong(gate: "CalibratedEscalation") -> list[str]:
     """Give the sentences that say what counts as a wrong answer, where that is not the usual."""
     sentences = tolerance_sentences(gate.tiers[0])
     if model := gate.details.labelled_by:
-        sentences.append(f"The bound is relative to {model}, which gave the labels and may itself be wrong.")
+        sentences.append(f"The labels came from {model}, so its own mistakes count as right answers.")
     return sentences
 
 
 def _claim(gate: "CalibratedEscalation", subject: Subject) -> str:
     model = gate.details.labelled_by
     if gate.bound == "final":
-        finals = f"at least {percent(1 - gate.alpha)} of the final answers to {subject.many}"
+        finals = f"at least {percent(1 - gate.alpha)} of all answers to {subject.new}, automatic or escalated,"
         if model:
-            return f"{finals} equal those of {model}, if it answers the escalated ones"
-        return f"{finals} are right, if the escalated ones are answered rightly"
+            return f"{finals} equal those of {model}, provided that it answers the escalated ones"
+        return f"{finals} are right, provided that every escalated one is answered correctly"
     answers = "tool calls that the guard lets proceed for" if gate.details.guards else "automatic answers to"
     misses = f"differ from those of {model}" if model else "are wrong"
-    return f"at most {percent(gate.alpha)} of the {answers} {subject.many} {misses}"
+    return f"at most {percent(gate.alpha)} of the {answers} {subject.new} {misses}"
 
 
 def _what_is_answered(threshold: float | dict[str, float] | list[float], share: float) -> str:
-    expects = f"It expects to answer {share:.0%} of the rows"
+    expects = f"The gate expects to answer {share:.0%} of the rows"
     if isinstance(threshold, list):
         tiers = [f"{value:.4g} at tier {tier}" for tier, value in enumerate(threshold) if value < math.inf]
         return f"{expects}: those with a confidence of at least {', or '.join(tiers)}."
     if not isinstance(threshold, dict):
         return f"{expects}: those with {_confidence_above(threshold)}."
-    answered = [f"{_confidence_above(value)} in {name!r}" for name, value in threshold.items() if value < math.inf]
+    answered = [
+        f"{_confidence_above(value)} in group {name!r}" for name, value in threshold.items() if value < math.inf
+    ]
     shut = [repr(name) for name, value in threshold.items() if value == math.inf]
-    escalated = f" Nothing could be certified for group {few(shut)}, whose rows are all escalated." if shut else ""
+    escalated = f" It escalates all of group {few(shut)}, whose labels do not support the promise." if shut else ""
     return f"{expects}: those with {few(answered)}.{escalated}"
 
 
