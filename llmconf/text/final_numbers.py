@@ -1,6 +1,7 @@
 """Finding the number that a reply arrives at."""
 
 import re
+import unicodedata
 from fractions import Fraction
 from functools import lru_cache
 
@@ -25,22 +26,29 @@ _EMPHASIS = re.compile(r"(?<![\w*)])\*\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])"
 _PIECE_BEFORE = re.compile(
     r"(?:[a-zA-Z_.](?! )|[\d)}%π] ?(?:[-+*/\u00d7÷·,&]|\*\*)|\d:|\b[a-z] ?[-+*/]|[a-zA-Z]-"
     r"|\d x|[\^<>±√{]|[<>!]=|\\(?!approx)[a-z]+ ?[(\[]?"
-    r"|\^ ?\(|(?:sqrt|log|ln|sin|cos|tan|exp) ?\(?|\d|\+/-?|\A-|\d ?~|[十百千万亿]) ?\Z|\u2014\Z"
+    r"|\^ ?\(|(?:sqrt|log|ln|sin|cos|tan|exp) ?\(?|\d|\+/-?|\A-|\d ?~|[十百千万亿]"
+    r"|\d ?%|(?<![\w)!])!) ?\Z|\u2014\Z|[a-zA-Z]\(\Z"
 )
 _HEDGE_BEFORE = re.compile(
-    r"(?:\b(?:not|never|than|under|over|below|above|at most|at least|up to|root of|half of|twice|minus|plus)"
+    r"(?:\b(?:not|never|than|under|over|below|above|at most|at least|up to|twice|double|triple|minus|plus"
+    r"|(?:root|half|third|quarter|square|cube|power|factorial|log(?:arithm)?|reciprocal|inverse|negative) of)"
+    r"|% of|\d (?:mod(?:ulo)?|choose|to the(?: power)?)"
     r"|n't(?: be)?|\d\S*(?: [a-z]+)? (?:or(?: maybe| perhaps)?|to|times|divided by|out of)"
     r"|between \S+(?: \w+)? and|\d,? and|\d in|unknown.*|不是|\d[或到至~]) ?\Z",
     re.IGNORECASE,
 )
 _PIECE_AFTER = re.compile(
-    r"(?!(?:st|nd|rd|th)\b)[a-zA-Z_(]|[:,]\d|\.\.\.|\.?\\|\+|!(?!\s*\Z)"
+    r"(?!(?:st|nd|rd|th)\b)[a-zA-Z_(]|[:,]\d|\.\.\.|\.?\\|\+|!(?!\s*\Z)|-ish| ?[-/\u00d7÷·]\s*\Z"
     r"| ?(?:[\^π√±<>]|\*\*|[-+*/\u00d7÷] ?[\d(\\]|[+*] ?[a-z]\b|- [a-z]\b|\\[a-z])"
-    r"| (?:pi|sqrt|squared|cubed|factorial|[KMBxyi](?![&'])"
-    r"|or (?:more|less|fewer|so)|and a half|halves|thirds?|[a-z]+ths"
+    r"| (?:pi|sqrt|squared|cubed|doubled|tripled|halved|factorial|[KMBxyi](?![&'])"
+    r"|or (?:more|less|fewer|so|above|below)|(?:and|&) (?:up|above|below)(?!\s+\w)|and a half|halves|thirds?|[a-z]+ths"
     r"|(?:hundred|thousand|billion)s|[Mm]il(?:[lhyj]?i?[oõa]r?[dne]\w*|le)?|млн|млрд|тыс\w*|tausend"
     r"|is (?:not|wrong|incorrect))\b"
 )
+_FACTORIAL = re.compile(r"[)\]]* ?!")
+_EXCLAIMS = re.compile(r"(?<=\d\*\*)!|(?<=\d\$)!")  # outside the emphasis or the formula, it is no factorial
+_LEADS_TO_A_RESULT = "=≈≅≃~\u223c→⇒⟶⟹∴"
+_BRACKETS_AND_PRIMES = "⌊⌋⌈⌉\u2032"
 _EXPLAINS = re.compile(r",? (?:for|because|since|as|after|in|on|at|which|when|with|not|\(|- [a-z])")
 _UNKNOWN_UNIT = re.compile(
     r" (?!(?:left|total|each|more|now|altogether|remain\w*|overall|exactly|today|too)\b)([^\W\d_]+)(?=[.,]?(?:\n|\Z))"
@@ -91,7 +99,7 @@ def reference_number(reference: str) -> Answer | None:
 
 
 def _plain(text: str) -> str:
-    text = _ASIDE.sub("", plain_characters(text))
+    text = _EXCLAIMS.sub(".", _ASIDE.sub("", plain_characters(text)))
     text = _EMPHASIS.sub(r"\1", _INLINE_FORMULA.sub(r"\1\2", text))
     return re.sub(r"[ \t]+", " ", plain_latex(text))
 
@@ -126,7 +134,7 @@ def _are_one_measure(text: str, first: Quantity, second: Quantity) -> bool:
 
 def _standing_alone(text: str, found: Quantity) -> Answer | None:
     before = text[max(0, found.start - _NEARBY) : found.start]
-    is_a_piece = _PIECE_BEFORE.search(before) or _PIECE_AFTER.match(text, found.end)
+    is_a_piece = _PIECE_BEFORE.search(before) or _PIECE_AFTER.match(text, found.end) or _is_an_operand(text, found)
     is_a_pair = before.endswith(("(", "[")) and _PAIR.match(text, found.start)
     if found.value is None or is_a_pair or is_a_piece or _HEDGE_BEFORE.search(before):
         return None
@@ -134,6 +142,22 @@ def _standing_alone(text: str, found: Quantity) -> Answer | None:
     if not unit.name and (word := _UNKNOWN_UNIT.match(text, found.end)):
         unit = Unit(word[1])
     return _as_a_number(Answer("mathematics", found.value, unit))
+
+
+def _is_an_operand(text: str, found: Quantity) -> bool:
+    """Tell whether a sign that touches a number could make it another, as in 5!, |-5|, ⌊5.5⌋ and ∛8.
+
+    "It is 5!" may only be an exclamation, but a missed match is safe and a false one is not.
+    """
+    is_whole = found.value is not None and found.value.denominator == 1
+    if is_whole and not found.unit.name and _FACTORIAL.match(text, found.end):
+        return True
+    return any(map(_is_an_operator, text[found.start - 1 : found.start] + text[found.end : found.end + 1]))
+
+
+def _is_an_operator(sign: str) -> bool:
+    is_mathematical = unicodedata.category(sign) in ("Sm", "Mn")  # a symbol, or a mark such as the bar over 0.3
+    return sign in _BRACKETS_AND_PRIMES or (is_mathematical and sign not in _LEADS_TO_A_RESULT)
 
 
 def _as_a_number(answer: Answer) -> Answer:

@@ -75,6 +75,8 @@ def test_a_pipeline_is_called_in_both_orders_too(tmp_path):
     assert judge.predict(response_a="quality 9", response_b="unreadable").reason == "unreadable"
     with pytest.raises(InputError, match="--criterion"):
         Rating(pipeline, criterion="Is it polite?").calibrate([{"response": "No.", "answer": 1}])
+    with pytest.raises(InputError, match="own scores, so --criterion"):
+        Rating(criterion="Is it polite?").calibrate([{"probs": [0.2] * 5, "answer": 4}])
     with pytest.raises(InputError, match="no column 'response_b'"):
         Pairwise(pipeline).calibrate([{"response_a": "x", "answer": "A"}])
 

@@ -261,9 +261,29 @@ It takes 5 kilometers. | 5 km
 18 | 9 * 2 = 18 eggs⏎#### 18
 <think>12</think>14 | 14
 007 | 7
+She has **14**! | 14
+She makes $18! | 18
+She has 14 pens! | 14
+It is ≈14. | 14
 """)
 
 OTHER_NUMBER = pairs(r"""
+5! | 5
+The answer is 5! | 5
+\boxed{5!} | 5
+It is (5)! | 5
+!5 | 5
+|-5| | -5
+⌊5.5⌋ | 5.5
+∛8 | 8
+0.3̅ | 0.3
+It is f(5). | 5
+It is 7 mod 5. | 5
+It is the cube of 5. | 5
+It is 10% of 5. | 5
+It is 2 to the power of 5. | 5
+It is 5 doubled. | 5
+So it is 5 × | 5
 10-3 | 3
 It is 3 or 4. | 4
 The answer is 3 or 4. | 3

@@ -7,7 +7,7 @@ from typing import ClassVar, Self, Unpack
 
 from llmconf.backends import Model
 from llmconf.data import shipped
-from llmconf.data.recorded import has_scores
+from llmconf.data.recorded import has_scores, is_record
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
@@ -16,6 +16,7 @@ from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions
 from llmconf.tasks.choice.prompts import question_reader
 from llmconf.tasks.choice.rows import SCORE_FIELDS, Question, QuestionReader
 from llmconf.tasks.choice.spec import ChoiceSpec, TemplateKind
+from llmconf.tasks.reading import Reading
 from llmconf.tasks.task import Fitted
 
 
@@ -78,6 +79,15 @@ class JudgeTask(MultipleChoice):
 
     adapter_type: type[JudgeAdapter]
     _templates: ClassVar[dict[TemplateKind, str]]
+
+    def adapter_for(self, table: Table, seed: int, reading: Reading) -> ChoiceAdapter:
+        has_own_scores = (self.adapter_type.carries_scores(row) and not is_record(row) for row in table.rows)
+        if self._system is not None and any(has_own_scores):
+            raise InputError(
+                f"{table.name} carries its own scores, so {option('criterion')} would not be used. Leave that out, or "
+                "remove the rows' probs and logits."
+            )
+        return super().adapter_for(table, seed, reading)
 
     def _for_model(self, spec: ChoiceSpec, table: Table, seed: int) -> ChoiceSpec:
         if self.calls_a_pipeline:
