@@ -1,9 +1,22 @@
 """What llmconf raises and warns. Every message gives the cause and, where there is one, the remedy."""
 
+import errno
 import sys
 import traceback
 import warnings
 from itertools import takewhile
+
+# What torch's allocators, C++, the loader of compiled modules and threads say when they cannot get memory.
+_SIGNS_OF_NO_MEMORY = (
+    "out of memory",
+    "allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "alloc_failed",
+    "failed to map segment",
+    "can't start new thread",
+    "failed to launch worker thread",
+)
 
 
 class LlmconfError(Exception):
@@ -44,6 +57,10 @@ class StorageError(LlmconfError):
     """The error for a queue, a log or a cache that cannot be used, as when the disk is full."""
 
 
+class DamagedFileError(StorageError):
+    """The error for a database whose content is not what llmconf wrote."""
+
+
 class LlmconfWarning(UserWarning):
     """The warning for a result that is valid, but probably not what was hoped for."""
 
@@ -53,6 +70,16 @@ class OutOfReachWarning(UnreachableLevelError, LlmconfWarning):
 
     Turned into an error, as by `warnings.simplefilter("error", OutOfReachWarning)`, it is an `UnreachableLevelError`.
     """
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether an error, or one that caused it, means that memory ran out. Libraries say so in many ways."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    # llmconf's own messages may quote a user's text or a server's reply.
+    if not isinstance(error, LlmconfError) and any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY):
+        return isinstance(error, RuntimeError | ImportError | OSError) or type(error).__module__ == "pyarrow.lib"
+    return error.__cause__ is not None and is_out_of_memory(error.__cause__)
 
 
 def warn(message: str | LlmconfWarning) -> None:

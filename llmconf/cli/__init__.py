@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from llmconf import __version__
+from llmconf.cli.endings import cleaning_up_when_stopped, out_of_memory_message
 from llmconf.cli.output import note
-from llmconf.errors import LlmconfError, LlmconfWarning
+from llmconf.errors import BackendError, LlmconfError, LlmconfWarning, is_out_of_memory
 from llmconf.terminal import printable
 
 _COMMANDS = (
@@ -27,15 +28,21 @@ class _Commands(click.Group):
         gc.set_threshold(200_000)  # rows hold no cycles, and looking for some would take 40% of reading a large file
         if not sys.stderr.isatty():
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), cleaning_up_when_stopped():
             warnings.simplefilter("default", LlmconfWarning)
             warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
             try:
                 return super().invoke(context)
             except BrokenPipeError:
                 raise  # click ends quietly, as `| head` expects
-            except (LlmconfError, OSError) as error:
-                raise click.ClickException(printable(str(error))) from error
+            except Exception as error:
+                if is_out_of_memory(error) and not isinstance(error, BackendError):  # a model has its own remedies
+                    message = out_of_memory_message(context.invoked_subcommand)
+                elif isinstance(error, LlmconfError | OSError):
+                    message = str(error)
+                else:
+                    raise
+        raise click.ClickException(printable(message))  # only here has the error let go of the command's memory
 
     def list_commands(self, context: click.Context) -> list[str]:
         return list(self.commands)

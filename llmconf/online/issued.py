@@ -3,8 +3,11 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from llmconf.storage.documents import Document
+
 # A value, or the positions of all right options.
 Outcome = float | tuple[int, ...]
+_ENDS = ("lower", "upper", "raw_lower", "raw_upper")
 
 
 class IssuedInterval(NamedTuple):
@@ -98,3 +101,10 @@ class PendingSet(NamedTuple):
 
 Issued = IssuedInterval | IssuedSet
 Pending = PendingInterval | PendingSet
+
+
+def pending_from_dict(stored: Document) -> Pending:
+    """Read back the fields of a pending interval or set. An infinite end is stored as text."""
+    if "set" in stored:
+        return PendingSet(**stored)
+    return PendingInterval(**{**stored, **{end: float(stored[end]) for end in _ENDS}})

@@ -1,31 +1,32 @@
 """Which forecasts are waiting for an outcome, and which have had theirs, so that none counts twice."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
+from dataclasses import dataclass, field
 from typing import Self
 
 from llmconf.data.cells import category
-from llmconf.online.issued import Pending, PendingInterval, PendingSet
+from llmconf.online.issued import Pending, PendingInterval, pending_from_dict
 from llmconf.storage.documents import Document, digest
 
 MOST_PENDING = 100_000
 REMEMBERED = 20_000
 _AUTOMATIC = "online-step-"
-_ENDS = ("lower", "upper", "raw_lower", "raw_upper")
 
 ForecastKey = tuple[str, str]  # the names of the stream and of the forecast
 
 
+@dataclass
 class Ledger:
-    """The forecasts that are waiting, and the latest that were judged.
+    """The forecasts that are waiting, and the latest that were judged, each with the oldest first.
 
     `judged` maps a hash of each key to one of its forecast. An automatic id needs no entry: it is never reused.
     """
 
-    def __init__(self) -> None:
-        self.pending: OrderedDict[ForecastKey, Pending] = OrderedDict()
-        self.judged: OrderedDict[str, str] = OrderedDict()
-        self.serial = self.expired = 0
+    pending: MutableMapping[ForecastKey, Pending] = field(default_factory=OrderedDict)
+    judged: MutableMapping[str, str] = field(default_factory=OrderedDict)
+    serial: int = 0
+    expired: int = 0
 
     @staticmethod
     def key(stream: str, name: Hashable) -> ForecastKey:
@@ -41,7 +42,9 @@ class Ledger:
         if len(self.pending) <= MOST_PENDING:
             return None
         self.expired += 1
-        return self.pending.popitem(last=False)[0]
+        oldest = next(iter(self.pending))
+        del self.pending[oldest]
+        return oldest
 
     def close(self, key: ForecastKey, issued: Pending) -> None:
         self.pending.pop(key, None)
@@ -49,7 +52,7 @@ class Ledger:
             forecast = issued.prediction if isinstance(issued, PendingInterval) else issued.probs
             self.judged[_hash(key)] = _content_hash(issued.time, forecast)
             if len(self.judged) > REMEMBERED:
-                self.judged.popitem(last=False)
+                del self.judged[next(iter(self.judged))]
 
     def was_judged(self, key: ForecastKey) -> bool:
         if key[1].startswith(_AUTOMATIC):
@@ -62,22 +65,18 @@ class Ledger:
 
     def to_dict(self) -> dict[str, object]:
         pending = [[*key, issued._asdict()] for key, issued in self.pending.items()]
-        return {"serial": self.serial, "expired": self.expired, "pending": pending, "judged": list(self.judged.items())}
+        return {"pending": pending, "judged": list(self.judged.items())}
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
-        ledger = cls()
-        ledger.serial = stored["serial"]
-        ledger.expired = stored["expired"]
-        ledger.judged = OrderedDict(stored["judged"])
+        ledger = cls(judged=OrderedDict(stored["judged"]), serial=stored["serial"], expired=stored["expired"])
         earlier = Counter[str]()
         for stream, name, fields in stored["pending"]:
             counts = stored["streams"][stream]
             earlier[stream] += 1
             # Version 1 has no turns, so its forecasts count as the latest that were issued.
             fields = {"turn": counts["issued"] - counts["outstanding"] + earlier[stream]} | fields
-            ends = {end: float(fields[end]) for end in _ENDS if end in fields}  # infinity is a text
-            ledger.pending[stream, name] = PendingInterval(**fields | ends) if ends else PendingSet(**fields)
+            ledger.pending[stream, name] = pending_from_dict(fields)
         return ledger
 
 

@@ -1,7 +1,7 @@
 """All that an online calibration knows: its settings, a stream for each series, and what awaits an outcome."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, MutableMapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -30,15 +30,16 @@ REUSED_ID = (
 class OnlineState:
     """The state behind `Online` and `OnlineFile`.
 
-    The first forecast settles `kind`. `needs_curve` says that an isotonic curve is still to be fitted on a history, and
-    `updated` is when a stored state last learnt an outcome.
+    The first forecast settles `kind`. `needs_curve` says that an isotonic curve is still to be fitted on a history.
+    `updated` is when a stored state last learnt an outcome, and `has_learnt` whether it has done so since it was read.
     """
 
     settings: Settings
     needs_curve: bool = False
     kind: Kind | None = None
     updated: str | None = None
-    streams: dict[str, Stream] = field(default_factory=dict)
+    has_learnt: bool = False
+    streams: MutableMapping[str, Stream] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
 
     @property
@@ -54,10 +55,6 @@ class OnlineState:
             f"On {data}, the share that their {issued} miss tends to {percent(settings.alpha)}, for each state. That "
             f"is an average over time, and says nothing of one forecast.{caveat}"
         )
-
-    @property
-    def outcomes_learnt(self) -> int:
-        return sum(stream.learnt for stream in self.streams.values())
 
     def stream_columns(self, table: Table) -> Sequence[str]:
         """The columns whose values get a stream each: `by`, and the horizon if the first rows have one."""
@@ -104,6 +101,7 @@ class OnlineState:
         """Judge the forecast that waits under this key, and say whether it covered."""
         pending = self.ledger.pending[key]
         self.ledger.close(key, pending)
+        self.has_learnt = True
         return self.streams[key[0]].learn(pending, outcome)
 
     def _stream_for(self, place: Place, forecast: Forecast) -> Stream:
@@ -150,28 +148,34 @@ class OnlineState:
         }
         return {**totals, **states[""]} if list(states) == [""] else totals
 
-    def to_dict(self) -> dict[str, object]:
+    def head(self) -> dict[str, object]:
+        """All that is stored and belongs to no one series or forecast."""
         if self.needs_curve:  # which is not stored, and so would be lost
             raise InputError(NEEDS_HISTORY)
         return {
             "updated": self.updated,
             "kind": self.kind,
             "settings": asdict(self.settings),
-            "streams": {name: stream.to_dict() for name, stream in self.streams.items()},
-            **self.ledger.to_dict(),
+            "serial": self.ledger.serial,
+            "expired": self.ledger.expired,
         }
+
+    def to_dict(self) -> dict[str, object]:
+        streams = {name: stream.to_dict() for name, stream in self.streams.items()}
+        return {**self.head(), "streams": streams, **self.ledger.to_dict()}
+
+    @classmethod
+    def without_series(cls, head: Document) -> Self:
+        """The state that `head` described, still without its streams and its ledger."""
+        bounds = list(map(float, head["settings"]["bounds"]))  # infinity is stored as text
+        return cls(Settings(**head["settings"] | {"bounds": bounds}), kind=head["kind"], updated=head["updated"])
 
     @classmethod
     def from_dict(cls, stored: Document) -> Self:
-        bounds = list(map(float, stored["settings"]["bounds"]))  # infinity is stored as text
-        settings = Settings(**stored["settings"] | {"bounds": bounds})
-        return cls(
-            settings,
-            kind=stored["kind"],
-            updated=stored["updated"],
-            streams={name: Stream.from_dict(settings, stream) for name, stream in stored["streams"].items()},
-            ledger=Ledger.from_dict(stored),
-        )
+        state = cls.without_series(stored)
+        state.streams = {name: Stream.from_dict(state.settings, each) for name, each in stored["streams"].items()}
+        state.ledger = Ledger.from_dict(stored)
+        return state
 
 
 def _issued_by(stream: Stream, place: Place, name: Hashable, forecast: Forecast) -> Pending:

@@ -1,38 +1,44 @@
 """An online state in one file, which jobs and servers share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from llmconf.errors import InputError, LlmconfError
+from llmconf.errors import DamagedFileError, InputError, LlmconfError, warn
 from llmconf.online.calibrators import OnlineCalibrator
 from llmconf.online.online import Online, state_of
 from llmconf.online.state import OnlineState
+from llmconf.online.state_databases import StateDatabase, as_database
 from llmconf.online.statuses import Status
+from llmconf.storage.databases import is_database
 from llmconf.storage.documents import check_version, content_id, read_document, to_json
-from llmconf.storage.files import PathLike, check_output, replacing
-from llmconf.storage.forks import PerProcess, ProcessLock
+from llmconf.storage.files import PathLike, check_output, format_of, replacing
+from llmconf.storage.forks import ProcessLock
+from llmconf.storage.locks import holding_lock
 
-FORMAT_VERSION = 2
+JSON_VERSION = 2
+LARGEST_JSON = 64_000  # characters. Up to here, writing a whole file takes about as long as changing a few rows.
 TASK = "online"
 _LOCK_SECONDS = 60
+Result = TypeVar("Result")
 
 
 class OnlineFile(OnlineCalibrator):
     """An online calibration in a file, which `create` makes. It predicts and learns as `Online` does.
 
-    Each call locks the file, takes up what other processes have written, and replaces it atomically, so it happens
-    wholly or not at all. `PATH.backup` is a second copy.
+    Each call locks the file and takes up what other processes have written, and it happens wholly or not at all.
+    `PATH.backup` is a second copy. The file is SQLite, so a call reads and writes only the groups that it is about.
+    A file whose name ends in `.json` is JSON instead, for as long as it stays under 64 kB.
     """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self._backup = Path(f"{path}.backup")
+        self._database = StateDatabase(self.path)
+        self._backup_database = StateDatabase(self._backup)
         self._threads = ProcessLock()
-        # The file's last content and its state. A forked child could find the parent's half changed.
-        self._known = PerProcess(dict[bytes, Online])
 
     @classmethod
     def create(cls, path: PathLike, online: Online) -> Self:
@@ -44,86 +50,113 @@ class OnlineFile(OnlineCalibrator):
             if existing := next((each for each in (file.path, file._backup) if each.exists()), None):
                 raise InputError(f"{existing} exists, and what it has learnt would be lost. Remove it to start anew.")
             state.updated = _now() if state.streams else None
-            file._write(online)
-        return cls(path)
+            file._write_whole(state)
+        return file
+
+    @property
+    def guarantee(self) -> str:
+        """The sentence that says what is guaranteed."""
+        return self._look(lambda state: state.guarantee)
 
     def status(self) -> Status:
         """The figures of `Online.status`. Reading them needs no file lock, and no right to write."""
-        with self._threads:
-            return self._read().status()
+        return self._look(OnlineState.status)
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        try:
-            with self._threads, FileLock(f"{self.path.resolve()}.lock", timeout=_LOCK_SECONDS):
-                yield
-        except Timeout:
-            raise LlmconfError(
-                f"Another process has held {self.path} for {_LOCK_SECONDS} s. Nothing was changed: try again."
-            ) from None
+    def _look(self, at: Callable[[OnlineState], Result]) -> Result:
+        with self._explaining(DamagedFileError):
+            if state := self._from_json():
+                return at(state)
+            with self._database.opened() as stored:
+                return at(stored.state)
 
     @contextmanager
     def _state_to_change(self) -> Iterator[OnlineState]:
-        with self._changing() as online:
-            state = state_of(online)
-            learnt_before = state.outcomes_learnt
-            yield state
-            if state.outcomes_learnt > learnt_before:
-                state.updated = _now()
+        """The stored state, under the lock. It is written back unless the block fails."""
+        if not self.path.exists():
+            self._from_json()  # fails with a better message than the lock would
+        with self._locked(), self._explaining(DamagedFileError):
+            whole = self._from_json()
+            with self._changing_whole(whole) if whole else self._changing_rows() as state:
+                yield state
+                if state.has_learnt:
+                    state.updated = _now()
 
     @contextmanager
-    def _changing(self) -> Iterator[Online]:
-        """The stored calibration, under the lock. It is written back unless the block fails."""
-        if not self.path.exists():
-            self._read()  # fails before a lock file is left behind
-        with self._locked():
-            online = self._read()
-            try:
-                yield online
-                self._write(online)
-            except BaseException:
-                self._known.get().clear()
-                raise
+    def _changing_whole(self, state: OnlineState) -> Iterator[OnlineState]:
+        before = to_json(state.to_dict())
+        yield state
+        if to_json(state.to_dict()) != before:
+            self._write_whole(state)
 
-    def _read(self) -> Online:
+    @contextmanager
+    def _changing_rows(self) -> Iterator[OnlineState]:
+        with self._database.opened() as stored:
+            revision = stored.revision
+            yield stored.state
+            stored.save()
+        if not self._backup_database.follow(revision, stored.log.changes):
+            self._renew_backup()
+
+    def _renew_backup(self) -> None:
+        """Replace a backup that is missing, damaged, or behind after a kill. Every row is checked first."""
         try:
-            content = self.path.read_bytes()
-            if content not in self._known.get():
-                self._remember(content, _opened(self.path))
-            return self._known.get()[content]
-        except (InputError, OSError) as error:
-            cause = f"Cannot read {self.path}: {error.strerror}." if isinstance(error, OSError) else error
-            remedy = (
-                f"Copy {self._backup} over it, and run the last job again."
-                if self._backup.exists()
-                else "`llmconf online init` makes a state."
-            )
-            raise InputError(f"{cause} {remedy}") from error
+            with self._database.opened() as stored:
+                stored.check()
+                content = stored.log.database.serialize()
+            self._backup_database.replace_with(content)
+        except (LlmconfError, OSError) as error:  # the change itself is stored, so the call has not failed
+            warn(f"{self._backup} could not be brought up to date: {error}")
 
-    def _write(self, online: Online) -> None:
-        document = {"format_version": FORMAT_VERSION, "task": TASK, **online.to_dict()}
-        content = to_json({"checksum": content_id(document), **document}) + "\n"
-        if content.encode() not in self._known.get():
-            for path in (self.path, self._backup):
-                with replacing(path) as file:
-                    file.write(content)
-        self._remember(content.encode(), online)
+    def _write_whole(self, state: OnlineState) -> None:
+        if format_of(self.path) == ".json":
+            document = {"format_version": JSON_VERSION, "task": TASK, **state.to_dict()}
+            if len(to_json(document)) <= LARGEST_JSON:
+                text = to_json({"checksum": content_id(document), **document}) + "\n"
+                for path in (self.path, self._backup):
+                    with replacing(path) as file:
+                        file.write(text)
+                return
+        content = as_database(state)
+        self._database.replace_with(content)
+        self._backup_database.replace_with(content)
 
-    def _remember(self, content: bytes, online: Online) -> None:
-        self._known.get().clear()
-        self._known.get()[content] = online
+    def _from_json(self) -> OnlineState | None:
+        """The whole state if the file is JSON, and None if it is SQLite."""
+        if is_database(self.path):
+            return None
+        with self._explaining(InputError):
+            try:
+                document = read_document(self.path, "an online state")
+            except InputError:
+                if is_database(self.path):  # a writer has just converted it
+                    return None
+                raise
+            check_version(document.get("format_version"), JSON_VERSION, self.path)
+            if document.get("task") != TASK:
+                raise InputError(f"{self.path} is not an online state.")
+            if document.pop("checksum", None) != content_id(document):
+                raise InputError(f"{self.path} is damaged, or was edited.")
+        return OnlineState.from_dict(document)
 
+    @contextmanager
+    def _explaining(self, fault: type[LlmconfError]) -> Iterator[None]:
+        """Add the way out to a fault of the file."""
+        try:
+            yield
+        except fault as error:
+            if self._backup.exists():
+                remedy = f"Copy {self._backup} over it, and run the last job again."
+            else:
+                remedy = "`llmconf online init` makes a state."
+            raise InputError(f"{str(error).strip()} {remedy}") from error
 
-def _opened(path: Path) -> Online:
-    document = read_document(path, "an online state")
-    check_version(document.get("format_version"), FORMAT_VERSION, path)
-    if document.get("task") != TASK:
-        raise InputError(f"{path} is not an online state.")
-    if document.pop("checksum", None) != content_id(document):
-        raise InputError(f"{path} is damaged, or was edited.")
-    return Online.from_dict(document)
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        busy = LlmconfError(
+            f"Another process has held {self.path} for {_LOCK_SECONDS} s. Nothing was changed: try again."
+        )
+        with self._threads, holding_lock(Path(f"{self.path.resolve()}.lock"), _LOCK_SECONDS, busy):
+            yield
 
 
 def _now() -> str:

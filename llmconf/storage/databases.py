@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 from weakref import WeakSet
 
-from llmconf.errors import StorageError
+from llmconf.errors import DamagedFileError, StorageError
 from llmconf.storage.documents import check_version
 
 Migration = Callable[[sqlite3.Connection], None]
@@ -25,10 +25,11 @@ _HELD_FOR_A_FORK = ExitStack()
 
 
 class Database:
-    """A SQLite file that is made on first use, for its owner only. `name` and `remedy` are for messages.
+    """A SQLite file that is made on first use, for its owner only.
 
-    `schema` makes format 1, and each of the `migrations` the next format. An older file is brought up to date when it
-    is opened, in one transaction.
+    `schema` makes the format `first_version`, and each of the `migrations` the next format. An older file is brought
+    up to date when it is opened, in one transaction. A message calls the file by its `name`, and ends in the `remedy`,
+    or in `if_damaged` where that is given and the file's content is at fault.
     """
 
     def __init__(
@@ -40,14 +41,19 @@ class Database:
         remedy: str,
         migrations: Sequence[Migration] = (),
         journal: Journal = "rollback",
+        first_version: int = 1,
+        if_damaged: str | None = None,
     ) -> None:
         self.path = path.absolute()  # the program may change its working folder
         self._table = table
         self._schema = schema
         self._migrations = migrations
         self._journal = journal
+        self._first_version = first_version
+        self._newest_version = first_version + len(migrations)
         self._name = f"{name} {path}"
         self._remedy = remedy
+        self._if_damaged = remedy if if_damaged is None else if_damaged
         self._start()
 
     def _start(self) -> None:
@@ -81,14 +87,20 @@ class Database:
                     yield database
                 if self._journal == "write_ahead" and database.total_changes != changes:
                     self._plan_a_checkpoint()
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            if _is_damage(error):
+                raise DamagedFileError(f"The {self._name} is damaged: {error}. {self._if_damaged}") from error
             raise StorageError(f"Cannot use the {self._name}: {error}. {self._remedy}") from error
 
     def remove(self) -> None:
         """Delete the file. That also works when it is damaged or the disk is full."""
+        self.release()
+        self.path.unlink(missing_ok=True)
+
+    def release(self) -> None:
+        """Close the file and drop its journals, before it is deleted or replaced. They would damage the next one."""
         self._disconnect()
         self._remove_beside("journal", "wal", "shm")
-        self.path.unlink(missing_ok=True)
 
     def _remove_beside(self, *endings: str) -> None:
         for ending in endings:
@@ -133,21 +145,21 @@ class Database:
             raise sqlite3.DatabaseError("it is a database of another kind")
         if self._journal == "scratch":
             database.execute("PRAGMA synchronous = OFF")
-        if self._version_of(database) <= len(self._migrations):
+        if self._version_of(database) < self._newest_version:
             with database:
                 self._bring_up_to_date(database)
         if self._journal == "write_ahead":
             with suppress(sqlite3.OperationalError):  # the switch waits for no lock, so a later connection makes it
                 database.execute("PRAGMA journal_mode = WAL")
-        else:
-            database.execute("PRAGMA journal_mode = TRUNCATE")
+        elif self._journal == "scratch":
+            database.execute("PRAGMA journal_mode = TRUNCATE")  # which is quicker, but leaves an empty file
         return database
 
     def _version_of(self, database: sqlite3.Connection) -> int:
         """Return the file's format, which is 0 if it is new."""
         version: int = database.execute("PRAGMA user_version").fetchone()[0]
         if version:
-            check_version(version, 1 + len(self._migrations), f"The {self._name}")
+            check_version(version, self._newest_version, f"The {self._name}")
         return version
 
     def _bring_up_to_date(self, database: sqlite3.Connection) -> None:
@@ -156,9 +168,18 @@ class Database:
         if not version:
             for statement in self._schema.split(";"):
                 database.execute(statement)
-        for migrate in self._migrations[max(version - 1, 0) :]:
+        for migrate in self._migrations[max(version - self._first_version, 0) :]:
             migrate(database)
-        database.execute(f"PRAGMA user_version = {1 + len(self._migrations)}")
+        database.execute(f"PRAGMA user_version = {self._newest_version}")
+
+
+def _is_damage(error: Exception) -> bool:
+    """Tell a fault in the file's bytes from one in its surroundings, such as a full disk or a lock."""
+    if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damaged bytes
+        return True
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    signs = ("no such ", "has no column", "already exists", "unsupported file format", "Could not decode")
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or any(sign in str(error) for sign in signs)
 
 
 def is_database(path: Path) -> bool:

@@ -6,8 +6,6 @@ import io
 import json
 import lzma
 import os
-import secrets
-import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, TextIO
 
 from llmconf.errors import InputError, option
+from llmconf.storage.temporary import draft_of, temporary_folder
 
 PathLike = str | os.PathLike[str]
 STDIN = "-"
@@ -122,22 +121,15 @@ def replacing(path: PathLike) -> Iterator[TextIO]:
 def replacing_bytes(path: PathLike) -> Iterator[BinaryIO]:
     """Open a binary file to write. It replaces `path` only if the block ends well."""
     target = Path(path)
-    if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-        with _open(target, "wb", path) as file:
-            yield file
-        return
-    target = target.resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        with _open(draft, "xb", path) as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        try:
+            if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+                file: BinaryIO = stack.enter_context(target.open("wb"))
+            else:
+                file = stack.enter_context(draft_of(target.resolve()))
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        yield file
 
 
 @contextmanager
@@ -149,17 +141,6 @@ def new_folder(path: PathLike) -> Iterator[Path]:
             "it exists, and this output is a new folder" if target.exists() else f"there is no folder {target.parent}"
         )
         raise InputError(f"Cannot write {path}: {cause}.")
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    draft.mkdir()
-    try:
+    with temporary_folder(target.parent) as draft:
         yield draft
         draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _open(path: Path, mode: str, shown_as: PathLike) -> BinaryIO:
-    try:
-        return path.open(mode)  # type: ignore[return-value]
-    except OSError as error:
-        raise InputError(f"Cannot write {shown_as}: {error.strerror}.") from error

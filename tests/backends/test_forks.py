@@ -12,6 +12,7 @@ import pytest
 import llmconf
 from llmconf.backends.cache import CallCache
 from llmconf.core.thresholds import Thresholds
+from llmconf.online.steps import Place
 from tests.servers.fake import FakeServer, completion, prompt_of, said
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -162,8 +163,8 @@ def test_a_child_does_not_see_an_online_state_that_is_half_changed(tmp_path):
 
     @contextmanager
     def changing():
-        with state._changing() as online:
-            online.predict(1.0)
+        with state._state_to_change() as changing:
+            changing.issue(Place("", None, None, "", 1), 1.0)
             yield
 
     with held_by_another_thread(changing()):
