@@ -100,7 +100,7 @@ def unavailable_truths(trials):
     for seed in range(trials):
         sets = Sampling().calibrate(drawn(rng, rows, SAMPLING_LABELS), SAMPLING_ALPHA, seed=seed)
         figures = sets.evaluate(rows)
-        printed = float(re.search(r"those are at least ([\d.]+)%", sets.guarantee)[1]) / 100
+        printed = float(re.search(r"such cases are at least ([\d.]+)%", sets.guarantee)[1]) / 100
         outcomes.append([figures.coverage_where_available, figures.coverage, figures.available_rate, printed])
     where_available, overall, available, printed = np.array(outcomes).T
     table = [

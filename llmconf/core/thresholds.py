@@ -20,7 +20,7 @@ from llmconf.core.strata import MissBound, Stratum, least_share, stratum_name
 from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
 from llmconf.storage.documents import Document
 
-NOTHING_RULED_OUT = "nothing is ruled out"
+NOTHING_RULED_OUT = "no answer is ruled out of the set"
 _RETRIEVE_MORE = "Retrieve more candidates."
 
 
@@ -239,7 +239,7 @@ def _finite_count(scores: Floats) -> int:
 
 def warn_of_unavailable(shortfall: UnreachableLevelError, remedy: str) -> None:
     """Warn that the level holds only among the rows whose truth is available."""
-    consequence = "So the sets are as large as can help, and the guarantee is about the other rows alone."
+    consequence = "So the sets are made as large as is useful, and the guarantee covers only the other rows."
     warn(OutOfReachWarning(f"Over all rows, {shortfall} {consequence} {remedy}", shortfall.best_alpha))
 
 
@@ -248,7 +248,10 @@ def available_share(available: int, n: int, delta: float | None) -> str:
     error = 0.05 if delta is None else delta
     least = math.floor(1000 * least_share(available, n, error)) / 1000
     counted = f"{available:,} of {n:,} here"
-    return f"With {percent(1 - error)} confidence, those are at least {percent(least)} of all ({counted})."
+    return (
+        f"With {percent(1 - error)} confidence, such cases are at least {percent(least)} of all ({counted}). "
+        "Nothing is promised for the others."
+    )
 
 
 def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None, consequence: str) -> None:
@@ -258,4 +261,4 @@ def warn_of_too_few(sizes: Mapping[str, int], alpha: float, delta: float | None,
     if sizes.get("", needed) < needed:
         warn(f"{sizes['']} labelled rows are too few for {level}: {needed} are needed. So {consequence}.")
     elif short := [f"{name} has {size}" for name, size in sizes.items() if size < needed]:
-        warn(f"{needed} labelled rows each are needed for {level}, and {few(short)}. There, {consequence}.")
+        warn(f"{needed} labelled rows each are needed for {level}, but {few(short)}. There, {consequence}.")

@@ -45,15 +45,18 @@ class OnlineState:
     @property
     def guarantee(self) -> str:
         settings = self.settings
-        data = "any sequence of bounded errors" if settings.method == "tracker" else "any sequence of outcomes"
+        condition = (
+            "as long as forecast errors stay bounded" if settings.method == "tracker" else "however the data drift"
+        )
         issued: str = self.kind or "intervals"
         caveat = ""
         if settings.max_width:
-            issued = f"raw {issued}"
+            issued = f"uncapped {issued}"
             caveat = " The capped intervals that are published have no guarantee."
         return (
-            f"On {data}, the share that their {issued} miss tends to {percent(settings.alpha)}, for each state. That "
-            f"is an average over time, and says nothing of one forecast.{caveat}"
+            f"Over time, the share of outcomes that fall outside their {issued} tends to {percent(settings.alpha)}, "
+            f"{condition}. That holds within each group and horizon, if there are any. It is a long-run average, and "
+            f"says nothing about one forecast.{caveat}"
         )
 
     def stream_columns(self, table: Table) -> Sequence[str]:

@@ -3,9 +3,11 @@
 import atexit
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Literal
 from weakref import WeakSet
@@ -19,6 +21,7 @@ Migration = Callable[[sqlite3.Connection], None]
 # scratch      a file that nobody needs after a crash
 Journal = Literal["rollback", "write_ahead", "scratch"]
 _SECONDS_UNTIL_CHECKPOINT = 1.0
+_sync_contents = os.fdatasync if sys.platform == "linux" else os.fsync
 _OPEN: "WeakSet[Database]" = WeakSet()
 _REGISTERING = threading.RLock()
 _HELD_FOR_A_FORK = ExitStack()
@@ -75,7 +78,8 @@ class Database:
     def transaction(self, durable: bool = True) -> Iterator[sqlite3.Connection]:
         """Yield the connection to one thread at a time, and commit if the block ends without an error.
 
-        A write-ahead commit that is not `durable` does not wait for the disk. It outlives a kill, but not a power cut.
+        A write-ahead commit that is not `durable` does not wait for the disk. It outlives a kill, but not a power cut
+        before `sync`.
         """
         try:
             with self._lock:
@@ -88,9 +92,21 @@ class Database:
                 if self._journal == "write_ahead" and database.total_changes != changes:
                     self._plan_a_checkpoint()
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-            if _is_damage(error):
-                raise DamagedFileError(f"The {self._name} is damaged: {error}. {self._if_damaged}") from error
-            raise StorageError(f"Cannot use the {self._name}: {error}. {self._remedy}") from error
+            raise self._unusable(error) from error
+
+    def sync(self) -> None:
+        """Wait until the write-ahead commits so far are on disk. It takes no lock, so others can commit meanwhile."""
+        try:
+            # Without the file, a checkpoint has synced them. SQLite holds no lock on it that closing could drop.
+            with suppress(FileNotFoundError), FileIO(self._beside("wal"), "r+") as commits:
+                _sync_contents(commits)
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def _unusable(self, error: Exception) -> StorageError:
+        if _is_damage(error):
+            return DamagedFileError(f"The {self._name} is damaged: {error}. {self._if_damaged}")
+        return StorageError(f"Cannot use the {self._name}: {error}. {self._remedy}")
 
     def remove(self) -> None:
         """Delete the file. That also works when it is damaged or the disk is full."""
@@ -104,7 +120,11 @@ class Database:
 
     def _remove_beside(self, *endings: str) -> None:
         for ending in endings:
-            self.path.with_name(f"{self.path.name}-{ending}").unlink(missing_ok=True)
+            self._beside(ending).unlink(missing_ok=True)
+
+    def _beside(self, ending: str) -> Path:
+        """Name one of SQLite's journals. It keeps them beside the file itself, not beside a link to it."""
+        return Path(f"{self.path.resolve()}-{ending}")
 
     def _plan_a_checkpoint(self) -> None:
         """Move commits from the write-ahead log into the file soon, or a copy of the file alone could lack days."""
@@ -126,12 +146,15 @@ class Database:
 
     def _connection(self) -> sqlite3.Connection:
         """Return this process's connection. None may cross a fork, nor outlive a file that was removed."""
-        if not self.path.exists():
+        try:
+            found = self.path.stat()
+        except FileNotFoundError:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)  # SQLite gives its journals the same mode
                 self._remove_beside("wal", "shm")  # of a file that was removed, which a process may still have open
-        owner = os.getpid(), self.path.stat().st_ino
+            found = self.path.stat()
+        owner = os.getpid(), found.st_ino
         if owner not in self._connections:
             self._disconnect()
             self._connections[owner] = self._connect()

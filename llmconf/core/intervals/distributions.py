@@ -15,6 +15,7 @@ from llmconf.core.intervals.regression import Regressor
 from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import check_seed, hashes_of_rows, uniforms
 from llmconf.core.ranks import rank
+from llmconf.core.statements import statement
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.tie_draws import tie_draws
@@ -39,12 +40,12 @@ class PredictiveSystem(Calibration):
     @property
     def guarantee(self) -> str:
         """The guarantee, in words."""
-        scope = ", within each group of n rows" if self.groups else ""
-        steps = "(n + 1)" if self.groups else f"{len(self.residuals) + 1:,}"
+        scope = ", within each group" if self.groups else ""
+        steps = "(the group's rows + 1)" if self.groups else f"{len(self.residuals) + 1:,}"
+        claim = "the true value is at most its predicted q-quantile for at least a share q of new rows, for any q"
         return (
-            f"For a new row, the predicted CDF at the true value is uniform to within 1 / {steps}, and the value is at "
-            f"most its quantile at any level with at least that probability{scope}, on average over calibration sets, "
-            f"provided that it is exchangeable with the {len(self.residuals):,} used here."
+            f"{statement(claim, 'row', None, len(self.residuals), scope)} Likewise, `cdf` at the true value is spread "
+            f"evenly between 0 and 1, to within 1 / {steps}."
         )
 
     def cdf(

@@ -43,9 +43,9 @@ class Region(Levelled, Calibration):
     def guarantee(self) -> str:
         """The guarantee, in words."""
         event = (
-            "any one output's interval holds its true value"
+            "each output's interval, taken alone, holds its true value"
             if self.kind == "each"
-            else "all the intervals hold their true values"
+            else "all the intervals hold their true values at once"
         )
         return sentence(event, "row", self.alpha, self.delta, len(self.scores))
 

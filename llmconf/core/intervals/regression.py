@@ -52,7 +52,7 @@ class Regressor(Calibration):
         if len(self.sides) == 1:
             return whole
         below, above = (percent(side.alpha if side else 0) for side in self.sides)
-        return f"{whole} Of the misses, at most {below} are below it and {above} above, as shares of all rows."
+        return f"{whole} Likewise, at most {below} of the true values are below their interval, and {above} above."
 
     @property
     def threshold(self) -> float | Floats | tuple[float | Floats, ...]:
