@@ -52,7 +52,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
     evaluation_type: ClassVar[type[Evaluation]]
     part_rows: ClassVar[int | None] = PART_ROWS  # how many rows are decided at a time; None for all together
     _row_noun: ClassVar[str] = "question"
-    _if_too_few: ClassVar[str] = "nothing is ruled out"
+    _if_too_few: ClassVar[str] = "no answer is ruled out of the set"
 
     adapter: Adapter[RowT, Any]
     rule: Rule
@@ -146,7 +146,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
             return (
                 f"This calibration's guarantee is no longer proved: {cause}. It still predicts with its stored "
                 f"thresholds. Make it again with `llmconf calibrate {self.task} DATA --alpha {self.alpha:g}{delta}` "
-                "and its other options."
+                "and the other options that you used."
             )
         promise = self._promise(self.provenance.subject(self._row_noun))
         return " ".join(filter(None, [promise, self._where_too_few(), self.provenance.assumption()]))
@@ -250,8 +250,8 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         if not trivial:
             return None
         if trivial == [""]:
-            return f"The labels are too few, so {self._if_too_few}."
-        return f"The labels are too few for {few(trivial)}, so {self._if_too_few} there."
+            return f"There are too few labelled rows, so {self._if_too_few}."
+        return f"There are too few labelled rows for {few(trivial)}, so {self._if_too_few} there."
 
     def _content(self) -> dict[str, object]:
         level = {"alpha": self.rule.alpha, "delta": self.rule.delta, "n": self.n, "seed": self.seed}

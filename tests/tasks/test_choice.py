@@ -134,7 +134,7 @@ def test_a_level_beyond_the_pools_holds_among_the_rows_whose_truth_is_retrieved(
     task, rows = MultipleChoice(Adder(), pools=True), pooled(100, 0, 0.2)
     with pytest.warns(llmconf.OutOfReachWarning, match=r"best level in reach is alpha 0\.2") as warned:
         qa = task.calibrate(rows, 0.1, delta=delta)
-    assert "whose truth is among the options" in qa.guarantee and "confidence, those are at least" in qa.guarantee
+    assert "whose right answer is among the options" in qa.guarantee and "% of all (" in qa.guarantee
     figures = qa.evaluate(pooled(300, 500, 0.2))
     assert figures.coverage < 0.88 and figures.coverage_where_available > 0.9
     assert figures.coverage == pytest.approx(figures.available_rate * figures.coverage_where_available)

@@ -206,13 +206,12 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
             event += " at every step"
             subject = Subject.of(EPISODE)
         if pools:
-            retrieved = f" whose truth is {'always ' if episodes else ''}among the options"
-            subject = Subject(subject.one + retrieved, subject.many + retrieved)
+            subject = subject.only(f"whose right answer is {'always ' if episodes else ''}among the options")
         sentences = [self.rule.guarantee(event, subject)]
         if pools and self.format_version > 1:  # format 1 was refused where the share was low, which biases a bound
             sentences.append(available_share(self.rule.available, self.n, self.delta))
         if episodes:
-            sentences.append("Whoever takes an escalated step must choose the right option.")
+            sentences.append("It also assumes that whoever takes over an escalated step chooses the right option.")
         if self.details.layout:
             sentences.append(only_as_laid_out(self.details.layout))
         return " ".join(sentences)

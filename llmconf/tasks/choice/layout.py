@@ -106,7 +106,7 @@ class PositionThresholds(Thresholds):
 
     @property
     def scope(self) -> str:
-        within = "within each group and" if self.groups else "within"
+        within = "within each group and" if self.groups else "for"
         return f", {within} each position of the right option"
 
 
@@ -119,8 +119,8 @@ def fitted_to(thresholds: Floats, width: int) -> Floats:
 def only_as_laid_out(layout: str) -> str:
     """What narrows a guarantee whose rows could not show the model at every position."""
     return (
-        f"It holds for questions that are laid out like these, in which {layout}. It holds for shuffled ones only if "
-        "the scores do not depend on the order of the options."
+        f"The promise is for questions that are laid out like these, in which {layout}. If you shuffle the options, "
+        "it holds only if their scores do not depend on their order."
     )
 
 

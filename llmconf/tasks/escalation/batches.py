@@ -8,7 +8,7 @@ import numpy as np
 
 from llmconf.core.arrays import Ints, check_rate
 from llmconf.core.risk.gates import Gate
-from llmconf.core.statements import Subject, on_average, percent
+from llmconf.core.statements import Subject, percent, statement
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.tasks.calibrated import CalibratedTask
@@ -17,7 +17,7 @@ from llmconf.tasks.escalation.calibrated import CalibratedEscalation, Escalation
 from llmconf.tasks.escalation.sentences import what_is_wrong
 from llmconf.tasks.escalation.tiers import TierOutput
 
-_NOT_A_BATCH = "Selection is for a batch, and says nothing of a single row. For one row at a time, use the gate itself."
+_NOT_A_BATCH = "A batch selection promises nothing for a single row. For one row at a time, use the gate itself."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,7 +42,7 @@ class BatchSelection(CalibratedEscalation):
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         if delta is not None:
-            raise InputError("Selection within a batch bounds an expected share, and takes no delta.")
+            raise InputError("A batch selection's guarantee is an average over batches, so it takes no delta.")
         level = self.alpha if alpha is None else check_rate("alpha", alpha)
         return replace(self, rule=replace(self.rule, alpha=level), holdout=None)
 
@@ -64,11 +64,11 @@ class BatchSelection(CalibratedEscalation):
 
     def _promise(self, subject: Subject) -> str:
         scope = ", within each group" if self.provenance.group_by else ""
-        share = f"the expected share of wrong answers among the batch's automatic ones is at most {percent(self.alpha)}"
+        claim = f"at most {percent(self.alpha)} of the automatic answers in a batch of {subject.new} are wrong"
         sentences = [
-            on_average(f"For a batch of {subject.many}, {share}{scope}", self.n),
-            "A batch with no automatic answer counts as 0%, so of all the answers given to many small batches, far "
-            "more can be wrong.",
+            statement(claim, subject, None, self.n, scope),
+            "The average is over batches, and one with no automatic answer counts as 0%. So of all the answers given "
+            "to many small batches, far more can be wrong.",
             *what_is_wrong(self),
         ]
         if self.details.layout or self.rule.resample is not None:
