@@ -40,11 +40,16 @@ _OWN_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED":
 
 @dataclass(frozen=True)
 class RayEngine:
-    """An engine that scores and predicts on Ray workers.
+    """An engine that scores and predicts many rows on Ray workers.
 
-    It uses the Ray that is running or that RAY_ADDRESS names, or else starts one on this machine.
-    The output is a new folder of JSON Lines shards in input order, which every command reads as one file. It appears
-    only when it is whole. `model_options` are what `llmconf.load` would be given, since a worker opens its own model.
+    It uses the Ray that is running or that RAY_ADDRESS names, or else starts one on this machine. The output is a new
+    folder of JSON Lines files in input order, which every command reads as one file. It appears only when it is whole.
+    A worker opens its own model, so each method's `model_options` are what `llmconf.load` would be given.
+
+    Args:
+        workers: The number of workers, each with its own copy of the model.
+        gpus_per_worker: The GPUs that each worker gets.
+        shard_rows: The number of rows in each file of the output.
     """
 
     workers: int = 2

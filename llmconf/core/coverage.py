@@ -20,7 +20,7 @@ _LONGEST_PERIOD = 200
 
 
 def wilson_interval(covered: float, total: float, confidence: float = 0.95) -> tuple[float, float]:
-    """Give Wilson's score interval for a proportion.
+    """Give a confidence interval for a share, of which `covered` in `total` rows were seen, by Wilson's method.
 
     >>> [round(end, 4) for end in wilson_interval(463, 500)]
     [0.8997, 0.9458]
@@ -37,9 +37,10 @@ def wilson_interval(covered: float, total: float, confidence: float = 0.95) -> t
 
 @dataclass(frozen=True)
 class CoverageLaw:
-    """The law of one calibration's true coverage: Beta(rank, n + 1 - rank) for independent scores without ties.
+    """The distribution of a calibration's true coverage, over all the samples of labelled rows that it might have had.
 
-    Ties only raise it. With too few labels the rank is n + 1 and the coverage is 1.
+    For `n` independent scores without ties it is Beta(rank, n + 1 - rank), and ties only raise the coverage. With too
+    few labels the `rank` is n + 1 and the coverage is 1.
 
     >>> law = CoverageLaw.of(1000, alpha=0.1)
     >>> round(law.mean, 4), round(law.sd, 4), round(law.cdf(0.9), 2)
@@ -51,7 +52,7 @@ class CoverageLaw:
 
     @classmethod
     def of(cls, n: int, alpha: float, delta: float | None = None) -> "CoverageLaw":
-        """Give the law for n scores at this level."""
+        """Give the distribution for `n` labelled rows at this `alpha` and `delta`."""
         return cls(n, rank(n, alpha, delta))
 
     @property
@@ -81,7 +82,17 @@ class CoverageLaw:
 
 @dataclass(frozen=True)
 class Plan:
-    """What to expect from n labels. `coverage_interval` holds the true coverage with probability `confidence`."""
+    """What to expect from a number of labels. `plan` returns one.
+
+    Attributes:
+        n: The number of labels that set the threshold.
+        rank: The place of the threshold among their sorted scores.
+        coverage: The true coverage, on average over samples of labels.
+        coverage_sd: Its standard deviation over such samples.
+        coverage_interval: The range that holds the true coverage with probability `confidence`.
+        chance_below_target: The chance that the true coverage is below 1 - alpha.
+        least_n: The fewest labels that give any threshold.
+    """
 
     alpha: float
     delta: float | None
@@ -103,8 +114,14 @@ def plan(
     tolerance: float = _DEFAULT_TOLERANCE,
     confidence: float = 0.9,
 ) -> Plan:
-    """Work out what n calibration labels give or, without `n`, how many keep the true coverage within `tolerance` of 1
-    - alpha with probability `confidence`.
+    """Work out what `n` labels give or, without `n`, how many labels you need.
+
+    Args:
+        alpha: The share of errors that you accept.
+        n: The number of labels that will set the threshold.
+        delta: The chance that an unlucky sample of labels breaks the promise, if you will calibrate with one.
+        tolerance: Without `n`, how close to 1 - alpha the true coverage should be.
+        confidence: How sure that should be, and the probability of the result's `coverage_interval`.
 
     >>> plan(alpha=0.1, n=1000).rank
     901

@@ -13,8 +13,10 @@ from llmconf.errors import InputError
 
 @dataclass(frozen=True)
 class DensityRatio:
-    """A density ratio exp(intercept + coefficients . x). Call it on rows for their weights. `estimate_density_ratio`
-    makes one."""
+    """How much more common each kind of row is in new traffic than in old. `estimate_density_ratio` makes one.
+
+    Call it on the features x of some rows to get their `weights`, which are exp(intercept + coefficients . x).
+    """
 
     coefficients: tuple[float, ...]
     intercept: float
@@ -27,9 +29,14 @@ class DensityRatio:
 
 
 def estimate_density_ratio(source: ArrayLike, target: ArrayLike) -> DensityRatio:
-    """Estimate the density ratio by logistic regression between `source`, features like the calibration rows', and
-    `target`, features like the new rows'. Use other rows than those that you calibrate and predict on; no labels are
-    needed."""
+    """Learn weights that make the labelled rows stand for traffic whose inputs have shifted, by logistic regression.
+
+    No labels are needed. Use other rows than those that you calibrate and predict on.
+
+    Args:
+        source: The features of rows that are like the labelled ones.
+        target: The features of rows that are like the new ones.
+    """
     parts = [finite(name, part, (1, 2)) for name, part in (("source", source), ("target", target))]
     if parts[0].shape[1:] != parts[1].shape[1:] or not all(map(len, parts)):
         raise InputError(

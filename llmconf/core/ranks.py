@@ -16,11 +16,11 @@ _WEIGHT_ROUNDING = 1e-12
 
 
 def rank(n: int, alpha: float, delta: float | None = None) -> int:
-    """Give the rank k of the threshold among n sorted scores, or n + 1 if no score will do.
+    """Give the rank k of the threshold among `n` sorted scores, or n + 1 if no score will do.
 
-    Without `delta`, k = ceil((n + 1)(1 - alpha)), and a new exchangeable score exceeds the threshold with
-    probability at most alpha. With it, k is the least rank with BinomialCDF(n - k; n, alpha) <= delta, and
-    for independent scores the miss rate is at most alpha with probability 1 - delta over the calibration set.
+    Without `delta`, k = ceil((n + 1)(1 - alpha)), and the score of a new row from the same traffic exceeds the
+    threshold with probability at most `alpha`. With it, k is the least rank with BinomialCDF(n - k; n, alpha) <= delta.
+    For independent rows, the miss rate is then at most alpha for all but a share delta of the samples of labels.
 
     >>> rank(1000, 0.1), rank(1000, 0.1, delta=0.1), rank(5, 0.1)
     (901, 913, 6)
@@ -66,7 +66,7 @@ def weighted_ranks(cumulative: Floats, new_weights: Floats, alpha: float, *, str
 
 
 def labels_needed(alpha: float, delta: float | None = None) -> int:
-    """Count the fewest scores that give a finite threshold.
+    """Count the fewest labelled rows that give a finite threshold at this `alpha` and `delta`.
 
     >>> labels_needed(0.05), labels_needed(0.1, delta=0.1)
     (19, 22)
@@ -78,9 +78,14 @@ def labels_needed(alpha: float, delta: float | None = None) -> int:
 
 
 def threshold(scores: ArrayLike, alpha: float = 0.1, delta: float | None = None) -> float:
-    """Give the score of rank `rank(n, alpha, delta)`. Keep a candidate whose score is at most this.
+    """Give the threshold that a new row's score exceeds with probability at most `alpha`.
 
-    With too few scores it is infinite, and a warning gives the number needed.
+    Keep a candidate whose score is at most this. With too few scores it is infinite, and a warning gives the number
+    needed.
+
+    Args:
+        scores: The score of the right answer of each labelled row, which is higher where that answer fits worse.
+        delta: The chance that an unlucky sample of labels breaks the promise. Without it, that holds on average.
 
     >>> threshold(range(1, 100), alpha=0.45)
     55.0

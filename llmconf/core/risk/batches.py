@@ -8,10 +8,16 @@ from llmconf.errors import InputError
 
 
 def select_batch(confidences: ArrayLike, correct: ArrayLike, new: ArrayLike, alpha: float = 0.05) -> Bools:
-    """Select the rows of a batch to answer, so that the expected wrong share among them is at most alpha, assuming that
-    the batch and the labelled rows are exchangeable (Jin and Candes 2023, arXiv 2210.01408).
+    """Select the rows of a batch to answer, so that the expected share of wrong answers among them is at most `alpha`.
 
-    Benjamini-Hochberg on p = (1 + the wrong labelled rows that are at least as confident) / (n + 1).
+    The batch and the labelled rows must be random samples of the same traffic. The method is conformal selection (Jin
+    and Candes 2023, arXiv 2210.01408): the Benjamini-Hochberg procedure on p = (1 + the wrong labelled rows that are at
+    least as confident) / (n + 1).
+
+    Args:
+        confidences: How sure the model was of its answer to each labelled row.
+        correct: Whether each of those answers was right.
+        new: How sure it is of its answer to each row of the batch.
 
     >>> select_batch(range(99), np.arange(99) >= 30, [80, 10], alpha=0.1).tolist()
     [True, False]

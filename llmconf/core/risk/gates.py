@@ -199,10 +199,17 @@ def confidence_threshold(
     *,
     tries: int = 1,
 ) -> float:
-    """Give the confidence strictly above which to answer. With probability 1 - delta, at most alpha of those answers
-    are wrong, for independent rows. It is infinite, with a warning, where nothing can be certified.
+    """Give the confidence strictly above which to answer, so that at most `alpha` of those answers are wrong.
 
-    To call this again as the labels grow, say beforehand in `tries` how often in all: each call spends delta / tries.
+    The labelled rows must be independent draws from the traffic. Where they cannot show that any threshold is safe, it
+    is infinite, with a warning.
+
+    Args:
+        confidences: How sure the model was of its answer to each labelled row.
+        correct: Whether each of those answers was right.
+        delta: The chance that an unlucky sample of labels breaks the promise.
+        seed: The seed of the method's random draws.
+        tries: How often in all you may call this as the labels grow. Fix it beforehand: each call spends delta / tries.
 
     >>> confidence_threshold(range(100), np.arange(100) >= 30, alpha=0.1)
     26.0

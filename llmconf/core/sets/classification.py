@@ -26,7 +26,7 @@ _NO_DRAWS = np.empty(0)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classifier(Calibration):
-    """A calibrated rule for label sets. `calibrate_classifier` makes one; `guarantee` says what it bounds."""
+    """A calibrated rule that turns class probabilities into a set of classes. `calibrate_classifier` makes one."""
 
     task = "classification"
 
@@ -55,8 +55,10 @@ class Classifier(Calibration):
         *,
         weights: ArrayLike | None = None,
     ) -> Bools:
-        """Give the sets as a boolean array of rows by classes. A set may be empty, and does not depend on the other
-        rows."""
+        """Give the sets for `probs` as a boolean array of rows by classes. A set may be empty.
+
+        Pass `groups` and `weights` if the calibration had them. `ids` give equal rows random draws of their own.
+        """
         array = self._checked(probs)
         thresholds = self.thresholds.for_rows(groups, len(array), weights)
         salt = hashes_of_ids(ids, len(array))
@@ -75,12 +77,14 @@ class Classifier(Calibration):
         weights: ArrayLike | None = None,
         smoothed: bool = False,
     ) -> Floats:
-        """Give, as rows by classes, how usual each class would be as the truth. The true class's p-value is at most a
-        with probability at most a, and those above alpha make the set. They are not probabilities, and do not add up to
-        1.
+        """Give, as rows by classes, how usual each class would be as the truth. Those above alpha make the set.
 
-        `smoothed` breaks ties at random, which makes the true class's exactly uniform. The draw is made anew for each
-        row, or from `ids` if each row has one of its own.
+        The true class's p-value is at most a with probability at most a. They are not probabilities, and do not add up
+        to 1. The other arguments are those of `predict`.
+
+        Args:
+            smoothed: Whether to break ties at random, which makes the true class's p-value exactly uniform. The draw is
+                made anew for each row, or from `ids` if each row has one of its own.
         """
         array = self._checked(probs)
         salt = hashes_of_ids(ids, len(array))
@@ -130,14 +134,24 @@ def calibrate_classifier(
     ages: ArrayLike | None = None,
     seed: int = 0,
 ) -> Classifier:
-    """Calibrate label sets on probabilities from a model that was not trained on these rows.
+    """Calibrate sets of classes, so that they miss the true class at a rate of at most `alpha`.
 
-    `y` holds column numbers or, with `classes` naming the columns in order, class names. `groups` and
-    `per_class` give each group and each class a threshold and a guarantee of its own. The randomised scores
-    draw from the seed and a row's values, so equal rows tie unless `ids` tell them apart. `weights`, `decay`
-    and `ages` are as for `calibrate_regressor`.
+    `weights`, `decay` and `ages` are as for `calibrate_regressor`.
 
-    A label that is not in `classes` is an error or, with `other_classes="miss"`, a row that no set can cover.
+    Args:
+        probs: The probabilities, as rows by classes, from a model that was not trained on these rows.
+        y: Each row's true class, as a column number or as one of `classes`.
+        delta: The chance that an unlucky sample of labels breaks the promise. Without it, that holds on average.
+        score: How probabilities become sets. "lac" gives the smallest sets on average. "aps", "raps" and "saps" adapt
+            more to how hard each row is, and are randomised.
+        penalty: For "raps" and "saps", what each step down the ranking of the classes adds to the score.
+        free_ranks: For "raps", how many of the likeliest classes have no penalty.
+        classes: The names of the columns, in order.
+        other_classes: Whether a label outside `classes` is an "error", or a "miss" that no set can cover.
+        groups: Each row's group. Every group gets a threshold and a guarantee of its own.
+        per_class: Whether every class gets a threshold and a guarantee of its own.
+        ids: Each row's id. A randomised score draws from a row's values, so equal rows tie unless ids tell them apart.
+        seed: The seed of those draws.
 
     >>> rule = calibrate_classifier([[0.8, 0.2], [0.3, 0.7], [0.6, 0.4]], [0, 1, 0], alpha=0.25)
     >>> rule.predict([[0.9, 0.1], [0.5, 0.5]]).tolist()

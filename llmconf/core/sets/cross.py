@@ -77,9 +77,14 @@ def calibrate_cross_classifier(
     classes: Sequence[Hashable] | None = None,
     known: ArrayLike | None = None,
 ) -> CrossClassifier:
-    """Calibrate label sets on held-out class probabilities, as `calibrate_cv_plus` does intervals. The score is 1 - p.
+    """Calibrate sets of classes by cross-validation, as `calibrate_cv_plus` does intervals and with its bound.
 
-    `known` says for each row whether the model that did not see it has its class. If not, no set could cover the row.
+    Args:
+        probs: Each row's class probabilities, from the model that was trained without that row's fold.
+        y: Each row's true class, as a column number or as one of `classes`.
+        folds: Each row's fold, numbered from 0. Without it every row is a fold.
+        classes: The names of the columns, in order.
+        known: Whether that model has the row's class at all. If not, no set could cover the row.
     """
     array = numbers("probs", probs, 2)
     names, truths = columns_of(y, classes, array.shape)

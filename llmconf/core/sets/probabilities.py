@@ -23,6 +23,7 @@ class _Correction(Calibration):
 
     @property
     def guarantee(self) -> str:
+        """A sentence that says that a correction has no guarantee."""
         return (
             "This is a fitted correction, with no guarantee. Calibrate sets or intervals on its output, on other rows."
         )
@@ -51,16 +52,18 @@ class Temperature(_Correction):
 
 @dataclass(frozen=True, repr=False)
 class Isotonic(_Correction):
-    """A rising curve that corrects scores or probabilities. `fit_isotonic` makes one. `curves` has the inputs and
-    outputs of one curve, or of one for each class."""
+    """A rising curve that corrects scores or probabilities. `fit_isotonic` makes one.
+
+    Attributes:
+        curves: The inputs and outputs of one curve, or of one for each class.
+    """
 
     task = "isotonic"
 
     curves: Sequence[Sequence[Sequence[float]]]
 
     def predict(self, values: ArrayLike) -> Floats:
-        """Give the corrected values. A curve is flat beyond its ends, and class probabilities are scaled to add up to
-        1."""
+        """Give the corrected values. A curve is flat beyond its ends, and class probabilities are made to sum to 1."""
         if len(self.curves) == 1:
             return np.asarray(np.interp(finite("values", values, 1), self.curves[0][0], self.curves[0][1]))
         probs = _checked(values)
@@ -72,7 +75,15 @@ class Isotonic(_Correction):
 
 
 def fit_temperature(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] | None = None) -> Temperature:
-    """Fit the T for which probs^(1/T), scaled to add up to 1, has the least log loss."""
+    """Fit a correction for class probabilities that are too sure, or not sure enough.
+
+    It is the temperature T for which probs^(1/T), scaled to add up to 1, has the least log loss.
+
+    Args:
+        probs: The probabilities, as rows by classes.
+        y: Each row's true class, as a column number or as one of `classes`.
+        classes: The names of the columns, in order.
+    """
     from scipy.optimize import minimize_scalar
 
     array, truths = _labelled(probs, y, classes)
@@ -82,7 +93,9 @@ def fit_temperature(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashabl
 
 
 def fit_isotonic(values: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] | None = None) -> Isotonic:
-    """Fit the rising curve nearest to y, for one score or forecast per row, or for each column of probabilities.
+    """Fit the rising curve that brings `values` nearest to the truths `y`, to correct later values with.
+
+    `values` has one score or forecast for each row, or class probabilities, whose columns `classes` may name.
 
     >>> fit_isotonic([1, 2, 3, 4], [0, 1, 0, 1]).predict([0, 2.5, 9])
     array([0. , 0.5, 1. ])
@@ -97,7 +110,9 @@ def fit_isotonic(values: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable]
 
 
 def brier_score(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] | None = None) -> float:
-    """Give the mean squared error, summed over classes. For one probability per row, it is that of y = 1 alone.
+    """Give the mean squared error of probabilities, summed over the classes. Lower is better.
+
+    The arguments are those of `fit_temperature`. A single probability for each row is that of y = 1.
 
     >>> round(brier_score([0.8, 0.4], [1, 0]), 2)
     0.1
@@ -110,8 +125,11 @@ def brier_score(probs: ArrayLike, y: ArrayLike, *, classes: Sequence[Hashable] |
 def calibration_error(
     probs: ArrayLike, y: ArrayLike, bins: int = 10, *, classes: Sequence[Hashable] | None = None
 ) -> float:
-    """Give the mean gap between the top class's probability and how often it is right, in bins of equal width. For one
-    probability per row, it is the gap between that and how often y = 1."""
+    """Give the mean gap between the top class's probability and how often that class is right.
+
+    The rows are put into `bins` of equal width by that probability. The other arguments are those of `fit_temperature`.
+    A single probability for each row is compared with how often y = 1.
+    """
     array, truths = _labelled(probs, y, classes)
     if not isinstance(bins, int) or bins < 1:
         raise InputError(f"bins must be a whole number, 1 or more; got {bins!r}.")
