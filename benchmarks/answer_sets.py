@@ -32,7 +32,10 @@ def as_arrays(rows):
 
 
 def nested(family):
-    return lambda draws, correct, alpha, delta: NestedRule.calibrate(family(delta), draws, correct, alpha, delta)
+    def calibrate(draws, correct, alpha, delta):
+        return NestedRule.calibrate(family(delta), family(delta).least_thresholds(draws, correct), alpha, delta)
+
+    return calibrate
 
 
 def tested(family, grid):

@@ -28,7 +28,7 @@ def population(rng, n):
 def calibrate(method, draws, correct, alpha, delta):
     nested = {"frequency": ExpectedVotes.for_budget(MOST, delta), "few draws": FewDraws(), "fixed count": FewDraws(0)}
     if method in nested:
-        return NestedRule.calibrate(nested[method], draws, correct, alpha, delta)
+        return NestedRule.calibrate(nested[method], nested[method].least_thresholds(draws, correct), alpha, delta)
     family = Abstaining(Frequency(7)) if method == "abstaining" else Rejecting()
     grid = abstaining_grid(family, draws[:90]) if method == "abstaining" else rejecting_grid(draws[:90], [method])[::3]
     return answer_sets.TestedRule.calibrate(

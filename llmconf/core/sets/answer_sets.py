@@ -123,14 +123,12 @@ class NestedRule(AnswerRule):
     def calibrate(
         cls,
         family: Frequency | FewDraws,
-        draws: Draws,
-        correct: Bools,
+        scores: Floats,
         alpha: float,
         delta: float | None = None,
         groups: Partition | None = None,
     ) -> Self:
-        """Set the threshold from labelled draws."""
-        scores = family.least_thresholds(draws, correct)
+        """Set the threshold from the family's `least_thresholds` for the labelled rows."""
         return cls(family, Thresholds(scores, alpha, delta, groups, among_available=True, remedy=_REMEDY).checked())
 
     @property

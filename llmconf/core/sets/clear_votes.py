@@ -1,7 +1,6 @@
 """When a gate has drawn enough answers to a question. The rule sees no label and no threshold."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -56,19 +55,27 @@ class ClearVote:
         >>> rule.draws_needed([0, 0, 0, 3, 4]), rule.draws_needed([0, 1, 0]), rule.draws_needed([0, 1, 2, 3, 4, 5])
         (3, 5, 6)
         """
-        votes = Counter[int]()
-        soonest = self._soonest(votes, 0)
+        votes: dict[int, int] = {}
+        leader = NO_ANSWER
+        top = second = 0
+        soonest = self._soonest(0, 0, 0)
         for drawn, answer in enumerate(answers, 1):
             if answer != NO_ANSWER:
-                votes[answer] += 1
+                count = votes[answer] = votes.get(answer, 0) + 1
+                if count > top:
+                    second = second if answer == leader else top
+                    leader = answer
+                    top = count
+                elif count > second:
+                    second = count
             if drawn == soonest:
-                soonest = self._soonest(votes, drawn)
+                soonest = self._soonest(top, second, drawn)
                 if soonest <= drawn:
                     return drawn
         return soonest
 
-    def _soonest(self, votes: Counter[int], drawn: int) -> int:
-        top, second, *_ = [*sorted(votes.values(), reverse=True), 0, 0]
+    def _soonest(self, top: int, second: int, drawn: int) -> int:
+        """`top` and `second` are the votes of the two leading answers."""
         won_at = drawn + self.lead - (top - second)
         lost_at = math.ceil(self.patience + self.draws_per_vote * top)
         return min(won_at, lost_at, self.most_draws)

@@ -4,7 +4,8 @@ Each family of rules decides from the first t draws alone whether to make anothe
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -33,7 +34,7 @@ class Draws:
     quality: Floats
     u: Floats
 
-    @property
+    @cached_property
     def positions(self) -> Ints:
         """The number of each draw, from 0."""
         return np.arange(self.answers.shape[1])
@@ -49,6 +50,12 @@ class Draws:
         cells = rows * len(self.positions) + self.answers[rows, columns]
         return np.bincount(cells, minlength=self.answers.size).reshape(self.answers.shape)
 
+    @cached_property
+    def leading(self) -> Ints:
+        """The votes that the leading answer has after each draw."""
+        same = (self.answers[:, :, None] == self.answers[:, None, :]) & np.tri(len(self.positions), dtype=np.bool_)
+        return np.maximum.accumulate(np.where(self.answers != NO_ANSWER, same.sum(axis=2), 0), axis=1)
+
     def if_the_rest_agree(self) -> Self:
         """Fill in the draws still to come as votes for the leading answer."""
         votes = self.votes(self.drawn)
@@ -63,7 +70,7 @@ class Draws:
         )
 
     def __getitem__(self, rows: Ints | slice) -> Self:
-        return type(self)(*(values[rows] for values in vars(self).values()))
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 class Sets(NamedTuple):
@@ -105,11 +112,14 @@ class Frequency:
         """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_agree()
 
+    def compared(self, draws: Draws) -> Ints:
+        """Give the number of each prompt's draws whose similarities count: those up to the stop."""
+        leading = draws.leading
+        return _until((leading >= self.enough) | (2 * leading - (draws.positions + 1) >= self.margin))
+
     def scores(self, draws: Draws) -> tuple[Ints, Floats]:
         """Give the draws that each prompt takes, and the score of each new answer among them. Other draws score inf."""
-        same = (draws.answers[:, :, None] == draws.answers[:, None, :]) & np.tri(len(draws.positions), dtype=np.bool_)
-        leading = np.maximum.accumulate(np.where(draws.answers != NO_ANSWER, same.sum(axis=2), 0), axis=1)
-        taken = _until((leading >= self.enough) | (2 * leading - (draws.positions + 1) >= self.margin))
+        taken = self.compared(draws)
         votes = draws.votes(taken)
         jitter = (draws.u[:, None] + draws.positions * math.sqrt(2)) % 1 * 1e-6
         support, out_of = self._support(draws, votes, taken[:, None])
@@ -158,8 +168,10 @@ class ExpectedVotes(Frequency):
     def _support(self, draws: Draws, votes: Ints, taken: Ints) -> tuple[Floats, Ints]:
         most = len(draws.positions)
         expected = votes + (most - taken) * (votes - 1) / (taken + 1)
-        others = (draws.positions < taken)[:, None, :] & (draws.answers[:, :, None] != draws.answers[:, None, :])
-        nearest = np.where(others, draws.similarity, 0.0).max(axis=2)
+        rows, columns = np.nonzero(votes)
+        others = (draws.positions < taken[rows]) & (draws.answers[rows] != columns[:, None])
+        nearest = np.zeros(votes.shape)
+        nearest[rows, columns] = (draws.similarity[rows, columns] * others).max(axis=1)
         return expected + 0.9 * nearest, np.full_like(taken, most)
 
 
@@ -175,6 +187,10 @@ class FewDraws:
     def soonest(self, draws: Draws) -> Draws:
         """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_agree()
+
+    def compared(self, draws: Draws) -> Ints:
+        """Give the number of each prompt's draws whose similarities count, which is none."""
+        return np.zeros_like(draws.drawn)
 
     def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
         """Give, for each prompt, the least threshold whose set holds a correct answer."""
@@ -202,6 +218,10 @@ class Rejecting:
     def soonest(self, draws: Draws) -> Draws:
         """Fill in the draws still to come so that the rule stops as soon as it can."""
         return draws.if_the_rest_are_new()
+
+    def compared(self, draws: Draws) -> Ints:
+        """Give the number of each prompt's draws whose similarities count, which is all."""
+        return draws.drawn
 
     def sets(self, draws: Draws, setting: Floats) -> Sets:
         """Give each prompt's set under one setting."""
@@ -262,6 +282,10 @@ class Abstaining:
     def soonest(self, draws: Draws) -> Draws:
         """Fill in the draws still to come so that the rule stops as soon as it can."""
         return self.frequency.soonest(draws)
+
+    def compared(self, draws: Draws) -> Ints:
+        """Give the number of each prompt's draws whose similarities count: those up to the stop."""
+        return self.frequency.compared(draws)
 
     def sets(self, draws: Draws, setting: Floats) -> Sets:
         """Give each prompt's set under one setting."""

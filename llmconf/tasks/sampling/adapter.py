@@ -123,6 +123,8 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
         answers = question.samples
         if may_hold_thinking("".join(answers)):
             answers = list(map(self._answer_in, answers))
+        elif not other_rules:
+            return
         if answers != question.samples or (other_rules and not plugins.is_callable(self.equivalence.name)):
             question.same_as = []
         if self.admission.rule and (other_rules or answers != question.samples):
@@ -161,9 +163,11 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
 
     def label(self, questions: Sequence[OpenQuestion]) -> None:
         """Extend each question's `correct` to all its samples."""
-        candidates = [(question, text) for question in questions for text in question.samples[len(question.correct) :]]
-        for (question, _), verdict in zip(candidates, self.admission.verdicts(candidates), strict=True):
-            question.correct.append(verdict)
+        waiting = [
+            (each, each.samples[len(each.correct) :]) for each in questions if len(each.correct) < len(each.samples)
+        ]
+        for (question, _), verdicts in zip(waiting, self.admission.verdicts(waiting), strict=True):
+            question.correct += verdicts
 
     @cached_property
     def variables(self) -> frozenset[str]:
@@ -187,7 +191,9 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
     def _wanted(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[_Draw]:
         wanted: list[_Draw] = []
         for question, count in zip(questions, counts, strict=True):
-            if len(question.samples) < count and not self.live:
+            if len(question.samples) >= count:
+                continue
+            if not self.live:
                 raise InputError(
                     f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
                     "row as many, or make a calibration with a lower max_samples."

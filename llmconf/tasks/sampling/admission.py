@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 
 from llmconf.backends import JOB, Backend, Failure
 from llmconf.data.bad_rows import Fault, refuse
@@ -16,7 +17,7 @@ from llmconf.tasks.yes_or_no import chances_of_first
 
 RECORDED = "recorded"
 
-Candidate = tuple[OpenQuestion, str]
+Candidates = tuple[OpenQuestion, Sequence[str]]  # texts that answer one question
 # The name of a rule, or a function of a generation and its row.
 Admit = str | Callable[[str, Row], bool]
 
@@ -57,13 +58,17 @@ class Admission:
             return "it has no answer. Every row needs one here."
         return self.rule.fault_in(question.references) if self.rule else None
 
-    def verdicts(self, candidates: Sequence[Candidate]) -> list[bool]:
-        """Each distinct text of a row is decided once. An empty one is never acceptable."""
-        distinct = {(question.place, text): (question, text) for question, text in candidates if text}
-        asked = list(distinct.values())
-        found = self._ask_the_judge(asked) if self.name == "judge" else [self._decide(*each) for each in asked]
-        verdicts = dict(zip(distinct, found, strict=True))
-        return [verdicts.get((question.place, text), False) for question, text in candidates]
+    def verdicts(self, candidates: Sequence[Candidates]) -> list[list[bool]]:
+        """Decide each distinct text of a question once. An empty one is never acceptable."""
+        distinct = [(question, [text for text in dict.fromkeys(texts) if text]) for question, texts in candidates]
+        asked = ((question, text) for question, texts in distinct for text in texts)
+        found = iter(self._ask_the_judge(list(asked))) if self.name == "judge" else starmap(self._decide, asked)
+        verdicts = []
+        for (_, texts), (_, decided) in zip(candidates, distinct, strict=True):
+            of_text = {text: next(found) for text in decided}
+            of_text[""] = False
+            verdicts.append([of_text[text] for text in texts])
+        return verdicts
 
     def _decide(self, question: OpenQuestion, text: str) -> bool:
         if self.rule:
@@ -71,7 +76,7 @@ class Admission:
         row = question.columns | question.to_row()
         return self.plugin.verdict(question.place, text, row)
 
-    def _ask_the_judge(self, candidates: Sequence[Candidate]) -> list[bool]:
+    def _ask_the_judge(self, candidates: Sequence[tuple[OpenQuestion, str]]) -> list[bool]:
         assert self.judging is not None
         cases = [(q, {"question": q.text, "references": q.references, "candidate": text}) for q, text in candidates]
         scores = chances_of_first(

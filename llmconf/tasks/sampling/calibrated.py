@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Self, Unpack
 
 import numpy as np
@@ -23,14 +24,13 @@ from llmconf.tasks.predictions import Prediction, Reason, failure_reason, reason
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.adapter import Sampler, count_failed_draws
 from llmconf.tasks.sampling.admission import RECORDED, Admit, check_admission
-from llmconf.tasks.sampling.batch import draws_of
+from llmconf.tasks.sampling.batch import draws_of, parts_of_batch
 from llmconf.tasks.sampling.equivalence import SameAnswer
 from llmconf.tasks.sampling.loss import SamplingLoss
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScore, SentenceScorer
 from llmconf.tasks.sampling.spec import SamplingSpec
 
-_CELLS_PER_BATCH = 2**22
 _METHODS = {Abstaining: "frequency sets that abstain", Rejecting: "CLM"}
 _JUDGED_BY = {RECORDED: "the recorded verdicts", "judge": "the judge model"}
 
@@ -120,9 +120,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         if run.cache:
             self.adapter.check(rows)
         predictions: list[SamplingPrediction] = []
-        step = max(1, _CELLS_PER_BATCH // self.adapter.most_draws**2)
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
+        for part in parts_of_batch(len(rows), self.adapter.most_draws):
             self._draw_in_rounds(rows[part], settings[part], run)
             predictions += self._sets(rows[part], settings[part])
         if run.cache:
@@ -136,23 +134,26 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         verdicts = self.loss.verdicts(rows, [prediction.set for prediction in predictions])
         sentences = self._sentences_right(rows, predictions)
         abstains = isinstance(self.rule.family, Abstaining)
-        outcomes = [
-            Outcome(
-                covered=any(right),
+        available = [None] * len(rows) if abstains else self._available(rows, list(map(any, verdicts)))
+        outcomes = []
+        for row, prediction, right, sentences_right, in_reach in zip(
+            rows, predictions, verdicts, sentences, available, strict=True
+        ):
+            covered = any(right)
+            outcome = Outcome(
+                covered=covered,
                 size=len(prediction.set),
                 escalated=prediction.escalate,
-                top_is_right=any(right[:1]),
+                top_is_right=covered and right[0],
                 failed=bool(row.failed_draws),
-                miss=None
-                if any(right)
-                else Miss.of(row, prediction.set, row.references[:1], _agreement(row, prediction)),
+                miss=None if covered else Miss.of(row, prediction.set, row.references[:1], _agreement(row, prediction)),
                 draws=prediction.draws,
                 abstained=prediction.reason == "abstained" if abstains else None,
                 sentences_right=sentences_right,
+                available=in_reach,
             )
-            for row, prediction, right, sentences_right in zip(rows, predictions, verdicts, sentences, strict=True)
-        ]
-        return outcomes if abstains else self._with_availability(rows, outcomes)
+            outcomes.append(outcome)
+        return outcomes
 
     def _sentences_right(
         self, rows: Sequence[OpenQuestion], predictions: Sequence[SamplingPrediction]
@@ -160,20 +161,17 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         if self.sentence_rule is None:
             return [None for _ in rows]
         selected = [prediction.sentences or [] for prediction in predictions]
-        asked = [(row, text) for row, texts in zip(rows, selected, strict=True) for text in texts]
-        verdicts = iter(self.sentence_rule.scorer.verdicts(asked))
-        by_row = [[next(verdicts) for _ in texts] for texts in selected]
-        return list(map(all, by_row))
+        return list(map(all, self.sentence_rule.scorer.verdicts(list(zip(rows, selected, strict=True)))))
 
-    def _with_availability(self, rows: Sequence[OpenQuestion], outcomes: Sequence[Outcome]) -> list[Outcome]:
+    def _available(self, rows: Sequence[OpenQuestion], covered: Sequence[bool]) -> Sequence[bool | None]:
         """A miss is drawn in full, to see whether the promise was about it. Recorded rows may lack those draws."""
         most = self.adapter.most_draws
-        missed = [row for row, outcome in zip(rows, outcomes, strict=True) if not outcome.covered]
+        missed = [row for row, is_covered in zip(rows, covered, strict=True) if not is_covered]
         missed = [row for row in missed if self.adapter.live or len(row.samples) >= most]
         self.adapter.draw(missed, [most] * len(missed), JOB)
         self.adapter.label(missed)
-        hopeless = {row.place for row in missed if not any(row.correct[first] for first in row.same_as if first >= 0)}
-        return [each._replace(available=row.place not in hopeless) for row, each in zip(rows, outcomes, strict=True)]
+        hopeless = {id(row) for row in missed if not any(row.correct[first] for first in row.same_as if first >= 0)}
+        return [id(row) not in hopeless for row in rows]
 
     def _draw_in_rounds(self, rows: Sequence[OpenQuestion], settings: Floats, run: Run) -> None:
         """Each round draws only what the rule is sure to need, for all the unfinished prompts together."""
@@ -182,21 +180,26 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         while wanted:
             self.adapter.draw([rows[at] for at in wanted], list(wanted.values()), run)
             unfinished = [at for at in wanted if len(rows[at].samples) < most]
-            draws = draws_of([rows[at] for at in unfinished], most, self._draws)
+            if not unfinished:
+                return
+            draws = draws_of([rows[at] for at in unfinished], most, self._draws, self.rule.family)
             needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
             wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
 
     def _sets(self, rows: Sequence[OpenQuestion], settings: Floats) -> Iterator[SamplingPrediction]:
-        draws = draws_of(rows, self.adapter.most_draws, self._draws)
+        draws = draws_of(rows, self.adapter.most_draws, self._draws, self.rule.family)
         sets = self.rule.sets(draws, settings)
         votes = np.take_along_axis(draws.votes(sets.draws), np.maximum(draws.answers, 0), axis=1)
-        for at, (row, taken) in enumerate(zip(rows, sets.draws.tolist(), strict=True)):
-            kept = np.flatnonzero(sets.kept[at])
-            kept = kept[np.argsort(-votes[at, kept], kind="stable")].tolist()
+        by_votes = np.argsort(np.where(sets.kept, -votes, 1), axis=1, kind="stable")
+        sizes = sets.kept.sum(axis=1)
+        positions = iter(by_votes[draws.positions < sizes[:, None]].tolist())
+        columns = (sets.draws, sizes, sets.abstained, np.isinf(settings).all(axis=1))
+        for row, taken, size, abstained, too_few in zip(rows, *(column.tolist() for column in columns), strict=True):
+            kept = list(islice(positions, size))
             reason: Reason | None
-            if sets.abstained[at]:
+            if abstained:
                 reason = "abstained"
-            elif np.isinf(settings[at]).all():
+            elif too_few:
                 reason = "too_few_labels"
             elif row.failed_draws and not kept:
                 reason = failure_reason(row.failed_draws[0])

@@ -88,16 +88,19 @@ class Equivalence:
 
     def _assign_by_text(self, question: OpenQuestion, by_meaning: bool) -> bool:
         """Assign draws as far as their text decides, and tell whether that was all of them."""
-        assigned = zip(question.samples, question.same_as, strict=False)
-        known = {self.key(text): first for text, first in assigned if text}
+        samples = question.samples
+        same_as = question.same_as
+        known = (
+            {self.key(text): first for text, first in zip(samples, same_as, strict=False) if text} if same_as else {}
+        )
         seen = {"": -1}
-        for at in range(len(question.same_as), len(question.samples)):
-            if (text := question.samples[at]) not in seen:
+        for text in samples[len(same_as) :]:
+            if text not in seen:
                 key = self.key(text)
                 if by_meaning and key not in known:
                     return False
-                seen[text] = known.setdefault(key, at)
-            question.same_as.append(seen[text])
+                seen[text] = known.setdefault(key, len(same_as))
+            same_as.append(seen[text])
         return True
 
     def _same(self, pairs: Sequence[_Pair], run: Run) -> list[bool]:

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from llmconf.backends import JOB
 from llmconf.checks import one_of
-from llmconf.core.arrays import Bools, check_rate
+from llmconf.core.arrays import check_rate
 from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
-from llmconf.core.sets.stopping import SET_SCORES, Abstaining, Draws, ExpectedVotes, FewDraws, Rejecting, SetScoreName
+from llmconf.core.sets.stopping import SET_SCORES, Abstaining, ExpectedVotes, FewDraws, Rejecting, SetScoreName
 from llmconf.errors import InputError, option
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.adapter import Sampler, count_failed_draws
 from llmconf.tasks.sampling.admission import Admit, check_admission
-from llmconf.tasks.sampling.batch import draws_of, verdicts_of
+from llmconf.tasks.sampling.batch import draws_of, parts_of_batch, verdicts_of
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScore, SentenceScorer
@@ -80,13 +82,7 @@ def fit(
 
     tuning = max(0, min(round(TUNING_SHARE * len(kept)), len(kept) - method.needed)) if method.tested else 0
     rows = kept[tuning:]
-    draws = draws_of(kept, adapter.most_draws, RowDraws(method.seed))
-    correct = verdicts_of(kept, adapter.most_draws)
-    if method.tested:
-        rule = _tested(draws, correct, tuning, method)
-    else:
-        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
-        rule = NestedRule.calibrate(_nested_family(adapter, method), draws, correct, method.alpha, method.delta, groups)
+    rule = _tested(adapter, kept, tuning, method) if method.tested else _nested(adapter, kept, method)
     sentence_rule = None
     if sentence_scorer and method.sentence_alpha:
         sentence_rule = SentenceRule.calibrate(sentence_scorer, rows, method.sentence_alpha, method.delta)
@@ -97,6 +93,17 @@ def fit(
     return Fitted(calibrated, parts.held_out)
 
 
+def _nested(adapter: Sampler, rows: Sequence[OpenQuestion], method: SamplingMethod) -> AnswerRule:
+    family = _nested_family(adapter, method)
+    most = adapter.most_draws
+    scores = np.empty(len(rows))
+    for part in parts_of_batch(len(rows), most):
+        draws = draws_of(rows[part], most, RowDraws(method.seed), family)
+        scores[part] = family.least_thresholds(draws, verdicts_of(rows[part], most))
+    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+    return NestedRule.calibrate(family, scores, method.alpha, method.delta, groups)
+
+
 def _nested_family(adapter: Sampler, method: SamplingMethod) -> ExpectedVotes | FewDraws:
     if method.method != "frequency":
         return FewDraws() if method.method == "few_draws" else FewDraws(weight=0)
@@ -105,18 +112,18 @@ def _nested_family(adapter: Sampler, method: SamplingMethod) -> ExpectedVotes | 
     return ExpectedVotes.never_stopping(adapter.most_draws)
 
 
-def _tested(draws: Draws, correct: Bools, tuning: int, method: SamplingMethod) -> AnswerRule:
+def _tested(adapter: Sampler, rows: Sequence[OpenQuestion], tuning: int, method: SamplingMethod) -> AnswerRule:
     assert method.delta is not None
-    family: Rejecting | Abstaining
-    if method.abstain:
-        family = Abstaining.for_budget(len(draws.positions))
+    family = Abstaining.for_budget(adapter.most_draws) if method.abstain else Rejecting()
+    draws = draws_of(rows, adapter.most_draws, RowDraws(method.seed), family)
+    correct = verdicts_of(rows, adapter.most_draws)
+    if isinstance(family, Abstaining):
         grid = abstaining_grid(family, draws[:tuning])
     elif method.set_score in ("max", "sum") and not draws.quality.any():
         raise InputError(f"The set score {method.set_score} needs likelihoods, and these draws have none. Use count.")
     else:
-        family = Rejecting()
         grid = rejecting_grid(draws[:tuning], [method.set_score] if method.set_score else SET_SCORES)
-    parts = [(draws[rows], correct[rows]) for rows in (slice(tuning), slice(tuning, None))]
+    parts = [(draws[part], correct[part]) for part in (slice(tuning), slice(tuning, None))]
     return TestedRule.calibrate(family, grid, parts[0], parts[1], method.alpha, method.delta)
 
 

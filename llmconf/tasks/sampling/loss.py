@@ -23,13 +23,18 @@ class SamplingLoss(Loss[OpenQuestion, Sequence[str]]):
 
     def verdicts(self, rows: Sequence[OpenQuestion], given: Sequence[Sequence[str]]) -> list[list[bool]]:
         """Whether each member of each set is acceptable. A text that has been judged is not judged again."""
-        # Reversed, so that of equal texts the first counts, as it does in a set.
-        known = [dict(reversed(list(zip(row.samples, row.correct, strict=False)))) for row in rows]
-        unjudged = [(at, member) for at, members in enumerate(given) for member in members if member not in known[at]]
-        found = self._admission.verdicts([(rows[at], member) for at, member in unjudged])
-        for (at, member), verdict in zip(unjudged, found, strict=True):
-            known[at][member] = verdict
-        return [[verdicts[member] for member in members] for verdicts, members in zip(known, given, strict=True)]
+        if not any(row.correct for row in rows):
+            return self._admission.verdicts(list(zip(rows, given, strict=True)))
+        known = [_judged(row, members) for row, members in zip(rows, given, strict=True)]
+        unjudged = [
+            [member for member in members if member not in own] for members, own in zip(given, known, strict=True)
+        ]
+        waiting = [at for at, members in enumerate(unjudged) if members]
+        for at, found in zip(
+            waiting, self._admission.verdicts([(rows[at], unjudged[at]) for at in waiting]), strict=True
+        ):
+            known[at].update(zip(unjudged[at], found, strict=True))
+        return [[own[member] for member in members] for own, members in zip(known, given, strict=True)]
 
     def given_in(self, logged: Row, place: str) -> Sequence[str]:
         return list(map(text, listed(logged["set"], f"{place}: set")))
@@ -53,3 +58,9 @@ class SamplingLoss(Loss[OpenQuestion, Sequence[str]]):
         """Where the verdicts were recorded, a truth that comes as an answer is matched."""
         admission = self.sampler.admission
         return self.sampler.admission_by("admit", "match", None) if admission.name == RECORDED else admission
+
+
+def _judged(row: OpenQuestion, texts: Sequence[str]) -> dict[str, bool]:
+    """The verdicts that a row has on these texts. Of equal draws the first counts, as it does in a set."""
+    judged = row.samples[: len(row.correct)]
+    return {text: row.correct[judged.index(text)] for text in texts if text in judged}

@@ -16,7 +16,9 @@ from llmconf.errors import InputError, option
 from llmconf.storage.documents import digest
 
 SCORE_FIELDS = ("samples",)
-FIELDS = COMMON_FIELDS | {"aliases", "samples", "correct", "logprobs", "confidences", "same_as", "failed_draws"}
+_PER_DRAW = ("correct", "logprobs", "confidences", "same_as")
+_ABOUT_DRAWS = (*_PER_DRAW, "failed_draws")
+FIELDS = COMMON_FIELDS | {"aliases", "samples", *_ABOUT_DRAWS}
 
 
 @dataclass
@@ -67,26 +69,38 @@ def _question(
     question = OpenQuestion(**common, references=_references(row))
     if FAILURE in row and not is_missing(row[FAILURE]):
         return _failed(question, text(row[FAILURE]), most_draws or 1, recorded_verdicts)
-    if not has_scores(row, SCORE_FIELDS):
+    if is_missing(row.get("samples")):
         require_question(common, variables)
         return question
-    samples = list(map(text, listed(row.get("samples"), "samples")))
-    limits.check(len(samples[:most_draws]), limits.SAMPLES, "samples")
-    per_draw = {name: listed(row.get(name), name) for name in ("correct", "logprobs", "confidences", "same_as")}
-    for name, values in per_draw.items():
-        if values and len(values) != len(samples):
-            raise InputError(f"it has {len(samples)} samples and {len(values)} entries in {name}.")
+    samples = list(map(text, listed(row["samples"], "samples")))
     question.samples = samples[:most_draws]
-    question.logprobs = list(map(_logprob, per_draw["logprobs"] or [None] * len(samples)))[:most_draws]
-    question.confidences = list(map(_confidence, per_draw["confidences"] or [None] * len(samples)))[:most_draws]
+    limits.check(len(question.samples), limits.SAMPLES, "samples")
+    question.logprobs = [None] * len(question.samples)
+    question.confidences = [None] * len(question.samples)
+    if not row.keys().isdisjoint(_ABOUT_DRAWS):
+        _read_about_draws(question, row, len(samples), recorded_verdicts)
+    return question
+
+
+def _read_about_draws(question: OpenQuestion, row: Row, draws: int, recorded_verdicts: bool) -> None:
+    """Read what a row says of each of its `draws`, for those that the question has taken."""
+    taken = len(question.samples)
+    per_draw = {name: listed(row[name], name) for name in _PER_DRAW if name in row}
+    for name, values in per_draw.items():
+        if values and len(values) != draws:
+            raise InputError(f"it has {draws} samples and {len(values)} entries in {name}.")
+    if logprobs := per_draw.get("logprobs"):
+        question.logprobs = list(map(_logprob, logprobs))[:taken]
+    if confidences := per_draw.get("confidences"):
+        question.confidences = list(map(_confidence, confidences))[:taken]
     if recorded_verdicts or is_record(row):
-        question.correct = [truth_value(value, "correct") for value in per_draw["correct"]][:most_draws]
+        verdicts = per_draw.get("correct", ())
+        question.correct = [each if type(each) is bool else truth_value(each, "correct") for each in verdicts][:taken]
     if is_record(row):
-        question.same_as = per_draw["same_as"]
+        question.same_as = per_draw.get("same_as", [])
         question.failed_draws = list(map(text, listed(row.get("failed_draws"), "failed_draws")))
         if not all(type(first) is int and -1 <= first <= at for at, first in enumerate(question.same_as)):
             raise InputError("same_as was changed. Remove it, and it is worked out again.")
-    return question
 
 
 def _failed(question: OpenQuestion, reason: str, draws: int, recorded_verdicts: bool) -> OpenQuestion:
@@ -100,8 +114,10 @@ def _failed(question: OpenQuestion, reason: str, draws: int, recorded_verdicts: 
 
 def _references(row: Row) -> tuple[str, ...]:
     answer = row.get("answer")
-    answers = structure(answer) if hasattr(answer, "tolist") else answer
     aliases = row.get("aliases")
+    if aliases is None and isinstance(answer, str):
+        return (only,) if (only := text(answer)) else ()
+    answers = structure(answer) if hasattr(answer, "tolist") else answer
     single = isinstance(aliases, str) and items(aliases) is None
     if single and (marks := set(text(aliases)) & set("[|;,\n")):
         example = next((mark for mark in "|;," if mark in marks), ";")

@@ -19,7 +19,7 @@ from llmconf.storage.fingerprints import require_match
 from llmconf.tasks import plugins
 from llmconf.tasks.asking import answer_for
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.sampling.admission import Admission
+from llmconf.tasks.sampling.admission import Admission, Candidates
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.text.evidence import IndexedEvidence
 from llmconf.text.grounding import FIXED_WEIGHTS, GroundingWeights, ground
@@ -145,15 +145,13 @@ class SentenceScorer:
         logprobs = [-math.inf if isinstance(each, Failure) else cast(list[float], each)[0] for each in results]
         return np.exp(np.array(logprobs, dtype=np.float64))
 
-    def verdicts(self, candidates: Sequence[tuple[OpenQuestion, str]]) -> list[bool]:
+    def verdicts(self, candidates: Sequence[Candidates]) -> list[list[bool]]:
         """A sentence is held against each sentence of the references."""
-        split = {
-            question.place: replace(
-                question, references=tuple(p for text in question.references for p in sentences(text))
-            )
-            for question in {question.place: question for question, _ in candidates}.values()
-        }
-        return self.admission.verdicts([(split[question.place], text) for question, text in candidates])
+        return self.admission.verdicts([(_with_split_references(question), texts) for question, texts in candidates])
+
+
+def _with_split_references(question: OpenQuestion) -> OpenQuestion:
+    return replace(question, references=tuple(part for text in question.references for part in sentences(text)))
 
 
 def _read(answer: str, question: str) -> tuple[list[str], list[ClaimReading]]:
@@ -177,9 +175,9 @@ class SentenceRule:
         cls, scorer: SentenceScorer, questions: Sequence[OpenQuestion], alpha: float, delta: float | None
     ) -> Self:
         found = [scorer.confidences(question, len(question.samples)) for question in questions]
-        candidates = [(q, text) for q, (parts, _) in zip(questions, found, strict=True) for _, text in parts]
-        verdicts = iter(scorer.verdicts(candidates))
-        scores = [values[[not next(verdicts) for _ in parts]].max(initial=-np.inf) for parts, values in found]
+        candidates = [(q, [text for _, text in parts]) for q, (parts, _) in zip(questions, found, strict=True)]
+        wrong = (~np.array(verdicts, dtype=np.bool_) for verdicts in scorer.verdicts(candidates))
+        scores = [values[own].max(initial=-np.inf) for (_, values), own in zip(found, wrong, strict=True)]
         return cls(scorer, Thresholds(np.array(scores), alpha, delta).checked("no sentence is selected"))
 
     def select(self, question: OpenQuestion, draws: int, kept: Sequence[int]) -> list[str]:

@@ -1,9 +1,9 @@
 """The tier that answers with the most frequent draw."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from statistics import fmean
 from typing import Literal, Self
 
@@ -44,8 +44,8 @@ class SamplingTier(Tier[OpenQuestion]):
         """Make the tier that is to be calibrated on these rows. No label decides anything here."""
         stops_early = adapter.stops_early and not method.sweeps  # a stop suits one level
         tier = cls(adapter, ClearVote.for_level(adapter.most_draws, method.alpha) if stops_early else None)
-        answers = [output.answer for output in tier.outputs(rows, JOB)]
-        has_replied = any(answer is not None for answer in answers)
+        needed = tier._draw(rows, JOB)
+        has_replied = any(first >= 0 for row, draws in zip(rows, needed, strict=True) for first in row.same_as[:draws])
         own_scores = _own_scores_of(adapter, rows)
         if adapter.calls_a_pipeline and adapter.most_draws == 1 and has_replied and own_scores is None:
             raise InputError(
@@ -53,7 +53,7 @@ class SamplingTier(Tier[OpenQuestion]):
                 "llmconf.Reply(value, confidence), or let several calls vote: Escalation(Sampling(pipeline)), or "
                 "--over sampling."
             )
-        tier._warn_if_none_matches(rows, answers)
+        tier._warn_if_none_matches(rows, needed)
         return replace(tier, own_scores=own_scores)
 
     @property
@@ -65,15 +65,24 @@ class SamplingTier(Tier[OpenQuestion]):
         return self._share(draws, 0, draws)
 
     def outputs(self, rows: Sequence[OpenQuestion], run: Run) -> list[TierOutput]:
-        """Each round draws only what the stop is sure to need, for all the unfinished rows together."""
+        return list(map(self._output, rows, self._draw(rows, run)))
+
+    def _draw(self, rows: Sequence[OpenQuestion], run: Run) -> list[int]:
+        """Draw until each row stops, and give the number of draws at which it does.
+
+        Each round draws only what the stop is sure to need, for all the unfinished rows together.
+        """
         self.adapter.equivalence.assign(rows, run)
-        unfinished = list(filter(self._is_unfinished, rows))
+        needed = list(map(self.draws_needed, rows))
+        unfinished = [at for at, row in enumerate(rows) if needed[at] > len(row.samples)]
         if run.cache:
-            self.adapter.check(unfinished)
+            self.adapter.check([rows[at] for at in unfinished])
         while unfinished:
-            self.adapter.draw(unfinished, list(map(self.draws_needed, unfinished)), run)
-            unfinished = list(filter(self._is_unfinished, unfinished))
-        return list(map(self._output, rows))
+            self.adapter.draw([rows[at] for at in unfinished], [needed[at] for at in unfinished], run)
+            for at in unfinished:
+                needed[at] = self.draws_needed(rows[at])
+            unfinished = [at for at in unfinished if needed[at] > len(rows[at].samples)]
+        return needed
 
     def draws_needed(self, row: OpenQuestion) -> int:
         """Give the number of draws at which a row stops or, if it has too few, the soonest at which it could."""
@@ -107,28 +116,27 @@ class SamplingTier(Tier[OpenQuestion]):
     def _has_no_votes(self) -> bool:
         return self.adapter.most_draws == 1 and self.own_scores == "confidences"
 
-    def _warn_if_none_matches(self, rows: Sequence[OpenQuestion], answers: Sequence[object]) -> None:
+    def _warn_if_none_matches(self, rows: Sequence[OpenQuestion], needed: Sequence[int]) -> None:
         """Answers that are never right are mostly written in another way than the labels, as true is for yes."""
-        pairs = [
-            (row, answer)
-            for row, answer in zip(rows, answers, strict=True)
-            if isinstance(answer, str) and row.references
-        ]
-        if self.adapter.spec.admit != "match" or len(pairs) < _FEWEST_ROWS_TO_SUSPECT:
+        if self.adapter.spec.admit != "match":
             return
-        if all(self.losses([row], [answer])[0] for row, answer in pairs):
-            row, answer = pairs[0]
+        wrong = []
+        for row, draws in zip(rows, needed, strict=True):
+            if row.references and isinstance(answer := self._output(row, draws).answer, str):
+                if not self.losses([row], [answer])[0]:
+                    return
+                wrong.append((row, answer))
+        if len(wrong) >= _FEWEST_ROWS_TO_SUSPECT:
+            row, answer = wrong[0]
             warn(
                 f"No answer matches its label. For {row.place}, the answer is {excerpt(answer)} and the label is "
                 f"{excerpt(row.references[0])}. Write them alike, or say what is right with {option('admit')}."
             )
 
-    def _is_unfinished(self, row: OpenQuestion) -> bool:
-        return self.draws_needed(row) > len(row.samples)
-
-    def _output(self, row: OpenQuestion) -> TierOutput:
-        answers = row.same_as[: self.draws_needed(row)]
-        votes = Counter(first for first in answers if first >= 0).most_common()
+    def _output(self, row: OpenQuestion, draws: int) -> TierOutput:
+        answers = row.same_as[:draws]
+        votes = [(first, answers.count(first)) for first in dict.fromkeys(answers) if first >= 0]
+        votes.sort(key=itemgetter(1), reverse=True)
         if not votes:
             return TierOutput(None, [], -math.inf, failure_reason(next(iter(row.failed_draws), "empty_set")))
         candidates = [row.samples[first] for first, _ in votes]
