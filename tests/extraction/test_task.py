@@ -48,7 +48,7 @@ def recorded():
 
 def test_a_pipelines_object_comes_back_typed_with_the_invented_field_in_doubt(tmp_path):
     extractor = Extraction(Pipeline(read_bill), schema=Bill, max_samples=3).calibrate(bills(60), 0.05)
-    assert "at least 95%" in extractor.guarantee and "no field outside `doubtful` is wrong" in extractor.guarantee
+    assert "at least 95%" in extractor.guarantee and "have no wrong field outside `doubtful`" in extractor.guarantee
     sure, unsure = (extractor.predict(context=f"On 3 March 2026 you paid ${total}.") for total in (701, 700))
     assert (sure.value, sure.doubtful, sure.escalate) == (Bill(total=701, Day="2026-03-03"), [], False)
     assert sure.to_dict()["value"] == {"total": 701, "Day": "2026-03-03", "tax": None}
@@ -219,8 +219,8 @@ def test_weights_are_learnt_on_other_rows_than_those_that_set_the_threshold():
 @pytest.mark.parametrize(
     ("method", "words"),
     [
-        ({"max_false": 2}, "at most 2 of the fields outside `doubtful` are wrong"),
-        ({"promise": "false_share"}, "share of wrong fields among those outside `doubtful`"),
+        ({"max_false": 2}, "at most 2 wrong fields outside `doubtful`"),
+        ({"promise": "false_share"}, "share of wrong fields outside `doubtful`"),
     ],
 )
 def test_the_other_promises_speak_of_fields(method, words):

@@ -86,7 +86,7 @@ def test_generating_splitting_judging_and_calibrating():
         records = task.score([{"question": f"Cats, {at}?", "reference": "SECRET"} for at in range(25)])
         assert not any("SECRET" in text_of(request.context) for request in model.requests)
         calibrated = ClaimFilter(model).calibrate(Labelling(records).by_judge(model).rows)
-    assert "relative to the judge scripted" in calibrated.guarantee
+    assert "from the judge scripted, whose own mistakes" in calibrated.guarantee
     result = calibrated.predict("Cats?")
     assert result.response == TEXT and result.kept[:2] == ["Cats purr.", "Also: Cats purr."]
     assert [claim.span for claim in result.claims[:2]] == [(0, 10)] * 2 and result.claims[-1].failure == "unreadable"

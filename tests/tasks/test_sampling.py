@@ -62,7 +62,7 @@ def test_abstaining_reaches_a_level_that_is_otherwise_out_of_reach():
     task = Sampling(ScriptedBackend(beliefs))
     qa = task.calibrate(questions(600), 0.05, abstain=True)
     figures = qa.evaluate(questions(400, 1000))
-    assert figures.coverage >= 0.95 and 0.1 <= figures.abstention_rate < 0.6 and "does not abstain on" in qa.guarantee
+    assert figures.coverage >= 0.95 and 0.1 <= figures.abstention_rate < 0.6 and "it does not abstain" in qa.guarantee
     assert Router(qa, lambda decision: decision.reason).route("2000?").answer == "abstained"
 
 

@@ -27,7 +27,7 @@ from llmconf.core.partitions import Partition, codes_of
 from llmconf.core.randomness import Cut, above
 from llmconf.core.ranks import ROUNDING, labels_needed, loss_allowed, misses_allowed
 from llmconf.core.risk.p_values import hoeffding_bentkus_p
-from llmconf.core.statements import Subject, most_likely, on_average, percent, sentence, taken_alone
+from llmconf.core.statements import Subject, percent, statement
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import MissBound, Stratum, stratum_name
 from llmconf.core.thresholds import miss_bound_by, warn_of_too_few
@@ -94,16 +94,12 @@ class Promise:
         rises[order] = np.where(position == 0, loss, np.diff(greatest, prepend=0.0))
         return rises
 
-    def guarantee(self, row: str | Subject, alpha: float, delta: float | None, n: int, scope: str) -> str:
-        """Word the guarantee for a calibration on n responses."""
-        if not self.on_share:
-            most = self.max_false
-            event = f"at most {most} of the kept claims {'is' if most == 1 else 'are'} false"
-            return sentence(event if most else "no kept claim is false", row, alpha, delta, n, scope)
-        share = f"share of false claims among those kept is at most {percent(alpha)}"
-        if delta is None:
-            return on_average(f"For {Subject.of(row).one}, the expected {share}{scope}", n)
-        return most_likely(f"the mean {share} for {Subject.of(row).many}", delta, n, taken_alone(scope))
+    def claim(self, rows: str, alpha: float, fault: str, where: str) -> str:
+        """Word what is promised of `rows`. A `fault`, such as a "false claim", counts `where` this says."""
+        if self.on_share:
+            return f"the share of {fault}s {where} is at most {percent(alpha)} for {rows}"
+        faults = f"at most {self.max_false} {fault}" if self.max_false else f"no {fault}"
+        return f"at least {percent(1 - alpha)} of {rows} have {faults}{'s' if self.max_false > 1 else ''} {where}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,10 +217,14 @@ class ClaimRule(Levelled):
         warn_of_too_few(dict(zip(names, self._sizes, strict=True)), self.alpha, self.delta, _NOTHING_KEPT)
         return self
 
-    def guarantee(self, row: str | Subject) -> str:
+    def guarantee(self, row: str | Subject, fault: str = "false claim", where: str = "after filtering") -> str:
         """Word the guarantee for a new `row`."""
         scope = ", within each group" if self.groups else ""
-        return self.promise.guarantee(row, self.alpha, self.delta, len(self.claims.u), scope)
+        claim = self.promise.claim(Subject.of(row).new, self.alpha, fault, where)
+        sentence = statement(claim, row, self.delta, len(self.claims.u), scope)
+        if self.promise.on_share:
+            return f"{sentence} The share is taken for each row and then averaged, and is 0% if nothing is kept."
+        return sentence
 
     @property
     def strata(self) -> list[Stratum]:

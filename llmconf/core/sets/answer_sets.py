@@ -25,7 +25,7 @@ from llmconf.core.sets.stopping import (
     Sets,
     SetScoreName,
 )
-from llmconf.core.statements import Subject, sentence_with_delta
+from llmconf.core.statements import Subject, sentence
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.strata import MissBound, Stratum, certified_stratum, least_share
 from llmconf.core.thresholds import Thresholds, warn_of_unavailable
@@ -221,10 +221,11 @@ class TestedRule(AnswerRule):
 
     def guarantee(self, subject: Subject) -> str:
         if self._chosen is None:
-            return f"Nothing could be certified at {describe_level(*self.level)}, so every question is escalated."
-        rows = f"{subject.many} that it does not abstain on" if self._abstains else subject.many
+            return f"Every question is escalated, since the labels support no promise at {describe_level(*self.level)}."
+        if self._abstains:
+            subject = subject._replace(new=f"{subject.new} on which it does not abstain")
         n = self.availability[0] if self.availability else int(self.test.testing[:, 1].max())
-        return sentence_with_delta(_EVENT, rows, self.test.alpha, self.test.delta, n)
+        return sentence(_EVENT, subject, self.test.alpha, self.test.delta, n)
 
     @property
     def availability(self) -> tuple[int, int] | None:

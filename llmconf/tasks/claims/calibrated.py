@@ -167,17 +167,17 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         if self.reads_in_place:
             sentence += f" {self._scope()}"
         if judges := [name.removeprefix(JUDGE) for name in self.labelled_by if name.startswith(JUDGE)]:
-            sentence += f" This holds relative to the judge {' and '.join(judges)}, whose mistakes it does not cover."
+            sentence += f" The labels came from the judge {' and '.join(judges)}, whose own mistakes are not covered."
         return sentence
 
     def _scope(self) -> str:
         """What the guarantee takes a claim to be, and what it does not cover."""
         spec = self.adapter.spec
         by_sentence = spec.live and spec.decomposer == "sentences"
-        left_out = "" if by_sentence else ", and whatever else of the response no claim states,"
+        left_out = "" if by_sentence else ", and any text that no claim states,"
         return (
-            "A claim is taken as it reads in the original response. Headings, table headers, code, displayed "
-            f"formulas, link addresses and citation marks{left_out} pass unchecked."
+            "Each claim is judged as it reads in the original response. Headings, table headers, code, displayed "
+            f"formulas, link addresses and citation marks{left_out} are not checked."
         )
 
     def _stored(self) -> Mapping[str, object]:

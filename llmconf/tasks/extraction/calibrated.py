@@ -27,14 +27,6 @@ from llmconf.tasks.predictions import Prediction, Reason, failure_reason
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.text.json_replies import plain_json
 
-# The claim rules word their guarantee for claims.
-_AS_FIELDS = {
-    "no kept claim is false": "no field outside `doubtful` is wrong",
-    "of the kept claims is false": "of the fields outside `doubtful` is wrong",
-    "of the kept claims are false": "of the fields outside `doubtful` are wrong",
-    "false claims among those kept": "wrong fields among those outside `doubtful`",
-}
-
 
 @dataclass(frozen=True, slots=True)
 class ExtractionPrediction(Prediction):
@@ -178,10 +170,7 @@ class CalibratedExtraction(CalibratedTask[FormRow, ExtractionPrediction, Extract
         )
 
     def _promise(self, subject: Subject) -> str:
-        sentence = self.rule.guarantee(subject)
-        for of_claims, of_fields in _AS_FIELDS.items():
-            sentence = sentence.replace(of_claims, of_fields)
-        return sentence
+        return self.rule.guarantee(subject, "wrong field", "outside `doubtful`")
 
     def _stored(self) -> Mapping[str, object]:
         return {"scorer": self.scorer.dump(), "usual_keys": self.usual_keys, **self.rule.to_dict()}

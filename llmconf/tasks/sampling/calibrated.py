@@ -219,12 +219,14 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         if self.rule.availability is None:
             sentences = [self.rule.guarantee(subject)]
         else:
-            in_reach = f" whose distinct answers in {self.adapter.most_draws} draws include an acceptable one"
-            sentences = [self.rule.guarantee(Subject(subject.one + in_reach, subject.many + in_reach))]
+            in_reach = (
+                f"whose {self.adapter.most_draws} sampled answers, with repeats merged, include an acceptable one"
+            )
+            sentences = [self.rule.guarantee(subject.only(in_reach))]
             if self.format_version > 1:  # format 1 was refused where the share was low, which biases a bound on it
                 sentences.append(available_share(*self.rule.availability, self.delta))
         admit = self.adapter.spec.admit
-        sentences.append(f"Acceptable means by {_JUDGED_BY.get(admit, f'the rule {admit!r}')}.")
+        sentences.append(f"What is acceptable is decided by {_JUDGED_BY.get(admit, f'the rule {admit!r}')}.")
         if self.sentence_rule:
             sentences.append(self.sentence_rule.guarantee(subject))
         return " ".join(sentences)

@@ -189,7 +189,7 @@ class SentenceRule:
 
     def guarantee(self, row: Subject) -> str:
         sentence = self.thresholds.guarantee("every selected sentence is acceptable", row)
-        return f"{sentence} For both promises at once, add the alphas, and the deltas."
+        return f"{sentence} Each promise holds alone. For both at once, add their alphas, and add their deltas."
 
     def to_dict(self) -> dict[str, object]:
         names = self.scorer.to_dict()
