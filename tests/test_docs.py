@@ -38,7 +38,7 @@ def test_a_pages_samples_print_what_it_shows(page, tmp_path, monkeypatch):
 
 @pytest.mark.model
 @pytest.mark.parametrize("page", [page for page in PAGES if needs_a_model(page)], ids=name)
-@pytest.mark.filterwarnings("ignore:.*got no object that fits")
+@pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")  # the shortened sets may be too few for a gate
 def test_a_pages_samples_run_on_a_real_model(page, tmp_path, monkeypatch):
     """A model's figures differ a little between processors, so the outputs are not compared."""
     kept_rows = {"tool_routing": 200 if any("hf:" in block["code"] for block in samples(page)) else None}
