@@ -19,6 +19,8 @@ from llmconf.errors import InputError
 parse_json = json.JSONDecoder(parse_float=Decimal).decode
 _TOO_DEEP = f"it is nested more deeply than the {limits.NESTING} levels that llmconf takes."
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+# A text that opens with a word, other than one that JSON, Python or NumPy would read as a value or a call.
+_PLAIN_WORDS = re.compile(r"(?!true|false|null|True|False|None|NaN|nan|Infinity|inf)[^\W\d]\w*+(?![.('\"]|\s+[.(])")
 LIST_FIELDS = ("answer", "context", "reference")  # those that take a text as well as a list of texts
 _NEVER_MISSING = frozenset({list, dict, int, bool, Decimal})
 _PANDAS_MISSING = ("NAType", "NaTType")
@@ -138,6 +140,8 @@ def structure(value: object) -> Any:
     """A list or a map. A spreadsheet cell holds one as JSON, or as pandas writes it."""
     if not isinstance(value, str):
         return value.tolist() if hasattr(value, "tolist") else value
+    if _PLAIN_WORDS.match(value):
+        return value
     try:
         if not value.startswith("['"):  # which JSON never does
             with suppress(ValueError):

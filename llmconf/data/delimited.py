@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -26,10 +26,12 @@ NamedRows = Iterator[tuple[int, dict[str, str] | BadRowsError]]
 class Layout(NamedTuple):
     """The settings by which a file is read.
 
-    known          column names, which tell the header from a title
-    header         the names of the columns, for a file that has none
-    errors         what becomes of bytes that are not in the `encoding`
-    takes_options  False for a file that the reading options do not reach, so that no message advises them
+    known              column names, which tell the header from a title
+    header             the names of the columns, for a file that has none
+    errors             what becomes of bytes that are not in the `encoding`
+    takes_options      False for a file that the reading options do not reach, so that no message advises them
+    takes_any_columns  whether the rows are for no one task, so that they need have none of the `known` columns
+    holds_numbers      tells the columns whose decimals are never taken as text
     """
 
     known: Collection[str] = ()
@@ -38,6 +40,8 @@ class Layout(NamedTuple):
     header: Sequence[str] | None = None
     errors: Literal["strict", "replace"] = "strict"
     takes_options: bool = True
+    takes_any_columns: bool = False
+    holds_numbers: Callable[[str], bool] = frozenset[str]().__contains__
 
     @property
     def header_remedy(self) -> str:
@@ -113,7 +117,8 @@ def read_workbook(path: Path, name: str, layout: Layout) -> NamedRows:
 def _named(records: Iterator[Record], name: str, counted: str, remedy: str, layout: Layout) -> NamedRows:
     header = list(layout.header) if layout.header else next(records, (0, list[str]()))[1]
     columns = list(map(column_name, header))
-    unknown = bool(layout.known) and not layout.header and set(columns).isdisjoint(layout.known)
+    expects_names = bool(layout.known) and not (layout.header or layout.takes_any_columns)
+    unknown = expects_names and set(columns).isdisjoint(layout.known)
     if repeated := [column for column, count in Counter(columns).items() if column and count > 1]:
         advice = layout.header_remedy if unknown else "Rename one."
         raise InputError(f"{name} has two columns named {repeated[0]!r}. {advice}")
@@ -145,7 +150,7 @@ def _records(lines: Iterable[str], delimiter: str, name: str | None) -> Iterator
     try:
         for cells in reader:
             is_fence = len(cells) == 1 and cells[0].rstrip() in _FENCES
-            if not is_fence and any(map(str.strip, cells)):
+            if not is_fence and "".join(cells).strip():
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

@@ -49,6 +49,8 @@ def _mark_in(cell: object) -> Mark | None:
 def require_sample(table: Table, but: Collection[Mark] = ()) -> None:
     """Refuse rows that are marked as no random sample, except those with a mark that the caller deals with."""
     refuse_biased(table)
+    if not table.has(DRAWN):
+        return
     for mark, place in zip(marks_of(table.rows), table.places, strict=True):
         if mark != "random" and mark not in but:
             raise InputError(

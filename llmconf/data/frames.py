@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from llmconf.data import public_sets
+from llmconf.data.columns import Records, cut_into
 from llmconf.errors import InputError
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
+    from pyarrow import Array, RecordBatch
 
 _BLOCK_ROWS = 4096
 
@@ -31,7 +35,31 @@ def rows_in_memory(data: object) -> tuple[Iterable[object], bool]:
             "Data is a path, an eval set's name, a DataFrame, a Dataset (one split) or a list of dicts; "
             f"got {type(data).__name__}."
         )
-    return _without_pandas_values(data) if pandas else data, False
+    return _without_pandas_values(data) if pandas else map(_copied, data), False
+
+
+def rows_of_arrow(batch: "RecordBatch") -> list[dict[str, Any]]:
+    """The rows of some Arrow columns."""
+    columns = dict(zip(batch.schema.names, map(_cells, batch.columns), strict=True))
+    return list(Records(columns)) if columns else []
+
+
+def _cells(column: "Array") -> list[Any]:
+    """Arrow makes an object of its own for each cell that it converts, and NumPy does not."""
+    from pyarrow import types
+
+    kind = column.type
+    if not column.null_count:
+        if types.is_list(kind) or types.is_large_list(kind):
+            return cut_into(_cells(column.flatten()), column.value_lengths().to_numpy().tolist())
+        if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_string(kind):
+            return list(column.to_numpy(zero_copy_only=False).tolist())
+    return list(column.to_pylist(maps_as_pydicts="strict"))
+
+
+def _copied(row: object) -> object:
+    """Reading changes a row, and a generator may yield the same dict again."""
+    return dict(row) if isinstance(row, dict) else row
 
 
 def _without_pandas_values(rows: Iterable[object]) -> Iterator[object]:
@@ -47,7 +75,7 @@ def _without_pandas_values(rows: Iterable[object]) -> Iterator[object]:
                 row = row._asdict()
         if isinstance(row, dict) and not marks.isdisjoint(map(type, row.values())):
             row = {name: None if type(value) in marks else value for name, value in row.items()}
-        yield row
+        yield _copied(row)
 
 
 def _pandas_rows(data: "DataFrame") -> Iterator[object]:
@@ -57,4 +85,12 @@ def _pandas_rows(data: "DataFrame") -> Iterator[object]:
     frame = data.reset_index(named) if named else data  # such as an index of ids, or of times
     for start in range(0, len(frame), _BLOCK_ROWS):
         block = frame.iloc[start : start + _BLOCK_ROWS]
-        yield from block.astype(object).where(block.notna(), None).to_dict("records")
+        columns = {name: _cells_of_series(series) for name, series in block.items()}
+        yield from Records(columns) if columns else ({} for _ in block.index)
+
+
+def _cells_of_series(series: "Series") -> list[object]:
+    cells = series.astype(object).where(series.notna(), None).tolist()
+    if any(issubclass(kind, np.generic) for kind in set(map(type, cells))):
+        return [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
+    return list(cells)

@@ -1,8 +1,15 @@
 """The rows of JSON text: one on each line, a list of them, or one object that holds them all."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, repeat
+from typing import Any
 
+from pydantic_core import from_json
+
+from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError
+from llmconf.data.blocks import Block
 from llmconf.data.cells import column_name, read_json
 from llmconf.data.delimited import Layout
 from llmconf.errors import InputError
@@ -12,18 +19,63 @@ _PLAIN_FIELDS = frozenset({"question", "response", "y", "total"})
 _ROW_FIELDS = _PLAIN_FIELDS.union(
     ("messages", "context", "answer", "choices", "probs", "logits", "samples", "claims", "prediction", "confidence")
 )
+_SCALARS = frozenset({str, int, bool, type(None)})
+_MOST_COLUMNS_TO_SEARCH = 200  # where each row has names of its own, the search would cost more than it saves
 _FENCES = ("```", "```json", "```jsonl")  # around what was pasted from a chat
 
 
-def json_lines(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[int, object]]:
-    """Each line's value, or the error that it gave, so that the other lines are checked too."""
-    for number, line in lines:
-        content = line.strip().removeprefix("\ufeff")
-        if content and content not in _FENCES:
-            try:
-                yield number, read_json(content, name, number)
-            except BadRowsError as error:
-                yield number, error
+class JsonLines:
+    """Reads the lines of one file. `holds_numbers` tells the columns whose decimals are never taken as text.
+
+    Elsewhere a decimal must stay as it was typed, so that an option 1.50 does not become 1.5. Only the slower
+    parser can do that, and only it says what is wrong with a line.
+    """
+
+    def __init__(self, name: str, holds_numbers: Callable[[str], bool]) -> None:
+        self._name = name
+        self._holds_numbers = holds_numbers
+        self._has_typed_decimals = False
+
+    def values(self, first: int, lines: Sequence[str]) -> Block:
+        """The value of each of these lines, whose numbers start at `first`."""
+        if not self._has_typed_decimals:
+            with suppress(ValueError):
+                values = list(map(from_json, lines))
+                self._has_typed_decimals = self._loses_digits(values)
+                if not self._has_typed_decimals:
+                    return Block(range(first, first + len(lines)), values)
+        return Block.of(list(self._as_typed(first, lines)))
+
+    def _as_typed(self, first: int, lines: Iterable[str]) -> Iterator[tuple[int, object]]:
+        """Each line's value, or the error that it gave, so that the other lines are checked too."""
+        for number, line in enumerate(lines, first):
+            content = line.strip().removeprefix("\ufeff")
+            if content and content not in _FENCES:
+                try:
+                    yield number, read_json(content, self._name, number)
+                except BadRowsError as error:
+                    yield number, error
+
+    def _loses_digits(self, values: list[Any]) -> bool:
+        """Whether a float stands where text may be meant. Values that are nested too deeply count as such."""
+        if set(map(type, values)) != {dict}:
+            return True
+        names = [name for name in set().union(*values) if not self._holds_numbers(name)]
+        if len(names) > _MOST_COLUMNS_TO_SEARCH:
+            return True
+        level: list[Any] = []
+        for name in names:
+            cells = list(map(dict.get, values, repeat(name)))
+            if not _SCALARS.issuperset(map(type, cells)):
+                level += cells
+        for _ in range(limits.NESTING - 1):
+            kinds = set(map(type, level))
+            if float in kinds or kinds <= _SCALARS:
+                return float in kinds
+            if kinds != {list}:
+                level = [each.values() if type(each) is dict else each for each in level if type(each) not in _SCALARS]
+            level = list(chain.from_iterable(level))
+        return True
 
 
 def rows_within(document: object, name: str, layout: Layout) -> list[object] | None:

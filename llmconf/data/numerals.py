@@ -42,7 +42,7 @@ def read_numbers(
     Where the numbers are known to be `whole`, 1,200 and 1.200 are both twelve hundred. Bad cells are reported together,
     or added to `faults` if that is given.
     """
-    cells = [[row.get(column) for row in table.rows] for column in columns]
+    cells = list(map(table.column, columns))
     if whole:
         cells = [list(map(_without_thousands, series)) for series in cells]
     arrays = None if table.semicolons or "." not in table.decimal_marks else _plain(cells)
@@ -76,11 +76,15 @@ def refuse_totals(table: Table, columns: Sequence[NDArray[np.float64]]) -> None:
 
 def _plain(cells: Sequence[Sequence[Any]]) -> list[NDArray[np.float64]] | None:
     try:
-        return [
-            np.array([math.nan if cell is None or cell == "" else float(cell) for cell in series]) for series in cells
-        ]
+        return [np.array(list(map(float, _with_nan_for_empty(series)))) for series in cells]
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def _with_nan_for_empty(cells: Sequence[Any]) -> Sequence[Any]:
+    if {str, type(None)}.isdisjoint(map(type, cells)):
+        return cells
+    return [math.nan if cell is None or cell == "" else cell for cell in cells]
 
 
 def _as_typed(table: Table, columns: Sequence[str], cells: Sequence[Sequence[object]]) -> list[NDArray[np.float64]]:

@@ -74,15 +74,19 @@ def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> F
     first_place = ""
     first_cell = None
     foreign_place = None
-    for row, place in zip(table.rows, table.places, strict=True):
+    if not table.has("format_version"):
+        return None
+    for at, row in enumerate(table.rows):
         if not is_record(row):
             if foreign_place is None and carries_scores(row):
-                foreign_place = place
+                foreign_place = table.places[at]
             continue
-        check_version(structure(row["format_version"]), FORMAT_VERSION, place)
         cell = row.get("fingerprint")
-        if first is not None and cell == first_cell:
+        version = structure(row["format_version"])
+        if first is not None and cell == first_cell and type(version) is int and version == FORMAT_VERSION:
             continue
+        place = table.places[at]
+        check_version(version, FORMAT_VERSION, place)
         fingerprint = as_stored(structure(cell))
         if not isinstance(fingerprint, dict):
             raise InputError(f"{place}: this score record has lost its fingerprint. Score it again.")
@@ -101,8 +105,8 @@ def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> F
 
 def refuse_biased(table: Table) -> None:
     """Refuse rows that a review queue marked as no fair sample."""
-    biased = (place for row, place in zip(table.rows, table.places, strict=True) if row.get(SAMPLE_FIELD) == BIASED)
-    if place := next(biased, None):
+    if table.has(SAMPLE_FIELD) and BIASED in (samples := table.column(SAMPLE_FIELD)):
+        place = table.places[samples.index(BIASED)]
         raise InputError(
             f"{place} is from reviewed escalations, which are harder than the rest of the traffic, so no guarantee or "
             "measurement can rest on them. Use the audits: `llmconf review QUEUE --export FILE`."

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE, from_batch, is_from_batch
@@ -30,6 +31,20 @@ class Renaming:
         self._turns = self._picked_turns()
         self._names: dict[tuple[object, ...], list[str | None] | None] = {}
         self._filters: dict[int, object] = {}
+
+    def leaves_as_they_are(self, rows: list[Any]) -> bool:
+        """Whether all these rows are dicts that `apply` would not change, which their names tell."""
+        if self._paths or set(map(type, rows)) != {dict}:
+            return False
+        names = set().union(*rows)
+        if len(names) > limits.COLUMNS or "doc_id" in names or "custom_id" in names:
+            return False
+        return all(column_name(name) == name and name not in self.sources for name in names)
+
+    def name_for(self, column: str) -> str:
+        """What one of the data's columns is called from now on."""
+        name = column_name(column)
+        return self.sources.get(name, name)
 
     def apply(self, given: object) -> dict[str, object] | None:
         """The row, or None if it repeats a harness log's document under another filter."""

@@ -4,10 +4,16 @@ import os
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import repeat
 from typing import Any, Literal
 
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
+from llmconf.data.blocks import Block
 from llmconf.data.cells import LIST_FIELDS, as_list_if_written
+from llmconf.data.collector import collector_paused
+from llmconf.data.columns import PART_ROWS as PART_ROWS
+from llmconf.data.columns import Computed, Positions, Same, take
 from llmconf.data.delimited import Layout
 from llmconf.data.fine_tuning import take_labels
 from llmconf.data.renaming import Renaming
@@ -18,7 +24,11 @@ from llmconf.storage.files import STDIN, PathLike
 Row = dict[str, Any]
 # A path, the name of a set, a DataFrame, a Dataset, or rows that are dicts.
 Data = PathLike | Iterable[object]
-PART_ROWS = 4096
+# Columns that are only ever read as numbers, by a reader that knows them. The fingerprint is compared as stored.
+_NUMBER_FIELDS = frozenset({"probs", "logits", "mass", "confidence", "y", "lower", "upper", "scale", "fingerprint"})
+_ANY_TASKS_FIELDS = frozenset(
+    {"id", "question", "context", "answer", "choices", "response", "prediction", "confidence", "correct", "probs", "y"}
+)
 _MOST_FAULTS = 1000  # of rows that cannot be read at all, after which it is the wrong kind of file
 
 
@@ -28,7 +38,7 @@ class Table:
 
     name: str
     rows: list[Row]
-    places: list[str]
+    places: Sequence[str]
     found: frozenset[str] = frozenset()  # the columns that were there to be renamed
     renamed: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # llmconf's name, and the data's or a path
     semicolons: bool = False  # which a file has where decimals may be written with a comma
@@ -53,12 +63,21 @@ class Table:
     def column_names(self) -> str:
         return textwrap.shorten(", ".join(dict.fromkeys(name for row in self.rows[:100] for name in row)), 400)
 
-    def has(self, column: str) -> bool:
-        return any(column in row for row in self.rows)
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The columns that some row has."""
+        return frozenset[str]().union(*self.rows)
 
-    def part(self, positions: Sequence[int]) -> "Table":
+    def has(self, column: str) -> bool:
+        return column in self.names
+
+    def column(self, name: str) -> Sequence[Any]:
+        """Each row's cell, or None where it has none."""
+        return list(map(dict.get, self.rows, repeat(name))) if name in self.names else Same(None, len(self.rows))
+
+    def part(self, positions: Positions) -> "Table":
         """The rows at these positions."""
-        return replace(self, rows=[self.rows[at] for at in positions], places=[self.places[at] for at in positions])
+        return replace(self, rows=list(take(self.rows, positions)), places=take(self.places, positions))
 
 
 def is_file(data: object) -> bool:
@@ -102,8 +121,9 @@ def read_rows(
     >>> read_rows([{"Text": "Why?"}], {"question": "text"})
     [{'question': 'Why?'}]
     """
-    layout = Layout(encoding=encoding, sheet=sheet, header=header)
-    return next(read_parts(data, layout, columns, size=None)).rows
+    layout = Layout(_ANY_TASKS_FIELDS, encoding, sheet, header, takes_any_columns=True)
+    with collector_paused():
+        return next(read_parts(data, layout, columns, size=None)).rows
 
 
 def read_parts(
@@ -127,17 +147,22 @@ def read_parts(
     semicolons = False
     used_options: set[str] = set()
     rows: list[Row] = []
-    places: list[str] = []
+    prefixes: list[str] = []
+    numbers: list[int] = []
     faults: list[Fault] = []
 
-    def table_of(rows: list[Row], places: list[str]) -> Table:
-        if not (keep_unreadable and rows):
+    def table_of(count: int) -> Table:
+        """Take the first rows that are waiting."""
+        taken = rows[:count]
+        places = Computed("{}{}".format, prefixes[:count], numbers[:count])
+        del rows[:count], prefixes[:count], numbers[:count]
+        if not (keep_unreadable and taken):
             refuse(faults)
-        if "messages" in layout.known:
-            take_labels(rows, places, "response" if "response" in layout.known else "answer")
+        if "messages" in layout.known and any(map(dict.__contains__, taken, repeat("messages"))):
+            take_labels(taken, places, "response" if "response" in layout.known else "answer")
         return Table(
             name,
-            rows,
+            taken,
             places,
             found=frozenset(renaming.found),
             renamed=columns or {},
@@ -150,42 +175,64 @@ def read_parts(
             unreadable=tuple(faults),
         )
 
-    full = None if size is None else size + size // 2 + 1  # a part, and enough for the last one
-    for source in open_sources(data, name, layout._replace(known={*layout.known, *renaming.sources})):
+    numeric = frozenset() if layout.takes_any_columns else _number_fields(layout.known)
+    expecting = layout._replace(
+        known={*layout.known, *renaming.sources}, holds_numbers=lambda column: renaming.name_for(column) in numeric
+    )
+    for source in open_sources(data, name, expecting):
         prefix = f"{source.name}, {source.counted} "
-        untyped = source.untyped
         semicolons |= source.semicolons
         renaming.benchmark |= source.named_set
         used_options.update(source.used_options)
-        for number, given in source.rows:
-            try:
-                row = renaming.apply(given)
-                if row is None:
-                    continue
-                if untyped:
-                    _read_lists(row)
-            except InputError as error:
-                faults += given.faults if isinstance(given, BadRowsError) else [Fault(f"{prefix}{number}", str(error))]
-                if len(faults) >= _MOST_FAULTS:
-                    refuse(faults)
-                continue
-            rows.append(row)
-            places.append(f"{prefix}{number}")
-            if len(rows) == full and size:
-                yield table_of(rows[:size], places[:size])
-                rows, places = rows[size:], places[size:]
+        for given in source.blocks:
+            block = _renamed(given, renaming, source.untyped, prefix, faults)
+            rows += block.rows
+            numbers += block.numbers
+            prefixes += [prefix] * len(block.rows)
+            while size and len(rows) > size + size // 2:  # a part, and enough for the last one
+                yield table_of(size)
                 start += size
     if layout.sheet is not None and "sheet" not in used_options:
         raise InputError(f"{option('sheet')} has no meaning here: {name} is no workbook.")
     if layout.header is not None and "header" not in used_options:
         raise InputError(f"{option('header')} has no meaning here: {name} is no CSV file or workbook.")
-    yield table_of(rows, places)
+    yield table_of(len(rows))
+
+
+def _number_fields(known: Collection[str]) -> frozenset[str]:
+    """A prediction is a number in a regression, and an answer that may be a text elsewhere."""
+    numeric = _NUMBER_FIELDS.intersection(known)
+    return numeric | {"prediction"} if {"prediction", "scale"}.issubset(known) else numeric
+
+
+def _renamed(block: Block, renaming: Renaming, untyped: bool, prefix: str, faults: list[Fault]) -> Block:
+    """The rows under llmconf's names. Those that cannot be read go to `faults` instead."""
+    is_renamed = renaming.leaves_as_they_are(block.rows)
+    if is_renamed and not (untyped and _may_hold_lists(block.rows)):
+        return block
+    kept = []
+    for number, given in zip(*block, strict=True):
+        try:
+            if (row := given if is_renamed else renaming.apply(given)) is None:
+                continue
+            if untyped:
+                _read_lists(row)
+            kept.append((number, row))
+        except InputError as error:
+            faults += given.faults if isinstance(given, BadRowsError) else [Fault(f"{prefix}{number}", str(error))]
+            if len(faults) >= _MOST_FAULTS:
+                refuse(faults)
+    return Block.of(kept)
 
 
 def _name_of(data: object) -> str:
     if not isinstance(data, str | os.PathLike):
         return "the data"
     return "standard input" if data == STDIN else str(os.fspath(data))
+
+
+def _may_hold_lists(rows: list[Row]) -> bool:
+    return any(type(cell := row.get(name)) is str and "[" in cell for name in LIST_FIELDS for row in rows)
 
 
 def _read_lists(row: Row) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Literal, TypedDict, cast
 
 from llmconf.data.cells import column_name, is_missing, items
+from llmconf.data.collector import collector_paused
 from llmconf.data.delimited import Layout
 from llmconf.data.drawn import Mark, require_sample
 from llmconf.data.recorded import is_record
@@ -55,7 +56,8 @@ def with_texts_as_rows(data: Data, row_of: Callable[[str], Row]) -> Data:
 def table_of(
     data: Data, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None = None
 ) -> Table:
-    return next(parts_of(data, fields, reading, usual_columns, None))
+    with collector_paused():
+        return next(parts_of(data, fields, reading, usual_columns, None))
 
 
 def parts_of(

@@ -1,0 +1,363 @@
+"""Sequences that are kept by column, so that work on many rows needs no object for each.
+
+`column_of` and `take` work on these and on plain lists alike, so logic that uses them is written once for both.
+"""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain, compress, repeat
+from operator import attrgetter, eq
+from typing import Any, Generic, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmconf.core.arrays import Bools, Floats, Ints
+from llmconf.data.collector import collector_paused
+
+Item = TypeVar("Item")
+Positions = Ints | Sequence[int]
+PART_ROWS = 4096
+
+
+class Column(Sequence[Item]):
+    """A sequence that works out its items only when they are asked for. It compares and pickles as their list."""
+
+    @abstractmethod
+    def take(self, positions: Ints) -> Sequence[Item]:
+        """Give the items at these positions."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Item]: ...
+
+    @overload
+    def __getitem__(self, at: int) -> Item: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[Item]: ...
+
+    def __getitem__(self, at: int | slice) -> Item | Sequence[Item]:
+        span = range(len(self))[at]
+        if isinstance(span, int):
+            return self._item(span)
+        return self if span == range(len(self)) else self.take(np.arange(span.start, span.stop, span.step))
+
+    def _item(self, at: int) -> Item:
+        return next(iter(self.take(np.array([at]))))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column | list) and len(self) == len(other) and all(map(eq, self, other))
+
+    def __reduce__(self) -> tuple[type, tuple[list[Item]]]:
+        return list, (list(self),)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class Same(Column[Item]):
+    """One value in every row. If it is a dict, each row gets a copy."""
+
+    def __init__(self, value: Item, rows: int) -> None:
+        self.value = value
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __iter__(self) -> Iterator[Item]:
+        values: Iterator[Any] = repeat(self.value, self._rows)
+        return map(dict.copy, values) if type(self.value) is dict else values  # type: ignore[arg-type]
+
+    def take(self, positions: Ints) -> "Same[Item]":
+        return Same(self.value, len(positions))
+
+
+class Computed(Column[Item]):
+    """A function of each row's items in the `sources`.
+
+    >>> Computed("line {}".format, [3, 5, 8])[1:]
+    ['line 5', 'line 8']
+    """
+
+    def __init__(self, function: Callable[..., Item], *sources: Sequence[object]) -> None:
+        self._function = function
+        self.sources = sources
+
+    def __len__(self) -> int:
+        return len(self.sources[0])
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(self._function, *self.sources)
+
+    def _item(self, at: int) -> Item:
+        return self._function(*[source[at] for source in self.sources])
+
+    def take(self, positions: Ints) -> "Computed[Item]":
+        return Computed(self._function, *[take(source, positions) for source in self.sources])
+
+
+class Array(Column[Any]):
+    """A NumPy array, whose items come out as Python's own numbers."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values = values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values.tolist())
+
+    def take(self, positions: Ints) -> "Array":
+        return Array(self.values[positions])
+
+
+class Ragged(Column[Any]):
+    """A list in each row, cut from one array of `values`. A row whose size is -1 has None."""
+
+    def __init__(self, values: NDArray[Any], sizes: Ints, starts: Ints | None = None) -> None:
+        self._values = values
+        self.sizes = sizes
+        self._starts = starts  # None where the lists follow each other, and fill the array
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(cut_into(self.flat().tolist(), self.sizes.tolist()))
+
+    def flat(self) -> NDArray[Any]:
+        """Give the items of all the lists, in order."""
+        if self._starts is None:
+            return self._values
+        sizes = np.maximum(self.sizes, 0)
+        return self._values[np.repeat(self._starts - starts_of(sizes), sizes) + np.arange(sizes.sum())]
+
+    def take(self, positions: Ints) -> "Ragged":
+        if self._starts is None:
+            self._starts = starts_of(np.maximum(self.sizes, 0))
+        return Ragged(self._values, self.sizes[positions], self._starts[positions])
+
+
+class Records(Column[dict[str, Any]]):
+    """Dicts that all have the same keys."""
+
+    def __init__(self, columns: Mapping[str, Sequence[object]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(dict, map(zip, repeat(list(self.columns)), zip(*self.columns.values(), strict=True)))
+
+    def take(self, positions: Ints) -> "Records":
+        return Records({name: take(column, positions) for name, column in self.columns.items()})
+
+
+class _Store(Generic[Item]):
+    """The columns that all selections of some objects share, and the objects that have been `made` of them."""
+
+    def __init__(self, kind: type[Item], columns: Mapping[str, Sequence[object]]) -> None:
+        self.kind = kind
+        self.columns = columns
+        self.rows = len(next(iter(columns.values())))
+        self.made: dict[int, Item] = {}
+        self.remembered: dict[object, Sequence[Any]] = {}
+
+    def column(self, name: str, positions: Positions | None) -> Sequence[Any]:
+        if name not in self.columns:
+            return Same(_defaults(self.kind)[name], self.rows if positions is None else len(positions))
+        return self.columns[name] if positions is None else take(self.columns[name], positions)
+
+    def new(self, positions: Positions | None) -> list[Item]:
+        with collector_paused():
+            return list(map(self.kind, *[self.column(name, positions) for name in _defaults(self.kind)]))
+
+
+class Columns(Column[Item]):
+    """Objects of a dataclass or a named tuple, kept as a column for each field. A field without one has its default.
+
+    An object is made when it is first asked for, and is the same one from then on. Since it may then be changed,
+    `column_of` reads the objects once there are any. So code for many rows should not index or iterate these.
+    """
+
+    def __init__(self, kind: type[Item], columns: Mapping[str, Sequence[object]]) -> None:
+        self.kind = kind
+        self._store = _Store(kind, columns)
+        self._positions: Ints | None = None  # None for all the rows of the store
+
+    def __len__(self) -> int:
+        return self._store.rows if self._positions is None else len(self._positions)
+
+    def __iter__(self) -> Iterator[Item]:
+        store = self._store
+        if self._positions is None and not store.made:
+            store.made = dict(enumerate(store.new(None)))
+            return iter(store.made.values())
+        wanted = self._places().tolist()
+        if lacking := [at for at in wanted if at not in store.made]:
+            store.made.update(zip(lacking, store.new(lacking), strict=True))
+        return map(store.made.__getitem__, wanted)
+
+    def _item(self, at: int) -> Item:
+        if not self._store.made:  # whoever asks for one row goes on to ask for the others
+            self._store.made = dict(enumerate(self._store.new(None)))
+        place = at if self._positions is None else int(self._positions[at])
+        return self._store.made[place] if place in self._store.made else super()._item(at)
+
+    def take(self, positions: Ints) -> "Columns[Item]":
+        return self._at(positions if self._positions is None else self._positions[positions])
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether no object has been made, so that the columns are as they were given."""
+        return not self._store.made
+
+    def column(self, name: str) -> Sequence[Any]:
+        """Give a field as it was given."""
+        return self._store.column(name, self._positions)
+
+    def remembered(self, work_out: Callable[["Columns[Item]"], Sequence[Any]]) -> Sequence[Any]:
+        """Give a function's column for these rows. It is worked out once, for all the rows of the store."""
+        known = self._store.remembered
+        if work_out not in known:
+            known[work_out] = work_out(self._at(None))
+        return known[work_out] if self._positions is None else take(known[work_out], self._positions)
+
+    def _places(self) -> Ints:
+        return np.arange(self._store.rows) if self._positions is None else self._positions
+
+    def _at(self, positions: Ints | None) -> "Columns[Item]":
+        selection: Columns[Item] = object.__new__(Columns)
+        selection.kind = self.kind
+        selection._store = self._store
+        selection._positions = positions
+        return selection
+
+
+@cache
+def _defaults(kind: type) -> dict[str, object]:
+    """The fields that a class takes by position, with their defaults."""
+    parameters = inspect.signature(kind).parameters.values()
+    return {each.name: each.default for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD}
+
+
+def column_of(rows: Sequence[object], name: str) -> Sequence[Any]:
+    """Give one field of each of some objects."""
+    if type(rows) is Columns and rows.is_untouched:
+        return rows.column(name)
+    return list(map(attrgetter(name), rows))
+
+
+def with_fields(kind: type[Item], rows: Sequence[Item], **columns: Sequence[object]) -> Columns[Item]:
+    """Give objects that are like these, except in the named fields."""
+    return Columns(kind, {name: column_of(rows, name) for name in _defaults(kind) if name not in columns} | columns)
+
+
+def listed_once(rows: Sequence[Item]) -> list[Item]:
+    """Give the objects as a list, for a caller who is the last to use them."""
+    return rows._store.new(rows._positions) if type(rows) is Columns and rows.is_untouched else list(rows)
+
+
+def take(items: Sequence[Item], positions: Positions) -> Sequence[Item]:
+    """Give the items at these positions.
+
+    >>> take("abc", [2, 0])
+    ['c', 'a']
+    """
+    if type(items) is not list and isinstance(items, Column):
+        return items.take(np.asarray(positions, dtype=np.int64))
+    return list(map(items.__getitem__, positions.tolist() if isinstance(positions, np.ndarray) else positions))
+
+
+def where(items: Sequence[Item], kept: Bools) -> Sequence[Item]:
+    """Give the items for which `kept` is true."""
+    if kept.all():
+        return items
+    return items.take(np.flatnonzero(kept)) if isinstance(items, Column) else list(compress(items, kept.tolist()))
+
+
+def joined(*parts: Sequence[Item]) -> Sequence[Item]:
+    """Give the items of all the parts. Selections of the same objects stay columns."""
+    filled = [part for part in parts if len(part)]
+    if len(filled) == 1:
+        return filled[0]
+    selections = [part for part in filled if isinstance(part, Columns)]
+    if len(selections) == len(filled) and len({id(part._store) for part in selections}) == 1:
+        return selections[0]._at(np.concatenate([part._places() for part in selections]))
+    return list(chain.from_iterable(filled))
+
+
+def parts_of_rows(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Yield the items a few thousand at a time, which keeps what is made of them small."""
+    return (items[start : start + PART_ROWS] for start in range(0, len(items), PART_ROWS))
+
+
+def as_array(column: Sequence[object], dtype: type[np.generic]) -> NDArray[Any]:
+    """Give a column as an array. Among floats, None is NaN."""
+    if type(column) is Array:
+        return column.values.astype(dtype, copy=False)
+    if type(column) is Same:
+        return np.array([column.value], dtype=dtype).repeat(len(column))
+    if dtype is np.object_:
+        return np.fromiter(column, dtype=dtype, count=len(column))
+    return np.array(column if type(column) is list else list(column), dtype=dtype)
+
+
+def floats_of(rows: Sequence[object], name: str) -> Floats:
+    """Give a field of each object as a float, with NaN for None."""
+    return as_array(column_of(rows, name), np.float64)
+
+
+def ints_of(rows: Sequence[object], name: str) -> Ints:
+    """Give a field of each object as an integer."""
+    return as_array(column_of(rows, name), np.int64)
+
+
+def truthy(column: Sequence[object]) -> Bools:
+    """Tell which items are true, as `bool` does."""
+    if type(column) is Same:
+        return np.full(len(column), bool(column.value))
+    if type(column) is Array:
+        return column.values.astype(np.bool_, copy=False)
+    return np.fromiter(map(bool, column), dtype=np.bool_, count=len(column))
+
+
+def any_true(column: Sequence[object]) -> bool:
+    """Tell whether any item is true."""
+    return bool(column.value and len(column)) if type(column) is Same else any(column)
+
+
+def sizes_of(lists: Sequence[Sequence[object]]) -> Ints:
+    """Give the length of each list."""
+    if type(lists) is Ragged:
+        return lists.sizes
+    return np.fromiter(map(len, lists), dtype=np.int64, count=len(lists))
+
+
+def starts_of(sizes: Ints) -> Ints:
+    """Give the place at which each list starts, where all follow each other."""
+    return sizes.cumsum() - sizes
+
+
+def cut_into(items: list[Item], sizes: Iterable[int]) -> list[list[Item] | None]:
+    """Cut a list into lists of these sizes. A size of -1 gives None.
+
+    >>> cut_into([1, 2, 3], [2, -1, 1])
+    [[1, 2], None, [3]]
+    """
+    end = 0
+    return [items[end : (end := end + size)] if size >= 0 else None for size in sizes]
+
+
+def codes_of_items(items: Sequence[Item]) -> tuple[list[Item], Ints]:
+    """Give the distinct items in the order in which they appear, and each item's position among them."""
+    if type(items) is Same:
+        return [items.value][: len(items)], np.zeros(len(items), dtype=np.int64)
+    codes = dict.fromkeys(items, 0)
+    codes.update(zip(list(codes), range(len(codes)), strict=True))
+    return list(codes), np.fromiter(map(codes.__getitem__, items), dtype=np.int64, count=len(items))
