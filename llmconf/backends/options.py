@@ -49,7 +49,32 @@ class ApiOptions(TypedDict, total=False):
 
 
 class BackendOptions(SharedOptions, LocalOptions, ApiOptions, total=False):
-    """The keywords of `llmconf.backend`. `Backend`, `TransformersBackend` and `OpenAIBackend` explain them."""
+    """The keywords that set up a model. `llmconf.backend`, `llmconf.load` and every task with a model take them.
+
+    A keyword that belongs to another kind of model is an error. An embed: model takes `device`, `revision` and
+    `max_length`, an embed:openai: model the keywords for an API, and a py: model `concurrency` and `timeout`.
+
+    Attributes:
+        cache: Whether to keep results on disk, or the file to keep them in. By default they are kept in batch work,
+            such as calibrating, and not in serving.
+        max_calls: Stop with `CallLimitError` once this many calls are made. A rerun goes on from the cache.
+        dry_run: Make no call, and end the job with `DryRun`, which holds an estimate of its cost.
+        usage: A `Usage` to count calls and tokens into, which several models can share.
+        dtype: For an hf: model, its precision. The default is the checkpoint's on CUDA, and float32 elsewhere.
+        device: For an hf: model, where it runs, such as "cpu" or "cuda". "auto" spreads it over all GPUs.
+        revision: For an hf: model, a commit, branch or tag on the hub.
+        chat: For an hf: model, False ignores its chat template.
+        max_length: For an hf: model, the most tokens of context, in place of the limit that it states.
+        base_url: For an API, its address. The default is OPENAI_BASE_URL, or else OpenAI. Only those two are sent
+            OPENAI_API_KEY.
+        api_key: For an API, the key.
+        api_key_env: For an API, the environment variable that holds the key.
+        client: For an API, an openai client to use in place of an address and a key.
+        concurrency: For an API, the most calls at once.
+        timeout: For an API, the seconds that one attempt may take, until the end of its reply.
+        retries: For an API, how often a call is repeated after a 429, a 5xx, a timeout or a broken reply.
+        extra_body: For an API, further parameters for every chat request.
+    """
 
 
 _SHARED = frozenset(SharedOptions.__annotations__)

@@ -45,12 +45,17 @@ _TOKENS_PER_MESSAGE = 8
 
 
 class Backend(ABC):
-    """A model that answers requests in batches. A subclass gives `fingerprint`, `supports` and `compute`.
+    """A model that answers requests in batches. `llmconf.backend` opens one.
 
-    cache      True, False or a file; None means on for batch work and off for serving
-    max_calls  stop, resumably, once this many calls are made
-    dry_run    make no call, and end a job with `DryRun`, which holds an estimate
-    usage      a `Usage` to count into, which backends can share
+    To write your own, give a subclass `fingerprint`, `supports` and `compute`. Set its `deterministic` to True if a
+    request always gets the same result, so that repeated questions share one call.
+
+    Args:
+        cache: Whether to keep results on disk, or the file to keep them in. By default they are kept in batch work,
+            such as calibrating, and not in serving.
+        max_calls: Stop with `CallLimitError` once this many calls are made. A rerun goes on from the cache.
+        dry_run: Make no call, and end the job with `DryRun`, which holds an estimate of its cost.
+        usage: A `Usage` to count calls and tokens into, which several backends can share.
     """
 
     paid: ClassVar[bool] = False  # whether a read-out that takes many calls is left out unless asked for
@@ -82,7 +87,7 @@ class Backend(ABC):
 
     @abstractmethod
     def compute(self, requests: Sequence[Request]) -> Iterable[Answers]:
-        """Yield results in any order as they are finished. Each batch is stored before the next is taken."""
+        """Yield dicts from request to result, in any order. Each is stored before the next is taken."""
 
     def validate(self, requests: Sequence[Request]) -> None:  # noqa: B027
         """Raise `RequestError` for a request that `compute` could not take, without running the model."""
@@ -141,7 +146,14 @@ class Backend(ABC):
         stop: Sequence[str] = (),
         seed: int = 0,
     ) -> list[list[Generation]]:
-        """Draw n replies to each prompt from the model's whole distribution. Draw i is the same whatever n is."""
+        """Draw `n` replies to each of the `prompts`. The first draws are the same however many are asked for.
+
+        Args:
+            max_tokens: The most tokens of a reply.
+            temperature: The temperature at which replies are drawn, from the model's whole distribution.
+            stop: The texts that end a reply.
+            seed: The seed of the draws.
+        """
         n = check_count("n", n)
         settings = sampling_settings(max_tokens, temperature, stop, seed)
         drawn = self.generate(

@@ -18,7 +18,12 @@ FailureReason = Literal["refusal", "filtered", "truncated", "no_logprobs", "unre
 
 
 class Chat(NamedTuple):
-    """A conversation whose text is only ever text, and the words that open the reply to it."""
+    """A conversation to send to a model. Its text is only ever text, and never a special token.
+
+    Args:
+        messages: The turns so far, each a `Message`.
+        cue: The words that open the reply, such as "Answer:".
+    """
 
     messages: tuple[Message, ...]
     cue: str = ""
@@ -50,7 +55,12 @@ Context = str | Chat
 
 
 class Likelihoods(NamedTuple):
-    """A request for the log-probability of each continuation after the context."""
+    """A request for the log-probability of each continuation after a context. A list of numbers answers it.
+
+    Args:
+        context: A raw text or a `Chat`.
+        continuations: The texts that might follow it.
+    """
 
     context: Context
     continuations: tuple[str, ...]
@@ -61,7 +71,12 @@ class Likelihoods(NamedTuple):
 class Labels(NamedTuple):
     """A request for the log-probability that the reply opens with each label, however it is spaced.
 
-    It is -inf where the model does not say. `options` are the texts that the labels stand for.
+    A list of numbers answers it, with -inf where the model does not say.
+
+    Args:
+        context: The conversation.
+        labels: What the reply may open with, such as "A" and "B".
+        options: The texts that the labels stand for.
     """
 
     context: Chat
@@ -86,7 +101,17 @@ class DecisionRequest(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A request for draw `number` of a prompt, which a `Generation` answers. `schema` is a JSON schema, as text."""
+    """A request for one random reply to a prompt, which is called a draw. A `Generation` answers it.
+
+    Args:
+        context: A raw text or a `Chat`.
+        number: Which draw of this prompt it is, from 0.
+        seed: The seed of all the prompt's draws. `draw_seed` is that of this one.
+        max_tokens: The most tokens of the reply.
+        temperature: The temperature to draw at.
+        stop: The texts that end the reply.
+        schema: A JSON schema that the reply should fit, as text.
+    """
 
     context: Context
     number: int
@@ -141,12 +166,16 @@ Request = Likelihoods | Labels | Sample | DecisionRequest
 
 
 class Generation(NamedTuple):
-    """One draw from a model. A failed draw has no text, and says why.
+    """One reply that was drawn from a model.
 
-    `logprob` and `tokens` are those of the text, without its stop string or end token, at temperature 1.
-    They are None where the server gives none that can be trusted.
-    `token_logprobs` has, for each token, where it ends in the text and its log-probability. Only a draw with a `schema`
-    has them.
+    Args:
+        text: The reply, which is empty if the draw failed.
+        logprob: The log-probability of the text at temperature 1, without its stop string or end token. It is None
+            where the server gives none that can be trusted.
+        tokens: The number of those tokens, or likewise None.
+        truncated: Whether the limit on tokens cut the reply off.
+        failure: Why the draw failed, if it did.
+        token_logprobs: For a draw with a `schema`, where each token ends in the text, and its log-probability.
     """
 
     text: str
@@ -165,7 +194,11 @@ class Output(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """A reply that cannot be used. llmconf's backends give a `FailureReason`, and yours may give any word."""
+    """The result of a request whose reply cannot be used. It is not cached.
+
+    Args:
+        reason: A `FailureReason` such as "refusal" or, from your own backend, any word.
+    """
 
     reason: FailureReason | str
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 class Run(NamedTuple):
     """The way in which a batch of requests is run.
 
-    cache     keep each result and reuse kept ones, so that an interrupted job resumes
-    progress  what a progress bar calls the work, or None for no bar
+    Args:
+        cache: Whether to keep each result and reuse kept ones, so that an interrupted job resumes.
+        progress: What a progress bar calls the work, or None for no bar.
     """
 
     cache: bool = False

@@ -25,18 +25,17 @@ _LEAST = 1e-9
 
 
 class ScriptedBackend(Backend):
-    """A backend that follows a script, for tests.
+    """A backend that follows a script, for testing your code without a model.
 
-    `script` maps a piece of a prompt, such as a question, to what the model believes the answer is:
+    It takes the keywords of `Backend` too, but caches nothing by default. Its `requests` lists what it has computed.
 
-    a text                 it is sure of that answer
-    {text: probability}    its option probabilities, and the distribution of its samples
-    a `Failure`            it fails on that item, as in Failure("refusal")
-    an exception           which is raised, as in BackendError("connection lost")
-
-    The piece that stands last in the prompt counts; with none, it has no preference. `script` may also be a
-    function from a prompt's text to one of these. `requests` lists what was computed. Nothing is cached.
-    `kinds` are the requests that it supports: by default, those of a chat API with log-probabilities.
+    Args:
+        script: A map from a piece of a prompt, such as a question, to what the model believes. That is a text, if it is
+            sure of that answer; a map from texts to their probabilities; a `Failure`, if it fails on that item; or an
+            exception to raise. The piece that stands last in the prompt counts, and with none the model has no
+            preference. The script may also be a function from a prompt's text to such a belief.
+        name: The model's name in fingerprints.
+        kinds: The requests that it supports. By default they are those of a chat API with log-probabilities.
 
     >>> model = ScriptedBackend({"Peru": {"Lima": 0.75, "Quito": 0.25}}, kinds=["likelihoods"])
     >>> model.loglikelihoods(["The capital of Peru is"], [[" Lima", " Quito"]])[0].round(2)

@@ -26,19 +26,15 @@ _STORED_PROVIDERS = ("hf", "openai", "embed")  # not py: a file must never make 
 def backend(
     model: "Model | Module | OpenAI | None", tokenizer: object = None, **options: Unpack[BackendOptions]
 ) -> Backend:
-    """Open a backend for a spec, for a loaded transformers model with its tokenizer, or for an openai client.
+    """Open a model, to share it between tasks or to call it yourself.
 
-        backend("hf:NAME_OR_FOLDER", dtype="float32")       backend(model, tokenizer)
-        backend("openai:NAME", base_url=...)                backend(client, "NAME")
-        backend("embed:NAME_OR_FOLDER")                     backend("embed:openai:NAME", base_url=...)
-
-    Those with two arguments may also be written as a pair. Each backend's class explains its keywords:
-
-    every model    cache, max_calls, dry_run, usage
-    hf:            dtype, device, revision, chat, max_length
-    openai:        base_url, api_key, api_key_env, client, concurrency, timeout, retries, extra_body
-    embed:         device, revision, max_length; or, for embed:openai:, those of openai:
-    py:            concurrency, timeout; "py:MODULE:FUNCTION" opens a `Pipeline`
+    Args:
+        model: A name: "hf:NAME_OR_FOLDER" for a local model, "openai:NAME" for one behind an OpenAI-compatible API,
+            "embed:NAME_OR_FOLDER" or "embed:openai:NAME" for an embedding model, or "py:MODULE:FUNCTION" for a
+            `Pipeline`. It may also be a loaded transformers model, or an openai client.
+        tokenizer: The tokenizer of a loaded model or, with a client, the model's name. Where a task takes one argument
+            for its model, pass the two as a pair.
+        options: The keywords that `BackendOptions` lists, such as `base_url`, `dtype` and `cache`.
     """
     return _open(model if tokenizer is None else (model, tokenizer), options, None)
 

@@ -12,9 +12,15 @@ _COUNTING = ProcessLock()
 class Usage:
     """The calls and tokens that a backend has spent.
 
-    A call is an answered HTTP request to an API, or one prompt to a local model. `cached` counts the results
-    that came from the cache instead. `discounted_tokens` are the input tokens that the server had cached, and
-    `cache_write_tokens` those that it put into its cache, which some charge more for.
+    Attributes:
+        calls: The answered HTTP requests to an API, or the prompts to a local model.
+        cached: The results that came from llmconf's cache instead.
+        input_tokens: The tokens of the prompts.
+        output_tokens: The tokens of the replies.
+        discounted_tokens: The input tokens that the server had in its own cache.
+        cache_write_tokens: The input tokens that the server put into its cache, which some charge more for.
+        retries: The calls that were repeated.
+        system_fingerprints: The versions of its system that the server reported.
     """
 
     calls: int = 0
@@ -58,9 +64,12 @@ class CallLimitError(BackendError):
 
 
 class DryRun(LlmconfError):
-    """The end of a job on a backend with `dry_run`, before any call.
+    """The exception that ends a job on a backend with `dry_run`, before any call is made.
 
-    `estimate` is the most that it would cost, and `by_model` has each model's part of that.
+    Attributes:
+        estimate: The most that the job would cost, as a `Usage`.
+        by_model: Each model's part of that.
+        caveat: What the estimate cannot know, in words.
     """
 
     def __init__(self, estimate: Usage, caveat: str = "", by_model: dict[str, Usage] | None = None) -> None:

@@ -21,10 +21,18 @@ Finding = Literal["better", "worse", "cannot_tell"]
 
 @dataclass(frozen=True)
 class Difference:
-    """The mean of one measure `after`, less that `before`: `value`, and between `lower` and `upper`.
+    """How one measure changed between two systems.
 
-    `labelled` counts the rows on which the measure is known. `within_margin` says that a fall as large as the margin
-    is ruled out. `rows_needed` is about how many labelled rows would, four times in five, settle what these cannot.
+    Attributes:
+        before: The measure's mean before the change.
+        after: Its mean after the change.
+        value: `after` less `before`.
+        lower: The lower end of the confidence interval for that difference.
+        upper: Its upper end.
+        verdict: "better", "worse" or "cannot_tell".
+        within_margin: Whether a fall as large as the margin is ruled out.
+        labelled: The number of rows on which the measure is known.
+        rows_needed: About how many labelled rows would, four times in five, settle what these cannot.
     """
 
     before: float
@@ -76,11 +84,15 @@ class Difference:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class PairedComparison:
-    """How a system does after a change, against before it, on the same `n` rows.
+    """How a system does after a change, against before it, on the same rows. `compare` returns one.
 
-    `differences` has each measure by name. Their intervals share `alpha`, so that all hold together. Of two
-    calibrations, `broken_promise` says why the later one fails its own guarantee, if it does, and `overlap` counts the
-    rows that were used to calibrate.
+    Attributes:
+        differences: A `Difference` for each measure, by its name.
+        n: The number of rows.
+        alpha: The chance that any of the intervals misses.
+        margin: The fall that does not matter, if one was given.
+        broken_promise: Of two calibrations, why the later one fails its own guarantee, if it does.
+        overlap: Of two calibrations, how many of the rows were used to calibrate.
     """
 
     differences: Mapping[MeasureName, Difference]
@@ -92,14 +104,17 @@ class PairedComparison:
 
     @property
     def verdict(self) -> Finding:
-        """Worse if any measure is worse, better if one is better and none is worse, and otherwise cannot_tell."""
+        """It is "worse" if any measure is, "better" if one is and none is worse, and otherwise "cannot_tell"."""
         if self._measures("worse"):
             return "worse"
         return "better" if self._measures("better") else "cannot_tell"
 
     @property
     def status(self) -> CheckStatus:
-        """What `--check` goes by. With a margin, a change passes if a fall that large is ruled out in each measure."""
+        """The result of `llmconf compare --check`: "pass", "fail" or "cannot_tell".
+
+        With a margin, a change passes if a fall that large is ruled out in each measure.
+        """
         differences = self.differences.values()
         if self.broken_promise or any(each.verdict == "worse" and not each.within_margin for each in differences):
             return "fail"

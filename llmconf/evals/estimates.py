@@ -28,11 +28,18 @@ class JudgeFigure:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Estimate:
-    """The mean that the labels would have if people labelled every row, between `lower` and `upper`.
+    """The mean that the labels would have if people labelled every row. `estimate` returns one.
 
-    It rests on `n` rows, of which `labelled` have a label. `labels_alone` is the interval without the judges, and
-    `label_worth` is how many labels that would take for each one here, to be as narrow. `slices` has an estimate for
-    each value of the column `by`. The `value` of a slice without a label is NaN.
+    Attributes:
+        value: The estimated rate or mean rating. It is NaN for a slice without a label.
+        lower: The lower end of its confidence interval.
+        upper: The upper end.
+        n: The number of rows.
+        labelled: How many of them have a label.
+        labels_alone: The interval that the labels would give without the judges.
+        label_worth: How many labels you would need for each one here, to be as precise without the judges.
+        judges: A `JudgeFigure` for each judge, by its column.
+        slices: An estimate for each value of the column `by`.
     """
 
     value: float
@@ -58,19 +65,19 @@ class Estimate:
         value, lower, upper = (figure(each, self.is_rate) for each in (self.value, self.lower, self.upper))
         surely = f"{'at least' if self.exact else 'about'} {percent(1 - self.alpha)}"
         sentences = [
-            f"The {'rate' if self.is_rate else 'mean'} of {self.truth!r} is {value}, and between {lower} and {upper} "
-            f"with {surely} confidence."
+            f"The {'rate' if self.is_rate else 'mean'} of {self.truth!r} is estimated at {value}. It is between "
+            f"{lower} and {upper} with {surely} confidence."
         ]
         if not self.exact:
-            sentences.append("The interval is approximate: it holds its level in simulation, and has no theorem.")
+            sentences.append("That confidence is approximate: it holds in simulations, but is not proved.")
         draws = f"the values of {self.unit!r}, each of which counts once," if self.unit else "the rows"
         labels = "is 0 or 1" if self.is_rate else f"lies between {self.scale[0]:g} and {self.scale[1]:g}"
         sentences.append(
-            f"It assumes that {draws} are independent draws from the traffic, that the labelled ones were picked at "
-            f"random, and that every label {labels}."
+            f"This assumes that {draws} are a random sample of the traffic, each picked independently, that the "
+            f"labelled ones were picked from them at random, and that every label {labels}."
         )
         if self.slices:
-            sentences.append("Each slice's interval holds by itself, so among many slices a few will miss.")
+            sentences.append("The confidence is for each interval alone, so among many a few will miss the true value.")
         return " ".join(sentences)
 
     def to_dict(self) -> Row:

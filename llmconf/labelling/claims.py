@@ -53,10 +53,13 @@ class KeyedClaim(NamedTuple):
 
 
 class Labelling:
-    """The claims of some responses, and the verdicts so far. Responses without claims are split by sentence.
+    """The claims of some responses, while they are being labelled true or false for a `ClaimFilter`.
 
     Verdicts come from a sheet (`to_sheet`, then `from_sheet`), from a model (`by_judge`), or one by one (`decide`).
-    `language` is that of the responses, as a code such as de. Give `ClaimFilter` the same one.
+
+    Args:
+        data: Rows with a `response`. One that comes without `claims` is split into its sentences.
+        language: The language of the responses, as a code such as de. Give `ClaimFilter` the same one.
 
     >>> labelling = Labelling([{"response": "Lima is in Peru. It has no coast."}])
     >>> labelling.decide(labelling.open_items()[0].key, True)

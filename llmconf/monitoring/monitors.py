@@ -41,23 +41,29 @@ def monitor(
     false_alarm: float = 0.1,
     **reading: Unpack[Reading],
 ) -> Monitoring:
-    """Judge logged predictions against their truths, which are in the log or in `truths`, joined by id.
+    """Test whether a calibration in use still keeps its promise, from its logged predictions and their truths.
 
-    `truths` may be a review queue, whose audits then count. A JSON Lines log is read on from where the last call
-    stopped, and memory does not grow with it.
+    Each group or class is tested against its own bound. You may run this as often as you like without more false
+    alarms, if truths are only ever appended and having one says nothing about being right.
 
-    Each group or class is tested against its own bound. While nothing changes, the chance of ever raising the alarm
-    is at most the result's `false_alarm`: the one given here, plus the calibration's delta if it has one. That holds
-    however often this runs, if truths are only ever appended and having one says nothing about being right.
+    Args:
+        calibrated: The calibration that made the predictions.
+        log: What a `Router` or `llmconf predict` wrote, or a review queue. A JSON Lines log is read on from where the
+            last call stopped, and memory does not grow with it.
+        truths: Rows with the right answers, joined by id, or a review queue, whose audits then count. Leave it out if
+            the log holds the truths.
+        window: The number of latest judged rows that `rolling_coverage` is taken over.
+        false_alarm: The most chance of ever raising the alarm while nothing changes. The calibration's delta, if it has
+            one, is added to it.
     """
     return _SingleLook(calibrated, log, truths, window=window, false_alarm=false_alarm, **reading).status()
 
 
 class Monitor:
-    """A monitor for a program that looks again and again, and that learns outcomes as it runs.
+    """A `monitor` for a program that checks again and again, and that learns truths as it runs.
 
-    It takes the arguments of `monitor`. The log need not exist yet, and may be None if the truths are a queue.
-    Threads can share it.
+    It takes the arguments of `monitor`. The log need not exist yet, and may be None if the truths are a queue. Threads
+    can share it.
     """
 
     _log_may_be_missing = True
@@ -108,8 +114,9 @@ class Monitor:
         """Check the truth for a logged prediction, and append it to the log. A later one for the same id corrects it.
 
         Args:
-            truth: Such as {"answer": "refund"}, {"correct": False} or {"y": 4.2}. For a gate, add "audited": True if
-                the row was picked at random to be checked.
+            id: The id of the prediction.
+            truth: A dict such as {"answer": "refund"}, {"correct": False} or {"y": 4.2}. For a gate, add "audited":
+                True if the row was picked at random to be checked.
         """
         if self._log_feed is None:
             raise InputError("Outcomes are kept in the Router's log, so they need one that is a JSON Lines file.")

@@ -24,9 +24,14 @@ _NEVER_PREDICTED = ("empty", "too_long")
 
 @dataclass(frozen=True, repr=False)
 class Recalibration:
-    """The `next` calibration and the `present` one, each with its figures on the `audits` that made the next.
+    """A new calibration beside the one in use. `recalibrate` returns one.
 
-    The figures of the present one are a fair test. Those of the next are not, so go by its guarantee.
+    Attributes:
+        present: The calibration in use.
+        next: The new calibration.
+        audits: The number of reviewed audits that made the new one.
+        present_on_audits: The evaluation of the present one on those audits, which is a fair test.
+        next_on_audits: The evaluation of the new one on them. That is no fair test, so go by its guarantee.
     """
 
     present: AnyCalibrated
@@ -67,7 +72,10 @@ def recalibrate(
     A gate keeps what its tiers have learnt, and only its thresholds are set anew.
 
     Args:
-        alpha: Another level for the next calibration. By default it is that of the present one, and so is `delta`.
+        calibrated: The calibration in use.
+        queue: The review queue, or its file.
+        alpha: The alpha of the new calibration. By default it is that of the present one.
+        delta: Its delta, with the same default.
         last: Use only so many of the latest audits, as after the traffic has changed. An episode is not divided.
     """
     if not isinstance(calibrated, CalibratedTask) or isinstance(calibrated, BatchSelection):

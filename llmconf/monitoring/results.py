@@ -47,21 +47,33 @@ class Period:
 
 @dataclass(frozen=True, repr=False)
 class Monitoring:
-    """The state of a calibration in use. `status` is ok, alarm or inconclusive, and `reason` explains the last two.
+    """How a calibration in use is doing. `monitor` and `Monitor.status` return one.
 
-    n                    the rows, units or episodes that were judged, of the predictions that are `logged`
-    unmatched            truths whose id is not in the log
-    without_threshold    those left out since their stratum has a trivial rule, or their group is unseen
-    without_stratum      those held to the loosest bound, since their group or class is not given
-    tolerated_miss_rate  what the alarm is against; with several `strata`, the mean over the judged rows
-    false_alarm          the chance of ever raising one falsely, with every stratum and the calibration's delta
-    evidence             the alarm is raised where it reaches 1
-    drift                a warning that needs no truths
-    decisions            the logged predictions, and the rows that were escalated without one; a retry counts once
-    automated            the share of those that were answered, and `timed_out` the share that passed the deadline
-    reasons              how many were escalated for each reason
-    torn_lines           lines that a router could not finish, as on a full disk, and that are left out
-    timeline             the same over time, in at most 60 periods
+    Attributes:
+        status: "ok", "alarm", or "inconclusive" if the rows cannot show anything.
+        reason: Why the status is not "ok".
+        alarm: Whether more rows have missed than chance allows.
+        alarm_at: Where the truth that raised the alarm stands, such as its file and line.
+        evidence: How close the alarm is. It is raised where this reaches 1.
+        false_alarm: The chance of ever raising it while nothing changes, with the calibration's delta.
+        logged: The number of predictions in the log.
+        n: The number of rows, units or episodes that were judged against a truth.
+        coverage: The share of those on which the promise was kept, and `coverage_interval` its 95% interval.
+        rolling_coverage: The same share over the last `window` of them.
+        target: The coverage that was promised.
+        tolerated_miss_rate: The miss rate that the alarm tests against. With several `strata`, it is their mean over
+            the judged rows.
+        strata: The test of each group or class, as a `StratumMonitoring`.
+        unmatched: The number of truths whose id is not in the log.
+        without_threshold: The number of rows left out because their group is new, or had too few labels.
+        without_stratum: The number of rows held to the loosest bound, because their group or class is not given.
+        drift: A warning that the traffic has changed, which needs no truths, or else None.
+        decisions: The number of logged predictions, and of rows that were escalated without one. A retry counts once.
+        automated: The share of the decisions that were answered automatically.
+        timed_out: The share of the decisions that passed the deadline.
+        reasons: How many were escalated for each reason.
+        torn_lines: The number of lines that a router could not finish, as on a full disk. They are left out.
+        timeline: The figures over time, as a list of at most 60 of `Period`.
     """
 
     status: Status
@@ -92,6 +104,7 @@ class Monitoring:
     timeline: Sequence[Period]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the figures as `llmconf monitor --json` prints them."""
         return asdict(self)
 
     def __repr__(self) -> str:

@@ -69,7 +69,7 @@ class Decider(Generic[PredictionT]):
         self.prefers_batches = not any(name.startswith(_CALLED_ROW_BY_ROW) for name in models)
         usual_deadline = API_DEADLINE_SECONDS if any(_API in name for name in models) else None
         self.deadline = usual_deadline if settings.deadline == "auto" else settings.deadline
-        self._has_a_model = bool(models)
+        self.has_a_model = bool(models)
         self._model_turn = ProcessLock()
 
     @property
@@ -79,15 +79,15 @@ class Decider(Generic[PredictionT]):
             return task.guarantee
         sentences = [task.guarantee]
         if not isinstance(task, CalibratedEscalation):
-            sentences.append(f"Among the automatic answers alone, more than {percent(task.alpha)} can fail.")
+            sentences.append(f"Of the automatic answers alone, more than {percent(task.alpha)} can be wrong.")
             if isinstance(task.holdout, SetEvaluation) and task.holdout.error_among_singletons is not None:
                 sentences.append(f"On the held-out rows, {task.holdout.error_among_singletons:.1%} of them were wrong.")
             else:
                 sentences.append("`evaluate` measures how many.")
         if self.deadline is not None:
             sentences.append(
-                f"A row that takes over {self.deadline:g} s is escalated. Such timeouts are assumed to be unrelated "
-                "to whether the answer would have been right."
+                f"A row that takes over {self.deadline:g} s is escalated. The promise assumes that such timeouts are "
+                "unrelated to whether the answer would have been right."
             )
         return " ".join(sentences)
 
@@ -165,7 +165,7 @@ class Decider(Generic[PredictionT]):
 
     def _in_time(self, rows: Sequence[Row], ends_at: float) -> list[PredictionT | LlmconfError]:
         def predict() -> list[PredictionT | LlmconfError]:
-            if not self._has_a_model:
+            if not self.has_a_model:
                 return [self._together([row])[0] for row in rows]
             # Rows whose time ran out while they waited for a local model must not use it, or it never catches up.
             with self._model_turn if self.prefers_batches and self.deadline else nullcontext():

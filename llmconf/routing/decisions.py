@@ -15,7 +15,11 @@ Predicted = TypeVar("Predicted", bound=Prediction, covariant=True)
 
 
 class Ticket(NamedTuple):
-    """A promise of an answer that will come later, which a handler may return."""
+    """A promise of an answer that will come later. A `ReviewQueue` gives one, and a router's handler may return one.
+
+    Args:
+        id: What the answer can be looked up by, such as the number of an item in a queue.
+    """
 
     id: object
 
@@ -24,13 +28,21 @@ class Ticket(NamedTuple):
 class Decision(Generic[Predicted]):
     """What a `Router` does with one input: it answers, or hands the input over.
 
-    `reason` is None for an automatic answer, or else the prediction's, or low_retention, too_wide or disagrees. With
-    the reasons backend_error, timeout, empty and too_long there is no `prediction`, and `error` says why. `proposed` is
-    what a guard was asked about: a tool's name, or a call as {"name": ..., "arguments": {...}}. `doubtful` has the
-    paths of the fields or arguments to ask about, where an object or a call is escalated. `retried` marks the answer to
-    a retry, which is otherwise the first decision again.
-
     A handler gets the decision with `answer` None. What it returns becomes the answer, or the `ticket`.
+
+    Attributes:
+        input: The row that was routed.
+        answer: The automatic answer, or the handler's.
+        escalate: Whether the input was handed over.
+        reason: Why it was, as one of the words of `Reason`, or None for an automatic answer.
+        candidates: The answers to offer to whoever takes over.
+        prediction: The calibration's own prediction. There is none with the reasons "backend_error", "timeout", "empty"
+            and "too_long".
+        error: Why there is no prediction, if so.
+        ticket: The `Ticket` under which the answer will come, if it is still to come.
+        proposed: What a guard was asked about: a tool's name, or a call as {"name": ..., "arguments": {...}}.
+        doubtful: For an escalated object or call, the paths of the fields or arguments to ask about.
+        retried: Whether this answers a retry. Apart from that, it is the first decision again.
     """
 
     input: Row

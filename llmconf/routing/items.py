@@ -31,15 +31,24 @@ class Review(NamedTuple):
 
 @dataclass(frozen=True)
 class ReviewItem:
-    """An escalation or an audit. `decision` is as a log has it. `truth_field` is what a review gives, and `options`
-    what it chooses among.
-
-    `reviewer`, and the time when it was `reviewed`, are None until a person has decided. Before that, `answer` may
-    be the handler's. `verdict` is the review as it is stored. `whole_episode` marks a step that is audited with all
-    the others of its episode. `variables` are the columns that the model's prompt shows.
+    """An escalation or an audit in a `ReviewQueue`.
 
     `shown`, `likely`, `judged`, `doubtful` and `claims` are what a reviewer may see. In an audit they hide the model's
     choice wherever the answer can be given without it, since seeing it would sway the label.
+
+    Attributes:
+        id: The item's number, which is the id of its `Ticket`.
+        audit: Whether the row was drawn at random to be checked.
+        open: Whether it still waits for a review.
+        answer: The reviewed answer. Before a person has decided, it may be the handler's.
+        reviewer: Who decided, and `reviewed` when. Both are None until a person has.
+        input: The row that was routed.
+        decision: The router's decision, as a log has it.
+        truth_field: The column that a review fills in, such as "answer".
+        options: What a review chooses among.
+        verdict: The review as it is stored.
+        whole_episode: Whether it is a step that is audited with all the others of its episode.
+        variables: The columns that the model's prompt shows.
     """
 
     id: int

@@ -39,8 +39,10 @@ class ReviewQueue:
 
     It is durable, and safe across the threads and processes of one machine.
 
-    `audit` is the share of *all* rows, answered or not, that go to review at random. Only those are a fair sample.
-    Rows with an `episode` and a `step` are drawn by episode: all of its steps, or none.
+    Args:
+        path: The SQLite file, which is made if it does not exist.
+        audit: The share of all rows, answered or not, that go to review at random. Only those are a fair sample. Rows
+            with an `episode` and a `step` are drawn by episode: all of its steps, or none.
     """
 
     _random = random.SystemRandom()  # a seeded one would repeat itself in every forked worker
@@ -69,10 +71,14 @@ class ReviewQueue:
     def intake(self, durable: bool = True) -> Iterator[Intake]:
         """Open the transaction in which a `Router` adds rows. They are on disk when the block ends.
 
-        If it is not `durable`, it is quicker and outlives a kill, but a power cut can undo it.
+        If it is not `durable`, it is quicker and outlives a kill, but until `sync` a power cut can undo it.
         """
         with self._database.transaction(durable) as database:
             yield Intake(database, lambda: self._random.random() < self.audit)
+
+    def sync(self) -> None:
+        """Wait until all that was added so far would outlive a power cut."""
+        self._database.sync()
 
     def note_handled(self, ticket: Ticket, answer: object) -> None:
         """A handler's answer closes an escalation. It is no label, so an audit stays open."""
@@ -99,9 +105,12 @@ class ReviewQueue:
         return self._items(query + " ORDER BY reviewed DESC LIMIT ?", reviewer, limit)
 
     def take(self, after: int = 0, reviewer: str | None = None, only_audits: bool = False) -> ReviewItem | None:
-        """The oldest open item that nobody is looking at. It is offered again after 15 minutes, or `release`.
+        """Take the oldest open item that nobody is looking at. Others get it after 15 minutes, or after `release`.
 
-        A `reviewer` who is named gets the item that they hold already, if they hold one.
+        Args:
+            after: Take only an item with a greater id.
+            reviewer: Who takes it. A reviewer who holds an item already gets that one again.
+            only_audits: Whether to pass over the escalations that are no audits.
         """
         now = time.time()
         waiting = _waiting(only_audits)
@@ -165,11 +174,14 @@ class ReviewQueue:
         return dict(zip(("open_escalations", "open_audits", "closed"), totals, strict=True))
 
     def audited_rows(self, quiet_seconds: float | None = None) -> list[Row]:
-        """A fair labelled sample of the traffic, for `monitor` and for calibrating again.
+        """Return the reviewed audits, which are a fair labelled sample of the traffic, to monitor or calibrate with.
 
-        It ends before the first audit that is still open, since people leave the hard ones for later, and before the
-        first episode that may still be running. An episode is over once it has had no step for `quiet_seconds`: by
-        default, four times the longest pause between two steps in this queue, and at most a day.
+        The list ends before the first audit that is still open, since people leave the hard ones for later, and before
+        the first episode that may still be running.
+
+        Args:
+            quiet_seconds: How long an episode must have had no step to count as over. By default it is four times the
+                longest pause between two steps in this queue, and at most a day.
         """
         if quiet_seconds is not None and not quiet_seconds >= 0:
             raise InputError(f"quiet_seconds must be 0 or more; got {quiet_seconds!r}.")
@@ -190,7 +202,7 @@ class ReviewQueue:
             return None if database.execute(_HAS_EPISODES).fetchone()[0] else float(changed)
 
     def reviewed_rows(self) -> list[Row]:
-        """Everything that was reviewed, as for training. It is marked as biased, and calibration refuses it."""
+        """Return every reviewed row, as for training. They are no random sample, so calibration refuses them."""
         return [
             _exported(item, BIASED)
             for item in self._items("SELECT {} FROM items WHERE reviewer IS NOT NULL ORDER BY id")

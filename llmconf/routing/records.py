@@ -62,16 +62,16 @@ class Records(Generic[PredictionT]):
         comes back, marked as `retried`.
 
         The log is written before the queue commits. So a kill can leave a line too many, which the monitor takes for
-        a retry, and never an acknowledged decision without its line.
+        a retry, and never an acknowledged decision without its line. The commit does not wait for the disk, since
+        every other thread would wait with it. The queue's `sync` does that.
         """
         if not new:
             return []
         recent = self.recent
-        escalates = any(decision.escalate for _, decision in new)
         with recent.lock:
             with ExitStack() as stack:
                 append = stack.enter_context(appending(self.log)) if self.log else None
-                intake = stack.enter_context(self.queue.intake(durable=escalates)) if self.queue else None
+                intake = stack.enter_context(self.queue.intake(durable=False)) if self.queue else None
                 keys = [key for key, _ in new if key]
                 stored = intake.requests([key.id for key in keys], to_write=True) if intake and keys else {}
                 first = {name: self._restored(request, decider.typed) for name, request in stored.items()}

@@ -9,7 +9,7 @@ from typing import Generic, Literal, NamedTuple, Unpack, overload
 
 from llmconf.backends.event_loops import in_thread
 from llmconf.data.tables import Data, Row
-from llmconf.errors import InputError, LlmconfError
+from llmconf.errors import InputError, LlmconfError, StorageError
 from llmconf.routing.deciding import Asked, Decider, RouterSettings
 from llmconf.routing.decisions import Decision, Ticket
 from llmconf.routing.errors import IdConflictError
@@ -104,7 +104,10 @@ class Router(Generic[PredictionT]):
         self._decider = Decider(task, self._decider.settings)
 
     def route(self, *arguments: object, **fields: object) -> Decision[PredictionT]:
-        """Answer one input, or hand it over. It takes what `predict` takes, and an error in the handler is raised."""
+        """Answer one input, or hand it over. It takes the arguments of the calibration's `predict`.
+
+        An exception in the handler is raised to the caller.
+        """
         return self._handle(self._record_one(arguments, fields))
 
     async def aroute(self, *arguments: object, **fields: object) -> Decision[PredictionT]:
@@ -113,16 +116,21 @@ class Router(Generic[PredictionT]):
 
     @overload
     def route_many(
-        self, rows: Iterable[Row | str], *, return_errors: Literal[False] = False, waited: float = 0.0
+        self,
+        rows: Iterable[Row | str],
+        *,
+        return_errors: Literal[False] = False,
+        waited: float = 0.0,
+        sync: bool = True,
     ) -> list[Decision[PredictionT]]: ...
 
     @overload
     def route_many(
-        self, rows: Iterable[Row | str], *, return_errors: Literal[True], waited: float = 0.0
+        self, rows: Iterable[Row | str], *, return_errors: Literal[True], waited: float = 0.0, sync: bool = True
     ) -> list[Decision[PredictionT] | LlmconfError]: ...
 
     def route_many(
-        self, rows: Iterable[Row | str], *, return_errors: bool = False, waited: float = 0.0
+        self, rows: Iterable[Row | str], *, return_errors: bool = False, waited: float = 0.0, sync: bool = True
     ) -> Sequence[Decision[PredictionT] | LlmconfError]:
         """Route the rows that have come in together, with one batch for the model and one commit for the queue.
 
@@ -132,12 +140,16 @@ class Router(Generic[PredictionT]):
             rows: Each is a bare text, or a dict of the keywords of `route`. One with `proposed` goes through the guard.
             return_errors: Put a bad row's error in its place, and route the others. Without it, that error is raised.
             waited: The seconds that the rows have waited already, which count towards the deadline.
+            sync: Wait until the escalations would outlive a power cut. Without it they outlive a kill, and you call
+                the queue's `sync` before you give out their tickets.
         """
         if isinstance(rows, str | Mapping) or len(getattr(rows, "shape", ())) > 1:  # a loop over these gives no rows
             raise InputError(f"route_many takes a list of texts or of dicts; got a {type(rows).__name__}.")
         decider = self._decider
         asked = [_asked_in(row, decider) for row in rows]
         results = self._record(asked, decider, waited, strict=not return_errors)
+        if sync:
+            results = self._synced(results, strict=not return_errors)
         return [result if isinstance(result, LlmconfError) else self._handle(result) for result in results]
 
     def guard(self, proposed: object, *row: object, **fields: object) -> Decision[PredictionT]:
@@ -172,7 +184,8 @@ class Router(Generic[PredictionT]):
         self, arguments: tuple[object, ...], fields: Row, proposed: object = None
     ) -> _OnRecord[PredictionT]:
         decider = self._decider
-        (result,) = self._record([decider.asked(arguments, fields, proposed)], decider, 0.0, strict=True)
+        asked = decider.asked(arguments, fields, proposed)
+        (result,) = self._synced(self._record([asked], decider, 0.0, strict=True), strict=True)
         assert not isinstance(result, LlmconfError)
         return result
 
@@ -192,19 +205,26 @@ class Router(Generic[PredictionT]):
             if strict and isinstance(error := results[at], LlmconfError):
                 raise error
 
+        def settle_retries(positions: Iterable[int]) -> None:
+            with_ids = {at: key for at in positions if (key := keys[at])}
+            earlier = self._records.recall(list(with_ids.values()), decider.typed)
+            for at, key in with_ids.items():
+                if key.id in earlier:
+                    settle(at, earlier[key.id].as_retried())
+
         for at, request in enumerate(asked):
             if isinstance(request, InputError):
                 settle(at, request)
         try:
-            earlier = self._records.recall([key for key in keys.values() if key], decider.typed)
-            for at, key in keys.items():
-                if key and key.id in earlier:
-                    settle(at, earlier[key.id].as_retried())
+            if decider.has_a_model:  # without one, it is quicker to decide again. `add` then finds the retries.
+                settle_retries(requests)
             waiting = [at for at in requests if at not in results]
             new: dict[int, NewDecision[PredictionT]] = {}
             for at, made in zip(waiting, decider.decide([requests[at] for at in waiting], waited), strict=True):
                 if isinstance(made, LlmconfError):
-                    settle(at, made)
+                    settle_retries([at])  # an earlier calibration may have taken the row
+                    if at not in results:
+                        settle(at, made)
                 else:
                     new[at] = NewDecision(keys[at], made)
             for at, routed in zip(new, self._records.add(list(new.values()), decider), strict=True):
@@ -214,6 +234,19 @@ class Router(Generic[PredictionT]):
                 raise
             results = dict.fromkeys(requests, error) | results
         return [results[at] for at in range(len(asked))]
+
+    def _synced(
+        self, results: list[_OnRecord[PredictionT] | LlmconfError], strict: bool
+    ) -> list[_OnRecord[PredictionT] | LlmconfError]:
+        """Wait for the disk if any row is escalated. A retry waits too, since it may have overtaken its first call."""
+        try:
+            if self.queue is not None and any(map(_is_escalated, results)):
+                self.queue.sync()
+        except StorageError as error:
+            if strict:
+                raise
+            return [error if _is_escalated(result) else result for result in results]
+        return results
 
     def _handle(self, record: _OnRecord[PredictionT]) -> Decision[PredictionT]:
         """Hand an escalation to the handler. A retry waits for a call that is under way, and takes its reply."""
@@ -264,6 +297,10 @@ class Router(Generic[PredictionT]):
             decision = replace(decision, answer=as_answer(reply, decision.proposed), ticket=None)
         self._records.note_handled(key, routed._replace(decision=decision, handled=True))
         return decision
+
+
+def _is_escalated(result: _OnRecord[PredictionT] | LlmconfError) -> bool:
+    return not isinstance(result, LlmconfError) and result.routed.decision.escalate
 
 
 def _a_call(proposed: object) -> object:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from llmconf.backends.event_loops import in_thread
 from llmconf.data.tables import Row
+from llmconf.errors import StorageError
 from llmconf.routing import Decision, Router
+from llmconf.server.syncing import QueueSyncs
 from llmconf.tasks.predictions import Prediction
 
 _MOST_ROWS = 64
@@ -22,6 +24,9 @@ _SHARE_FOR_A_BATCH = 0.35
 _SHARE_TO_LINGER = 0.15  # of the last batch's time
 _LONGEST_LINGER_SECONDS = 0.05
 _IDLE_SECONDS = 5  # after which the thread ends
+_QUICK_SECONDS_A_ROW = 0.001
+
+_Result = Decision[Prediction] | Exception
 
 
 class _Waiting(NamedTuple):
@@ -34,6 +39,9 @@ class Batcher:
     """The way from requests to a router. A thread runs one batch after another, each with the rows that have come in.
 
     A row that finds nothing running starts at once. So does every row for an API or a pipeline, in a call of its own.
+    Rows that need no model are quicker to decide than to pass to a thread, so the event loop decides those itself.
+    Only escalations wait for the disk, and the next batch runs meanwhile.
+
     `count_rows` is told the size of each batch.
     """
 
@@ -44,6 +52,8 @@ class Batcher:
         self._waiting: deque[_Waiting] = deque()
         self._arrival = threading.Condition()
         self._is_working = False
+        self._is_quick = False
+        self._syncs = QueueSyncs(router.queue) if router.queue else None
         self._size = _FIRST_ROWS if router.deadline else _MOST_ROWS
 
     @property
@@ -54,14 +64,22 @@ class Batcher:
     async def decide(self, row: Row) -> Decision[Prediction]:
         waiting = _Waiting(row, time.perf_counter(), asyncio.get_running_loop().create_future())
         if not self.router.prefers_batches:
-            await in_thread(self._run, [waiting], waited=0.0)
+            self._hand_back([waiting], await in_thread(self._decided, [waiting], waited=0.0))
             return await waiting.result
-        if not self._arrived:  # the requests that were read together reach the thread together
+        if not self._arrived:
             asyncio.get_running_loop().call_soon(self._hand_over)
         self._arrived.append(waiting)
         return await waiting.result
 
-    def _hand_over(self) -> None:
+    def _hand_over(self, seen: int = 0) -> None:
+        """Pass on the rows that have arrived, once a turn of the event loop has brought no more than were `seen`."""
+        if seen < len(self._arrived) < _MOST_ROWS:
+            asyncio.get_running_loop().call_soon(self._hand_over, len(self._arrived))
+            return
+        if self._is_quick and not self._waiting and len(self._arrived) <= _MOST_ROWS:
+            batch, self._arrived = self._arrived, []
+            self._hand_back(batch, self._decided(batch, waited=0.0))
+            return
         with self._arrival:
             self._waiting.extend(self._arrived)
             self._arrived.clear()
@@ -108,20 +126,42 @@ class Batcher:
         return [self._waiting.popleft() for _ in range(min(count, len(self._waiting)))]
 
     def _run(self, batch: Sequence[_Waiting], waited: float) -> None:
+        batch[0].result.get_loop().call_soon_threadsafe(self._hand_back, batch, self._decided(batch, waited))
+
+    def _decided(self, batch: Sequence[_Waiting], waited: float) -> Sequence[_Result]:
+        router = self.router
         self._count_rows(len(batch))
-        results: Sequence[Decision[Prediction] | Exception]
+        started = time.perf_counter()
         try:
-            results = self.router.route_many([each.row for each in batch], return_errors=True, waited=waited)
+            return router.route_many([each.row for each in batch], return_errors=True, waited=waited, sync=False)
         except Exception as error:
-            results = [error] * len(batch)
-        batch[0].result.get_loop().call_soon_threadsafe(_hand_back, batch, results)
+            return [error] * len(batch)
+        finally:
+            seconds_a_row = (time.perf_counter() - started) / len(batch)
+            may_wait = router.deadline is not None or bool(router.calibrated.adapter.models)
+            self._is_quick = seconds_a_row < _QUICK_SECONDS_A_ROW and not may_wait
+
+    def _hand_back(self, batch: Sequence[_Waiting], results: Sequence[_Result]) -> None:
+        escalated = []
+        for waiting, result in zip(batch, results, strict=True):
+            if isinstance(result, Decision) and result.pending:
+                escalated.append((waiting, result))
+            else:
+                _settle(waiting, result)
+
+        def give_out_tickets(error: StorageError | None) -> None:
+            for waiting, decision in escalated:
+                _settle(waiting, error or decision)
+
+        if escalated:
+            assert self._syncs is not None, "only a queue gives tickets"
+            self._syncs.when_on_disk(give_out_tickets)
 
 
-def _hand_back(batch: Sequence[_Waiting], results: Sequence[Decision[Prediction] | Exception]) -> None:
-    for waiting, result in zip(batch, results, strict=True):
-        if waiting.result.cancelled():
-            continue
-        if isinstance(result, Exception):
-            waiting.result.set_exception(result)
-        else:
-            waiting.result.set_result(result)
+def _settle(waiting: _Waiting, result: _Result) -> None:
+    if waiting.result.cancelled():
+        return
+    if isinstance(result, Exception):
+        waiting.result.set_exception(result)
+    else:
+        waiting.result.set_result(result)

@@ -336,3 +336,23 @@ def test_a_real_model_decides_a_batch_around_its_empty_and_over_long_rows():
     assert [each.reason for each in decisions[1:3]] == ["empty", "too_long"]
     for at in (0, 3):
         assert decisions[at].prediction.probs == pytest.approx(qa.predict(asked[at]).probs, abs=1e-4)
+
+
+def test_an_escalation_is_synced_before_it_is_given_out_and_an_answer_is_not(monkeypatch):
+    router = stored_router()
+    open_at_each_sync = []
+    monkeypatch.setattr(router.queue, "sync", lambda: open_at_each_sync.append(len(router.queue.open_items())))
+    router.route(**SURE)
+    router.route(**UNSURE)
+    router.route_many([SURE, UNSURE, UNSURE])
+    router.route_many([UNSURE], sync=False)
+    assert open_at_each_sync == [1, 3]
+
+
+def test_a_retry_gets_its_first_decision_from_a_calibration_that_would_refuse_the_row():
+    first = stored_router().route(id=1, **UNSURE)
+    teams = [row | {"team": "a"} for row in rated(RNG(0), 400)]
+    router = stored_router(Escalation().calibrate(teams, 0.2, group_by="team"))
+    assert router.route(id=1, **UNSURE) == first
+    with pytest.raises(InputError, match="team"):
+        router.route(id=2, **UNSURE)

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import llmconf
 from llmconf import BackendError, Escalation, Extraction, MultipleChoice, Pipeline, Regression, ReviewQueue
 from llmconf.backends import ScriptedBackend
+from llmconf.errors import StorageError
 from llmconf.storage.documents import as_stored
 from tests.server.serving import gate, serving, until
 from tests.support import SMOL, strict_json
@@ -270,3 +271,25 @@ def test_a_real_model_answers_concurrent_requests_as_it_does_alone(tmp_path):
     for reply, expected in zip(replies, calibrated.predict_many(rows[20:]), strict=True):
         assert reply["set"] == expected.set and reply["probs"] == pytest.approx(expected.probs, abs=1e-3)
     assert samples["llmconf_batch_rows_count",] < samples["llmconf_batch_rows_sum",] == 8
+
+
+def test_only_an_escalation_waits_for_the_disk_and_it_gets_no_ticket_if_that_fails(tmp_path, monkeypatch):
+    queue = ReviewQueue(tmp_path / "queue.db", audit=0)
+    is_syncing, may_end = threading.Event(), threading.Event()
+
+    def failing_sync():
+        is_syncing.set()
+        may_end.wait(60)
+        raise StorageError("The disk has failed.")
+
+    monkeypatch.setattr(queue, "sync", failing_sync)
+    with serving(gate(), tmp_path, queue=queue) as client, ThreadPoolExecutor(1) as thread:
+        unsure = thread.submit(client.post, "/v1/route", json=UNSURE | {"id": 1})
+        assert is_syncing.wait(60)
+        assert client.post("/v1/route", json=SURE).json()["answer"] == "refund"
+        assert not unsure.done()
+        may_end.set()
+        assert unsure.result().status_code == 503
+        assert client.post("/v1/route", json=UNSURE | {"id": 1}).status_code == 503, "a retry waits for it too"
+        monkeypatch.undo()
+        assert client.post("/v1/route", json=UNSURE | {"id": 1}).json()["ticket"] == 1

@@ -33,10 +33,12 @@ class RowToLabel(NamedTuple):
 
 
 class Round(NamedTuple):
-    """The rows to ask about next, in order, all within the budget.
+    """The rows to ask about next, all within the budget.
 
-    purpose  "train": they teach the model or size the pool. "certify": they are the top of the pool.
-    at_once  how many of the first are needed, whatever the answers are. The rest may turn out not to be.
+    Attributes:
+        purpose: "train" if their labels teach the model or size the pool, and "certify" if they set the threshold.
+        rows: The rows, in the order in which to ask, each as a `RowToLabel`.
+        at_once: How many of the first are needed, whatever the answers are. The rest may turn out not to be.
     """
 
     purpose: Literal["train", "certify"]

@@ -30,11 +30,13 @@ _SMALL_PILOT = 100
 class Expectation:
     """What one way of spending a budget can be expected to give.
 
-    automation      the mean share of the traffic that the gate answers, where one that stays shut counts as 0
-    low, high       the shares that one gate in ten falls below, and one in ten exceeds
-    chance_of_none  the chance that nothing is certified
-    labels          the mean number of labels that are asked for
-    rows            the number of rows that the model runs on to certify
+    Attributes:
+        automation: The mean share of the traffic that the gate answers, where one that stays shut counts as 0.
+        low: The share that one gate in ten falls below.
+        high: The share that one gate in ten exceeds.
+        chance_of_none: The chance that the gate answers nothing.
+        labels: The mean number of labels that are asked for.
+        rows: The number of rows that the model runs on to set the threshold.
     """
 
     automation: float
@@ -67,9 +69,12 @@ class BudgetPlan:
 
 @dataclass(frozen=True, repr=False)
 class GatePlan(Tabular):
-    """A forecast for each of some `budgets`, from the confidences of `scored` rows and the labels of a `pilot`.
+    """A forecast of what a gate will answer. It is an estimate, and no guarantee. `Escalation.plan` makes one.
 
-    It is an estimate, and no guarantee. `Escalation.plan` makes one.
+    Attributes:
+        budgets: A `BudgetPlan` for each number of labels.
+        scored: The number of rows whose confidences the forecast rests on.
+        pilot: The number of labels that it rests on.
     """
 
     alpha: float
