@@ -1,4 +1,4 @@
-"""The rank walk, which certifies a threshold on confidence. docs/escalation.md has the proofs."""
+"""The rank walk, which certifies a threshold on confidence. docs/proofs.md has the proofs."""
 
 import math
 from bisect import bisect_left
