@@ -42,7 +42,11 @@ class FingerprintError(InputError):
 
 
 class UnreachableLevelError(InputError):
-    """The error for a level that no threshold gives, because too many truths are in no possible set."""
+    """The error for an alpha that no threshold gives, because too many right answers are in no possible set.
+
+    Attributes:
+        best_alpha: The least alpha that can be reached, if that is known.
+    """
 
     def __init__(self, message: str, best_alpha: float | None = None) -> None:
         super().__init__(message)
@@ -66,7 +70,7 @@ class LlmconfWarning(UserWarning):
 
 
 class OutOfReachWarning(UnreachableLevelError, LlmconfWarning):
-    """The warning that the level holds only among the rows whose truth is available, and not over all rows.
+    """The warning that alpha holds only among the rows for which some set could hold the truth, and not over all rows.
 
     Turned into an error, as by `warnings.simplefilter("error", OutOfReachWarning)`, it is an `UnreachableLevelError`.
     """

@@ -49,7 +49,7 @@ class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
 
     @property
     def rule(self) -> Calibration:
-        """The calibrated rule of the core."""
+        """The calibrated rule of `llmconf.core`, which works on the estimator's outputs."""
         return self._fitted.rule
 
     @property
@@ -58,7 +58,7 @@ class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
         return getattr(self._fitted, "group_column", None)
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """Return a fitted copy at another level, from the stored scores."""
+        """Return a fitted copy for another `alpha` or `delta`, from the stored scores."""
         other = copy(self)
         vars(other)["calibrated_"] = self._fitted.at(alpha, delta)
         return other if alpha is None else other.set_params(alpha=alpha)

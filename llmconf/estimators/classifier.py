@@ -30,10 +30,14 @@ _CROSS = "The method cross"
 
 
 class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSets]):
-    """Label sets around anything with `predict_proba` and `classes_`. Features go to it as they are.
+    """A wrapper that makes a scikit-learn classifier give sets of classes, which hold the true one at a chosen rate.
 
-    No set holds a class that the estimator lacks, unless `classes` names it. `alpha` and `method` are the defaults of
-    `fit` and `calibrate`.
+    No set holds a class that the estimator lacks, unless `classes` names it.
+
+    Args:
+        estimator: Anything with `predict_proba` and `classes_`. Features go to it as they are.
+        alpha: The share of the sets that may miss, as the default of `fit` and `calibrate`.
+        method: The default method of `fit`.
     """
 
     def __init__(
@@ -63,12 +67,17 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         ages: ArrayLike | None = None,
         seed: int = 0,
     ) -> CalibratedClassifier:
-        """Calibrate an estimator that is fitted on other rows, and return a new object.
+        """Calibrate an estimator that was fitted on other rows, and return a new object that predicts.
 
-        classes  every class that can occur. One that the estimator lacks then has probability 0, and can be in a set
-        units    marks correlated rows, of which one counts; an array or, like `groups`, the name of a column
+        The arguments that are not listed here are those of `core.calibrate_classifier`.
 
-        The other arguments are those of `core.calibrate_classifier`.
+        Args:
+            features: The rows, as the estimator takes them.
+            y: Each row's true class.
+            classes: Every class that can occur. One that the estimator lacks then has probability 0, and can be in a
+                set.
+            groups: Each row's group, or the name of a column of the features. Every group gets its own guarantee.
+            units: Each row's unit, such as its patient, or the name of a column. One row of each unit counts.
         """
         if one_of("method", self.method, ClassifierMethod) != "split":
             raise InputError(f"calibrate has only the method split. For {self.method!r}, call fit.")
@@ -103,10 +112,15 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         ages: ArrayLike | None = None,
         seed: int = 0,
     ) -> Self:
-        """Train a copy of the estimator, and calibrate it on a `calibration_share` of the rows (0.3).
+        """Train a copy of the estimator on some of the rows, calibrate it on the others, and return this wrapper.
 
-        With the method "cross" every row does both, at the price of `folds` fits (10) and a bound of 1 - 2 alpha. The
-        other arguments are those of `calibrate`.
+        The arguments that are not listed here are those of `calibrate`.
+
+        Args:
+            method: "split" divides the rows once. With "cross" every row both trains and calibrates, but the bound on
+                the misses is then about twice alpha.
+            calibration_share: For "split", the share of the rows that calibrate. Default: 0.3.
+            folds: For "cross", the number of copies to train. Default: 10.
         """
         alpha = self.alpha if alpha is None else alpha
         method = one_of("method", method or self.method, ClassifierMethod)
@@ -143,7 +157,10 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Bools:
-        """Give the sets as a boolean array of rows by classes."""
+        """Give the sets as a boolean array of rows by classes.
+
+        Pass `groups` and `weights` if the calibration had them. `ids` give equal rows random draws of their own.
+        """
         return call(self._fitted.predict, _CROSS, features, groups=groups, ids=ids, weights=weights)
 
     def predict_sets(
@@ -154,7 +171,7 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         ids: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> list[list[Hashable]]:
-        """Give the sets as lists of classes."""
+        """Give the sets as lists of classes. The arguments are those of `predict`."""
         return call(self._fitted.predict_sets, _CROSS, features, groups=groups, ids=ids, weights=weights)
 
     def p_values(
@@ -166,7 +183,7 @@ class ConformalClassifier(ConformalEstimator[ProbabilityEstimator, CalibratedSet
         weights: ArrayLike | None = None,
         smoothed: bool = False,
     ) -> Floats:
-        """Give how usual each class would be as the truth. Those above alpha make the set."""
+        """Give how usual each class would be as the truth, as `core.Classifier.p_values` does."""
         options = given(groups=groups, ids=ids, weights=weights)
         if smoothed:
             options["smoothed"] = True

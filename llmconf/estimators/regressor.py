@@ -41,11 +41,14 @@ _SCALE_FOLDS = 5
 
 
 class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
-    """Intervals around anything with `predict` and, for `fit`, `fit`. Features go to it as they are.
+    """A wrapper that makes a scikit-learn regressor give intervals, which hold the true value at a chosen rate.
 
-    estimator      a regressor; a pair of them for a lower and an upper quantile; or a map of named ones to choose among
-    scale          a regressor for the size of the error, which makes the width follow it
-    alpha, method  the defaults of `fit` and `calibrate`
+    Args:
+        estimator: Anything with `predict`, and with `fit` if it is to be trained. Features go to it as they are. It may
+            also be a pair for a lower and an upper quantile, or a map of named regressors to choose among.
+        scale: A regressor for the size of the error, which makes the width follow it.
+        alpha: The share of the intervals that may miss, as the default of `fit` and `calibrate`.
+        method: The default method of `fit` and `calibrate`.
     """
 
     def __init__(
@@ -92,14 +95,19 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
         bandwidth: float | None = None,
         seed: int = 0,
     ) -> CalibratedIntervals:
-        """Calibrate estimators that are fitted on other rows, and return a new object.
+        """Calibrate estimators that were fitted on other rows, and return a new object that predicts.
 
-        method  "split", the default; "distribution" for a CDF and quantiles; or, for a map of estimators, "local" (the
-                default) or "best", where `near` may give other features to tell which rows are near each other
-        units   marks correlated rows, of which one counts; an array or, like `groups`, the name of a column
+        The arguments that are not listed here are those of `core.calibrate_regressor`, `core.calibrate_region` and
+        `core.calibrate_local`. One that the method does not use is an error.
 
-        The other arguments are those of `core.calibrate_regressor`, `calibrate_region` and `calibrate_local`. One that
-        the method does not use is an error.
+        Args:
+            features: The rows, as the estimator takes them.
+            y: Each row's true value.
+            method: "split", the default, gives intervals, and "distribution" also a CDF and quantiles. For a map of
+                estimators, "local" (the default) chooses one for each row, and "best" one for all rows.
+            groups: Each row's group, or the name of a column of the features. Every group gets its own guarantee.
+            units: Each row's unit, such as its patient, or the name of a column. One row of each unit counts.
+            near: For a map of estimators, other features that tell which rows are near each other.
         """
         alpha = self.alpha if alpha is None else alpha
         chosen = self._checked_method(method, alpha)
@@ -134,10 +142,15 @@ class ConformalRegressor(ConformalEstimator[Forecasters, CalibratedIntervals]):
         bandwidth: float | None = None,
         seed: int = 0,
     ) -> Self:
-        """Train copies of the estimators, and calibrate them on a `calibration_share` of the rows (0.3).
+        """Train copies of the estimators on some of the rows, calibrate them on the others, and return this wrapper.
 
-        With the method "cv+" or "jackknife+" every row does both, at the price of `folds` fits (10), or one for each
-        row, and of a bound of 1 - 2 alpha. The other arguments are those of `calibrate`.
+        The arguments that are not listed here are those of `calibrate`.
+
+        Args:
+            method: One of those of `calibrate`, or "cv+" or "jackknife+". With those two every row both trains and
+                calibrates, but the bound on the misses is about twice alpha.
+            calibration_share: The share of the rows that calibrate, where they are divided once. Default: 0.3.
+            folds: For "cv+", the number of copies to train. Default: 10. "jackknife+" trains one for each row.
         """
         alpha = self.alpha if alpha is None else alpha
         method = self._checked_method(method, alpha)

@@ -26,14 +26,17 @@ _LONGEST_WARM_UP = 365
 
 @dataclass(frozen=True)
 class BacktestRun:
-    """The figures of one method at one step, over the `n` rows that were scored.
+    """The figures of one method at one step size.
 
-    coverage, coverage_interval  the share of outcomes that the raw intervals or sets held, and its 95% interval
-    published_coverage           the same share under `max_width`
-    mean_size                    the mean published width, or number of options, without the infinite intervals
-    interval_score               that width plus 2 / alpha times the distance of a miss; lower is better
-    infinite, empty              how many were so
-    last_step                    the least step that was used, after scaling to what was outstanding
+    Attributes:
+        n: The number of rows that were scored.
+        coverage: The share of the outcomes that the intervals or sets held, and `coverage_interval` its 95% interval.
+        published_coverage: The same share once the intervals are cut to `max_width`.
+        mean_size: The mean published width, or number of options, without the infinite intervals.
+        interval_score: That width plus 2 / alpha times the distance of a miss. Lower is better.
+        infinite: How many intervals were infinite.
+        empty: How many intervals or sets were empty.
+        last_step: The least step that was used, since it shrinks where many outcomes are outstanding.
     """
 
     method: Method
@@ -51,7 +54,11 @@ class BacktestRun:
 
 @dataclass(frozen=True, repr=False)
 class Backtest(Tabular):
-    """The result of `backtest`. It prints as a table, whose first run has the default or first named settings."""
+    """The result of `backtest`, which prints as a table.
+
+    Attributes:
+        runs: A `BacktestRun` for each method and step size. The first has the default or first named settings.
+    """
 
     alpha: float
     runs: Sequence[BacktestRun]
@@ -92,13 +99,16 @@ def backtest(
     isotonic: Isotonic | bool = False,
     **reading: Unpack[Reading],
 ) -> Backtest:
-    """A comparison of online methods and step sizes, made by replaying a history in time order.
+    """Compare online methods and step sizes, by replaying a history in the order of time.
 
-    history         rows of `prediction` and `y`, or of `probs` and `answer`
-    methods, steps  by default every method, at its own step and at four times that
-    warm_up         the first rows of each state, which are not scored: by default a fifth of them, at most 365
+    The rows of a state that share a time are judged together. The arguments that are not listed here are those of
+    `Online`.
 
-    The rows of a state that share a time are judged together. The other arguments are those of `Online`.
+    Args:
+        history: Past rows with `prediction` and `y`, or with `probs` and `answer`.
+        methods: The methods to try. By default all are tried.
+        steps: The step sizes to try. By default they are each method's own, and four times that.
+        warm_up: How many first rows of each state are not scored. By default it is a fifth of them, at most 365.
     """
     new_online = partial(Online, alpha, window=window, by=by, bounds=bounds, max_width=max_width, isotonic=isotonic)
     rows = read_history(state_of(new_online()), table_of(history, FIELDS, reading), reading.get("answer_format"))

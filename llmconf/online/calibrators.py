@@ -66,12 +66,15 @@ class OnlineCalibrator(ABC):
         time: Time | None = None,
         group: Group = None,
     ) -> Issued:
-        """An interval around a prediction, or a set of options for probs. It is kept until its outcome comes.
+        """Issue an interval around a forecast, or a set of options. It is remembered until its outcome comes.
 
-        choices  the options' texts; without them, options go by their positions from 0
-        id       what `update` finds it by: by default the time, or else a new id
-        time     a date, a moment, or a count of days or steps
-        group    the value of each `by` column, or the horizon, which selects the state
+        Args:
+            prediction: The forecast, for an `IssuedInterval`.
+            probs: In its place, the probability of each option, for an `IssuedSet`.
+            choices: The options' texts. Without them, options go by their positions from 0.
+            id: What `update` will find it by. By default it is the time, or else a new id.
+            time: A date, a moment, or a count of days or steps.
+            group: The value of each `by` column, or the horizon, which selects the state.
         """
         seconds, time_name = read_time(time)
         place = Place("", time_name if id is None else id, seconds, _stream_name(group), 1)
@@ -84,15 +87,17 @@ class OnlineCalibrator(ABC):
     ) -> bool | None:
         """Learn an outcome, and return whether it was covered, or None if it has been judged before.
 
-        id, group  as they were for `predict`
-        outcome    a value; or the right option's text or position from 0; or a list of several right options, which is
-                   covered if the set holds any of them
+        Args:
+            id: The id of what `predict` issued.
+            outcome: The true value, or the right option's text or position from 0. A list of several right options is
+                covered if the set holds any of them.
+            group: The group that `predict` was given.
         """
         with self._state_to_change() as state:
             return judge_one(state, _stream_name(group), id, outcome)
 
     def predict_many(self, data: Data, **reading: Unpack[Reading]) -> list[Issued]:
-        """An interval or a set for each row, which has `prediction` or `probs`, and an `id` or a `time`.
+        """Issue an interval or a set for each row, which has `prediction` or `probs`, and an `id` or a `time`.
 
         All rows are checked before any is used. Asking again for the same rows changes nothing.
         """

@@ -11,12 +11,16 @@ _ENDS = ("lower", "upper", "raw_lower", "raw_upper")
 
 
 class IssuedInterval(NamedTuple):
-    """An interval for one forecast. An empty one has `lower` above `upper`.
+    """The interval that an online calibration issued for one forecast.
 
-    id                    what `update` finds it by
-    lower, upper          the ends to publish
-    raw_lower, raw_upper  the ends that the guarantee is for, which differ only under `max_width`
-    time                  in seconds since 1970
+    Attributes:
+        id: What `update` finds it by.
+        lower: The lower end to publish. If it is above the upper end, the interval is empty.
+        upper: The upper end to publish.
+        raw_lower: The lower end that the guarantee is for. It differs from `lower` only under `max_width`.
+        raw_upper: The upper end that the guarantee is for.
+        prediction: The forecast.
+        time: Its time, in seconds since 1970.
     """
 
     id: Hashable
@@ -33,12 +37,14 @@ class IssuedInterval(NamedTuple):
 
 
 class IssuedSet(NamedTuple):
-    """A set of options for one question.
+    """The set of options that an online calibration issued for one question.
 
-    id        what `update` finds it by
-    set       the texts of the options that are kept, or their positions from 0 where they have none
-    escalate  whether the set holds more or fewer than one option
-    time      in seconds since 1970
+    Attributes:
+        id: What `update` finds it by.
+        set: The texts of the options that are kept, or their positions from 0 where they have none.
+        escalate: Whether the set holds more or fewer options than one.
+        options: All the options, and `probs` their probabilities.
+        time: Its time, in seconds since 1970.
     """
 
     id: Hashable

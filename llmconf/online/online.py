@@ -18,20 +18,24 @@ from llmconf.tasks.reading import Reading, table_of
 
 
 class Online(OnlineCalibrator):
-    """A calibration that issues an interval or a set for each forecast, and learns from each outcome.
+    """A calibration that learns from each outcome, and so keeps its long-run miss rate even when the data drifts.
 
-    Outcomes may come late and in any order. The state is in memory; `OnlineFile` keeps one in a file.
+    It issues an interval or a set for each forecast. Outcomes may come late and in any order. The state is in memory,
+    and `OnlineFile` keeps one in a file.
 
-    alpha      the share of outcomes to miss in the long run
-    method     "adaptive", the default: ACI on residuals that are recentred and rescaled by recent ones; "aci"; or
-               "tracker". For option sets, adaptive is aci
-    step       how far one outcome moves the rule: 0.005, or 0.2 for the tracker. Once B outcomes have been outstanding
-               together, each takes 20 / B of it if that is less; for the tracker 10 / B
-    window     the outcomes that ACI takes its threshold from: a count, or a duration such as "90d"
-    by         in tables, the columns whose every value gets a state of its own, as `horizon` always does
-    bounds     the least and greatest possible outcome; None for an open end
-    max_width  a cap on the published width, which voids the guarantee for what is published
-    isotonic   a `core.fit_isotonic` to pass forecasts through, or True to fit one on the first half of the history
+    Args:
+        alpha: The share of the outcomes to miss in the long run.
+        method: "aci" (adaptive conformal inference) widens after each miss and narrows after each hit. "adaptive" does
+            the same, and also follows the recent bias and size of the errors; for sets it is "aci". "tracker" moves the
+            threshold itself.
+        step: How far one outcome moves the rule. Default: 0.005, or 0.2 for the tracker. It shrinks once more than 20
+            outcomes have been outstanding together, or 10 for the tracker.
+        window: The recent outcomes that the threshold is taken from: a count, or a duration such as "90d".
+        by: The columns whose every value gets a state of its own, as `horizon` always does.
+        bounds: The least and the greatest possible outcome, with None for an open end.
+        max_width: A cap on the published width. The guarantee is then only for the interval before that cut.
+        isotonic: A curve from `core.fit_isotonic` that corrects each forecast, or True to fit one on the first half of
+            the history.
 
     >>> online = Online(alpha=0.1)
     >>> online.update(online.predict(20.0).id, 21.5)

@@ -42,7 +42,7 @@ class OnlineFile(OnlineCalibrator):
 
     @classmethod
     def create(cls, path: PathLike, online: Online) -> Self:
-        """A new file that starts from this calibration. It never replaces a state."""
+        """Write a new file at `path` that starts from the calibration `online`. It never replaces a state."""
         check_output(path, ())
         state = state_of(online)
         file = cls(path)

@@ -29,7 +29,18 @@ class StateStatus(_Figures, _OfOneState):
 
 
 class Status(_Figures, _OfOneState):
-    """How all states are doing together. With a single state and no `by`, it has that state's figures too."""
+    """How an online calibration is doing, as a dict. With a single state and no `by`, it has that state's keys too.
+
+    Attributes:
+        n: The number of outcomes that were judged since the warm-up.
+        coverage: The share of those that were covered.
+        published_coverage: The same share once the intervals are cut to `max_width`.
+        pending: The number of forecasts that wait for their outcome.
+        warming_up: Whether too few outcomes have come to give a finite threshold.
+        age_seconds: The time since the last outcome, which came at `updated`.
+        guarantee: The guarantee in words.
+        states: A `StateStatus` for each state, by its name.
+    """
 
     expired: int
     updated: str | None
@@ -42,7 +53,14 @@ class Status(_Figures, _OfOneState):
 
 
 class UpdateCounts(TypedDict):
-    """How many rows were judged, had been judged before, match no forecast, and have no outcome."""
+    """What became of the rows that were given to `update_many`, as a dict of counts.
+
+    Attributes:
+        judged: The outcomes that were learnt.
+        repeated: Those that had been learnt before.
+        not_issued: Those that match no forecast.
+        empty: The rows that have no outcome.
+    """
 
     judged: int
     repeated: int

@@ -15,7 +15,14 @@ _MOST_CHOOSING_ROWS = 5000
 
 
 class Candidate(NamedTuple):
-    """The arguments of `calibrate_regressor` for one candidate. A bare array of forecasts will do in its place."""
+    """One of the forecasters to choose among, with its own score. A bare array of forecasts will do in its place.
+
+    Args:
+        pred: Its forecast for each row.
+        score: How its errors are measured, as for `calibrate_regressor`.
+        scale: An estimate of the size of each row's error.
+        power: The Tweedie power, for a score that needs one.
+    """
 
     pred: ArrayLike
     score: IntervalScoreName | None = None

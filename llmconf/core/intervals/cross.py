@@ -34,8 +34,7 @@ class CrossRegressor(CrossCalibration):
         return self._sentence(HOLDS)
 
     def predict(self, fold_pred: ArrayLike) -> Intervals:
-        """Give an interval for each row. `fold_pred` is rows by folds: what each fold's model forecasts for each
-        row."""
+        """Give an interval for each row, from `fold_pred`: what each fold's model forecasts, as rows by folds."""
         array = finite("fold_pred", fold_pred, 2)
         if array.shape[1] != len(self._by_fold):
             raise InputError(f"fold_pred has {array.shape[1]} columns; the calibration has {len(self._by_fold)} folds.")
@@ -86,8 +85,14 @@ class CrossRegressor(CrossCalibration):
 def calibrate_cv_plus(
     pred: ArrayLike, y: ArrayLike, alpha: float = 0.1, *, folds: ArrayLike | None = None
 ) -> CrossRegressor:
-    """Calibrate CV+ intervals. `pred` is each row's forecast from the model that was trained without its fold, and
-    `folds` numbers those from 0. Without it every row is a fold, which is the jackknife+.
+    """Calibrate intervals by cross-validation (CV+), so that every row serves both to train and to calibrate.
+
+    The price is a weaker bound: about 2 `alpha` of the intervals may miss, though about `alpha` is usual.
+
+    Args:
+        pred: Each row's forecast, from the model that was trained without that row's fold.
+        y: Each row's true value.
+        folds: Each row's fold, numbered from 0. Without it every row is a fold, which is called the jackknife+.
 
     >>> calibrate_cv_plus([0, 0, 0], [1, 2, 3], alpha=0.5, folds=[0, 0, 1]).predict([[10, 20]])
     Intervals(lower=array([9.]), upper=array([12.]))

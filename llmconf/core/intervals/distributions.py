@@ -57,11 +57,11 @@ class PredictiveSystem(Calibration):
         scale: ArrayLike | None = None,
         ids: ArrayLike | None = None,
     ) -> Floats:
-        """Give the predicted chance of a value up to y, for one y or one for each row: (rank + u) / (n + 1).
+        """Give each row's predicted chance of a value up to `y`, which is one number or one for each row.
 
-        The rank counts the calibration residuals below that of y. Where some equal it, its place among those is drawn
-        anew for each row, or from `ids` if each row has one of its own. u is a uniform draw that the forecast fixes,
-        so the CDF never falls as y rises.
+        It is (rank + u) / (n + 1), where the rank counts the labelled rows whose error is below that of y. Where some
+        equal it, its place among those is drawn anew for each row, or from `ids` if each row has one of its own. u is a
+        uniform draw that the forecast fixes, so the chance never falls as y rises.
         """
         forecasts = self._score.forecasts(pred, scale)
         rows = len(forecasts.low)
@@ -90,7 +90,7 @@ class PredictiveSystem(Calibration):
         *,
         scale: ArrayLike | None = None,
     ) -> Floats:
-        """Give the quantiles as rows by levels. That of a level beyond n / (n + 1) is infinite."""
+        """Give the quantiles at these `levels`, as rows by levels. One beyond n / (n + 1) is infinite."""
         forecasts = self._score.forecasts(pred, scale)
         misses = [1 - check_rate("levels", level) for level in finite("levels", levels, 1).tolist()]
         table = [[np.append(known, math.inf)[rank(len(known), miss) - 1] for miss in misses] for known in self._sorted]
@@ -143,7 +143,14 @@ class PredictiveSystem(Calibration):
 def calibrate_predictive_system(
     pred: ArrayLike, y: ArrayLike, *, scale: ArrayLike | None = None, groups: ArrayLike | None = None, seed: int = 0
 ) -> PredictiveSystem:
-    """Calibrate a predictive distribution on forecasts from a model that was not trained on these rows.
+    """Calibrate a whole distribution around each forecast, from which any quantile or interval can be read.
+
+    Args:
+        pred: Each row's forecast, from a model that was not trained on these rows.
+        y: Each row's true value.
+        scale: An estimate of the size of each row's error, which makes the spread follow it.
+        groups: Each row's group. Every group gets a distribution of its own.
+        seed: The seed of the draws that smooth the distribution.
 
     >>> calibrate_predictive_system(np.zeros(9), range(9)).quantiles([100], [0.1, 0.5, 0.95])
     array([[100., 104.,  inf]])

@@ -24,7 +24,14 @@ _FEWEST_MISSES = 10
 
 
 class Unevenness(NamedTuple):
-    """The mean distance of the estimated conditional coverage from its target, and its parts below and above."""
+    """How much a rule's coverage depends on the features. `conditional_validity` returns one.
+
+    Attributes:
+        cvi: The conditional validity index: the mean distance of a row's estimated chance of being covered from 1 -
+            alpha.
+        under: The part of that from rows below 1 - alpha.
+        over: The part from rows above it.
+    """
 
     cvi: float
     under: float
@@ -32,8 +39,14 @@ class Unevenness(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The result of choosing one candidate. `rule` is calibrated for the `chosen` one, on rows that had no part in
-    that."""
+    """The candidate that `select_regressor` chose, with the figures that it went by.
+
+    Attributes:
+        chosen: The name of the chosen candidate.
+        rule: Its calibrated `Regressor`, from rows that had no part in the choice.
+        unevenness: Each candidate's `Unevenness`.
+        mean_widths: The mean width of each candidate's intervals.
+    """
 
     chosen: str
     rule: Regressor
@@ -42,8 +55,16 @@ class Selection(NamedTuple):
 
 
 def conditional_validity(features: ArrayLike, covered: ArrayLike, alpha: float = 0.1, seed: int = 0) -> Unevenness:
-    """Estimate the conditional validity index (CVI), by a cross-fitted classifier for being covered. It is a
-    diagnostic: a low value promises nothing, and noise alone gives about 0.02."""
+    """Estimate how much a rule's coverage depends on the features, by a classifier for being covered.
+
+    It is a diagnostic: a low value promises nothing, and noise alone gives about 0.02.
+
+    Args:
+        features: Numbers that describe each row.
+        covered: Whether the rule covered each row.
+        alpha: The alpha that the rule was calibrated for.
+        seed: The seed of the classifier's cross-validation.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
@@ -67,8 +88,11 @@ def select_regressor(
     delta: float | None = None,
     seed: int = 0,
 ) -> Selection:
-    """Choose the candidate with the least CVI on half of the rows, or the narrowest of equals, and calibrate it on the
-    others. The arguments are those of `calibrate_local`."""
+    """Choose the one candidate whose coverage depends least on the features, and calibrate it.
+
+    Half of the rows choose, by `conditional_validity` and among equals by width, and the others calibrate. The
+    arguments are those of `calibrate_local`.
+    """
     places = as_features(features)
     scores = scores_of(candidates)
     forecasts = forecasts_of(candidates, scores, len(places))

@@ -91,8 +91,10 @@ class Chooser:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LocalSelection(Calibration):
-    """A rule that gives each row the interval of one of several candidates. `calibrate_local` makes one. The guarantee
-    is over all rows, not for each candidate or place."""
+    """A rule that gives each row the interval of one of several candidates. `calibrate_local` makes one.
+
+    The guarantee is over all rows, and not for each candidate or place.
+    """
 
     task = "local_selection"
 
@@ -168,13 +170,20 @@ def calibrate_local(
     bandwidth: float | None = None,
     seed: int = 0,
 ) -> LocalSelection:
-    """Calibrate on rows that no candidate was trained on. Half of them, at most 5,000, decide the choice, and their
-    features are saved with the calibration.
+    """Calibrate a rule that takes, for each row, the forecaster whose intervals are narrowest among similar rows.
 
-    features    numbers that say which rows are near each other; each column is scaled to unit spread
-    candidates  a map from a name to forecasts, or to a `Candidate` with a score of its own
-    localiser   knn, gaussian, exponential or uniform
-    bandwidth   for knn the number of neighbours, 40 by default; else a distance, by default one that reaches as many
+    Half of the rows, at most 5,000, decide the choice, and their features are saved with the calibration.
+
+    Args:
+        features: Numbers that say which rows are near each other. Each column is scaled to unit spread.
+        candidates: A map from a name to forecasts, or to a `Candidate`. None may have been trained on these rows.
+        y: Each row's true value.
+        alpha: The share of the intervals that may miss.
+        delta: The chance that an unlucky sample of labels breaks the promise. Without it, that holds on average.
+        localiser: How nearby rows are weighed: "knn", "gaussian", "exponential" or "uniform".
+        bandwidth: For "knn", the number of neighbours, which is 40 by default. For the others it is a distance, by
+            default one that reaches as many.
+        seed: The seed that splits the rows.
     """
     places = as_features(features)
     scores = scores_of(candidates)

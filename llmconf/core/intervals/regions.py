@@ -28,8 +28,11 @@ _SCORE = IntervalScore("normalised", scaled=True)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Region(Levelled, Calibration):
-    """A rule for intervals around several outputs. `calibrate_region` makes one. `scores` has a column for each output,
-    or one in all for the kind max."""
+    """A rule for intervals around several outputs of each row. `calibrate_region` makes one.
+
+    Attributes:
+        scores: The labelled rows' errors, in a column for each output or, for the kind "max", in a single one.
+    """
 
     task = "region"
 
@@ -98,12 +101,18 @@ def calibrate_region(
     scales: ArrayLike | None = None,
     seed: int = 0,
 ) -> Region:
-    """Calibrate intervals for several outputs. `pred` and `y` are rows by outputs.
+    """Calibrate intervals for several outputs at once, so that they miss at a rate of at most `alpha`.
 
-    kind    "max": one threshold on the largest scaled error, so that all outputs are covered together
-            "bonferroni": the same promise from alpha / outputs for each, which is wider where they are correlated
-            "each": every output, or every horizon of a forecast, at alpha by itself
-    scales  for max, each output's usual error; by default from a fifth of the rows, which then set no threshold
+    Args:
+        pred: The forecasts, as rows by outputs, from a model that was not trained on these rows.
+        y: The true values, in the same shape.
+        delta: The chance that an unlucky sample of labels breaks the promise. Without it, that holds on average.
+        kind: With "max", all outputs are covered together, by one threshold on the largest scaled error. "bonferroni"
+            makes the same promise by giving each output an equal part of alpha, which is wider where they are
+            correlated. With "each", every output or forecast horizon has the whole alpha by itself.
+        scales: For "max", each output's usual error. By default it is learnt from a fifth of the rows, which then set
+            no threshold.
+        seed: The seed that picks those rows.
 
     >>> calibrate_region(np.zeros((9, 2)), np.arange(18).reshape(9, 2), kind="each").predict([[0, 0]]).upper
     array([[16., 17.]])

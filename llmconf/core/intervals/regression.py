@@ -28,10 +28,11 @@ UNBOUNDED = "the interval is unbounded"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regressor(Calibration):
-    """A calibrated rule for intervals. `calibrate_regressor` makes one; `guarantee` says what it bounds.
+    """A calibrated rule that puts an interval around each forecast. `calibrate_regressor` makes one.
 
-    `sides` has one set of thresholds or, for the signed score, one for each end, which share alpha and delta. An end
-    that gets no share is open, and is None.
+    Attributes:
+        sides: One set of thresholds or, for the signed score, one for each end, which share alpha and delta. An end
+            that gets no share is open, and is None.
     """
 
     task = "regressor"
@@ -68,7 +69,7 @@ class Regressor(Calibration):
         scale: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> Intervals:
-        """Give an interval for each row. `groups`, `scale` and `weights` are needed if the calibration had them."""
+        """Give an interval around each forecast in `pred`. Pass `groups`, `scale` and `weights` if calibration did."""
         forecasts = self.score.forecasts(pred, scale)
         rows = len(forecasts.low)
         thresholds = (side.for_rows(groups, rows, weights)[:, 0] if side else math.inf for side in self.sides)
@@ -137,15 +138,23 @@ def calibrate_regressor(
     decay: float | None = None,
     ages: ArrayLike | None = None,
 ) -> Regressor:
-    """Calibrate intervals on forecasts from a model that was not trained on these rows.
+    """Calibrate intervals around forecasts, so that they miss the true value at a rate of at most `alpha`.
 
-    pred     a forecast for each row, or two columns with a lower and an upper quantile
-    alpha    the miss rate, or a pair: that below the interval and that above it, one of which may be 0
-    score    one of `IntervalScore`; by default the one that pred, scale and alpha call for
-    scale    an estimate of each row's error, which makes the width follow it
-    groups   a threshold and a guarantee for each value, such as a region or a forecast horizon
-    weights  each row's density ratio, new over old, under covariate shift
-    decay    in their place, the weight of a row of age 1, such as 0.99; `ages` default to n, ..., 1
+    Args:
+        pred: A forecast for each row, or two columns with a lower and an upper quantile, from a model that was not
+            trained on these rows.
+        y: Each row's true value.
+        alpha: The share of the intervals that may miss. A pair gives the shares below and above, and one may be 0.
+        delta: The chance that an unlucky sample of labels breaks the promise. Without it, that holds on average.
+        score: How an error is measured: "absolute", "normalised", "cqr", "signed", "pearson", "deviance" or "anscombe".
+            By default it is the one that `pred`, `scale` and `alpha` call for.
+        scale: An estimate of the size of each row's error, which makes the width follow it.
+        power: For the last three scores, the power of the forecast with which the variance grows (the Tweedie power).
+        groups: Each row's group, such as its region. Every group gets a threshold and a guarantee of its own.
+        weights: Where the inputs have shifted, how much more common each row is in the new traffic than in the old.
+            `estimate_density_ratio` estimates that.
+        decay: In place of weights, the factor by which a row's weight falls with each step of age, such as 0.99.
+        ages: Each row's age, for `decay`. By default the first row has age n and the last has age 1.
 
     >>> rule = calibrate_regressor(np.zeros(9), [0.4, 1.1, 0.7, 0.2, 1.6, 0.9, 0.5, 1.3, 0.3], alpha=0.2)
     >>> rule.predict([10.0])
