@@ -34,10 +34,15 @@ _NO_PLACES = (
 class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluation]):
     """A calibration of `ClaimFilter`, which removes the doubtful claims of each response.
 
-    `labelled_by` counts the labels by who gave them. `grounding` has the weights within the scorer of that name.
-    `reads_in_place` is false for a calibration of llmconf 0.1, under which no claim leans on another and nothing
-    passes unchecked. `needs_responses` says that its threshold rests on how claims leaned in their responses, so that
-    claims without a place in one are refused. `rewrites` is not saved.
+    Attributes:
+        scorers: The names of the scorers that it uses.
+        labelled_by: How many of its labels each person or model gave.
+        grounding: The weights that were learnt within the scorer of that name.
+        reads_in_place: Whether a claim can depend on an earlier one, and text that is no claim passes unchecked. It is
+            false for a calibration of llmconf 0.1.
+        needs_responses: Whether its threshold rests on how claims depended on each other in their responses. Claims
+            without a place in a response are then refused.
+        rewrites: Whether it came from `rewriting`. That is not saved.
     """
 
     task = "claims"
@@ -71,14 +76,20 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         return ClaimsLoss(self.rule.promise)
 
     def predict(self, question: str | None = None, response: str | None = None, **fields: object) -> ClaimsPrediction:
-        """Filter one answer. `fields` are the rest of its row: context, claims, messages, id, group and so on."""
+        """Remove the doubtful claims from one response.
+
+        Args:
+            question: What was asked.
+            response: The answer to check. Without one, the task's model writes it.
+            fields: The rest of its row, such as `context`, `claims`, `messages`, `id` or `group`.
+        """
         return self.predict_row(self.row_of(question, response, **fields))
 
     def row_of(self, question: str | None = None, response: str | None = None, **fields: object) -> Row:
         return self._row({"question": question, "response": response}, fields)
 
     def rewriting(self) -> Self:
-        """The same filter, whose predictions also have an `unguaranteed_rewrite`."""
+        """Return the same filter, but with a model's fluent `unguaranteed_rewrite` in each prediction."""
         return replace(self, rewrites=True)
 
     def decide(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:

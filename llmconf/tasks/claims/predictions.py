@@ -16,13 +16,16 @@ MarkedFormat = Literal["markdown", "html"]
 
 
 class FilteredClaim(NamedTuple):
-    """One claim of a response.
+    """One claim of a response, and what became of it.
 
-    span        its place in the response, as (start, end)
-    confidence  its score. It has none if it, or a claim that it leans on, could not be scored.
-    failure     why it could not be scored
-    passage     the part of its evidence that shares most with it, if any does
-    leans_on    the positions of the claims that it cannot be kept without
+    Attributes:
+        text: The words of the claim.
+        span: Its place in the response, as (start, end).
+        confidence: Its score, or None if it or a claim that it leans on could not be scored.
+        kept: Whether it stays in the response.
+        failure: Why it could not be scored, if so.
+        passage: The part of its evidence that shares most with it, if any does.
+        leans_on: The positions of the claims without which it cannot be kept, as when it refers to one by "it".
     """
 
     text: str
@@ -38,12 +41,20 @@ class FilteredClaim(NamedTuple):
 class ClaimsPrediction(Prediction):
     """A response with its doubtful claims removed.
 
-    `text` is the response less the dropped claims, and `unchecked` lists what it holds beside claims. `kept` and
-    `dropped` are claims, or positions from 0 for claims without text. `escalate` is true where none is kept, and
-    `reason` is then empty_set, too_few_labels or a failure. `unguaranteed_rewrite` is there only if it was asked
-    for. A model wrote it, and may have added claims.
-
-    `unchecked` is None from a calibration of llmconf 0.1, whose text holds nothing but claims.
+    Attributes:
+        text: The response without the dropped claims.
+        kept: The claims that stay. One without a text is given by its position from 0.
+        dropped: The claims that were removed, in the same form.
+        retention: The share of the claims that stay.
+        unscored: The number of claims that could not be scored.
+        response: The whole response, before filtering.
+        claims: Each claim with its details, as a `FilteredClaim`.
+        unchecked: The parts of `text` that are no claims, each as an `Unchecked`. It is None from a calibration of
+            llmconf 0.1, whose text holds nothing but claims.
+        escalate: Whether no claim is kept.
+        reason: Why it escalates: "empty_set", "too_few_labels" or the way in which the model failed.
+        unguaranteed_rewrite: A model's rewrite of the kept claims, if `CalibratedClaims.rewriting` asked for one. The
+            model may have added claims.
     """
 
     id: object

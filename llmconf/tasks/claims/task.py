@@ -46,26 +46,27 @@ _ROWS_TO_LOOK_FOR_PASSAGES = 5
 
 
 class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedClaims, ClaimEvaluation]):
-    """A task that removes the doubtful claims from long answers, so that a false one is left at a chosen rate.
+    """A task that removes the doubtful claims from long answers, so that few answers keep a false one.
 
     Args:
-        model: The model that answers, splits and scores, as far as that is needed. None for recorded scores, or to
-            check responses against their evidence.
-        scorers: Any of grounding, entailment, p_true, decisions, verbalised, likelihood and consistency, or which
-            recorded scores to use. In Python, also functions of (claim, row). Default: those that the model and the
-            rows allow.
+        model: The model that writes, splits and scores responses, as far as that is needed. Leave it out for recorded
+            scores, or to check responses that you supply against their evidence.
+        scorers: How claims are scored: any of grounding, entailment, p_true, decisions, verbalised, likelihood and
+            consistency, or the names of recorded scores. In Python, also functions of (claim, row). Default: those that
+            the model and the rows allow.
         language: The language of the responses, as a code such as de, for finding sentences and pronouns. Default: en.
-        decomposer: How a response that comes without claims is split. Default: sentences.
+        decomposer: How a response that comes without claims is split: into its sentences (the default), or by the model
+            into atomic facts.
         retriever: A function of (claim, question) that returns passages, in place of context or supplied evidence.
-        nli: The checker for entailment: any classifier of pairs of texts, with two classes or three. Default:
-            cross-encoder/nli-deberta-v3-xsmall.
-        resamples: How many other answers consistency draws. Default: 5.
+        nli: The model of the scorer entailment, which tells whether a passage supports a claim. It may be any
+            classifier of pairs of texts, with two classes or three. Default: cross-encoder/nli-deberta-v3-xsmall.
+        resamples: How many other answers the scorer consistency draws, to compare a claim with. Default: 5.
         system: A system prompt.
-        template: A Jinja template of your own. In Python, also its text.
+        template: A file with your own Jinja template for the prompt. In Python, also its text.
         max_tokens: The most tokens of an answer that the model writes. Default: 256.
-        temperature: That of an answer that the model writes. Default: 0.
+        temperature: The temperature at which the model writes an answer. Default: 0.
         depends_on: Whatever else the scores depend on, such as {"corpus": "v7"}.
-        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+        backend_options: The keywords of `llmconf.backend`, such as `dtype` and `cache`.
     """
 
     calibrated_type = CalibratedClaims
@@ -130,17 +131,19 @@ class ClaimFilter(ModelTask[ClaimsSpec, ClaimsAdapter, FilterMethod, CalibratedC
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedClaims:
-        """Calibrate on responses whose claims are labelled true or false.
+        """Calibrate on responses with labelled claims, so that at most `alpha` of new responses keep a false claim.
 
-        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`.
+        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for
+        `MultipleChoice.calibrate`.
 
         Args:
-            promise: What alpha bounds: the chance of any false claim (the default), that of more than a few, or their
-                expected share among the kept ones.
-            max_false: How many false claims an answer may keep, for the promise few_false.
-            rule: Keep claims while the product of their probabilities is high, which leaves fewer answers empty, or
-                keep each one that is above a threshold. Default: product, for none_false where scores are
-                probabilities.
+            promise: What alpha bounds. For none_false, the default, it is the chance that a response keeps a false
+                claim. For few_false it is the chance that it keeps more than a few, and for false_share the expected
+                share of false claims among the kept ones.
+            max_false: How many false claims a response may keep, for the promise few_false.
+            rule: With product, claims are kept while the product of their probabilities is high, which leaves fewer
+                responses empty. With threshold, each claim is kept if its own score is high. Default: product if the
+                promise is none_false and the scores are probabilities.
         """
         method = FilterMethod(
             alpha=alpha,

@@ -30,14 +30,16 @@ from llmconf.text.json_replies import plain_json
 
 @dataclass(frozen=True, slots=True)
 class ExtractionPrediction(Prediction):
-    """An object, and the fields of it that are not vouched for.
+    """An extracted object, and those of its fields that a person should check.
 
-    `value` is an instance of the pydantic model, or else a dict. `doubtful` has paths, such as total or items.0.price.
-    A list's own path means that items may be missing or too many, and `*` that a field may be missing altogether.
-    `confidences` has a number for every path, and `retention` is the share of those that are vouched for.
-
-    `escalate` is true if any field is doubtful. `reason` is then low_confidence, too_few_labels or, where `value` is
-    None, why no draw gave an object that fits.
+    Attributes:
+        value: The object, as an instance of your pydantic model or else as a dict. It is None if no reply fitted.
+        doubtful: The paths of the fields to check, such as total or items.0.price. A list's own path means that it may
+            have too few items or too many, and `*` that a field may be missing altogether.
+        confidences: A number for each path, which is higher where the field is more likely to be right.
+        retention: The share of the paths that are not doubtful.
+        escalate: Whether any field is doubtful.
+        reason: Why it escalates: "low_confidence", "too_few_labels" or, if `value` is None, why no reply fitted.
     """
 
     id: object
@@ -74,8 +76,9 @@ def fields_as_claims(rows: Sequence[FormRow], extracted: Sequence[Extracted], sc
 class CalibratedExtraction(CalibratedTask[FormRow, ExtractionPrediction, ExtractionEvaluation]):
     """A calibration of `Extraction`, which gives each document an object and names its doubtful fields.
 
-    `usual_keys` are those that the labels had under each pattern, where no schema lists them. They decide nothing, and
-    only name what may be missing where `*` is doubtful.
+    Attributes:
+        usual_keys: Where no schema lists the keys, those that the labels had in each part of the object. They decide
+            nothing, and only name what may be missing where `*` is doubtful.
     """
 
     task = "extraction"
@@ -98,7 +101,12 @@ class CalibratedExtraction(CalibratedTask[FormRow, ExtractionPrediction, Extract
         return ExtractionLoss(self.adapter, self.rule.promise)
 
     def predict(self, document: str | None = None, /, **fields: object) -> ExtractionPrediction:
-        """Extract from one document. `fields` are its row: context, question, messages, id, samples and so on."""
+        """Extract the object from one document.
+
+        Args:
+            document: The text of the document, which may also be given as `context`. With tools, it is the request.
+            fields: The rest of its row, such as `question`, `messages`, `id` or recorded `samples`.
+        """
         return self.predict_row(self.row_of(document, **fields))
 
     def row_of(self, document: str | None = None, /, **fields: object) -> Row:

@@ -42,26 +42,29 @@ Tolerance = float | Mapping[str, float]
 class Extraction(ModelTask[ExtractionSpec, Extractor, ClaimsMethod, CalibratedExtraction, ExtractionEvaluation]):
     """A task that gives an object or a tool call, and names the fields of it that may be wrong.
 
-    A field is named without the positions in lists, as in items.price.
+    It asks the model several times, and each reply is called a draw. A setting names a field without the positions in
+    lists, as in items.price.
 
     Args:
-        model: "hf:NAME", "openai:NAME", a `Pipeline`, or anything else that `llmconf.backend` takes. None for recorded
-            objects.
-        schema: A file with the JSON schema that a draw must fit. In Python, also a pydantic model or a dict.
+        model: "hf:NAME", "openai:NAME", a `Pipeline`, or anything else that `llmconf.backend` takes. Leave it out if
+            the rows carry their own draws in `samples`.
+        schema: A file with the JSON schema that the object must fit. In Python, also a pydantic model or a dict.
         tools: A file with OpenAI tool schemas, in place of a schema, to extract tool calls. In Python, also a list.
-        max_samples: The draws for a document. Default: 5, or as many as the rows carry.
-        tolerance: How far a number may be from the truth, such as 0.01. In Python, also a map by field.
-        relative_tolerance: The same as a share of the truth. In Python, also a map by field.
-        unordered: The lists whose order does not matter.
-        caseless: The texts whose case does not matter.
+        max_samples: How many replies are drawn for a document. Default: 5, or as many as the rows carry.
+        tolerance: How far a number may be from the truth and still be right, such as 0.01. In Python, also a map by
+            field.
+        relative_tolerance: How far a number may be from the truth, as a share of the truth. In Python, also a map by
+            field.
+        unordered: The fields that are lists whose order does not matter.
+        caseless: The fields that are texts whose case does not matter.
         compare: A map from a field to a function of (value, truth), which says whether they are the same.
         system: A system prompt.
-        template: A Jinja template of your own. In Python, also its text.
-        few_shot: Labelled rows to show in every prompt.
-        max_tokens: The most tokens of a draw. Default: 1024.
-        temperature: That of the draws. Default: 1.
+        template: A file with your own Jinja template for the prompt. In Python, also its text.
+        few_shot: Labelled rows to show as examples in every prompt.
+        max_tokens: The most tokens of a reply. Default: 1024.
+        temperature: The temperature at which replies are drawn. Default: 1.
         depends_on: Whatever else the draws depend on, such as {"ocr": "v7"}.
-        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+        backend_options: The keywords of `llmconf.backend`, such as `dtype` and `cache`.
     """
 
     calibrated_type = CalibratedExtraction
@@ -144,14 +147,16 @@ class Extraction(ModelTask[ExtractionSpec, Extractor, ClaimsMethod, CalibratedEx
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedExtraction:
-        """Calibrate on documents with their right objects, so that a field outside `doubtful` is seldom wrong.
+        """Calibrate on labelled documents, so that at most `alpha` of new ones have a wrong field outside `doubtful`.
 
-        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`.
+        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for
+        `MultipleChoice.calibrate`.
 
         Args:
-            promise: What alpha bounds: the chance of any wrong field that is not doubtful (the default), that of more
-                than a few, or their expected share.
-            max_false: How many such fields a document may have, for the promise few_false.
+            promise: What alpha bounds, among the fields that are not doubtful. For none_false, the default, it is the
+                chance that any is wrong. For few_false it is the chance that more than a few are, and for false_share
+                the expected share that is wrong.
+            max_false: How many such wrong fields a document may have, for the promise few_false.
         """
         method = ClaimsMethod(
             alpha=alpha,

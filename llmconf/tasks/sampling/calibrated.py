@@ -37,11 +37,14 @@ _JUDGED_BY = {RECORDED: "the recorded verdicts", "judge": "the judge model"}
 
 @dataclass(frozen=True, slots=True)
 class SamplingPrediction(Prediction):
-    """A set of answers to one question.
+    """The set of answers to one question.
 
-    `set` has one generation for each answer, the most frequent first, from `draws` draws. `escalate` is true unless
-    it has exactly one member. `reason` is then ambiguous, empty_set, abstained, too_few_labels, or why every draw
-    failed. `sentences` is None unless sentences were calibrated.
+    Attributes:
+        set: One reply for each distinct answer that cannot be ruled out, the most frequent first.
+        draws: The number of replies that were drawn.
+        escalate: Whether the set holds more or fewer answers than one, or cannot be trusted.
+        reason: Why it escalates: "ambiguous", "empty_set", "abstained", "too_few_labels", or why every draw failed.
+        sentences: The selected sentences, if the calibration had a `sentence_alpha`, and otherwise None.
     """
 
     id: object
@@ -65,7 +68,7 @@ class SamplingPrediction(Prediction):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEvaluation]):
-    """A calibration of `Sampling`, which gives a set of generations for each question."""
+    """A calibration of `Sampling`, which gives a set of the model's answers for each question."""
 
     task = "sampling"
     evaluation_type = SetEvaluation
@@ -86,7 +89,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
 
     @property
     def available_share(self) -> float | None:
-        """The share of the calibration rows with an acceptable answer in reach. None for a rule that abstains."""
+        """The share of the labelled rows for which some set could hold an acceptable answer. None if it abstains."""
         if self.rule.availability is None:
             return None
         available, rows = self.rule.availability
@@ -109,7 +112,12 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         return super().summary() | {"available_share": self.available_share}
 
     def predict(self, question: str | None = None, **fields: object) -> SamplingPrediction:
-        """Predict one question. `fields` are the rest of its row: context, messages, id, group, samples and so on."""
+        """Draw answers to one question until the rule stops, and give their set.
+
+        Args:
+            question: The text of the question.
+            fields: The rest of its row, such as `context`, `messages`, `id`, `group` or recorded `samples`.
+        """
         return self.predict_row(self.row_of(question, **fields))
 
     def row_of(self, question: str | None = None, **fields: object) -> Row:

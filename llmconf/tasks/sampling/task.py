@@ -36,28 +36,32 @@ _SHORT_ANSWER_TOKENS = 32
 
 
 class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampling, SetEvaluation]):
-    """A task that gives sets of generations, which hold an acceptable one with a chosen probability.
+    """A task that gives each open question a set of answers, which holds an acceptable one with a chosen probability.
+
+    It asks the model several times, and each reply is called a draw. Draws that agree are votes for one answer.
 
     Args:
-        model: "hf:NAME", "openai:NAME", a `Pipeline`, or anything else that `llmconf.backend` takes. None for
-            recorded samples.
-        max_samples: The most draws for a question. Default: 20, or as many as the rows carry.
-        stop_early: Stop drawing once the votes are clear (the default). Without that, sets are a little smaller and
-            a gate answers a little more, for about twice the draws.
-        admit: What is acceptable: match (the default), number, f1:LEAST, rouge_l:LEAST or judge. In Python, also a
-            function of (text, row).
+        model: "hf:NAME", "openai:NAME", a `Pipeline`, or anything else that `llmconf.backend` takes. Leave it out if
+            the rows carry their own draws in `samples`.
+        max_samples: The most replies that are drawn for a question. Default: 20, or as many as the rows carry.
+        stop_early: Stop drawing once the votes are clear (the default). Without that, sets are a little smaller and a
+            gate answers a little more, for about twice the draws.
+        admit: When a reply is acceptable: if it matches the labelled answer (match, the default), has its number
+            (number), shares enough of its words (such as f1:0.5 or rouge_l:0.35), or a model says so (judge). In
+            Python, also a function of (text, row).
         judge: The model that judges, if not the one that answers.
         judge_options: The keywords of `llmconf.backend` for the judge.
-        equivalence: Which draws are one answer: text (the default), final_answer, nli or nli:MODEL. In Python, also a
-            function of two texts.
+        equivalence: When two replies are one answer: if their texts are the same (text, the default), their final
+            answers are (final_answer), or each implies the other (nli or nli:MODEL). In Python, also a function of two
+            texts.
         system: A system prompt.
-        template: A Jinja template of your own. In Python, also its text.
-        few_shot: Labelled rows to show in every prompt.
-        max_tokens: The most tokens of a draw. Default: 32, or with a template of your own 256.
-        stop: A text that ends a draw. Default: the end of the line, or with a template of your own none.
-        temperature: That of the draws. Default: 1.
+        template: A file with your own Jinja template for the prompt. In Python, also its text.
+        few_shot: Labelled rows to show as examples in every prompt.
+        max_tokens: The most tokens of a reply. Default: 32, or 256 with a template of your own.
+        stop: A text that ends a reply. Default: the end of the line, or none with a template of your own.
+        temperature: The temperature at which replies are drawn. Default: 1.
         depends_on: Whatever else the draws depend on, such as {"corpus": "v7"}.
-        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+        backend_options: The keywords of `llmconf.backend`, such as `dtype` and `cache`.
     """
 
     calibrated_type = CalibratedSampling
@@ -132,17 +136,22 @@ class Sampling(ModelTask[SamplingSpec, Sampler, SamplingMethod, CalibratedSampli
     ) -> CalibratedSampling:
         """Calibrate on labelled rows, so that a set holds no acceptable answer at a rate of at most `alpha`.
 
-        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`. The
-        method clm, and abstaining, always tune, and always have a delta: 0.1 by default.
+        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for
+        `MultipleChoice.calibrate`. With `abstain` or the method clm, there are always tuning rows, and `delta` is 0.1
+        by default.
 
         Args:
-            prefer: What to keep small. Default: small_sets.
+            prefer: Whether to keep the sets small (the default) or the draws few.
             abstain: Escalate the questions that the model is unsure of, and bound the misses among the others.
-            method: A method by name, in place of a preference.
-            set_score: What clm stops on, over the kept draws. Default: the best.
-            sentence_alpha: Also select sentences, so that any of them is unacceptable at a rate of at most this.
-            sentence_admit: What is an acceptable sentence, against those of the answer. Default: rouge_l:0.4.
-            sentence_score: What a sentence's confidence is. In Python, also a function of (sentence, question).
+            method: A rule for stopping and keeping by its name, in place of a preference. clm is Conformal Language
+                Modeling.
+            set_score: For clm, whether it stops on the count of the kept draws, their greatest quality or the sum of
+                their qualities. Default: whichever does best on the tuning rows.
+            sentence_alpha: Also select sentences from the set, so that at most this share of the questions get an
+                unacceptable one.
+            sentence_admit: When a sentence is acceptable, compared with each sentence of the labelled answer. It takes
+                the values of admit. Default: rouge_l:0.4.
+            sentence_score: How a sentence's confidence is measured. In Python, also a function of (sentence, question).
                 Default: grounding if the rows have a context, and else agreement.
         """
         chosen = SamplingMethod(
