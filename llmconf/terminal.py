@@ -1,5 +1,6 @@
 """Progress bars and tables. Users' text is shown as text: never as markup or escape codes."""
 
+import heapq
 import html
 import re
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_MOST_ROWS_IN_FULL = 100
+_ROWS_OF_MANY = 20
 
 
 def printable(text: str) -> str:
@@ -30,6 +33,19 @@ def progress_bar(description: str | None, total: int) -> Iterator[Callable[[int]
     with Progress(*columns, console=console, disable=not watched, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=total)
         yield lambda steps: progress.advance(task, steps)
+
+
+def abridged(rows: Sequence[list[str]], ranks: Sequence[tuple[float, ...]], chosen_for: str) -> list[list[str]]:
+    """Cut a table of very many groups to the rows that rank lowest, and end it with a row that counts the others.
+
+    >>> abridged([[f"shop {n}", str(n)] for n in range(500)], [(-n,) for n in range(500)], "largest")[-2:]
+    [['shop 480', '480'], ['(the 20 largest of 500)', '']]
+    """
+    if len(rows) <= _MOST_ROWS_IN_FULL:
+        return list(rows)
+    shown = heapq.nsmallest(_ROWS_OF_MANY, range(len(rows)), key=ranks.__getitem__)
+    count = [f"(the {len(shown)} {chosen_for} of {len(rows):,})", *("" for _ in rows[0][1:])]
+    return [*(rows[at] for at in shown), count]
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

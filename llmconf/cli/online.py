@@ -7,7 +7,7 @@ import click
 from llmconf.cli import options
 from llmconf.cli.options import RATE, Options, comma_separated, option
 from llmconf.cli.output import note, show, show_json, show_result
-from llmconf.terminal import text_table
+from llmconf.terminal import abridged, text_table
 
 if TYPE_CHECKING:
     from llmconf.online.settings import Method
@@ -135,4 +135,6 @@ def _show_status(status: Mapping[str, Any]) -> None:
     ]
     show(f"{status['guarantee']}\nMethod: {status['method']}. Last outcome learnt: {status['updated'] or 'none yet'}.")
     if rows:
+        coverages = [(state["coverage"] is None, state["coverage"] or 0.0) for state in status["states"].values()]
+        rows = abridged(rows, coverages, "least covered")
         show("\n" + text_table(["state", *(name.replace("_", " ") for name in columns)], rows))

@@ -94,4 +94,4 @@ def _group_name(value: object) -> str:
 def few(items: Sequence[str]) -> str:
     """Join the first few items for a message, and count the rest."""
     more = len(items) - _NAMES_SHOWN
-    return ", ".join(items[:_NAMES_SHOWN]) + (f" (and {more} more)" if more > 0 else "")
+    return ", ".join(items[:_NAMES_SHOWN]) + (f" (and {more:,} more)" if more > 0 else "")
