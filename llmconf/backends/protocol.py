@@ -247,7 +247,8 @@ class Backend(ABC):
         if cache:
             keys = {self._key(request): request for request in distinct}
             for key, stored in cache.get(list(keys)).items():
-                found[keys[key]] = self._draw_type(*stored) if isinstance(keys[key], Sample) else stored
+                if self._can_answer(keys[key], stored):
+                    found[keys[key]] = self._draw_type(*stored) if isinstance(keys[key], Sample) else stored
         missing = [request for request in distinct if request not in found]
         for kind in {request.kind for request in missing}:
             if not (self.dry_run or self.supports(kind)):
@@ -260,6 +261,17 @@ class Backend(ABC):
             dry_run.estimate.cached = len(found)
             raise dry_run
         return found, missing
+
+    def _can_answer(self, request: Request, stored: object) -> bool:
+        """Tell whether a cached value has the form of this request's result. Old entries have no checksum."""
+        if not (isinstance(stored, list) and stored):
+            return False
+        if isinstance(request, Sample):
+            has_text = self._draw_type is Output or isinstance(stored[0], str)
+            return has_text and len(stored) <= len(self._draw_type._fields)
+        asked = request.continuations if isinstance(request, Likelihoods) else request.labels
+        has_length = len(stored) == len(asked) or not asked  # a vector may have any length
+        return has_length and set(map(type, stored)) <= {int, float}
 
     def _rehearsal(self) -> Rehearsal | None:
         rehearsal = current_rehearsal()

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from llmconf.server import Access
 
 # A server has no end to estimate, and nothing to resume.
-_MODEL = Options(*(each for each in options.model.options if each.name not in ("dry_run", "max_calls")))
+_MODEL = Options(
+    *(each for each in options.model.options if each.name not in ("dry_run", "max_calls", "cache")),
+    option("--cache/--no-cache", default=None, help="Keep and reuse model calls. By default a server keeps none."),
+)
 
 listening = Options(
     option("--port", type=click.IntRange(0, 65535), help="Default: 8000. With 0, any free port."),

@@ -11,6 +11,7 @@ from llmconf.labelling.blanks import Blank
 from llmconf.labelling.forms import Form, Label
 from llmconf.labelling.sheets import OpenRow, export_rows, import_labels
 from llmconf.storage.files import PathLike
+from llmconf.storage.locks import holding_lock
 
 
 class Progress(NamedTuple):
@@ -113,16 +114,10 @@ class FormSession(LabelSession):
 @contextmanager
 def sole_writer(output: PathLike) -> Iterator[None]:
     """Refuse a second labelling into the same file, since each would write over the other's labels."""
-    from filelock import FileLock, Timeout
-
     path = Path(output).resolve()
-    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
-    try:
-        held = lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"Another `llmconf label` is writing to {output}. Wait for it to end, or let several people label at once "
-            "with --web."
-        ) from None
-    with held:
+    busy = InputError(
+        f"Another `llmconf label` is writing to {output}. Wait for it to end, or let several people label at once "
+        "with --web."
+    )
+    with holding_lock(path.with_name(f".{path.name}.lock"), 0, busy):
         yield

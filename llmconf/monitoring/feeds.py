@@ -4,17 +4,21 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from io import BytesIO
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
+
+from pydantic_core import from_json
 
 from llmconf.data import limits
 from llmconf.data.cells import read_json
 from llmconf.data.delimited import Layout
 from llmconf.data.json_files import rows_within
 from llmconf.data.renaming import Renaming
-from llmconf.data.tables import PART_ROWS, Row
+from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.storage.files import STDIN, reading_bytes
 from llmconf.storage.logs import settled_size
@@ -22,6 +26,7 @@ from llmconf.storage.logs import settled_size
 _ROUTERS_OPENING = b'{"format_version": '
 _ROUTERS_LINE = re.compile(rb'\{"format_version": \d+, "time": ')
 _BLOCK_BYTES = 2**20
+_PART_BYTES = 2**18  # in larger parts, the garbage collector keeps looking at rows that are still in use
 _TAIL_BYTES = 4096
 
 
@@ -39,12 +44,12 @@ class Bookmark:
     torn: int = 0
 
 
-class FeedLine(NamedTuple):
-    """A row, the number of its line from 1, and the byte at which it starts."""
+class FeedPart(NamedTuple):
+    """Some rows, the numbers of their lines from 1, and the bytes at which they start."""
 
-    row: Row
-    number: int
-    offset: int
+    rows: list[Row]
+    numbers: Sequence[int]
+    offsets: Sequence[int]
 
 
 class Feed:
@@ -96,26 +101,30 @@ class Feed:
         self._last_checked = found
         return True
 
-    def parts(self, bookmark: Bookmark) -> Iterator[list[FeedLine]]:
-        """Yield the rows after the bookmark, some at a time, and move it past them."""
+    def parts(self, bookmark: Bookmark, keeps_decimals: bool) -> Iterator[FeedPart]:
+        """Yield the rows after the bookmark, some at a time, and move it past them.
+
+        An id stays as it was typed, so that 1.50 is not 1.5. Other decimals may become floats, unless `keeps_decimals`.
+        """
         if not self.path.exists():
             return
         with reading_bytes(self.path, self.name) as file:
             end = settled_size(self.path)
             file.seek(bookmark.offset)
-            part: list[FeedLine] = []
-            while bookmark.offset < end and (content := file.readline(end - bookmark.offset)):
-                if line := self._line(content, bookmark):
-                    part.append(line)
-                bookmark.offset += len(content)
-                bookmark.lines += content.endswith(b"\n")
-                bookmark.checksum = zlib.crc32(content, bookmark.checksum)
-                if len(part) == PART_ROWS or (part and bookmark.offset - part[0].offset > 16 * _BLOCK_BYTES):
+            while bookmark.offset < end and (block := _whole_lines(file, end - bookmark.offset)):
+                lines = BytesIO(block).readlines()
+                numbers = range(bookmark.lines + 1, bookmark.lines + 1 + len(lines))
+                offsets = list(accumulate(map(len, lines[:-1]), initial=bookmark.offset))
+                if not keeps_decimals and (rows := self._plain_rows(lines)):
+                    part = FeedPart(rows, numbers, offsets)
+                else:
+                    part = self._checked_rows(zip(lines, numbers, offsets, strict=True), bookmark)
+                bookmark.offset += len(block)
+                bookmark.lines += block.count(b"\n")
+                bookmark.checksum = zlib.crc32(block, bookmark.checksum)
+                if part.rows:
                     yield part
-                    part = []
             bookmark.tail_checksum = _tail_checksum(file, bookmark.offset)
-        if part:
-            yield part
 
     def rows_at(self, offsets: list[int]) -> list[Row]:
         """Read rows again that `parts` has given."""
@@ -126,22 +135,42 @@ class Feed:
                 rows.append(self._row(file.readline(), 0) or {})
         return rows
 
-    def _line(self, content: bytes, bookmark: Bookmark) -> FeedLine | None:
-        number = bookmark.lines + 1
+    def _plain_rows(self, lines: Sequence[bytes]) -> list[Row] | None:
+        """Read lines with the quick parser, or return None if any needs the one that keeps decimals."""
         try:
-            row = self._row(content, number)
-            return None if row is None else FeedLine(row, number, bookmark.offset)
-        except InputError:
-            if not _is_routers(content):
-                raise
-        bookmark.torn += 1
-        # Version 0.1.0 wrote the next line straight after a torn one.
+            rows: list[Row] = list(map(from_json, lines))
+        except ValueError:
+            return None
+        if not self._renaming.leaves_as_they_are(rows) or any(type(row.get("id")) is float for row in rows):
+            return None
+        may_be_too_deep = any(line.count(b"{") + line.count(b"[") > limits.NESTING for line in lines)
+        return None if may_be_too_deep else rows
+
+    def _checked_rows(self, lines: Iterable[tuple[bytes, int, int]], bookmark: Bookmark) -> FeedPart:
+        """Read lines, each with its number and offset. A router's torn ones are counted in the bookmark."""
+        rows, numbers, offsets = [], [], []
+        for content, number, offset in lines:
+            start = 0
+            try:
+                row = self._row(content, number)
+            except InputError:
+                if not _is_routers(content):
+                    raise
+                bookmark.torn += 1
+                row, start = self._row_after_a_tear(content, number)
+            if row is not None:
+                rows.append(row)
+                numbers.append(number)
+                offsets.append(offset + start)
+        return FeedPart(rows, numbers, offsets)
+
+    def _row_after_a_tear(self, content: bytes, number: int) -> tuple[Row | None, int]:
+        """Version 0.1.0 wrote the next line straight after a torn one. Return its row, and where that starts."""
         start = max((found.start() for found in _ROUTERS_LINE.finditer(content)), default=0)
         try:
-            row = self._row(content[start:], number) if start else None
+            return self._row(content[start:], number) if start else None, start
         except InputError:
-            return None
-        return None if row is None else FeedLine(row, number, bookmark.offset + start)
+            return None, start
 
     def _row(self, content: bytes, number: int) -> Row | None:
         try:
@@ -154,6 +183,12 @@ class Feed:
         if not isinstance(value, Mapping):
             raise InputError(f"{self.place(number)}: expected an object with named fields.")
         return self._renaming.apply(value)
+
+
+def _whole_lines(file: BinaryIO, most_bytes: int) -> bytes:
+    """Read a part's worth of bytes, and on to the end of that line."""
+    start = file.read(min(_PART_BYTES, most_bytes))
+    return start + file.readline(most_bytes - len(start))
 
 
 def _is_routers(content: bytes) -> bool:

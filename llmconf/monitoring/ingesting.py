@@ -1,6 +1,7 @@
 """Taking the new lines of a log into the monitor's state."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -35,10 +36,10 @@ class Part(NamedTuple):
         return self.numbers or self.table.places
 
 
-def parts_of_feed(feed: Feed, bookmark: Bookmark) -> Iterator[Part]:
-    for lines in feed.parts(bookmark):
-        rows, numbers, offsets = zip(*lines, strict=True)
-        yield Part(Table(feed.name, list(rows), list(map(feed.place, numbers))), numbers, offsets)
+def parts_of_feed(feed: Feed, bookmark: Bookmark, state: MonitorState) -> Iterator[Part]:
+    """A unit is text, so its decimals must stay as typed. A row that is judged is read again, with all of them."""
+    for rows, numbers, offsets in feed.parts(bookmark, keeps_decimals=state.calibrated.provenance.unit is not None):
+        yield Part(Table(feed.name, rows, list(map(feed.place, numbers))), numbers, offsets)
 
 
 class LogReader:
@@ -54,10 +55,11 @@ class LogReader:
         watch = None
         for part in parts:
             require_sample(part.table)
-            watch = watch or self._drift_watch()
             added = self._add(part)
             self._count(added)
-            self._watch_drift(watch, [entry for entry in added if not entry.failed])
+            if predicted := [entry for entry in added if not entry.failed]:
+                watch = watch or self._drift_watch()
+                self._watch_drift(watch, predicted)
         if watch:
             self._state.progress.drift = watch.to_dict()
             self._state.database.execute("UPDATE progress SET drift_pool = ?", (watch.pool.tobytes(),))
@@ -69,28 +71,32 @@ class LogReader:
         lines = self._predictions(part)
         first_requests = self._earlier_requests([name for name, _, _ in lines if name])
         number = state.count("SELECT max(line) FROM entries")
+        places = part.stored_places
         stored: list[tuple[object, ...]] = []
         known = []
         added = []
+        promised = 0
         for name, at, entry in lines:
             kind = self._kind(entry)
             if kind != Kind.OF_ANOTHER and name and isinstance(entry.decision.get("input"), dict):
-                if any(_is_retry(entry, first) for first in first_requests.get(name, ())):
+                firsts = first_requests.setdefault(name, [])
+                if firsts and any(_is_retry(entry, first) for first in firsts):
                     continue
-                first_requests.setdefault(name, []).append(entry)
+                firsts.append(entry)
             number += 1
             source = part.offsets[at] if part.offsets else to_json(part.table.rows[at])
             if kind == Kind.OF_ANOTHER:
-                stored.append((number, name, int(kind), part.stored_places[at], source, False, None, None))
+                stored.append((number, name, int(kind), places[at], source, False, None, None))
                 continue
             has_truth = self._own_truths and kind != Kind.FAILED and logs.has_truth(entry.row, calibrated)
-            audited, minute = _is_audited(entry, has_truth), entry.minute
-            unit = as_key(logs.category_in(entry.row, provenance.unit, provenance))
-            stored.append((number, name, int(kind), part.stored_places[at], source, audited, minute, unit))
+            audited = _is_audited(entry, has_truth)
+            unit = as_key(logs.category_in(entry.row, provenance.unit, provenance)) if provenance.unit else None
+            stored.append((number, name, int(kind), places[at], source, audited, entry.minute, unit))
             if has_truth:
-                known.append((number, int(Origin.OWN_LINE), kind == Kind.PROMISED, audited, minute))
-            state.progress.counts.promised += kind == Kind.PROMISED
+                known.append((number, int(Origin.OWN_LINE), kind == Kind.PROMISED, audited, entry.minute))
+            promised += kind == Kind.PROMISED
             added.append(entry)
+        state.progress.counts.promised += promised
         state.database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", stored)
         state.database.executemany(
             "INSERT INTO known (line, origin, promised, audited, minute) VALUES (?, ?, ?, ?, ?)", known
@@ -101,7 +107,7 @@ class LogReader:
         """Return each prediction with its id and its position in the part. A line with an outcome is a truth."""
         found = []
         for at, (line, place) in enumerate(zip(part.table.rows, part.table.places, strict=True)):
-            if isinstance(line.get(OUTCOME), dict) and self._calibrated.loss.logged_field not in line:
+            if OUTCOME in line and isinstance(line[OUTCOME], dict) and self._calibrated.loss.logged_field not in line:
                 add_truth(self._state, line[OUTCOME] | {"id": line.get("id")}, part.stored_places[at], Origin.OUTCOME)
             else:
                 entry = logs.entry_in(line, place, self._calibrated)
@@ -129,23 +135,21 @@ class LogReader:
     def _count(self, added: Sequence[Entry]) -> None:
         counts = self._state.progress.counts
         traffic: dict[int, list[int]] = {}
-        for entry in added:
-            escalate = entry.decision.get("escalate")
-            automatic = not (entry.failed or (not is_missing(escalate) and truth_value(escalate, "escalate")))
-            reason = category(entry.decision.get("reason"))
-            counts.lines += 1
-            counts.predictions += not entry.failed
+        for (minute, failed, escalate, reason), rows in Counter(map(_outcome_of, added)).items():
+            automatic = 0 if failed or escalate else rows
+            counts.lines += rows
+            counts.predictions += 0 if failed else rows
             counts.automatic += automatic
             if reason:
-                counts.reasons[reason] = counts.reasons.get(reason, 0) + 1
-            if entry.row.get(SAMPLE_FIELD) == AUDIT:
-                counts.audits += 1
-                counts.audits_of_episodes += bool(entry.row.get(WHOLE_EPISODE))
-            if (minute := entry.minute) is not None:
+                counts.reasons[reason] = counts.reasons.get(reason, 0) + rows
+            if minute is not None:
                 totals = traffic.setdefault(minute, [0, 0, 0])
-                totals[0] += 1
+                totals[0] += rows
                 totals[1] += automatic
-                totals[2] += reason == "timeout"
+                totals[2] += rows if reason == "timeout" else 0
+        audits = [entry.row for entry in added if entry.row.get(SAMPLE_FIELD) == AUDIT]
+        counts.audits += len(audits)
+        counts.audits_of_episodes += sum(bool(row.get(WHOLE_EPISODE)) for row in audits)
         self._state.database.executemany(
             """INSERT INTO traffic VALUES (?1, ?2, ?3, ?4)
             ON CONFLICT DO UPDATE SET rows = rows + ?2, automatic = automatic + ?3, timed_out = timed_out + ?4""",
@@ -180,6 +184,14 @@ def add_truth(state: MonitorState, row: Row, place: int | str, origin: Origin) -
         "INSERT INTO truths (origin, id, place, row, labelled) VALUES (?, ?, ?, ?, ?)",
         (int(origin), as_key(category(row.get("id"))), place, to_json(truth), logs.has_truth(truth, state.calibrated)),
     )
+
+
+def _outcome_of(entry: Entry) -> tuple[int | None, bool, bool, str]:
+    """Return what a line is counted by: its minute, whether it failed, whether it was escalated, and why."""
+    escalate, reason = entry.decision.get("escalate"), entry.decision.get("reason")
+    if type(escalate) is not bool:
+        escalate = not (entry.failed or is_missing(escalate)) and truth_value(escalate, "escalate")
+    return entry.minute, entry.failed, escalate, "" if reason is None else category(reason)
 
 
 def _is_audited(entry: Entry, has_truth: bool) -> bool:

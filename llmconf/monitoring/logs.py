@@ -17,34 +17,27 @@ _LISTS = ("set", "probs", "claims", "candidates")
 
 
 class Entry(NamedTuple):
-    """One logged prediction. `row` is what was asked, with any truth."""
+    """One logged prediction.
+
+    Attributes:
+        row: What was asked, with any truth.
+        failed: Whether the row was escalated with no prediction, as after an outage or a timeout.
+        minute: When a router decided, in minutes since 1970.
+    """
 
     place: str
     decision: Row
     row: Row
-
-    @property
-    def failed(self) -> bool:
-        """Whether the row was escalated with no prediction, as after an outage or a timeout."""
-        return bool(self.decision.get("error"))
-
-    @property
-    def minute(self) -> int | None:
-        """When a router decided, in minutes since 1970."""
-        if "ticket" not in self.decision and "input" not in self.decision and "decision" not in self.row:
-            return None  # any time that it has is the user's own
-        try:
-            return int(datetime.fromisoformat(self.decision["time"]).timestamp()) // 60
-        except (KeyError, TypeError, ValueError):
-            return None
+    failed: bool
+    minute: int | None
 
     def with_truth(self, truth: Row, place: str) -> "Entry":
-        return Entry(place, self.decision, self.row | truth)
+        return self._replace(place=place, row=self.row | truth)
 
 
 def decision_in(line: Row, place: str, calibrated: AnyCalibrated) -> Row:
     """Return the prediction in a line of `predict`, of a router's log, or of a queue's export."""
-    decision = line if is_missing(line.get("decision")) else structure(line["decision"])
+    decision = line if "decision" not in line or is_missing(line["decision"]) else structure(line["decision"])
     if isinstance(decision, dict):
         if "input" in decision and type(decision.get("format_version")) is int:
             check_version(decision["format_version"], LOG_FORMAT_VERSION, place)
@@ -65,13 +58,25 @@ def other_calibration(decision: Row, calibrated: AnyCalibrated) -> str:
 
 def entry_in(line: Row, place: str, calibrated: AnyCalibrated) -> Entry:
     decision = decision_in(line, place, calibrated)
-    hidden = calibrated.loss.lookalikes if decision is line else ()
-    asked = structure(line.get("input"))
-    row = {name: value for name, value in line.items() if value is not None and name not in hidden}
-    if isinstance(asked, dict):
+    row = {name: value for name, value in line.items() if value is not None}
+    if decision is line:
+        for name in calibrated.loss.lookalikes:
+            row.pop(name, None)
+    if isinstance(asked := structure(line.get("input")), dict):
         row = asked | row
-    lists = {name: structure(decision[name]) for name in _LISTS if name in decision}
-    return Entry(place, decision | lists, _with_truth(row, calibrated))
+    for name in _LISTS:
+        if name in decision and type(decision[name]) is not list:
+            decision = decision | {name: structure(decision[name])}
+    return Entry(place, decision, _with_truth(row, calibrated), bool(decision.get("error")), _minute_of(decision, row))
+
+
+def _minute_of(decision: Row, row: Row) -> int | None:
+    if "ticket" not in decision and "input" not in decision and "decision" not in row:
+        return None  # any time that it has is the user's own
+    try:
+        return int(datetime.fromisoformat(decision["time"]).timestamp()) // 60
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def truth_in(row: Row, calibrated: AnyCalibrated) -> Row:
@@ -103,4 +108,6 @@ def truth_field(calibrated: AnyCalibrated) -> str:
 
 
 def _with_truth(row: Row, calibrated: AnyCalibrated) -> Row:
-    return row if is_missing(row.get("truth")) else row | {truth_field(calibrated): row["truth"]}
+    if "truth" not in row or is_missing(row["truth"]):
+        return row
+    return row | {truth_field(calibrated): row["truth"]}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Unpack
 
 from llmconf import __version__
@@ -27,6 +26,7 @@ from llmconf.routing.records import OUTCOME, line_head
 from llmconf.storage.databases import Database, is_database
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.logs import appending
+from llmconf.storage.temporary import temporary_folder_for
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
 from llmconf.tasks.escalation import BatchSelection
 from llmconf.tasks.reading import Reading, checked_reading, parts_of
@@ -129,8 +129,8 @@ class Monitor:
         require_sample(Table("the outcome", [row], ["the outcome"]))
         logs.is_audited(row)  # which refuses a mark that is neither true nor false
         judging.verdict_in(row, "the outcome")  # and so does this, also for a row that is never judged
-        with self._after_the_log() as (state, _):
-            name = as_key(category(id))
+        name = as_key(category(id))
+        with self._after_the_log(needed_id=name) as (state, _):
             if not (name and state.count("SELECT EXISTS (SELECT 1 FROM entries WHERE id = ?)", name)):
                 raise UnknownIdError(f"The log has no decision with the id {excerpt(id)}.")
             line, kind, *_ = joining.prediction_of(state, name) or (0, Kind.FAILED)
@@ -141,15 +141,19 @@ class Monitor:
             append([line_head() | {"id": id, OUTCOME: given}])
 
     @contextmanager
-    def _after_the_log(self) -> Iterator[tuple[MonitorState, LogReader]]:
-        """Yield the state with the log's new lines in it. They stay there if the block finds a bad truth."""
+    def _after_the_log(self, needed_id: bytes | None = None) -> Iterator[tuple[MonitorState, LogReader]]:
+        """Yield the state with the log's new lines in it. They stay there if the block finds a bad truth.
+
+        They are left for later if only one id is needed, and the state has its prediction. Then nothing is written.
+        """
         with self._database.transaction() as database:
             # A log that is no feed is read from its start each time, so no stored work may pass for its own.
             settings = self._settings if self._log_feed or self._log is None else None
             state = MonitorState(database, settings, self._calibrated, self._log_feed, self._truths_feed)
             reader = LogReader(state, self._false_alarm, own_truths=self._truths is None)
-            reader.read(self._parts_of_log(state))
-            state.save()
+            if not (needed_id and joining.prediction_of(state, needed_id)):
+                reader.read(self._parts_of_log(state))
+                state.save()
             database.execute("SAVEPOINT log_is_read")
             try:
                 yield state, reader
@@ -161,7 +165,7 @@ class Monitor:
 
     def _parts_of_log(self, state: MonitorState) -> Iterator[Part]:
         if self._log_feed:
-            return parts_of_feed(self._log_feed, state.progress.log)
+            return parts_of_feed(self._log_feed, state.progress.log, state)
         if self._log is None:
             return iter(())
         if self._truths is None:
@@ -202,8 +206,7 @@ class Monitor:
         return None
 
     def _passing_state(self) -> Database:
-        self._folder = TemporaryDirectory(prefix="llmconf-", ignore_cleanup_errors=True)
-        return state_file(Path(self._folder.name) / "monitor.sqlite", "scratch")
+        return state_file(temporary_folder_for(self) / "monitor.sqlite", "scratch")
 
 
 class _SingleLook(Monitor):

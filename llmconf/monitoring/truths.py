@@ -25,7 +25,7 @@ def read_on(state: MonitorState, feed: Feed) -> None:
         _forget_from(state, 0)
         state.progress.truths = Bookmark()
     is_new = not state.count(f"SELECT EXISTS (SELECT 1 FROM truths WHERE {_GIVEN})")
-    for row, place in _checked(state, parts_of_feed(feed, state.progress.truths), is_new):
+    for row, place in _checked(state, parts_of_feed(feed, state.progress.truths, state), is_new):
         add_truth(state, row, place, Origin.GIVEN)
 
 

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +15,6 @@ from llmconf.errors import FingerprintError
 from tests.support import Adder, claimed, classified, rated, recorded_rows, run, sampled, sums, write_lines
 
 ALPHA = 0.2
-
-
-@pytest.fixture(autouse=True)
-def private_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 class Person:
@@ -57,7 +51,7 @@ def test_it_labels_the_pool_from_the_top_within_the_budget(tmp_path):
     assert {row["id"] for row in by_mark["chosen"] + by_mark["top"]} == set(ask.asked)
     assert min(row["confidence"] for row in by_mark["top"]) > max(row["confidence"] for row in by_mark["pool"])
     assert f"Of those, {len(by_mark['top'])} were labelled" in gate.guarantee
-    assert not list(tmp_path.glob("llmconf-labels-*"))
+    assert not list((tmp_path / "cache/labels").iterdir())
     gate.save(tmp_path / "gate.json")
     loaded = llmconf.load(tmp_path / "gate.json")
     assert (loaded.guarantee, loaded.labels_used, loaded.to_dict()) == (gate.guarantee, len(ask.asked), gate.to_dict())

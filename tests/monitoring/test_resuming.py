@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import llmconf
 from llmconf import InputError, LlmconfWarning, MultipleChoice, ReviewQueue, Router
 from llmconf.core.online import alarms
-from llmconf.monitoring import Monitor, feeds, judging, logs, tallies
+from llmconf.monitoring import Monitor, judging, logs, tallies
 from llmconf.routing import UnknownIdError
 from tests.monitoring.test_monitor import forecasts, questions
 from tests.support import rated, run, strict_json, write_lines
@@ -133,8 +133,7 @@ def test_a_damaged_or_unwritable_state_only_costs_time(folder, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_log(monkeypatch):
-    for module in (feeds, judging):
-        monkeypatch.setattr(module, "PART_ROWS", 50)
+    monkeypatch.setattr(judging, "PART_ROWS", 50)
     monkeypatch.setattr(tallies, "_ROWS_AT_A_TIME", 50)
     peaks = []
     for rows in (10, 300, 1500):
@@ -236,3 +235,10 @@ def test_thinning_the_pool_keeps_false_warnings_rare(monkeypatch):
     for watch in watches:
         watch.add(rng.normal(size=600))
     assert np.mean([watch.alarm[0].step is not None for watch in watches]) <= 0.1
+
+
+def test_ids_that_differ_only_in_how_they_are_typed_stay_apart():
+    line = json.dumps(intervals(0, 1)[0] | {"id": "ID"})
+    Path("log.jsonl").write_text("".join(line.replace('"ID"', name) + "\n" for name in ("1.5", "1.50")))
+    Path("truths.jsonl").write_text('{"id": 1.50, "y": 0}\n')
+    assert llmconf.monitor(INTERVALS, "log.jsonl", "truths.jsonl").n == 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from llmconf.backends.hf.devices import SPREAD, choose_device
+from llmconf.backends.hf.devices import SPREAD, choose_device, out_of_memory
 from llmconf.backends.hf.encoding import Encoded, Encoder, label_totals
 from llmconf.backends.hf.families import is_packable, longest_in_company
 from llmconf.backends.hf.placing import input_device, is_fixed
@@ -19,7 +19,7 @@ from llmconf.backends.hf.sources import ModelSource
 from llmconf.backends.protocol import Answers
 from llmconf.backends.requests import Labels, Request, Result, Sample, TooLongError
 from llmconf.backends.usage import Usage
-from llmconf.errors import BackendError, LlmconfError, option
+from llmconf.errors import BackendError, LlmconfError, is_out_of_memory
 from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.forks import ProcessLock
 
@@ -168,12 +168,9 @@ class Engine(RecomputedInCopies):
             yield
         except LlmconfError:
             raise
-        except torch.OutOfMemoryError as error:
-            raise BackendError(
-                f"{self._source.spec} ran out of memory. Take a smaller model, a shorter prompt or a smaller "
-                f"{option('dtype')}, or spread the model over all devices with {SPREAD} as its {option('device')}."
-            ) from error
-        except (AttributeError, ImportError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        except (AttributeError, ImportError, LookupError, MemoryError, RuntimeError, TypeError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise out_of_memory(self._source.spec) from error
             cause = str(error).strip().partition("\n")[0]
             raise BackendError(
                 f"{self._source.spec} cannot be run here ({type(error).__name__}: {cause}). You can serve it with an "

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from llmconf.backends.hf.devices import SPREAD, Spread
-from llmconf.errors import BackendError, FingerprintError
+from llmconf.backends.hf.devices import SPREAD, Spread, out_of_memory
+from llmconf.errors import BackendError, FingerprintError, is_out_of_memory
 from llmconf.storage.copies import RecomputedInCopies
 from llmconf.storage.documents import digest
 
@@ -163,6 +163,8 @@ class StoredModel(ModelSource):
         try:
             yield
         except Exception as error:  # the hub client, transformers and safetensors share no narrower base
+            if is_out_of_memory(error):
+                raise out_of_memory(self.spec) from error
             cause = str(error).strip().partition("\n")[0]
             if isinstance(error, ImportError):
                 raise BackendError(f"Cannot load {self.spec}, which needs another library: {cause}") from error

@@ -5,9 +5,11 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import date
 from pathlib import Path
 from typing import Protocol
 
+from llmconf.backends.cache import default_path
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Data, Row
 from llmconf.errors import InputError
@@ -55,9 +57,18 @@ def earlier_labels(labels: PathLike | None, traffic: Data) -> PathLike | None:
 
 @contextmanager
 def keeping_labels(labels: PathLike | None, labelling: GateLabelling) -> Iterator[Path]:
-    """Yield the file for the labels. Where the user named none, it is a temporary one that only an error leaves."""
+    """Yield the file for the labels. Where the user named none, it is one that only an error or a kill leaves.
+
+    That one is in the cache's folder, since labels cost too much to be cleared away with temporary files.
+    """
     if labels is None:
-        handle, name = tempfile.mkstemp(prefix="llmconf-labels-", suffix=".jsonl")
+        folder = default_path().with_name("labels")
+        try:
+            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            handle, name = tempfile.mkstemp(prefix=f"{date.today()}-", suffix=".jsonl", dir=folder)
+        except OSError as error:
+            raise InputError(f"Cannot keep labels in {folder}: {error.strerror}. Name a file with labels=.") from error
         os.close(handle)
     path = Path(name if labels is None else labels)
     try:
