@@ -12,7 +12,7 @@ from tests.support import strict_json
 
 ALPHA = 0.2
 JARGON = re.compile(
-    r"exchangeab|marginal|admissib|in expectation|calibration sets?|distribution|i\.i\.d|strat(?:um|a)"
+    r"exchangeab|marginal|admissib|in expectation|expected share|calibration sets?|distribution|i\.i\.d|strat(?:um|a)"
     r"|certif|conformal|quantile"
 )
 pytestmark = [

@@ -276,9 +276,9 @@ def test_near_the_best_level_in_reach_the_promise_and_the_available_share_hold(m
     for _ in range(40):
         qa = Sampling().calibrate([population[at] for at in rng.integers(300, size=50)], 0.15, method=method)
         coverages.append(np.mean(["right" in each.set for each in qa.predict_many(available)]))
-        bounds.append(float(qa.guarantee.partition("those are at least ")[2].partition("%")[0]) / 100)
+        bounds.append(float(qa.guarantee.partition("such cases are at least ")[2].partition("%")[0]) / 100)
     assert 0.7 < share < 0.85 and np.mean(coverages) >= 0.85 and np.mean(np.array(bounds) > share) <= 0.15
-    assert "whose distinct answers in 4 draws include an acceptable one" in qa.guarantee
+    assert "whose 4 sampled answers, with repeats merged, include an acceptable one" in qa.guarantee
     figures = evaluate_rows(qa, labelled_rows(qa, population, {}))
     assert (figures.available_rate, figures.coverage_where_available) == pytest.approx((share, coverages[-1]))
     assert qa.strata[0].miss_bound(0.01).rate > 1 - figures.coverage
@@ -323,7 +323,7 @@ class TestGuard:
 
         plain = task.calibrate([row | {"proposed": None} for row in labelled])
         assert np.mean(self.wrong_calls(plain, new)) > 0.15
-        assert "an agent's tool calls, can be wrong more often" in Router(plain, print).guarantee
+        assert "Within one kind of answer, more than" in Router(plain, print).guarantee
 
     def test_a_bare_confidence_is_in_the_proposed_call(self):
         gate = Escalation().calibrate([row | {"proposed": "refund"} for row in rated(RNG(0), 500)], 0.2)
@@ -405,7 +405,7 @@ class TestWhatAGateSays:
         rows = [*rated(RNG(0), 900), {"confidence": 1.0, "correct": True, "group": "rare"}]
         assert "It escalates all of group 'rare'" in Escalation().calibrate(rows, 0.2, group_by="group").guarantee
         assert (
-            "The labels are too few, so the interval is unbounded"
+            "There are too few labelled rows, so the interval is unbounded"
             in Regression().calibrate(forecasts(RNG(0), 5)).guarantee
         )
 

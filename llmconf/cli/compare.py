@@ -30,7 +30,7 @@ later_model = options.Options(
 @more_judges
 @click.option("--data", metavar="DATA", help="For calibrations: the labelled rows to run them on.")
 @click.option("--after-data", metavar="DATA", help="The same rows for AFTER, where each has its own recorded scores.")
-@click.option("--truth", metavar="COLUMN", help="The labels in rows of results. Default: correct, if there is one.")
+@click.option("--truth", metavar="COLUMN", help="The column of labels. Default: correct, if there is one.")
 @click.option("--lower-is-better", is_flag=True, help="The labels count something bad, such as hallucinations.")
 @click.option(
     "--measure", "measures", multiple=True, type=click.Choice(_MEASURES),
@@ -38,7 +38,7 @@ later_model = options.Options(
 )  # fmt: skip
 @click.option(
     "--margin", type=click.FloatRange(0, min_open=True),
-    help="A fall that does not matter, such as 0.02. The check passes if that much is ruled out.",
+    help="The drop that you can live with, such as 0.02. The check passes if one that large is ruled out.",
 )  # fmt: skip
 @click.option(
     "--alpha", "error", type=options.RATE, default=0.05, show_default=True,

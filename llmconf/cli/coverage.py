@@ -9,17 +9,20 @@ from llmconf.cli.output import show_result
 @options.reading
 @click.command("coverage")
 @click.argument("table", required=False)
-@click.option("--total", type=click.IntRange(1), help="The predictions that were checked.")
-@click.option("--covered", type=click.IntRange(0), help="Those that held the truth.")
+@click.option("--total", type=click.IntRange(1), help="How many predictions were checked.")
+@click.option("--covered", type=click.IntRange(0), help="How many of them held the right answer.")
 @click.option("--target", type=options.RATE, default=0.9, show_default=True, help="The coverage that was promised.")
-@click.option("--confidence", type=options.RATE, default=0.95, show_default=True, help="Of the Wilson interval.")
+@click.option(
+    "--confidence", type=options.RATE, default=0.95, show_default=True, help="The confidence of the interval."
+)
 @options.as_json
 def command(
     table: str | None, total: int | None, covered: int | None, target: float, confidence: float, **arguments: Any
 ) -> None:
-    """Turn counts into coverage, with its gap and interval.
+    """Work out coverage from counts of your own.
 
-    Give --total and --covered, or a TABLE with label, total and covered for each fold or batch.
+    Coverage is the share of predictions that held the right answer. It comes with its gap to --target, and a Wilson
+    confidence interval. Give --total and --covered, or a TABLE with the columns label, total and covered.
     """
     from llmconf.core import CoverageTable
     from llmconf.data.counts import FIELDS, read_counts

@@ -12,14 +12,18 @@ _NEW_ROWS = 30
 @options.model
 @click.command("demo")
 @click.argument("task", type=click.Choice(list(DEMOS)), default="choice")
-@click.option("--alpha", type=options.RATE, help="The rate to bound. Each demo has a default that its model can reach.")
-@click.option("--rows", type=click.IntRange(50), help="Use only so many labelled rows.")
+@click.option(
+    "--alpha",
+    type=options.RATE,
+    help="The share of errors that you accept. Default: one that the demo's model can reach.",
+)
+@click.option("--rows", type=click.IntRange(50), help="Use only this many labelled rows.")
 def command(task: str, alpha: float | None, rows: int | None, **arguments: Any) -> None:
     """Calibrate a small real model, and show it at work.
 
-    Downloads SmolLM2-135M-Instruct (270 MB), for sampling the 360M (720 MB), or for escalation the embedding model
-    all-MiniLM-L6-v2 (90 MB), unless --model names another. The claims demo adds an entailment model (280 MB). The
-    extraction demo takes a few minutes on a CPU.
+    Unless --model names another, it downloads SmolLM2-135M-Instruct (270 MB). The sampling demo takes the 360M model
+    (720 MB) instead, and the escalation demo all-MiniLM-L6-v2 (90 MB). The claims demo adds a model that checks
+    claims (280 MB). The extraction demo takes a few minutes on a CPU.
     """
     from llmconf.data.tables import read_table
 
@@ -32,4 +36,5 @@ def command(task: str, alpha: float | None, rows: int | None, **arguments: Any) 
         note(f"Calibrating {settings['model']} on {len(labelled):,} rows of {demo.eval_set}.")
         calibrated = demo.calibrate(labelled, alpha or demo.alpha, settings)
         show(f"\n{describe(calibrated)}\n\nHeld out:\n{calibrated.holdout}")
+        show(f"These rows were not used to calibrate. {demo.figures}")
         demo.show(calibrated, new)

@@ -23,6 +23,10 @@ _BUDGET = 180
 _HOLDOUT = 0.3
 _SHOWN_OF_EACH = 3
 _FEW_SHOT = 5
+_OF_SETS = "Coverage is the share of sets that held the right answer."
+_OF_CLAIMS = "Coverage is the share of responses that were left with no false claim."
+_OF_FIELDS = "Coverage is the share of documents in which every wrong field was marked as doubtful."
+_OF_A_GATE = "The gate answered those that are counted as automated, and escalated the others."
 
 _Rows = Sequence[Arguments]
 
@@ -33,6 +37,7 @@ class Demo(NamedTuple):
     alpha: float
     calibrate: Callable[[_Rows, float, Arguments], "AnyCalibrated"]
     show: Callable[["AnyCalibrated", _Rows], None]
+    figures: str  # what the table of held-out rows means
 
 
 def _choice(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibrated":
@@ -45,7 +50,10 @@ def _sampling(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalibra
         with warnings.catch_warnings(action="error", category=llmconf.OutOfReachWarning):
             return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT)
     except llmconf.OutOfReachWarning:
-        show(f"\nToo often no draw is right for alpha {alpha:g} to hold over all rows, so the demo abstains.")
+        show(
+            f"\nThe model too often samples no right answer for alpha {alpha:g} to hold over all questions. So the "
+            "demo abstains: it escalates the questions on which the samples disagree."
+        )
         return task.calibrate(labelled[_FEW_SHOT:], alpha, holdout=_HOLDOUT, abstain=True)
 
 
@@ -58,15 +66,15 @@ def _escalation(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalib
     truths = {row["id"]: row["answer"] for row in labelled[held_out:]}
     traffic = [{"id": row["id"], "question": row["question"]} for row in labelled[held_out:]]
     show(
-        f"The traffic is {len(traffic):,} messages to a shop, without labels. llmconf may ask for {_BUDGET}. In place "
-        "of a person, the demo looks each answer up."
+        f"The traffic is {len(traffic):,} messages to a shop, without labels. llmconf may ask for {_BUDGET} labels. "
+        "In place of a person, the demo looks each answer up."
     )
     task = llmconf.Escalation(llmconf.MultipleChoice(tools="tool_routing", **settings))
     gate = task.calibrate_from(traffic, lambda row: truths[row["id"]], _BUDGET, alpha)
     show(
-        f"1. It set a random pool of {gate.n:,} messages aside.\n"
+        f"1. It set {gate.n:,} random messages aside, to find the threshold on.\n"
         f"2. It asked for {gate.labels_used - gate.certifying_labels:,} labels of other messages, to learn from.\n"
-        f"3. It asked for {gate.certifying_labels:,} labels of the pool, from the most confident message down.\n"
+        f"3. It asked for {gate.certifying_labels:,} labels of those set aside, from the most confident down.\n"
         "For traffic of your own, use `llmconf label`, or calibrate_from in Python."
     )
     return replace(gate, holdout=gate.evaluate(labelled[:held_out]))
@@ -81,14 +89,14 @@ def _extraction(labelled: _Rows, alpha: float, settings: Arguments) -> "AnyCalib
 
 def _show_sets(qa: "AnyCalibrated", new: _Rows) -> None:
     assert qa.holdout
-    sizes = ", ".join(f"{size}: {count}" for size, count in qa.holdout.size_counts.items())
-    show(f"Set sizes and how many questions got each: {sizes or 'none'}.")
+    sizes = ", ".join(f"{count} of size {size}" for size, count in qa.holdout.size_counts.items())
+    show(f"Set sizes: {sizes or 'none'}.")
     _show_routing(qa, new)
 
 
 def _show_routing(qa: "AnyCalibrated", new: _Rows) -> None:
     assert qa.holdout
-    show(f"The top answer alone is right in {qa.holdout.accuracy:.0%}.")
+    show(f"Without llmconf, the model's top answer is right for {qa.holdout.accuracy:.0%} of these rows.")
     router = llmconf.Router(qa, escalate=lambda decision: None)
     decisions = [(row, router.route(row["question"], choices=row.get("choices"))) for row in new]
     for escalated, title in ((False, "Answered"), (True, "Escalated")):
@@ -100,7 +108,7 @@ def _show_routing(qa: "AnyCalibrated", new: _Rows) -> None:
                 if escalated
                 else f"{decision.answer}  ("
             )
-            show(f"  {row['question']}\n    {given}truth: {row['answer']})")
+            show(f"  {row['question']}\n    {given}right answer: {row['answer']})")
 
 
 def _show_claims(claim_filter: "AnyCalibrated", new: _Rows) -> None:
@@ -120,7 +128,7 @@ def _show_fields(extractor: "AnyCalibrated", new: _Rows) -> None:
     for row, result in zip(rows, extractor.predict_many([row["context"] for row in rows]), strict=True):
         show(f"\n{row['context']}")
         if result.value is None:
-            show("  No draw fits the schema, so nothing is vouched for.")
+            show("  No reply of the model fits the schema, so the whole document needs checking.")
         for path in result.confidences:
             steps = steps_in(result.value, path)
             given = value_at(result.value, steps)
@@ -128,13 +136,13 @@ def _show_fields(extractor: "AnyCalibrated", new: _Rows) -> None:
             if isinstance(given, list) and isinstance(truth, list):  # a list's own field is its completeness
                 given, truth = f"{len(given)} in all", f"{len(truth)} in all"
             verdict = "doubtful" if path in result.doubtful else "vouched "
-            show(f"  {verdict}  {path}: {given}" + ("" if given == truth else f"  (truth: {truth})"))
+            show(f"  {verdict}  {path}: {given}" + ("" if given == truth else f"  (right value: {truth})"))
 
 
 DEMOS = {
-    "choice": Demo("world_facts", _SMALL, 0.1, _choice, _show_sets),
-    "sampling": Demo("short_facts", _LARGER, 0.25, _sampling, _show_sets),
-    "claims": Demo("country_profiles", _SMALL, 0.1, _claims, _show_claims),
-    "extraction": Demo("invoices", _SMALL, 0.1, _extraction, _show_fields),
-    "escalation": Demo("tool_routing", _EMBEDDER, 0.05, _escalation, _show_routing),
+    "choice": Demo("world_facts", _SMALL, 0.1, _choice, _show_sets, _OF_SETS),
+    "sampling": Demo("short_facts", _LARGER, 0.25, _sampling, _show_sets, _OF_SETS),
+    "claims": Demo("country_profiles", _SMALL, 0.1, _claims, _show_claims, _OF_CLAIMS),
+    "extraction": Demo("invoices", _SMALL, 0.1, _extraction, _show_fields, _OF_FIELDS),
+    "escalation": Demo("tool_routing", _EMBEDDER, 0.05, _escalation, _show_routing, _OF_A_GATE),
 }

@@ -21,14 +21,14 @@ labels = options.Options(
         "--judge", "judges", multiple=True, metavar="COLUMN...",
         help="The column of a judge's verdicts or scores. There may be several.",
     ),
-    options.option("--unit", metavar="COLUMN", help="Rows with one value here, such as a conversation's, count once."),
+    options.option("--unit", metavar="COLUMN", help="Rows that share a value here, such as a chat, count once."),
     options.option(
         "--scale", metavar="LOW,HIGH", callback=_scale,
         help="The least and the greatest possible rating. Default: told from the labels.",
     ),
     options.option(
         "--positive", multiple=True, metavar="LABEL",
-        help="Where the labels are names: one that counts as 1. May be repeated.",
+        help="Where the labels are names: one that counts as a pass. May be repeated.",
     ),
 )  # fmt: skip
 
@@ -55,9 +55,15 @@ def label_settings(arguments: options.Arguments, advice: str = "") -> options.Ar
 @click.command("estimate")
 @click.argument("data")
 @more_judges
-@click.option("--truth", metavar="COLUMN", required=True, help="The labels, which a random sample of the rows has.")
 @click.option(
-    "--alpha", type=options.RATE, default=0.05, show_default=True, help="The chance that the interval misses."
+    "--truth", metavar="COLUMN", required=True, help="The column of labels, filled in for a random sample of the rows."
+)
+@click.option(
+    "--alpha",
+    type=options.RATE,
+    default=0.05,
+    show_default=True,
+    help="The chance that the interval misses the true value.",
 )
 @click.option("--by", metavar="COLUMN", help="Also give an estimate for each value of this column.")
 @click.option("--exact", is_flag=True, help="Give an interval that is proved for any number of labels. It is wider.")

@@ -62,12 +62,14 @@ def option(*declarations: str, **settings: Any) -> click.Option:
     return click.Option(declarations, **settings)
 
 
+ALPHA_HELP = "The share of errors that you accept."
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 depends_on = Options(
     option(
         "--depends-on", multiple=True, metavar="KEY=VALUE", callback=_pairs,
-        help="Something else that the scores depend on, for the fingerprint. May be repeated.",
+        help="Something else that the scores depend on, such as corpus=v7. A change is refused. May be repeated.",
     ),
 )  # fmt: skip
 
@@ -76,21 +78,21 @@ model = Options(
     option("--base-url", metavar="URL", help="An OpenAI-compatible server. Default: OPENAI_BASE_URL, or OpenAI."),
     option("--api-key-env", metavar="NAME", help="The environment variable that holds this server's key."),
     option("--concurrency", type=click.IntRange(1), help="The most calls at once to an API or a pipeline. Default: 8."),
-    option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for one call. Default: 300 for an API."),
+    option("--timeout", type=click.FloatRange(0, min_open=True), help="The seconds for a call. Default: 300 for APIs."),
     option("--retries", type=click.IntRange(0), help="How often a failed API call is repeated. Default: 8."),
     option("--extra-body", metavar="JSON", callback=_json_object, help="Further parameters for each API call."),
     option("--dtype", metavar="NAME", help="float32, bfloat16 or float16. Default: float32, or on CUDA the model's."),
     option("--device", metavar="NAME", help="cpu, cuda or mps. Default: the fastest there is."),
-    option("--revision", metavar="COMMIT", help="A revision of a hub model."),
+    option("--revision", metavar="COMMIT", help="The revision of a Hugging Face model."),
     option("--chat/--no-chat", default=None, help="Use the model's chat template, if it has one (the default)."),
-    option("--max-length", type=click.IntRange(1), help="A context limit in place of the model's own."),
+    option("--max-length", type=click.IntRange(1), help="A limit on tokens, in place of the model's own."),
     option("--cache/--no-cache", default=None, help="Keep and reuse model calls (the default)."),
     option("--max-calls", type=click.IntRange(0), help="Stop after so many calls (exit code 3). A rerun resumes."),
     option("--dry-run", is_flag=True, default=None, help="Estimate the calls and tokens, and do nothing else."),
     *depends_on.options,
 )  # fmt: skip
 
-seed = Options(option("--seed", type=click.IntRange(0), help="For the split and all random draws. Default: 0."))
+seed = Options(option("--seed", type=click.IntRange(0), help="The seed of all random choices. Default: 0."))
 
 judge = Options(
     option("--judge", metavar="SPEC", help="The model that judges sampled answers, if not the one that gives them."),
@@ -99,26 +101,38 @@ judge = Options(
 )
 
 embedder = Options(
-    option("--embedder", metavar="SPEC", help="embed:NAME, whose scores are combined with the language model's."),
+    option("--embedder", metavar="SPEC", help="An embedding model, embed:NAME, to use beside the language model."),
     option("--embedder-base-url", metavar="URL", help="The embedder's server."),
     option("--embedder-api-key-env", metavar="NAME", help="The environment variable that holds the embedder's key."),
 )
 
 later_tiers = Options(
-    option("--then", multiple=True, metavar="SPEC", callback=_if_any, help="A cascade's next model. May be repeated."),
-    option("--then-base-url", metavar="URL", help="The server of the later models."),
-    option("--then-api-key-env", metavar="NAME", help="The environment variable that holds their key."),
+    option(
+        "--then",
+        multiple=True,
+        metavar="SPEC",
+        callback=_if_any,
+        help="A further model, which is asked about the rows that the earlier ones pass on. May be repeated.",
+    ),
+    option("--then-base-url", metavar="URL", help="The server of the --then models."),
+    option("--then-api-key-env", metavar="NAME", help="The environment variable that holds that server's key."),
 )
 
 engine = Options(
-    option("--engine", type=click.Choice(["local", "ray"]), help="With ray, -o is a new folder of shards."),
+    option(
+        "--engine",
+        type=click.Choice(["local", "ray"]),
+        help="Where to run. With ray, -o names a new folder for the results.",
+    ),
     option("--workers", type=click.IntRange(1), help="Ray workers, each with a model of its own. Default: 2."),
-    option("--gpus-per-worker", type=click.FloatRange(0), help="Default: 0."),
+    option("--gpus-per-worker", type=click.FloatRange(0), help="The GPUs for each Ray worker. Default: 0."),
     option("--shard-rows", type=click.IntRange(1), help="The rows that a worker takes at a time. Default: 1,024."),
 )
 
 batch = click.option(
-    "--batch", is_flag=True, help="For escalation: decide the rows together, bounding the expected wrong share."
+    "--batch",
+    is_flag=True,
+    help="For a gate: decide the rows as one batch. That answers more, but alpha holds only on average.",
 )
 
 reading = Options(
@@ -128,7 +142,7 @@ reading = Options(
     ),
     option(
         "--answer-format", type=click.Choice(["letter", "text", "index0", "index1"]),
-        help="How to read answers that could be read in two ways.",
+        help="Whether an answer is an option's letter, its text, or its position from 0 or 1. Default: detected.",
     ),
     option("--encoding", metavar="NAME", help="The data's text encoding. Default: by its byte-order mark, or UTF-8."),
     option("--sheet", metavar="NAME", help="The sheet to read, of a workbook that has several."),
@@ -136,30 +150,36 @@ reading = Options(
         "--header", metavar="NAME,...", callback=comma_separated,
         help="The columns of a file that has no header, as in question,A,B,C,D,answer.",
     ),
-    option("--alias-separator", metavar="TEXT", help="What stands between the aliases in a cell, such as ';'."),
-    option("--time-format", metavar="FORMAT", help="Of a series' times: like %d/%m/%Y, or excel, unix or unix_ms."),
+    option("--alias-separator", metavar="TEXT", help="What separates several right answers in one cell, such as ';'."),
+    option("--time-format", metavar="FORMAT", help="How times are written: like %d/%m/%Y, or excel, unix or unix_ms."),
 )  # fmt: skip
 
 method = Options(
-    option("--delta", type=RATE, help="Make the bound hold with probability 1 - delta, not just on average."),
-    option("--group-by", metavar="COLUMN", help="A threshold and a guarantee for each value of this column."),
-    option("--unit", metavar="COLUMN", help="Rows with one value here are split together and count once."),
+    option(
+        "--delta",
+        type=RATE,
+        help="The chance that an unlucky sample of labels breaks the promise. Without it, a gate takes 0.1, and most "
+        "other guarantees hold on average.",
+    ),
+    option("--group-by", metavar="COLUMN", help="Give each value of this column a guarantee of its own."),
+    option("--unit", metavar="COLUMN", help="Count related rows once: those that share a value here, such as a user."),
     option(
         "--merge-repeats/--count-repeats",
         default=None,
-        help="Count rows that ask the same once, or each. Default: each, except in a named set or a harness log.",
+        help="Whether a repeated question counts once or each time. Default: each time, except in a named eval set "
+        "or an lm-evaluation-harness log.",
     ),
     option(
         "--tune/--no-tune",
         default=None,
-        help="Learn on 30% of the rows, where there is something to learn (the default).",
+        help="Use 30% of the rows to improve the scores, where there is something to learn (the default).",
     ),
     option("--holdout", type=RATE, metavar="SHARE", help="Keep this share of the rows back, to evaluate on."),
 )
 
 level = Options(
-    option("--alpha", type=RATE, help="Use another level, from the stored scores."),
-    option("--delta", type=RATE, help="Use another delta, from the stored scores."),
+    option("--alpha", type=RATE, help="Use another alpha than the file's, without calibrating again."),
+    option("--delta", type=RATE, help="Use another delta than the file's, without calibrating again."),
 )
 
 

@@ -22,16 +22,24 @@ def _budgets(context: click.Context, parameter: click.Parameter, value: str) -> 
     "--budget", metavar="N,...", default="200,500,1000", show_default=True, callback=_budgets,
     help="The numbers of labels to compare.",
 )  # fmt: skip
-@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The error rate to bound.")
-@click.option("--delta", type=options.RATE, help="The chance that the bound may fail. Default: 0.1.")
-@click.option("--pilot", metavar="FILE", help="Labelled rows of the same model. Default: those of DATA with a label.")
-@click.option("--unit", metavar="COLUMN", help="Rows with one value here count once.")
+@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help=options.ALPHA_HELP)
+@click.option(
+    "--delta", type=options.RATE, help="The chance that an unlucky sample of labels breaks the promise. Default: 0.1."
+)
+@click.option(
+    "--pilot",
+    metavar="FILE",
+    help="Labelled rows that show how often the model is wrong. Default: those of DATA that have a label.",
+)
+@click.option(
+    "--unit", metavar="COLUMN", help="Count related rows once: those that share a value here, such as a user."
+)
 @options.as_json
 def _escalation(data: str, budget: list[int], alpha: float, pilot: str | None, **arguments: Any) -> None:
-    """Forecast how much a gate automates with a budget of labels, and the chance of nothing.
+    """Forecast how much a gate would automate with a budget of labels.
 
-    DATA is traffic with recorded scores, or with --model to score up to 500 of its rows. A pilot of about 100
-    labelled rows shows how often the model is wrong.
+    DATA is your traffic. If it has no recorded scores, --model scores up to 500 of its rows. About 100 labelled rows
+    are enough to show how often the model is wrong.
     """
     from llmconf import Escalation
     from llmconf.cli.task_options import task_options
@@ -67,18 +75,28 @@ class _Plans(click.Group):
 
 
 @click.group("plan", cls=_Plans, invoke_without_command=True, subcommand_metavar="[escalation DATA ...]")
-@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound.")
-@click.option("--n", type=click.IntRange(0, 10**12), help="The number of calibration rows.")
-@click.option("--delta", type=options.RATE, help="Plan for a bound that holds with probability 1 - delta.")
+@click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help=options.ALPHA_HELP)
+@click.option(
+    "--n", type=click.IntRange(0, 10**12), help="The number of labelled rows. Default: work out how many are needed."
+)
+@click.option(
+    "--delta", type=options.RATE, help="Plan for a promise that an unlucky sample breaks with at most this chance."
+)
 @click.option(
     "--tolerance", type=options.RATE, default=0.02, show_default=True,
-    help="Without --n: how near 1 - alpha the true coverage should be.",
+    help="Without --n: how near to 1 - alpha your calibration's coverage should come.",
 )  # fmt: skip
-@click.option("--confidence", type=options.RATE, default=0.9, show_default=True, help="How surely it should be.")
+@click.option(
+    "--confidence", type=options.RATE, default=0.9, show_default=True, help="How sure you want to be of that."
+)
 @options.as_json
 @click.pass_context
 def command(context: click.Context, /, as_json: bool, **arguments: Any) -> None:
-    """Say what n labels give, or how many are needed."""
+    """Say how many labelled rows are needed, or what --n of them give.
+
+    Coverage is the share of new rows whose set or interval holds the right answer. It varies with the luck of which
+    rows were labelled, and varies less with more of them. For a gate, use `llmconf plan escalation`.
+    """
     if context.invoked_subcommand:
         if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in context.params):
             raise click.UsageError("The options of a gate's plan come after `escalation DATA`.")
@@ -89,17 +107,19 @@ def command(context: click.Context, /, as_json: bool, **arguments: Any) -> None:
     if as_json:
         show_json(vars(plan))
     elif plan.n < plan.least_n:
-        show(f"{plan.n:,} calibration rows are too few: every set would be full. {plan.least_n:,} are needed.")
+        show(f"{plan.n:,} labelled rows are too few: every set would hold every answer. {plan.least_n:,} are needed.")
     else:
         target, (low, high) = f"{100 * (1 - plan.alpha):g}%", plan.coverage_interval
+        sure = f"{100 * plan.confidence:g}%"
         if plan.tolerance:
             show(
-                f"{plan.n:,} calibration rows keep the true coverage within {100 * plan.tolerance:g} points of "
-                f"{target} with probability {plan.confidence:g}. The fewest that give any rule: {plan.least_n:,}."
+                f"Label {plan.n:,} rows to be {sure} sure of coming within {100 * plan.tolerance:g} points of {target} "
+                f"coverage. The fewest that work at all are {plan.least_n:,}."
             )
         show(
-            f"The threshold is the score of rank {plan.rank:,} of {plan.n:,}.\n"
-            f"True coverage: mean {plan.coverage:.2%}, standard deviation {plan.coverage_sd:.2%}.\n"
-            f"It lies between {low:.2%} and {high:.2%} with probability {plan.confidence:g}, "
-            f"and below {target} with probability {plan.chance_below_target:.2g}."
+            f"With {plan.n:,} labelled rows, the set holds the right answer for {plan.coverage:.2%} of new rows on "
+            f"average (standard deviation {plan.coverage_sd:.2%}).\n"
+            f"Of all calibrations, {sure} are between {low:.2%} and {high:.2%}, and {plan.chance_below_target:.1%} are "
+            f"below {target}.\n"
+            f"The threshold is score number {plan.rank:,} of the {plan.n:,}, counted from the best."
         )

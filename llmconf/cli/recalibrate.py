@@ -14,7 +14,7 @@ from llmconf.cli.output import counting_calls, note, show_result
 @click.argument("calibration")
 @click.argument("queue", type=click.Path(exists=True, dir_okay=False))
 @click.option("-o", "--output", metavar="FILE", help="Where to write the next calibration. Default: only show it.")
-@click.option("--alpha", "next_alpha", type=options.RATE, help="The next one's level. Default: the present one's.")
+@click.option("--alpha", "next_alpha", type=options.RATE, help="The next one's alpha. Default: the present one's.")
 @click.option("--delta", "next_delta", type=options.RATE, help="The next one's delta. Default: the present one's.")
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Use only the latest N audits. Default: all.")
 @options.as_json

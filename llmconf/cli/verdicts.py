@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 _EXIT_CODES = {"pass": 0, "fail": 6, "cannot_tell": 7}
 
 checking = Options(
-    option("--check", is_flag=True, help="Exit with 6 if the check fails, or with 7 if these rows cannot tell."),
+    option(
+        "--check", is_flag=True, help="For CI: exit with code 6 if the check fails, or 7 if these rows cannot tell."
+    ),
     option("--markdown", metavar="FILE", help="Also write the result as Markdown, for a pull request."),
 )
 

@@ -24,14 +24,6 @@ class Subject(NamedTuple):
         """Narrow both to the rows that a clause such as "whose right answer is among the options" describes."""
         return Subject(f"{self.new} {clause}", f"such {self.sample}")
 
-    @property
-    def one(self) -> str:
-        return self.new
-
-    @property
-    def many(self) -> str:
-        return self.new
-
 
 def sentence(event: str, row: str | Subject, alpha: float, delta: float | None, n: int, scope: str = "") -> str:
     """Word the guarantee that `event` happens for at least 1 - alpha of new rows."""
@@ -65,22 +57,6 @@ def random_sample(row: str | Subject, n: int) -> str:
     """Word what nearly every guarantee assumes of the n rows that calibrated it."""
     sample = Subject.of(row).sample
     return f"the {n:,} {sample} used to calibrate are a random sample of the same traffic as the new ones"
-
-
-def sentence_with_delta(event: str, rows: str, alpha: float, delta: float, n: int) -> str:
-    return sentence(event, Subject(rows, "rows"), alpha, delta, n)
-
-
-def on_average(claim: str, n: int) -> str:
-    return statement(claim[0].lower() + claim[1:], "row", None, n)
-
-
-def most_likely(claim: str, delta: float, n: int, scope: str = "") -> str:
-    return statement(claim, "row", delta, n, scope)
-
-
-def taken_alone(scope: str) -> str:
-    return scope
 
 
 def percent(rate: float) -> str:

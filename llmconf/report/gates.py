@@ -53,7 +53,7 @@ def plain_promise(gate: CalibratedEscalation) -> str:
     if gate.outdated or isinstance(gate, BatchSelection):
         return gate.guarantee
     if not gate.certified:
-        return "Nothing is answered automatically: the labelled rows were not enough to make a promise."
+        return "Nothing is answered automatically: the labelled rows do not support a promise."
     answers = "the answers that are given automatically"
     if gate.details.guards:
         answers = "the tool calls that are let through"

@@ -72,7 +72,7 @@ class Report:
             raise InputError("A Report needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
         _check_min_automated(min_automated, calibrated)
         if not text and by and column_name(by) in _CUSTOMERS_TEXT:
-            raise InputError(f"Slices by {by!r} would quote the rows, and this report is to leave their text out.")
+            raise InputError(f"Figures by {by!r} would quote the rows in a report without text. Choose another column.")
         self._calibrated = calibrated
         self._data = data
         self._title = title

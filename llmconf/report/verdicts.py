@@ -16,7 +16,7 @@ Tone = Literal["good", "bad", "unclear"]
 _STATUSES: dict[Tone, CheckStatus] = {"good": "pass", "bad": "fail", "unclear": "cannot_tell"}
 _LARGEST_SHORTFALL = 0.05
 _TOO_FEW = "Too few rows to tell"
-_AGAIN = "Calibrate again, on rows like these."
+_AGAIN = "Calibrate again, on a random sample of this traffic."
 
 
 class Verdict(NamedTuple):
@@ -58,12 +58,13 @@ class _CoverageWords:
     def measured(self, check: Check) -> str:
         rows = f" on the {check.n:,} rows that the guarantee can be tested on" if check.n < self.evaluation.n else ""
         return (
-            f"Measured coverage is {check.coverage:.1%}{rows}. Chance alone puts a sound calibration between "
-            f"{check.band.low:.1%} and {check.band.high:.1%} on this many rows."
+            f"Coverage, the rate that the guarantee is about, was {check.coverage:.1%}{rows}. The target is "
+            f"{percent(1 - self.evaluation.alpha)}, and on this many rows luck alone can put it anywhere from "
+            f"{check.band.low:.1%} to {check.band.high:.1%}."
         )
 
     def shortfall(self) -> str:
-        return f"A true coverage below {self.floor:.1%}"
+        return f"A long-run coverage below {self.floor:.1%}"
 
 
 class _GateWords(_CoverageWords):
@@ -82,12 +83,12 @@ class _GateWords(_CoverageWords):
         weighed = f" when each {self.unit} counts once" if self.unit else ""
         return (
             f"{check.missed:,} of {check.n:,} {self.answers} {'was' if check.missed == 1 else 'were'} wrong, which is "
-            f"{1 - check.coverage:.1%}{weighed}. The promise is at most {percent(self.evaluation.alpha)}. Where it is "
-            f"kept, a test of this size can still show up to {1 - check.band.low:.1%} by chance."
+            f"{1 - check.coverage:.1%}{weighed}. The promise is at most {percent(self.evaluation.alpha)}. Even if it "
+            f"holds, a test of this size can show up to {1 - check.band.low:.1%} by chance."
         )
 
     def shortfall(self) -> str:
-        return f"A true share above {1 - self.floor:.1%}"
+        return f"A long-run error rate above {1 - self.floor:.1%}"
 
 
 def floor_for(alpha: float) -> float:
@@ -135,10 +136,10 @@ def _on_the_promise(calibrated: AnyCalibrated, evaluation: Evaluation, checks: C
         )
         return Verdict("unclear", "This is no fair test", advice)
     if checks is None:
-        cause = "Its bound is on the average over many batches, and these rows were decided as one."
+        cause = "Its guarantee is an average over many batches, and these rows were decided as one."
         return Verdict("unclear", "One batch cannot test a batch selection", cause)
     if checks.overall is None:
-        cause = "Every row was escalated, had no threshold, or had no truth within reach. The promise was never used."
+        cause = "Each row was escalated, was of a kind with too few labels, or had no right answer to be found."
         return Verdict("unclear", "There is nothing to judge", cause)
     if calibrated.outdated:
         advice = f"{words.measured(checks.overall)} But {calibrated.outdated}, so calibrate again."
@@ -162,7 +163,7 @@ def _verdict_without_a_flag(overall: Check, checks: Checks, words: _CoverageWord
     if overall.least < words.floor:
         advice = "Evaluate on more rows."
         if overall.most < 1 - words.evaluation.alpha:
-            advice = "It falls short of the target, as one made from few labels can by bad luck: calibrate on more."
+            advice = "This calibration falls short, as one from few labels can by bad luck: calibrate on more labels."
         return Verdict("unclear", _TOO_FEW, f"{measured} {words.shortfall()} is not ruled out. {advice}")
     ruled_out = f"{measured} {words.shortfall()} is ruled out with 95% confidence"
     in_use = [each for each in checks.strata if not each.unused]

@@ -46,7 +46,7 @@ def test_the_command(tmp_path):
     assert plan["budgets"][0]["from_the_top"]["chance_of_none"] == 1
     assert "whole numbers" in run(f"plan escalation {path} --budget 1,000", 2).stderr
     assert "come after" in run(f"plan --alpha 0.2 escalation {path}", 2).stderr
-    assert "rank 901" in run("plan --n 1000").stdout
+    assert "score number 901 of" in run("plan --n 1000").stdout
 
 
 @pytest.mark.parametrize("budget", [0, 2.5, True, [], "500"])

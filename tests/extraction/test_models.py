@@ -54,4 +54,7 @@ def test_the_demo_shows_each_fields_verdict():
     with FakeServer(replay) as server:
         output = run(f"demo extraction --rows 80 --model openai:replay --base-url {server.url}").stdout
     assert f"vouched   vendor: {first['answer']['vendor']}\n" in output
-    assert f"doubtful  total: 1  (truth: {first['answer']['total']})" in output and "No draw fits" in output
+    assert (
+        f"doubtful  total: 1  (right value: {first['answer']['total']})" in output
+        and "No reply of the model fits" in output
+    )

@@ -105,6 +105,6 @@ def _result(chosen: int | None, n: int, alpha: float, delta: float | None) -> Ri
     if chosen is None:
         needed = labels_needed(alpha, delta)
         cause = f"{n} rows are too few: {needed} are needed" if n < needed else "the first one's loss is too high"
-        warn(f"No candidate is certified, because {cause}.")
+        warn(f"No candidate is certified, because {cause}. So `chosen` is None.")
     claim = f"the chosen rule's mean loss on new rows is at most {alpha:g}"
     return RiskControl(chosen, statement(claim, "row", delta, n))

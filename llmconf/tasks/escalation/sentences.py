@@ -33,10 +33,7 @@ def guarantee_of(gate: "CalibratedEscalation", subject: Subject) -> str:
     if gate.bound == "final":
         sentences.append(f"Of the automatic answers alone, more than {percent(gate.alpha)} can be wrong.")
     elif not gate.details.guards:
-        sentences.append(
-            "A subset of the automatic answers, such as the least confident ones or an agent's tool calls, can be "
-            "wrong more often."
-        )
+        sentences.append(f"Within one kind of answer, more than {percent(gate.alpha)} can be wrong.")
     sentences.append(_what_is_answered(gate.threshold, gate.expected_automation))
     if gate.details.layout:
         sentences.append(only_as_laid_out(gate.details.layout))
