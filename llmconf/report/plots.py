@@ -22,9 +22,10 @@ _MOST_BARS = 30
 
 
 class Plot(Figure):
-    """Also shows itself in a notebook."""
+    """A matplotlib figure that also shows itself in a notebook. Its `savefig` writes it to a file."""
 
     def svg(self) -> str:
+        """Return the plot as SVG text."""
         text = io.StringIO()
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "llmconf"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has the fonts

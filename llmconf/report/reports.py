@@ -42,18 +42,25 @@ _CUSTOMERS_TEXT = ("id", "question", "context", "messages", "response")
 
 
 class Report:
-    """A calibration's evaluation on labelled rows, with a `verdict` on whether it keeps its promise.
+    """A calibration's evaluation on labelled rows, with a verdict on whether it keeps its promise.
 
-    `save` writes one self-contained HTML page, and the plots are matplotlib figures. `under_covered` names the slices
-    and strata that are flagged. Chance alone flags one, or finds the promise broken, in at most 5% of reports.
+    `save` writes one self-contained HTML page, and the plots are matplotlib figures. Chance alone flags a slice, or
+    finds the promise broken, in at most 5% of reports.
 
     Args:
-        by: A column for each of whose values there are figures too. By default, the one that it is grouped by.
+        calibrated: What `calibrate` or `llmconf.load` returned.
+        data: Labelled rows that were not used to calibrate.
+        by: A column whose values each get figures of their own too. By default it is that of `group_by`.
         min_automated: The verdict fails if a smaller share of the rows is answered without escalation.
         title: The page's title, such as the name of the system.
         owner: Who answers for the system.
-        text: Whether the page quotes the worst misses and the prompts. Without, it shows nothing of any row but the
+        text: Whether the page quotes the worst misses and the prompts. If not, it shows nothing of any row but the
             names of slices and groups.
+
+    Attributes:
+        evaluation: The figures, as an `Evaluation`.
+        verdict: The `Verdict`, whose `passed` suits an assertion in a test.
+        under_covered: The names of the slices, groups and classes that miss more often than chance explains.
     """
 
     def __init__(
@@ -91,7 +98,7 @@ class Report:
 
     @cached_property
     def sweep(self) -> Sweep[Evaluation]:
-        """Where a lower alpha would draw more samples, only higher ones are tried."""
+        """What other values of alpha would cost. Where a lower one would draw more samples, only higher are tried."""
         calibrated = self._calibrated
         least = calibrated.cheapest_alpha
         levels = {calibrated.alpha, *(level for level in (*_ALPHAS, calibrated.alpha + 0.1) if least <= level < 1)}
@@ -106,7 +113,7 @@ class Report:
         return coverage_plot(self._lines(), 1 - self._calibrated.alpha)
 
     def error_plot(self) -> "Plot":
-        """Plot the same as the share of misses, which for a gate is that of wrong answers."""
+        """Plot the share of misses of all rows and of each slice. For a gate, that is the share of wrong answers."""
         from llmconf.report.plots import error_plot
 
         return error_plot(self._lines(), self._calibrated.alpha)

@@ -20,7 +20,13 @@ _AGAIN = "Calibrate again, on a random sample of this traffic."
 
 
 class Verdict(NamedTuple):
-    """The first thing that a report says. It is good only if the rows rule out a stated shortfall."""
+    """Whether the rows show that a calibration keeps its promise. It passes only if they rule out a stated shortfall.
+
+    Attributes:
+        tone: "good", "bad" or "unclear".
+        headline: The verdict in a few words.
+        explanation: The figures that it rests on, in sentences.
+    """
 
     tone: Tone
     headline: str

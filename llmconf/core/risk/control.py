@@ -16,8 +16,12 @@ from llmconf.errors import InputError, warn
 
 
 class RiskControl(NamedTuple):
-    """The result of risk control. `chosen` is a column of the losses, or None if none is certified: then use a rule
-    that cannot lose."""
+    """The rule that `learn_then_test` or `conformal_risk_control` chose.
+
+    Attributes:
+        chosen: The rule's column in the losses. If it is None, no rule was shown to be safe: use one that cannot lose.
+        guarantee: The guarantee in words.
+    """
 
     chosen: int | None
     guarantee: str
@@ -31,11 +35,17 @@ def learn_then_test(
     tuning_losses: ArrayLike | None = None,
     costs: ArrayLike | None = None,
 ) -> RiskControl:
-    """Test the columns of `losses` (rows by candidates) from the first, which should be the safest.
+    """Choose among your own rules one whose mean loss is at most `alpha`, with probability 1 - `delta`.
 
-    With `tuning_losses` from other rows and a cost for each candidate, test those on the Pareto front of tuning
-    loss and cost instead. Boolean or integer losses get the exact binomial test, and floats Hoeffding-Bentkus,
-    since floats that happen to be 0 or 1 could be anything between on new rows.
+    The rules are tested in order, and the last before the first failure is chosen. Boolean or integer losses get the
+    exact binomial test. Floats get the Hoeffding-Bentkus bound, since floats that happen to be 0 or 1 could be anything
+    between on new rows.
+
+    Args:
+        losses: The loss, from 0 to 1, of each rule on each labelled row, as rows by rules. Put the safest rule first.
+        tuning_losses: The same on other rows. With `costs`, they decide the order, and only the rules that no other
+            beats in both loss and cost are tested.
+        costs: What each rule costs you, such as the mean size of its sets.
 
     >>> learn_then_test(np.arange(100)[:, None] < [0, 3, 8, 2], alpha=0.1).chosen
     1
@@ -56,9 +66,13 @@ def learn_then_test(
 
 
 def conformal_risk_control(losses: ArrayLike, alpha: float) -> RiskControl:
-    """Choose the last column of `losses` (rows by candidates, from the safest) with (sum + 1) / (n + 1) <= alpha.
+    """Choose among your own rules one whose loss is at most `alpha` on average.
 
-    The bound needs a loss that never falls along a row, so each is replaced by the greatest up to it.
+    It is the last whose summed loss has (sum + 1) / (n + 1) <= alpha. The bound needs a loss that never falls from one
+    rule to the next, so each is replaced by the greatest up to it.
+
+    Args:
+        losses: The loss, from 0 to 1, of each rule on each labelled row, as rows by rules. Put the safest rule first.
 
     >>> conformal_risk_control(np.arange(99)[:, None] < [0, 9, 10, 2], alpha=0.1).chosen
     1
