@@ -66,16 +66,20 @@ def load(
     depends_on: Mapping[str, object] | None = None,
     **options: object,
 ) -> object:
-    """Read a calibration. No code in it runs, and its model is opened only when a prediction needs it.
+    """Read a calibration that `save` wrote.
+
+    No code in the file runs, and its model is opened only when a prediction needs it.
 
     Args:
-        model: The model to use, which must match the fingerprint. For a rule on arrays, the fitted estimator to put
-            it around again.
+        path: The calibration's JSON file.
+        model: The model to use, which must be the one that was calibrated. By default it is opened by the name in the
+            file, so a `Pipeline` must be passed again. For a rule of `llmconf.core`, pass the fitted estimator to put
+            the rule around.
         kind: The class that you expect, such as `llmconf.CalibratedChoice` or `llmconf.core.Regressor`. Another is
             refused, and a type checker then knows all that the result has.
-        depends_on: What the scores depend on now, which must match the fingerprint.
+        depends_on: What the scores depend on now, such as {"corpus": "v7"}. It must equal what the task was given.
         options: The functions that the calibration used, such as `admit`, under the same names, and the keywords of
-            `llmconf.backend`, such as `base_url`.
+            `llmconf.backend`, such as `base_url`. For a cascade, `then` lists the models of the later tiers.
     """
     loaded = from_document(read_calibration(path), path, model, depends_on=depends_on, **options)
     if not isinstance(loaded, kind):

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 
 @for_each_task(
-    click.option("--alpha", type=options.RATE, default=0.1, show_default=True, help="The miss rate to bound."),
+    click.option(
+        "--alpha", type=options.RATE, default=0.1, show_default=True, help="The share of errors that you accept."
+    ),
     click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the calibration."),
     options.as_json,
 )

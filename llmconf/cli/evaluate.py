@@ -28,7 +28,7 @@ page = options.Options(
 @click.argument("calibration")
 @click.argument("data")
 @options.batch
-@click.option("--by", metavar="COLUMN", help="Also give figures for each value of this column, or of answer.")
+@click.option("--by", metavar="COLUMN", help="Also give figures for each value of this column, which may be answer.")
 @click.option(
     "--min-automated", type=click.FloatRange(0, 1), metavar="SHARE",
     help="The check fails if a smaller share of the rows is answered without escalation.",
@@ -38,7 +38,7 @@ page = options.Options(
 def command(
     by: str | None, min_automated: float | None, html: str | None, check: bool, markdown: str | None, **arguments: Any
 ) -> None:
-    """Measure coverage, and what it costs, on labelled rows, and say whether the guarantee holds."""
+    """Test a calibration on new labelled rows, and say whether its guarantee holds."""
     from llmconf import Report
     from llmconf.storage.files import check_output
 

@@ -59,8 +59,8 @@ def counting_calls(arguments: Mapping[str, object]) -> Iterator["Usage"]:
 
 def describe(calibrated: "AnyCalibrated") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
-    learnt = f", tuned on {tuned:,} other rows" if tuned else ""
-    lines = [calibrated.guarantee, f"Method: {calibrated.method}{learnt}."]
+    learnt = f" It was tuned or planned on {tuned:,} other labelled rows." if tuned else ""
+    lines = [calibrated.guarantee, f"Method: {calibrated.method}.{learnt}"]
     if failed := sum(calibrated.provenance.failed_rows.values()):
         lines.append(f"The model failed on {failed:,} rows. Such a row is escalated.")
     return "\n".join(lines)

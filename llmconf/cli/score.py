@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @for_each_task(
-    click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the score records."),
+    click.option("-o", "--output", metavar="FILE", required=True, help="Where to write the rows with their scores."),
     options.engine,
     calibrates=False,
 )

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 
 
 @for_each_task(
-    click.option("--alpha", "alphas", type=options.RATE, multiple=True, help="A level to show. May be repeated."),
+    click.option("--alpha", "alphas", type=options.RATE, multiple=True, help="An alpha to show. May be repeated."),
     options.as_json,
 )
 def command(kind: "TaskOptions", alphas: tuple[float, ...], **arguments: Any) -> None:
-    """Show what each alpha costs: set size, retention, width or escalations.
+    """Show what each alpha costs: larger sets, fewer claims or more escalations.
 
-    The figures come from held-out rows of DATA, by default 30% of them.
+    It calibrates on a part of DATA, and measures on the rest, by default 30% of the rows.
     """
     with counting_calls(arguments) as usage:
         task, call = kind.build(arguments, usage)

@@ -22,7 +22,12 @@ _CONTENT_FIELDS = ("content", "value", "parts")
 
 
 class Message(NamedTuple):
-    """One turn of a chat, as a model gets it."""
+    """One turn of a chat, as a model gets it.
+
+    Args:
+        role: Who speaks, such as "system", "user" or "assistant".
+        content: The text of the turn.
+    """
 
     role: str
     content: str

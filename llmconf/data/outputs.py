@@ -17,6 +17,7 @@ from llmconf.data.sources import DELIMITED, JSON_COLUMNS, UNREAD
 from llmconf.errors import InputError
 from llmconf.storage.documents import as_stored, json_lines, strict, to_json
 from llmconf.storage.files import PathLike, check_output, format_of, replacing, replacing_bytes
+from llmconf.storage.temporary import temporary_file
 
 _BLOCK_ROWS = 4096
 _SHEET_ROWS = 2**20
@@ -144,6 +145,7 @@ def _write_delimited(path: PathLike, spool: _Spool, delimiter: str) -> None:
 def _write_workbook(path: PathLike, spool: _Spool) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.worksheet._writer import WorksheetWriter
 
     for number, line in enumerate(_sheet_lines(spool, has_formulas=False), 1):
         if number > _SHEET_ROWS or any(isinstance(cell, str) and len(cell) > LONGEST_CELL for cell in line):
@@ -163,7 +165,15 @@ def _write_workbook(path: PathLike, spool: _Spool) -> None:
         cell.data_type = "n" if is_number else "s"
         return cell
 
-    with replacing_bytes(path) as file:
+    class SheetWriter(WorksheetWriter):  # type: ignore[misc]
+        """Writes to a temporary file of ours. Nothing would remove openpyxl's own after a kill."""
+
+        def cleanup(self) -> None:
+            """The file goes with its block."""
+
+    with replacing_bytes(path) as file, temporary_file() as sheet_file:
+        sheet._writer = SheetWriter(sheet, str(sheet_file))
+        sheet._writer.write_top()
         for line in _sheet_lines(spool, has_formulas=False):
             sheet.append(list(map(typed, strict(line))))
         book.save(file)

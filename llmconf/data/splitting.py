@@ -31,11 +31,16 @@ def split_by_unit(
     duplicates: ArrayLike | None = None,
     seed: int = 0,
 ) -> list[Ints]:
-    """A random split that never divides a unit, such as a machine, a patient or a day. Each part is row numbers.
+    """Split rows at random without dividing a unit, such as a machine, a patient or a day.
 
-    units       each row's unit, or None to split by `duplicates` alone
-    shares      each part's share of the units
-    duplicates  an array or DataFrame, whose equal rows stay together too
+    Args:
+        units: Each row's unit, or None to split by `duplicates` alone.
+        shares: Each part's share of the units.
+        duplicates: An array or a DataFrame whose equal rows stay together too.
+        seed: The seed of the random split.
+
+    Returns:
+        An array of row numbers for each part.
 
     >>> [part.tolist() for part in split_by_unit(["a", "a", "b", "c"], [0.5, 0.5], duplicates=[1, 2, 2, 3])]
     [[0, 1, 2], [3]]
@@ -54,9 +59,13 @@ def split_by_unit(
 
 
 def one_per_unit(units: ArrayLike, seed: int = 0) -> Ints:
-    """The row numbers of one random row from each unit, in order.
+    """Pick one random row from each unit, and return the row numbers in order.
 
-    Calibrate on these: the rows of a unit are not exchangeable with a new unit's.
+    Rows of one unit resemble each other more than they resemble a new unit's rows, so calibrate on only these.
+
+    Args:
+        units: Each row's unit, such as its machine, patient or day.
+        seed: The seed of the random picks.
 
     >>> len(one_per_unit(["a", "a", "b"]))
     2
@@ -67,11 +76,15 @@ def one_per_unit(units: ArrayLike, seed: int = 0) -> Ints:
 
 
 def split_by_time(times: ArrayLike, shares: Sequence[float] = (0.5, 0.25, 0.25), *, gap: int = 0) -> list[Ints]:
-    """A split in the order of time, with the earliest part first. Each part is row numbers.
+    """Split rows in the order of time, with the earliest part first.
 
-    times   each row's time: numbers, dates, or text such as 2026-03-01
-    shares  each part's share of the distinct times
-    gap     how many times to leave out at the start of each later part, for labels or features that overlap
+    Args:
+        times: Each row's time: numbers, dates, or texts such as 2026-03-01.
+        shares: Each part's share of the distinct times.
+        gap: How many times to leave out at the start of each later part, where labels or features overlap in time.
+
+    Returns:
+        An array of row numbers for each part.
 
     >>> [part.tolist() for part in split_by_time([3, 1, 2, 2, 4], [0.5, 0.5])]
     [[1, 2, 3], [0, 4]]

@@ -110,13 +110,14 @@ def read_rows(
     sheet: str | None = None,
     header: Sequence[str] | None = None,
 ) -> list[Row]:
-    """The rows of any data as a list of dicts, to slice or change before a task takes them.
+    """Read data as a list of dicts, which you can slice or change before a task takes them.
 
-    data      a file, a folder, the name of a set, a DataFrame, a Dataset, or dicts
-    columns   llmconf's name for a column, and the data's, which may be a path such as choices.text
-    encoding  that of a text file without a byte-order mark, if it is not UTF-8
-    sheet     the one to read of a workbook, or the list to read of a JSON object that has several
-    header    the names of the columns, for a file whose first row is data
+    Args:
+        data: A file, a folder, the name of an eval set, a DataFrame, a Dataset, or dicts.
+        columns: A map from llmconf's name for a column to the data's, which may be a path such as choices.text.
+        encoding: The encoding of a text file that is not UTF-8 and has no byte-order mark.
+        sheet: Which sheet of a workbook to read, or which list of a JSON object that has several.
+        header: The names of the columns, for a file whose first row is data.
 
     >>> read_rows([{"Text": "Why?"}], {"question": "text"})
     [{'question': 'Why?'}]

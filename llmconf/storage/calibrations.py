@@ -47,7 +47,7 @@ class Calibration(ABC):
         return {key: strict(value) for key, value in document.items()}
 
     def save(self, path: PathLike) -> None:
-        """Write one JSON file, atomically. `llmconf.load` reads it."""
+        """Write the calibration to one JSON file, which `llmconf.load` reads. A crash leaves no half-written file."""
         write_document(path, self.to_dict())
 
 

@@ -44,9 +44,12 @@ def common_fields(document: Document) -> CommonFields:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
-    """A calibration of a task, which `calibrate` and `llmconf.load` return. `guarantee` says what it bounds.
+    """A task that has been calibrated, and can predict new rows. `calibrate` and `llmconf.load` return one.
 
-    `holdout` is the evaluation on the held-out rows, if `calibrate` was asked for one. It is not saved.
+    It never changes. Its `guarantee` says in words what it promises.
+
+    Attributes:
+        holdout: The evaluation on the rows that `calibrate` kept back, if it was asked to. It is not saved.
     """
 
     evaluation_type: ClassVar[type[Evaluation]]
@@ -74,7 +77,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     @abstractmethod
     def predict(self, *arguments: Any, **fields: Any) -> PredictionT:
-        """Predict one row, which the arguments give."""
+        """Predict one row, whose fields are given as keywords. Each task has its own positional arguments."""
 
     @abstractmethod
     def row_of(self, *arguments: Any, **fields: Any) -> Row:
@@ -105,17 +108,17 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     @property
     def alpha(self) -> float:
-        """The miss rate that it bounds."""
+        """The share of errors that the guarantee allows."""
         return self.rule.alpha
 
     @property
     def delta(self) -> float | None:
-        """The chance that this calibration fails its bound, or None if the bound holds on average."""
+        """The chance that an unlucky sample of labels breaks the promise, or None if it holds on average."""
         return self.rule.delta
 
     @property
     def n(self) -> int:
-        """The number of rows that set the threshold."""
+        """The number of labelled rows that set the threshold. Tuning rows are not among them."""
         return len(self.provenance.row_hashes)
 
     @property
@@ -130,7 +133,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     @property
     def fingerprint(self) -> Fingerprint:
-        """All that the scores depend on."""
+        """A description of all that the scores depend on, such as the model and the prompt."""
         spec: Spec = self.adapter.spec
         return spec.dump()
 
@@ -140,7 +143,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     @property
     def guarantee(self) -> str:
-        """What is bounded, over what and assuming what; or why that is no longer proved."""
+        """The guarantee in words, with what it assumes. For an `outdated` file, it says why there is none."""
         if cause := self.outdated:
             delta = "" if self.delta is None else f" --delta {self.delta:g}"
             return (
@@ -167,14 +170,14 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         return 0.0
 
     def summary(self) -> dict[str, object]:
-        """The facts that `llmconf calibrate --json` prints."""
+        """Return the facts that `llmconf calibrate --json` prints."""
         names = ("calibration_id", "guarantee", "outdated", "alpha", "delta", "n", "repeated_rows", "method")
         return {name: getattr(self, name) for name in names}
 
     # Using it.
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
-        """The calibration for another level, from the stored scores and with no model call. What is not given stays."""
+        """Return the calibration for another `alpha` or `delta`, from the stored scores and with no model call."""
         return replace(self, rule=self.rule.at(alpha, delta), holdout=None)
 
     def predict_row(self, row: Row) -> PredictionT:
@@ -182,7 +185,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         return self.predict_rows([row])[0]
 
     def predict_rows(self, rows: Sequence[Row]) -> list[PredictionT]:
-        """Predict live rows in one batch. Each is read as if it had come alone, and no reply is kept on disk."""
+        """Predict live rows, given as dicts, in one batch. Each is read as if alone, and no reply is cached."""
         read: list[RowT] = []
         for at, row in enumerate(rows):
             (table,) = parts_to_predict(self, [row], {"columns": {}}, None)
@@ -193,7 +196,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         return self.decide(read, SERVING)
 
     async def apredict(self, *arguments: object, **fields: object) -> PredictionT:
-        """Run `predict` in a thread."""
+        """Run `predict` in a thread, with the same arguments, so that an event loop is not blocked."""
         from llmconf.backends.event_loops import in_thread  # asyncio is slow to import
 
         return await in_thread(self.predict_row, self.row_of(*arguments, **fields))
@@ -207,15 +210,19 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         return Predictions(predict_table(self, table, _run_for(data, table)))
 
     def predict_stream(self, data: Data, **reading: Unpack[Reading]) -> Iterator[PredictionT]:
-        """Predict as `predict_many` does, but in flat memory. A bad row is found only when its part is reached."""
+        """Yield the predictions of `predict_many` while the data is read, so that memory does not grow with it.
+
+        A bad row is found only when the reading reaches it.
+        """
         for table in parts_to_predict(self, data, reading, self.part_rows):
             yield from predict_table(self, table, _run_for(data, table))
 
     def evaluate(self, data: Data, by: str | None = None, **reading: Unpack[Reading]) -> EvaluationT:
-        """Measure coverage, and what it costs, on labelled rows.
+        """Measure on labelled rows how often the promise is kept, and at what price, such as the size of the sets.
 
         Args:
-            by: A column for each of whose values there are figures too. By default, the one that it is grouped by.
+            data: Labelled rows that were not used to calibrate.
+            by: A column whose values each get figures of their own too. By default it is that of `group_by`.
         """
         return evaluate_unseen(self, labelled_rows(self, data, reading), by)
 

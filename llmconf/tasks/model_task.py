@@ -57,10 +57,14 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
     def score(
         self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
     ) -> list[Row]:
-        """Run the model over every row, labelled or not, and return the score records.
+        """Run the model over every row, labelled or not, and return the rows with their recorded scores.
+
+        `calibrate`, `sweep` and `evaluate` take these score records in place of the rows, and then call no model.
 
         Args:
-            output: A file to write them to as well, in the format that its name says.
+            data: The rows to score.
+            output: A file to write the records to as well, in the format that its name says.
+            seed: The seed of the model's draws, and of the order in which it sees options.
         """
         if output is not None:
             check_rows_output(output, [data])

@@ -25,7 +25,16 @@ def failure_reason(failure: str | None) -> Reason | None:
 
 
 class Prediction:
-    """What a calibration makes of one row. A subclass is a dataclass with slots, which are what `predict` writes."""
+    """What a calibration makes of one row. Each task has a subclass, which adds fields of its own to these.
+
+    Attributes:
+        id: The row's id.
+        answer: What a `Router` passes on, if the row is not escalated.
+        candidates: What is offered to whoever takes over, if it is.
+        escalate: Whether a person, or whatever else you escalate to, should look at the row.
+        reason: Why it is escalated, as one of the words of `Reason`, or else None.
+        calibration_id: The name of the calibration that made the prediction.
+    """
 
     __slots__: tuple[str, ...] = ()
 

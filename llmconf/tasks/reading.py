@@ -16,15 +16,18 @@ AnswerFormat = Literal["letter", "text", "index0", "index1"]
 
 
 class Reading(TypedDict, total=False):
-    """The keywords that say how to read data.
+    """The keywords that say how to read data. Every function with `**reading` takes them, and all are optional.
 
-    columns          llmconf's name for a column, and the data's, as in {"question": "text"}
-    answer_format    letter, text, index0 or index1, for multiple-choice answers that could be read in two ways
-    encoding         that of a text file without a byte-order mark, if it is not UTF-8
-    sheet            the one to read of a workbook, or the list to read of a JSON object that has several
-    header           the names of the columns, for a file whose first row is data
-    alias_separator  what stands between the texts in `aliases`, or in `answer` where there is no such column
-    time_format      as for `strptime`, or excel, unix or unix_ms, for times that could be read in two ways
+    Attributes:
+        columns: A map from llmconf's name for a column to the data's, as in {"question": "text"}.
+        answer_format: How multiple-choice answers are written, where they could be read in two ways: "letter", "text",
+            "index0" (a position from 0) or "index1" (a position from 1).
+        encoding: The encoding of a text file that is not UTF-8 and has no byte-order mark.
+        sheet: Which sheet of a workbook to read, or which list of a JSON object that has several.
+        header: The names of the columns, for a file whose first row is data.
+        alias_separator: What stands between the texts in `aliases`, or in `answer` where there is no such column.
+        time_format: How times are written, where they could be read in two ways: a format of `strptime`, or "excel",
+            "unix" or "unix_ms".
     """
 
     columns: Mapping[str, str] | None

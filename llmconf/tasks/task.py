@@ -50,9 +50,13 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
     def sweep(
         self, data: Data, alphas: Sequence[float] | None = None, *, holdout: float = 0.3, **arguments: Any
     ) -> Sweep[EvaluationT]:
-        """Measure what each alpha costs, on held-out rows. The model runs once.
+        """Measure what each of several alphas costs, to help you choose one. The model runs only once.
 
-        Further arguments are those of `calibrate`.
+        Args:
+            data: The labelled rows.
+            alphas: The values of alpha to try. Each task has a default range.
+            holdout: The share of the rows to measure on. The others calibrate.
+            arguments: Further keywords of `calibrate`.
         """
         if "alpha" in arguments:
             raise InputError("sweep takes a list of levels: pass alphas=[...].")

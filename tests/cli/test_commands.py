@@ -128,7 +128,7 @@ def test_demo_of_escalation():
 @pytest.mark.model
 def test_demo_of_claims():
     output = run("demo claims --rows 60").stdout
-    assert all(part in output for part in ("no kept claim is false", "retention", "  kept    ", "  dropped "))
+    assert all(part in output for part in ("no false claim after", "claims kept", "  kept    ", "  dropped "))
 
 
 @pytest.mark.model

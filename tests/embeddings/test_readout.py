@@ -66,8 +66,8 @@ def with_other_answers(calibrated, rows, hashes):
 def test_without_delta_every_label_trains_and_calibrates():
     rows = messages(RNG(0), 120)
     full, halves = topic_task().calibrate(rows), topic_task().calibrate(rows, delta=0.5)
-    assert (full.n, full.method) == (120, "Full conformal LAC on embedding scores")
-    assert (halves.n, halves.method) == (60, "LAC on embedding scores")
+    assert (full.n, full.method) == (120, "sets of the likeliest options (full conformal LAC), from embedding scores")
+    assert (halves.n, halves.method) == (60, "sets of the likeliest options (LAC), from embedding scores")
     assert sets_of(full.at(0.3)) == sets_of(topic_task().calibrate(rows, 0.3)) != sets_of(full)
     with pytest.raises(InputError, match="calibrate again"):
         full.at(delta=0.1)
@@ -100,7 +100,7 @@ def test_full_conformal_sets_cover_within_strata_after_loading(settings, tmp_pat
     column = "group" if "group_by" in settings else "answer"
     covered = np.array([row["answer"] in kept for row, kept in zip(new, sets_of(loaded, new), strict=True)])
     values = np.array([row[column] for row in new])
-    assert loaded.method.startswith("Full")
+    assert "full conformal" in loaded.method
     assert [covered[values == each].mean() for each in set(values)] == pytest.approx([0.8] * len(set(values)), abs=0.15)
 
 

@@ -123,7 +123,7 @@ class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
     @property
     def outdated(self) -> str | None:
         if self._by_votes and not self.spec.has_newest_text_rules:
-            return "its votes were read by an older rule"
+            return "an older release read the model's replies differently"
         return None
 
     @property
@@ -280,7 +280,10 @@ def count_failures(questions: Sequence[Question], readouts: Sequence[str], tell:
     counts = Counter(filter(None, (question.failure(readouts) for question in questions)))
     if counts and tell:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
-        warn(f"The model failed on {counts.total():,} of {len(questions):,} rows ({reasons}). Each gets the full set.")
+        warn(
+            f"The model failed on {counts.total():,} of {len(questions):,} rows ({reasons}). Their sets hold every "
+            "option."
+        )
     return dict(counts)
 
 

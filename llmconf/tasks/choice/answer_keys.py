@@ -12,7 +12,7 @@ from llmconf.errors import InputError, option
 
 OUTSIDE = -1  # the truth is not among the candidates
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
-_POOLS = "If the options are retrieved and may lack the truth, make the calibration with pools."
+_POOLS = f"If the options are retrieved and may lack the right answer, calibrate with {option('pools')}."
 _LETTERS = {letters(position): position for position in range(26 * 27)}
 _MARKED = re.compile(
     r"[(\[]?(?:(?P<alone>[A-Za-z]{1,2}|\d{1,4})[.):\]]?|(?P<mark>[A-Za-z]|\d{1,4})(?:[)\]]|[.:] | - )\s*(?P<text>.+))",

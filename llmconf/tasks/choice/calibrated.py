@@ -39,11 +39,14 @@ _ROWS_PER_BATCH = 4096
 
 @dataclass(frozen=True, slots=True)
 class ChoicePrediction(Prediction):
-    """A set of options for one question.
+    """The set of options for one question. Options are given by their texts, or else by their positions from 0.
 
-    `set` and `top` are option texts, or positions from 0 for rows without texts. `probs` follows the order of the
-    options. `escalate` is true unless the set has one member, and `reason` is then ambiguous or empty_set. Where the
-    model refused or its reply was unusable, `reason` says so, the set is full and there are no `probs`.
+    Attributes:
+        set: The options that cannot be ruled out. It holds all of them if the model failed on the question.
+        top: The most likely option.
+        probs: The probability of each option, in the order of the options, or None if the model failed.
+        escalate: Whether the set holds more or fewer options than one.
+        reason: Why it escalates, such as "ambiguous", "empty_set" or the way in which the model failed.
     """
 
     id: object
@@ -99,12 +102,13 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
     def method(self) -> str:
         way = self.adapter.spec.scoring.way
         by_way = "" if way == "logprobs" else f" ({way})"
-        full = "Full conformal " if isinstance(self.rule, FullConformal) else ""
-        return f"{full}{self.score.name.upper()} on {' and '.join(self.readouts)}{by_way} scores"
+        full = "full conformal " if isinstance(self.rule, FullConformal) else ""
+        name = f"{full}{self.score.name.upper()}"
+        return f"sets of the likeliest options ({name}), from {' and '.join(self.readouts)}{by_way} scores"
 
     @property
     def readouts(self) -> list[str]:
-        """The read-outs, or recorded prompts, that a prediction needs."""
+        """The ways of scoring the options that a prediction uses, such as "letter" and "text"."""
         return self.combiner.sources
 
     @property
@@ -123,7 +127,13 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
     def predict(
         self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object
     ) -> ChoicePrediction:
-        """Predict one question. `fields` are the rest of its row: context, messages, id, group, probs and so on."""
+        """Predict the set of options for one question.
+
+        Args:
+            question: The text of the question.
+            choices: Its options, unless the task has one list for all rows.
+            fields: The rest of its row, such as `context`, `messages`, `id`, `group` or recorded `probs`.
+        """
         return self.predict_row(self.row_of(question, choices, **fields))
 
     def row_of(self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object) -> Row:

@@ -198,7 +198,10 @@ def _worst_of_each_episode(episodes: Sequence[Question], steps: Sequence[Questio
 
 def _steps_by_episode(questions: Sequence[Question], method: ChoiceMethod) -> dict[str, list[Question]]:
     if method.per_class:
-        raise InputError(f"An episode has no one class. For a threshold per label, count steps with {option('unit')}.")
+        raise InputError(
+            "An episode has several answers, so no one class. For a threshold per label, count steps with "
+            f"{option('unit')}."
+        )
     steps: dict[str, list[Question]] = {}
     for question in questions:
         earlier = steps.setdefault(question.category(EPISODE), [])

@@ -29,29 +29,33 @@ from llmconf.tasks.task import Fitted
 
 
 class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, CalibratedChoice, SetEvaluation]):
-    """A task that gives sets of options, which hold the right one with a chosen probability.
+    """A task that gives each question a set of options, which holds the right one with a chosen probability.
 
     Args:
         model: "hf:NAME", "openai:NAME", an embedding model as "embed:NAME", or anything else that `llmconf.backend`
-            takes. None for recorded scores.
-        choices: One label list for all rows: a text, JSON or CSV file. In Python, also a list, or a map from label to
-            description.
-        tools: In its place, a JSON list of OpenAI tool schemas to choose among. The label no_tool is added.
+            takes. Leave it out if the rows carry their own `probs` or `logits`.
+        choices: One list of labels for all rows, in a text, JSON or CSV file. In Python, also a list, or a map from
+            each label to its description.
+        tools: A JSON list of OpenAI tool schemas to choose among, in place of choices. The label no_tool is added.
         system: A system prompt.
-        template: A Jinja template of your own. In Python, also its text, or a map with the keys letter and text.
-        few_shot: Labelled rows to show in every prompt.
-        readouts: Which of embedding, letter, text and rotated, or which recorded prompts, to consider.
-        scoring: How letters are scored. Default: logprobs where the model gives them, or else votes.
-        votes: The draws for each question, when scoring by votes. Default: 10.
-        pools: The options are retrieved, so a truth that is not among them is a miss and not an error.
+        template: A file with your own Jinja template for the prompt. In Python, also its text, or a map with the keys
+            letter and text.
+        few_shot: Labelled rows to show as examples in every prompt.
+        readouts: The ways of scoring the options to consider: letter, text, rotated and embedding, or the names of
+            recorded lists of scores. The tuning rows decide among them.
+        scoring: How to tell which option the model chooses. Default: logprobs if the model gives log-probabilities, or
+            else votes.
+        votes: How often each question is asked, when scoring by votes. Default: 10.
+        pools: The options come from retrieval, so a right answer that is not among them is a miss and not an error.
         unlabelled: Traffic without labels, which an embedding model learns from. The labelled rows may be among it.
         embedder: An embedding model whose scores are combined with those of the language model.
         embedder_options: The keywords of `llmconf.backend` for that embedder.
-        shortlist: With an embedder, how many labels a prompt lists, or 0 for all. Default: 10 of more than 26.
-        nearest: With an embedder, how many of the most similar labelled rows a prompt shows. The calibration then
-            holds the training rows' texts. Default: 0.
+        shortlist: With an embedder, how many of the likeliest labels a prompt lists, or 0 for all. Default: 10 if there
+            are more than 26 labels.
+        nearest: With an embedder, how many of the most similar labelled rows a prompt shows. The calibration then holds
+            the training rows' texts. Default: 0.
         depends_on: Whatever else the scores depend on, such as {"corpus": "v7"}.
-        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+        backend_options: The keywords of `llmconf.backend`, such as `dtype` and `cache`.
     """
 
     calibrated_type = CalibratedChoice
@@ -116,17 +120,22 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
         """Calibrate on labelled rows, so that a set misses the right option at a rate of at most `alpha`.
 
         Args:
-            holdout: The share of the rows to keep back and evaluate on. The result is in `.holdout`.
-            delta: Make the bound hold with probability 1 - delta, and not just on average.
-            score: How probabilities become sets. Default: lac, which gives the smallest.
+            data: The labelled rows. They must be a random sample of the same traffic as the new rows.
+            alpha: The share of new rows whose set may miss the right option.
+            holdout: The share of the rows to keep back and evaluate on. The result is the calibration's `holdout`.
+            delta: The chance that an unlucky sample of labels breaks the promise. Without it, the promise holds on
+                average over such samples.
+            score: How probabilities become sets. Default: lac, which gives the smallest sets on average. The others
+                adapt more to how hard each question is.
             group_by: A column whose every value gets a threshold and a guarantee of its own.
-            per_class: A threshold and a guarantee for each label of a fixed list.
-            unit: A column that marks correlated rows, which are split together and count once. Without one, rows with
-                `episode` and `step` are calibrated so that every step of an episode is covered.
-            merge_repeats: Count rows that ask the same once. By default that is done only for a named set or a
-                harness log.
-            tune: False learns nothing, and sets the threshold on all rows.
-            seed: Decides the split, the order of the options and the draws of a randomised score.
+            per_class: Give each label of a fixed list a threshold and a guarantee of its own.
+            unit: A column that marks related rows, such as the turns of a conversation. They stay together, and count
+                once. Without one, rows with `episode` and `step` are calibrated so that every step of an episode is
+                covered.
+            merge_repeats: Whether rows that ask the same count once. By default they do so only in a named eval set or
+                an evaluation harness's log, since live traffic repeats too.
+            tune: Whether some rows may be set aside to learn better scores from. With False, all set the threshold.
+            seed: The seed of the split, the order of the options and the draws of a randomised score.
         """
         method = ChoiceMethod(
             alpha=alpha,

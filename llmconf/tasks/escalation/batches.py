@@ -22,10 +22,10 @@ _NOT_A_BATCH = "A batch selection promises nothing for a single row. For one row
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BatchSelection(CalibratedEscalation):
-    """A calibration that decides the rows of a batch together, by conformal selection. `for_batches` makes one.
+    """A calibration that decides the rows of a batch together. `CalibratedEscalation.for_batches` makes one.
 
-    It answers more than the gate, but bounds only a batch's expected share of wrong answers, and a row's decision
-    depends on the other rows.
+    It answers more rows than the gate does. In return it bounds only a batch's expected share of wrong answers, and a
+    row's decision depends on the other rows. Call its `predict_many`, since it refuses a single row.
     """
 
     part_rows = None

@@ -40,10 +40,15 @@ _PLAIN_FIELDS = frozenset({"confidence", "prediction", "id", "question"})
 class EscalationPrediction(Prediction):
     """An automatic answer to one row, or its escalation.
 
-    `answer` and `tier`, which counts from 0, are None where the row is escalated. `reason` is then low_confidence,
-    nothing_certified, ambiguous (the top answers tie), disagrees or no_call (for a proposed call), or why the model
-    failed. `candidates` and `confidence` are those of the last tier that was asked. Where that extracts an object or a
-    tool call and escalates, `doubtful` has the paths of the fields to ask about, the least sure first.
+    Attributes:
+        answer: The automatic answer, or None if the row is escalated.
+        candidates: The answers that the last tier to be asked considered.
+        confidence: How sure that tier was.
+        escalate: Whether a person, or whatever else you escalate to, should answer.
+        reason: Why it escalates: "low_confidence", "nothing_certified", "ambiguous" if the top answers tie, "disagrees"
+            or "no_call" for a proposed call, or the way in which the model failed.
+        tier: Which tier of a cascade answered, from 0. It is None if the row is escalated.
+        doubtful: For an escalated object or tool call, the paths of the fields to ask about, the least sure first.
     """
 
     id: object
@@ -74,9 +79,10 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, EscalationEvaluation]):
-    """A calibration of `Escalation`: a gate, which answers or escalates each row, or a cascade of such tiers.
+    """A calibration of `Escalation`: a gate that answers or escalates each row, or a cascade of such gates.
 
-    After `calibrate_from`, `labelled` has the marked rows with their labels. They are not saved with it.
+    Attributes:
+        labelled: After `calibrate_from`, the rows that it drew, with their labels. They are not saved.
     """
 
     task = "escalation"
@@ -112,8 +118,8 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     @property
     def method(self) -> str:
         if isinstance(self.rule, Gate):
-            how = "a rank walk over" if self.bound == "automatic" else "a tolerance limit on"
-            return f"{how} the confidences{', labelled from the top' if self.from_the_top else ''}"
+            labels = "the most confident rows" if self.from_the_top else "a random sample"
+            return f"a confidence threshold from the labels of {labels}"
         used = [str(tier) for tier, step in enumerate(self.rule.policy) if not step.skipped]
         return f"a cascade that asks tier {', then '.join(used)}" if used else "a cascade that asks no tier"
 
@@ -130,7 +136,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
 
     @property
     def certified(self) -> bool:
-        """Whether it answers anything at all."""
+        """Whether the labels were enough to let it answer anything. If not, it escalates every row."""
         return any(stratum.size for stratum in self.rule.strata)
 
     @property
@@ -156,18 +162,18 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         return super().summary() | {name: getattr(self, name) for name in names}
 
     def for_batches(self) -> "BatchSelection":
-        """The same labels, used to decide the rows of each call to `predict_many` together."""
+        """Return a calibration on the same labels that decides the rows of each call to `predict_many` together."""
         from llmconf.tasks.escalation.batches import BatchSelection
 
         if not isinstance(self.rule, Gate):
-            raise InputError("Selection within a batch is for one tier, and this is a cascade.")
+            raise InputError("Deciding a batch together works with one model, and this is a cascade of several.")
         if self.from_the_top:
             raise InputError(
                 "Selection within a batch needs the labels of a random sample, and this gate's pool was labelled from "
                 "the top. Use the gate itself, or calibrate on a random sample."
             )
         if self.bound == "final":
-            raise InputError(f"Selection within a batch bounds the automatic answers. Leave out {option('bound')}.")
+            raise InputError(f"A batch's guarantee is about its automatic answers. Leave out {option('bound')}.")
         return BatchSelection(
             adapter=self.adapter,
             rule=self.rule,
@@ -180,7 +186,13 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     def predict(
         self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object
     ) -> EscalationPrediction:
-        """Answer or escalate one row. `fields` are the rest of it: messages, context, id, confidence and so on."""
+        """Answer or escalate one row.
+
+        Args:
+            question: The text of the question or message.
+            choices: Its options, if each row has its own.
+            fields: The rest of its row, such as `messages`, `context`, `id` or a recorded `confidence`.
+        """
         return self.predict_row(self.row_of(question, choices, **fields))
 
     def row_of(self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object) -> Row:

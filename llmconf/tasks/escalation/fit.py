@@ -62,9 +62,9 @@ class EscalationMethod(Method):
 
     def check_for_a_cascade(self) -> None:
         if self.group_by:
-            raise InputError("A cascade has one bound for all rows. For groups, calibrate one for each.")
+            raise InputError("A cascade has one guarantee for all rows. For groups, calibrate a cascade for each.")
         if not self.tune:
-            raise InputError("A cascade orders its thresholds on tuning rows, so it must tune.")
+            raise InputError("A cascade must tune, to order its thresholds. Leave out --no-tune (tune= in Python).")
         if self.bound == "final":
             raise InputError(f"A cascade bounds its automatic answers. Leave out {option('bound')}, or use one tier.")
 
@@ -216,7 +216,7 @@ def _count_failures(by_tier: Sequence[Sequence[TierOutput]]) -> dict[str, int]:
 def warn_of_failures(failed: Counter[str], rows: int) -> None:
     """Warn if a model failed on any of so many rows. `failed` counts them by reason."""
     if failed:
-        warn(f"A model failed on {failed.total():,} of {rows:,} rows ({', '.join(failed)}). It answers none.")
+        warn(f"A model failed on {failed.total():,} of {rows:,} rows ({', '.join(failed)}). It answers none of those.")
 
 
 def _for_shuffled_options(

@@ -39,11 +39,11 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     """A task that answers what it can, with at most alpha of those answers wrong, and escalates the rest.
 
     Args:
-        task: A `MultipleChoice` or a `Sampling`, a `Pipeline` that returns a `Reply`, or nothing for rows with a
-            recorded `confidence` or `probs`. For a cascade, a list of those from the cheapest, or of the names of
-            recorded tiers.
-        costs: For a cascade, the cost of a call to each tier, then that of a person: by default three times the
-            dearest tier's.
+        task: What gives the answers: a `MultipleChoice`, `Sampling`, `Extraction`, `Pairwise` or `Rating`, or a
+            `Pipeline` that returns a `Reply`. Leave it out for rows with a recorded `confidence` or `probs`. For a
+            cascade, give a list of those from the cheapest, or of the names of recorded tiers.
+        costs: For a cascade, the cost of a call to each tier, and then the cost of asking a person. By default a person
+            costs three times as much as the dearest tier.
         depends_on: Whatever else the confidences depend on, such as {"model": "v7"}.
     """
 
@@ -87,18 +87,23 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedEscalation:
-        """Calibrate so that, with probability 1 - delta, at most `alpha` of the automatic answers are wrong.
+        """Calibrate so that, with probability 1 - `delta`, at most `alpha` of the automatic answers are wrong.
 
-        Where rows carry `proposed`, an agent's own call, the bound is on the calls that `Router.guard` lets proceed.
-        `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`. A cascade takes
-        no groups, and always tunes. The marked rows of `calibrate_from` give the gate that they were labelled for.
+        Where rows carry an agent's own call in `proposed`, the bound is on the calls that `Router.guard` lets proceed.
+        `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice.calibrate`, except
+        that a cascade takes no groups and always tunes.
 
         Args:
-            tries: How often in all you may calibrate as the labels grow, fixed before the first time. Each try spends
+            data: Labelled rows that are a random sample of the traffic. The rows that `calibrate_from` drew also do,
+                and give the gate that they were labelled for.
+            alpha: The share of the automatic answers that may be wrong.
+            delta: The chance that an unlucky sample of labels breaks that promise.
+            tries: How often in all you may calibrate as the labels grow. Fix it before the first time: each try spends
                 an equal share of delta. Default: 1.
-            bound: With final, the promise is that 1 - alpha of the answers to all rows are right, where those to
-                escalated rows count as right. That answers more. Default: automatic.
-            labelled_by: The name of the dearer model that gave the labels, if one did. The bound is relative to it.
+            bound: Which answers alpha is a share of. With final, it is those to all rows, where an escalated row counts
+                as right, so the gate answers more. Default: automatic.
+            labelled_by: The name of the stronger model that gave the labels, if one did. A wrong answer is then one
+                that differs from that model's.
             tolerance: For ratings, how far from the truth an answer may be and still count as right. Default: 0.
         """
         method = EscalationMethod(
@@ -135,21 +140,23 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedEscalation:
-        """Make a gate from unlabelled traffic, asking for at most `budget` labels.
+        """Make a gate from unlabelled traffic, asking only for the labels that help.
 
-        A random pool is set aside. Labels of other rows teach the model, or show what size the pool should have. Then
-        the pool is labelled from its most confident row down, until more labels cannot help. The arguments that are
-        not listed here are as for `calibrate`.
+        A random part of the traffic, the pool, is set aside. Labels of other rows teach the model, or show how large
+        the pool should be. Then the pool is labelled from its most confident row down, until more labels cannot help.
+        `alpha`, `delta`, `bound`, `labelled_by`, `tolerance`, `unit`, `tune` and `seed` are as for `calibrate`.
 
         Args:
+            traffic: A random sample of the rows or texts that the gate will see, with its repeats left in.
             ask: A function that takes a row and returns its right answer, or None to skip it, which counts as wrong.
-                For a recorded confidence, it may return whether the recorded answer is right. Or a dearer model, to
-                which the bound is then relative: its name, such as "openai:NAME", a `Pipeline`, or a task over it with
-                a prompt and options of its own.
+                For a recorded confidence, it may return whether the recorded answer is right. It may also be a stronger
+                model: a name such as "openai:NAME", a `Pipeline`, or a task with a prompt of its own. A wrong answer is
+                then one that differs from that model's.
+            budget: The most labels to ask for.
             labels: A .jsonl file in which each label is kept as it comes. If it exists, the labelling continues from
                 it, also with a larger budget. Without one, an error or an interrupt leaves the labels in a temporary
                 file, which it names. The gate's `labelled` has them too.
-            pool: The number of rows in the pool, if you want to fix it. By default a small pilot decides.
+            pool: The number of rows in the pool. By default the first labels decide it.
         """
         table = _traffic_table(traffic, reading, self._sources[0])
         earlier = _marked_table(asking.earlier_labels(labels, traffic))
@@ -196,6 +203,8 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     ) -> GateLabelling:
         """Start what `calibrate_from` does, for labels that come in rounds, as from a sheet or a labelling tool.
 
+        The arguments that are not listed here are as for `calibrate_from`.
+
         Args:
             earlier: The `marked_rows` of a labelling of this traffic, or a file of them, to continue from.
         """
@@ -226,14 +235,15 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> GatePlan:
-        """Forecast the automation that a budget of labels gives, and the chance of none.
+        """Forecast how much of the traffic a gate will answer for a budget of labels, and the chance that it is none.
 
-        A model runs on the pilot, and on up to 500 rows of the traffic. The other arguments are as for `calibrate`.
+        The model runs on the pilot, and on up to 500 rows of the traffic. The arguments that are not listed here are as
+        for `calibrate_from`.
 
         Args:
             budget: A number of labels, or several to compare.
-            pilot: Labelled rows that show how often the model is wrong. By default, those of the traffic that have a
-                label.
+            pilot: Labelled rows that show how often the model is wrong. By default they are the rows of the traffic
+                that have a label.
         """
         method = EscalationMethod(alpha=alpha, delta=delta, bound=bound, tolerance=tolerance, unit=unit, seed=seed)
         several: list[object] = list(budget) if isinstance(budget, Iterable) and not isinstance(budget, str) else []
@@ -253,7 +263,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     def score(
         self, data: Data, output: PathLike | None = None, *, seed: int = 0, **reading: Unpack[Reading]
     ) -> list[Row]:
-        """Make the score records of its task, as that task's `score` does."""
+        """Run the model of its task over every row, as `MultipleChoice.score` does and with the same arguments."""
         task = self._sources[0]
         if isinstance(task, Pipeline):
             task = task_for(task, table_of(data, _ANY_TIERS_FIELDS, reading))
@@ -284,8 +294,8 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
     def _reader(self, reading: Reading) -> starting.Reader:
         if self._costs:
             raise InputError(
-                "Labelling from the top follows one confidence, and a cascade has several. Calibrate a cascade on a "
-                "random sample, or make a gate of one tier."
+                "A budget is spent in the order of one model's confidence, and a cascade has several. Calibrate a "
+                "cascade on a random sample, or make a gate of one tier."
             )
         return lambda table, seed: self._read(table, seed, reading, labelled=False)
 

@@ -16,16 +16,21 @@ from llmconf.tasks.evaluation.outcomes import FieldOutcome, Outcome
 class Figures:
     """The figures that every task has.
 
-    The 95% Wilson interval counts the rows of one unit as fully correlated, which leaves `effective_n`.
-
-    Coverage is that of the rows that did not abstain, and None if there are none. Where the promise is about
-    episodes, it is the share of episodes that are covered at every step. Where it is about one random row of each
-    unit, every unit weighs the same.
+    Attributes:
+        n: The number of labelled rows.
+        coverage: The share of the rows on which the promise was kept. Rows that abstained are left out, and it is None
+            if all did. Where the promise is about episodes, it is the share of those that are covered at every step.
+            Where it is about one random row of each unit, every unit weighs the same.
+        coverage_interval: A 95% confidence interval for the coverage, by Wilson's method.
+        effective_n: The number of rows that the interval rests on, where those of one unit count as one.
+        escalation_rate: The share of the rows that were escalated.
+        failed: The number of rows on which the model failed.
     """
 
     # The title and format of each figure in a table, and those that are left out where they are None.
     _columns: ClassVar[dict[str, tuple[str, str]]]
     _optional: ClassVar[frozenset[str]] = frozenset()
+    _coverage_title: ClassVar[str] = "coverage"
     size_name: ClassVar[str]  # what an outcome's size is
     price: ClassVar[str]  # the figure that a lower alpha makes worse
 
@@ -67,7 +72,7 @@ class Figures:
         figures = self.to_dict()
         return {
             "n": f"{self.n:,}",
-            "coverage": _shown(self.coverage, ".1%"),
+            self._coverage_title: _shown(self.coverage, ".1%"),
             "95% interval": f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else "-",
             **{title: _shown(figures[name], form) for name, (title, form) in self._columns.items() if name in figures},
         }
@@ -75,16 +80,30 @@ class Figures:
 
 @dataclass(frozen=True, repr=False)
 class SetFigures(Figures):
-    """The figures of sets. `coverage_where_available` is that of the rows whose truth some set could hold."""
+    """The figures of sets of options or answers. One that the task or the method lacks is None.
+
+    Attributes:
+        mean_size: The mean number of members in a set.
+        singleton_rate: The share of the rows whose set has exactly one member.
+        error_among_singletons: The share of the rows that were not escalated whose answer is wrong.
+        empty_rate: The share of the rows whose set is empty.
+        accuracy: The share of the rows whose most likely answer is right.
+        size_counts: The number of sets of each size.
+        mean_draws: The mean number of replies that were drawn for a question.
+        abstention_rate: The share of the rows on which the rule abstained.
+        sentence_coverage: The share of the rows whose selected sentences are all acceptable.
+        available_rate: The share of the rows for which some set could hold a right answer.
+        coverage_where_available: The coverage of those rows alone.
+    """
 
     _columns: ClassVar = {
         "mean_size": ("mean size", ".2f"),
         "escalation_rate": ("escalated", ".1%"),
-        "error_among_singletons": ("wrong if not", ".1%"),
+        "error_among_singletons": ("wrong if not escalated", ".1%"),
         "mean_draws": ("mean draws", ".1f"),
         "abstention_rate": ("abstained", ".1%"),
         "sentence_coverage": ("sentences right", ".1%"),
-        "available_rate": ("truth available", ".1%"),
+        "available_rate": ("answer available", ".1%"),
         "coverage_where_available": ("coverage of those", ".1%"),
     }
     _optional = frozenset(
@@ -125,15 +144,18 @@ class SetFigures(Figures):
 
 @dataclass(frozen=True, repr=False)
 class ClaimFigures(Figures):
-    """The figures of a claim filter.
+    """The figures of a claim filter. `failed` counts the responses with an unscored claim, or that were not written.
 
-    `retention` and `false_share` are means of a share per response. `failed` counts the responses that
-    have an unscored claim, or that could not be generated."""
+    Attributes:
+        retention: The share of a response's claims that are kept, averaged over the responses.
+        empty_rate: The share of the responses that keep no claim.
+        false_share: The share of a response's kept claims that are false, averaged over the responses.
+    """
 
     _columns: ClassVar = {
-        "retention": ("retention", ".1%"),
-        "empty_rate": ("empty", ".1%"),
-        "false_share": ("false share", ".1%"),
+        "retention": ("claims kept", ".1%"),
+        "empty_rate": ("left empty", ".1%"),
+        "false_share": ("false of kept", ".1%"),
     }
     size_name = "share of claims kept"
     price = "retention"
@@ -153,15 +175,18 @@ class ClaimFigures(Figures):
 
 @dataclass(frozen=True, repr=False)
 class ExtractionFigures(Figures):
-    """The figures of an extraction.
+    """The figures of an extraction. `failed` counts the rows that got no object.
 
-    `retention` is the mean share of an object's fields that are vouched for, and `accuracy` the share of objects with
-    no wrong field at all. `failed` counts the rows that got no object."""
+    Attributes:
+        retention: The share of an object's fields that are not doubtful, averaged over the objects.
+        accuracy: The share of the objects that have no wrong field at all.
+        error_among_automated: The share of the objects without a doubtful field that have a wrong one.
+    """
 
     _columns: ClassVar = {
         "retention": ("fields vouched for", ".1%"),
         "escalation_rate": ("escalated", ".1%"),
-        "accuracy": ("all right", ".1%"),
+        "accuracy": ("wholly right", ".1%"),
     }
     size_name = "share of fields vouched for"
     price = "retention"
@@ -181,7 +206,14 @@ class ExtractionFigures(Figures):
 
 @dataclass(frozen=True)
 class FieldFigures:
-    """How one field did, in the `n` times that an object had it."""
+    """How one field of the extracted objects did.
+
+    Attributes:
+        n: The number of times that an object had the field.
+        accuracy: The share of those times that it was right.
+        vouched: The share of those times that it was not doubtful.
+        error_among_vouched: How often it was wrong when it was not doubtful.
+    """
 
     n: int
     accuracy: float
@@ -216,7 +248,15 @@ class EscalationFigures(Figures):
     """The figures of a gate.
 
     Coverage is the share of the automatic answers that are right. For a bound on the final answers, it is that of all
-    rows, where an escalated one counts as right. `by_tier` is the share of all rows that each tier answers."""
+    rows, where an escalated one counts as right.
+
+    Attributes:
+        automated: The share of the rows that were answered automatically.
+        error_among_automated: The share of those answers that are wrong.
+        accuracy: The share of all rows that the model would get right, escalated or not.
+        by_tier: The share of all rows that each tier of a cascade answers.
+        mean_cost: The mean cost of a row, where the tiers have costs.
+    """
 
     _columns: ClassVar = {
         "automated": ("automated", ".1%"),
@@ -224,6 +264,7 @@ class EscalationFigures(Figures):
         "mean_cost": ("mean cost", ".4g"),
     }
     _optional = frozenset({"mean_cost"})
+    _coverage_title = "answers right"
     size_name = "candidates"
     price = "automated"
 
@@ -248,7 +289,13 @@ class EscalationFigures(Figures):
 
 @dataclass(frozen=True, repr=False)
 class IntervalFigures(Figures):
-    """The figures of intervals."""
+    """The figures of intervals.
+
+    Attributes:
+        mean_width: The mean width of an interval.
+        median_width: The median width.
+        infinite_rate: The share of the intervals that are infinite.
+    """
 
     _columns: ClassVar = {"mean_width": ("mean width", ".4g"), "median_width": ("median width", ".4g")}
     size_name = "interval width"

@@ -27,10 +27,15 @@ _MOST_FIELDS_SHOWN = 60
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation(Tabular, Figures):
-    """How a calibration did on labelled rows.
+    """How a calibration did on labelled rows. It prints as a table.
 
-    Its attributes are the `figures` of all rows, and `slices` has those for each value of the column `by`. `overlap`
-    counts the rows that were used to calibrate.
+    Each figure of all rows is an attribute, as in `evaluation.coverage`.
+
+    Attributes:
+        figures: The figures of all rows.
+        by: The column whose values have figures of their own, if there is one.
+        slices: The figures for each value of that column.
+        overlap: How many of the rows were used to calibrate. They make the figures look too good.
     """
 
     _figures_type: ClassVar[type[Figures]]
@@ -64,7 +69,7 @@ class Evaluation(Tabular, Figures):
 
     @cached_property
     def by_field(self) -> dict[str, FieldFigures]:
-        """Where the answers are objects, the figures of each field. It is named without the positions in lists."""
+        """Where the answers are objects, the figures of each field, by a name such as items.price."""
         return FieldFigures.by_pattern(self.outcomes)
 
     def to_dict(self) -> Row:
@@ -156,7 +161,11 @@ Level = TypeVar("Level", bound=Evaluation, covariant=True)
 
 @dataclass(frozen=True, repr=False)
 class Sweep(Tabular, Generic[Level]):
-    """The held-out evaluation for each alpha, or None where that level is out of reach over all rows."""
+    """What each alpha costs, as `sweep` measured it on held-out rows. It prints as a table.
+
+    Attributes:
+        levels: The evaluation for each alpha, or None where no threshold reaches that alpha over all rows.
+    """
 
     levels: Mapping[float, Level | None]
 

@@ -123,23 +123,25 @@ class CalibratedPairwise(CalibratedJudge):
 
     @property
     def method(self) -> str:
-        return "LAC on the scores of both orders" if self.adapter.live else super().method
+        return "sets of the likeliest verdicts (LAC), from both orders" if self.adapter.live else super().method
 
 
 class Pairwise(JudgeTask):
     """A task in which a model judges which of `response_a` and `response_b` is better. The `answer` is A, B or tie.
 
-    The model is asked twice, with the responses exchanged, so its taste for a position cancels out.
+    The model is asked twice, with the responses exchanged, so that its taste for a position cancels out.
 
     Args:
-        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. None for recorded scores.
+        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. Leave it out for recorded
+            scores.
         criterion: What to judge by, such as "Which is more accurate?".
-        ties: Whether tie is a verdict (the default).
-        template: A Jinja template of your own, which shows response_a and response_b. In Python, also its text.
-        scoring: How letters are scored. Default: logprobs where the model gives them, or else votes.
-        votes: The draws for each order, when scoring by votes. Default: 10.
+        ties: Whether tie is a possible verdict, as it is by default.
+        template: A file with your own Jinja template, which shows response_a and response_b. In Python, also its text.
+        scoring: How to tell which option the model chooses. Default: logprobs if the model gives log-probabilities, or
+            else votes.
+        votes: How often the model is asked in each order, when scoring by votes. Default: 10.
         depends_on: Whatever else the scores depend on, such as {"rubric": "v7"}.
-        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+        backend_options: The keywords of `llmconf.backend`, such as `dtype` and `cache`.
     """
 
     calibrated_type = CalibratedPairwise

@@ -61,7 +61,7 @@ class CalibratedRating(CalibratedJudge):
 
     @property
     def method(self) -> str:
-        return f"unbroken ranges on {' and '.join(self.readouts)} scores"
+        return f"ranges of ratings, from {' and '.join(self.readouts)} scores"
 
     def _promise(self, subject: Subject) -> str:
         return self.rule.guarantee("the range holds the rating that a labeller would give", subject)
@@ -72,18 +72,20 @@ class CalibratedRating(CalibratedJudge):
 
 
 class Rating(JudgeTask):
-    """A task in which a model rates a `response`. It gives a range, which holds a person's rating with a chosen
-    probability.
+    """A task in which a model rates a `response`, with a range that holds a person's rating at a chosen probability.
 
     Args:
-        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. None for recorded scores.
+        model: "hf:NAME", "openai:NAME", or anything else that `llmconf.backend` takes. Leave it out for recorded
+            scores.
         scale: The ratings, as rising numbers. Default: 1 to 5. In Python, also a map from each to what it means.
         criterion: What to judge by, such as "Is it polite?".
-        template: A Jinja template of your own. In Python, also its text, or a map with the keys letter and text.
-        scoring: How letters are scored. Default: logprobs where the model gives them, or else votes.
-        votes: The draws for each response, when scoring by votes. Default: 10.
+        template: A file with your own Jinja template for the prompt. In Python, also its text, or a map with the keys
+            letter and text.
+        scoring: How to tell which option the model chooses. Default: logprobs if the model gives log-probabilities, or
+            else votes.
+        votes: How often the model rates each response, when scoring by votes. Default: 10.
         depends_on: Whatever else the scores depend on, such as {"rubric": "v7"}.
-        backend_options: The keywords of `llmconf.backend`, such as dtype and cache.
+        backend_options: The keywords of `llmconf.backend`, such as `dtype` and `cache`.
     """
 
     calibrated_type = CalibratedRating

@@ -26,9 +26,12 @@ from llmconf.tasks.regression.spec import RegressionSpec
 
 @dataclass(frozen=True, slots=True)
 class RegressionPrediction(Prediction):
-    """An interval around one forecast.
+    """The interval around one forecast.
 
-    `escalate` is true where it is empty (`lower` above `upper`), or infinite for want of labels.
+    Attributes:
+        lower: The lower end. If it is above the upper end, the interval is empty.
+        upper: The upper end.
+        escalate: Whether the interval is empty, or infinite because the labels were too few.
     """
 
     id: object
@@ -68,14 +71,19 @@ class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction, Interv
 
     @property
     def method(self) -> str:
-        return f"the {self.rule.score.name} score"
+        return f"intervals from past errors, by the score {self.rule.score.name!r}"
 
     @property
     def loss(self) -> RegressionLoss:
         return RegressionLoss()
 
     def predict(self, prediction: float | None = None, **fields: object) -> RegressionPrediction:
-        """Predict one row. `fields` are the rest of it: lower, upper, scale, id and group."""
+        """Give the interval for one row.
+
+        Args:
+            prediction: The forecast.
+            fields: The rest of its row, such as `lower`, `upper`, `scale`, `id` or `group`.
+        """
         return self.predict_row(self.row_of(prediction, **fields))
 
     def row_of(self, prediction: float | None = None, **fields: object) -> Row:

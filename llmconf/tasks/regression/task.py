@@ -47,16 +47,17 @@ class Regression(Task[RegressionMethod, CalibratedRegression, IntervalEvaluation
         seed: int = 0,
         **reading: Unpack[Reading],
     ) -> CalibratedRegression:
-        """Calibrate on rows that the forecaster was not trained on.
+        """Calibrate on rows that the forecaster was not trained on, so that at most `alpha` of the intervals miss.
 
-        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for `MultipleChoice`. This
-        task learns nothing, so all rows set the threshold either way.
+        `delta`, `holdout`, `group_by`, `unit`, `merge_repeats`, `tune` and `seed` are as for
+        `MultipleChoice.calibrate`. This task learns nothing, so all rows set the threshold with or without `tune`.
 
         Args:
-            score: How an error is measured. Default: cqr for rows with lower and upper, normalised with a scale, or
-                else absolute.
-            power: The Tweedie power, for the scores pearson, deviance and anscombe.
-            lower_share: Bound each tail by itself, with this share of alpha below the interval.
+            score: How an error is measured. Default: cqr for rows with lower and upper, normalised for rows with a
+                scale, or else absolute.
+            power: For the scores pearson, deviance and anscombe, the power of the forecast with which the variance
+                grows (the Tweedie power), such as 1 for counts.
+            lower_share: Bound each side of the interval by itself, and spend this share of alpha below it.
         """
         method = RegressionMethod(
             alpha=alpha,
