@@ -20,6 +20,11 @@ class Subject(NamedTuple):
         """
         return row if isinstance(row, Subject) else cls(f"new {row}s", f"{row}s")
 
+    @classmethod
+    def per_unit(cls, noun: str, unit: str, units: str) -> "Subject":
+        """Make the subject of a calibration on one random row of each unit, such as a user."""
+        return cls(f"{noun}s (picked at random, one from each new {unit})", units)
+
     def only(self, clause: str) -> "Subject":
         """Narrow both to the rows that a clause such as "whose right answer is among the options" describes."""
         return Subject(f"{self.new} {clause}", f"such {self.sample}")

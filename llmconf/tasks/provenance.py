@@ -66,7 +66,7 @@ class Provenance(Stored):
     def subject(self, noun: str) -> Subject:
         """The rows that the guarantee is about, given how repeats were counted."""
         if self.unit:
-            return Subject(f"{noun}s (picked at random, one from each new {self.unit})", f"values of {self.unit!r}")
+            return Subject.per_unit(noun, self.unit, f"values of {self.unit!r}")
         if self.merged:
             return Subject(f"new distinct {noun}s (each counted once)", f"distinct {noun}s")
         return Subject.of(noun)
