@@ -14,13 +14,25 @@ if TYPE_CHECKING:
 
 _METHOD = click.Choice(["adaptive", "aci", "tracker"])
 _settings = Options(
-    option("--alpha", type=RATE, help="The long-run miss rate. Default: 0.1."),
-    option("--window", metavar="COUNT|90d", help="The outcomes that a threshold is taken from. Default: 365."),
-    option("--by", metavar="COLUMN,...", callback=comma_separated, help="A state for each value, as for horizon."),
-    option("--bounds", type=(float, float), metavar="LOW HIGH", help="The outcome's known range; inf for an open end."),
-    option("--max-width", type=float, help="Cap the published width. That voids the guarantee for it."),
+    option("--alpha", type=RATE, help="The share of errors that you accept, over time. Default: 0.1."),
     option(
-        "--isotonic", is_flag=True, default=None, help="Correct forecasts by a curve from the history's first half."
+        "--window",
+        metavar="COUNT|90d",
+        help="How many recent outcomes set the width, or how old they may be. Default: 365.",
+    ),
+    option(
+        "--by",
+        metavar="COLUMN,...",
+        callback=comma_separated,
+        help="Calibrate each value of these columns apart, as each horizon is.",
+    ),
+    option("--bounds", type=(float, float), metavar="LOW HIGH", help="The outcome's known range; inf for an open end."),
+    option("--max-width", type=float, help="Cap the intervals' width. A capped interval has no guarantee."),
+    option(
+        "--isotonic",
+        is_flag=True,
+        default=None,
+        help="Correct the forecasts' bias by a curve that is fitted to the history's first half.",
     ),
 )
 
@@ -37,9 +49,21 @@ def command() -> None:
 @_settings
 @command.command("backtest")
 @click.argument("data")
-@click.option("--method", "methods", type=_METHOD, multiple=True, help="May be repeated. Default: all.")
-@click.option("--step", "steps", type=RATE, multiple=True, help="May be repeated. Default: two for each method.")
-@click.option("--warm-up", type=click.IntRange(0), help="Rows of each state not to score. Default: a fifth, up to 365.")
+@click.option(
+    "--method", "methods", type=_METHOD, multiple=True, help="A method to try. May be repeated. Default: all."
+)
+@click.option(
+    "--step",
+    "steps",
+    type=RATE,
+    multiple=True,
+    help="A step size to try. May be repeated. Default: two for each method.",
+)
+@click.option(
+    "--warm-up",
+    type=click.IntRange(0),
+    help="The first rows of each series, which are not scored. Default: a fifth, up to 365.",
+)
 @options.as_json
 def backtest(data: str, methods: list["Method"], steps: list[float], warm_up: int | None, **arguments: Any) -> None:
     """Compare methods and step sizes on a history."""
@@ -56,7 +80,7 @@ def backtest(data: str, methods: list["Method"], steps: list[float], warm_up: in
 @click.argument("state")
 @click.argument("history", required=False)
 @click.option("--method", type=_METHOD, default="adaptive", show_default=True)
-@click.option("--step", type=RATE, help="Default: 0.005, or for the tracker 0.2.")
+@click.option("--step", type=RATE, help="How fast it adapts. Default: 0.005, or for the tracker 0.2.")
 def init(state: str, history: str | None, method: "Method", step: float | None, **arguments: Any) -> None:
     """Make the file STATE, warmed up on HISTORY."""
     from llmconf import Online, OnlineFile
@@ -99,7 +123,7 @@ def predict(state: str, data: str, output: str | None, **arguments: Any) -> None
 @click.argument("outcomes")
 @options.as_json
 def update(state: str, outcomes: str, as_json: bool, **arguments: Any) -> None:
-    """Judge OUTCOMES against what was issued. Running it twice changes nothing."""
+    """Learn from the true OUTCOMES of earlier predictions. Running it twice changes nothing."""
     from llmconf import OnlineFile
 
     counts = OnlineFile(state).update_many(outcomes, **options.reading.given(arguments))
@@ -114,7 +138,7 @@ def update(state: str, outcomes: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("state")
 @options.as_json
 def status(state: str, as_json: bool) -> None:
-    """Show level, quantile, coverage, warm-up and age."""
+    """Show the coverage so far, the present width, and when it last learnt."""
     from llmconf import OnlineFile
 
     current = OnlineFile(state).status()

@@ -207,7 +207,8 @@ class TestBounds:
     @pytest.mark.parametrize(("delta", "confidence", "least"), [(None, "95%", "71.6%"), (0.1, "90%", "77.4%")])
     def test_the_available_share_is_rounded_down(self, delta, confidence, least):
         told = available_share(9, 9, delta)
-        assert told == f"With {confidence} confidence, those are at least {least} of all (9 of 9 here)."
+        share = f"With {confidence} confidence, such cases are at least {least} of all (9 of 9 here)."
+        assert told == f"{share} Nothing is promised for the others."
 
     def test_a_certified_stratum_has_one_bound(self):
         stratum = certified_stratum("a", 50, 0.2, 0.1)
