@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ def most_errors(counts: ArrayLike, alpha: float, delta: float) -> Ints:
     return np.asarray(near - (binomial_p(near, rows, alpha) > delta))
 
 
+@lru_cache(maxsize=4096)  # each of many groups asks, and most have one of a few sizes
 def first_test(n: int, alpha: float, delta: float) -> int:
     """Give the count at which the walk starts: 5 sqrt(n), lowered to the least count that allows as many errors.
 
