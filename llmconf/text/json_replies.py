@@ -1,12 +1,13 @@
 """Objects as plain JSON values, whether a model wrote them, a file held them or a program made them."""
 
 import json
+import marshal
 import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pydantic import BaseModel, JsonValue
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -22,6 +23,7 @@ _OPENING = re.compile(r"\{|\[(?=\s*\{)|(?:\A|```(?:json)?)\s*\[")
 _FILLING = re.compile(r"[\s,:]*")
 # After a brace that closed too early, or before a second object, a reply goes on as JSON and not with words.
 _MORE_JSON = re.compile(r"""\s*(?:[]}{]|,?\s*(?:"[^"]*"\s*:|\{))""")
+_PLAIN = frozenset({str, int, bool, type(None)})
 _TOO_DEEP = f"it is nested more deeply than the {limits.NESTING} levels that llmconf takes."
 
 
@@ -38,20 +40,30 @@ def plain_json(value: object, depth: int = 0) -> JsonValue:
     >>> plain_json({"total": Decimal("1.50"), "tax": math.nan, "tags": ("a",)})
     {'total': 1.5, 'tax': None, 'tags': ['a']}
     """
-    if isinstance(value, Enum):
-        return plain_json(value.value, depth)
-    if value is None or isinstance(value, str | int):
-        return value
+    if type(value) in _PLAIN:
+        return cast(JsonValue, value)
+    if isinstance(value, (float, Decimal)) and math.isfinite(number := float(value)):
+        return number
+    if type(value) not in (dict, list):
+        return _of_another_type(value, depth)
     if depth > limits.NESTING:
         raise InputError(_TOO_DEEP)
-    if isinstance(value, Mapping):
-        return {str(key): plain_json(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain_json(item, depth + 1) for item in value]
-    if isinstance(value, float | Decimal):
+    if isinstance(value, dict):
+        return {str(key): item if type(item) in _PLAIN else plain_json(item, depth + 1) for key, item in value.items()}
+    return [item if type(item) in _PLAIN else plain_json(item, depth + 1) for item in cast(list[Any], value)]
+
+
+def _of_another_type(value: object, depth: int) -> JsonValue:
+    if isinstance(value, Enum):
+        return plain_json(value.value, depth)
+    if isinstance(value, str | int):  # a subclass
+        return str.__str__(value) if isinstance(value, str) else int(value)
+    if isinstance(value, Mapping | list | tuple):
+        return plain_json(dict(value) if isinstance(value, Mapping) else list(value), depth)
+    if isinstance(value, float | Decimal):  # one that is not finite
         if math.isinf(value):
             raise InputError(f"it holds {value}, which JSON has no number for.")
-        return None if math.isnan(value) else float(value)
+        return None
     if isinstance(value, BaseModel):
         return plain_json(value.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False), depth)
     if is_missing(value):
@@ -62,6 +74,11 @@ def plain_json(value: object, depth: int = 0) -> JsonValue:
         return plain_json(to_jsonable_python(value), depth)
     except PydanticSerializationError:
         raise InputError(f"it holds {excerpt(value)}, which is no JSON value.") from None
+
+
+def exact_key(value: JsonValue) -> bytes:
+    """Give a key that is equal only for values that are written alike. Python takes 1, 1.0 and true for the same."""
+    return marshal.dumps(value, 2)  # later versions also write down which objects are shared
 
 
 def storable(value: object) -> object:

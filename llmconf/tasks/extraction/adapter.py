@@ -122,33 +122,41 @@ class Extractor(Adapter[FormRow, ExtractionSpec]):
         if form.label.is_empty:
             return None if form.proposes_no_call else "its answer is empty."
         try:
-            self.true_tree(form.label.truth)
+            self.check_truth(form.label.truth)
         except InputError as error:
             if self.schema.lacks_its_model:
                 raise
             return str(error)
         return None
 
-    def true_tree(self, truth: JsonValue) -> Node:
-        return self.comparison.true_tree(self.schema.as_truth(truth))
+    def check_truth(self, truth: JsonValue) -> None:
+        """Refuse a label that no draw could equal. Without a schema there is none such."""
+        if self.comparison.has_schema:
+            self.true_tree(truth)
 
-    def differences(self, value: object, truth: JsonValue, place: str) -> set[str]:
-        """The paths at which an object that the user was given is wrong."""
-        ours = self.comparison.tree(plain_json(value))
-        return self.comparison.align(ours, self.true_tree(truth), place).differences
+    def true_tree(self, truth: JsonValue, like: Node | None = None) -> Node:
+        return self.comparison.true_tree(self.schema.as_truth(truth), like)
 
-    def is_wrong(self, value: object, label: Label, place: str) -> bool:
+    def differences(self, value: object, truth: JsonValue, place: str, like: Node | None = None) -> set[str]:
+        """The paths at which an object that the user was given is wrong. A tree `like` its own saves work."""
+        ours = self.comparison.tree(plain_json(value), like)
+        return self.comparison.align(ours, self.true_tree(truth, ours), place).differences
+
+    def is_wrong(self, value: object, label: Label, place: str, like: Node | None = None) -> bool:
         """Tell whether an object is wrong as a whole. No object is a wrong one."""
         if value is None:
             return True
-        return bool(self.differences(value, label.truth, place)) if label.correct is None else not label.correct
+        return bool(self.differences(value, label.truth, place, like)) if label.correct is None else not label.correct
 
     def extract(self, forms: Sequence[FormRow], run: Run) -> list[Extracted]:
         """Draw what the rows lack, and give each its object."""
         consensus = self._consensus  # before any call, since it refuses a calibration that lacks its code
         # A row whose own object is missing has failed, whatever the draws would say.
         self._draw([form for form in forms if self.spec.origin == "draws" or form.offered is not None], run)
-        return list(map(consensus.of, forms))
+        found = [form.extracted or consensus.of(form) for form in forms]
+        for form, extracted in zip(forms, found, strict=True):
+            form.extracted = extracted
+        return found
 
     def count_failed_rows(self, forms: Sequence[FormRow], extracted: Sequence[Extracted]) -> dict[str, int]:
         """Count the rows that got no object, by the reason, and warn of them."""

@@ -67,7 +67,7 @@ class ExtractionPrediction(Prediction):
 
 def fields_as_claims(rows: Sequence[FormRow], extracted: Sequence[Extracted], scorer: FieldScorer, seed: int) -> Claims:
     """Each field is a claim, and its document the response. Calibration and prediction both go through here."""
-    confidences = [scorer.confidence(field) for each in extracted for field in each.fields]
+    confidences = scorer.confidences(field for each in extracted for field in each.fields)
     owners = np.repeat(np.arange(len(rows)), [len(each.fields) for each in extracted])
     return Claims(np.array(confidences, dtype=np.float64).reshape(-1, 1), owners, RowDraws(seed).of_rows(rows))
 
@@ -124,7 +124,7 @@ class CalibratedExtraction(CalibratedTask[FormRow, ExtractionPrediction, Extract
         extracted = self.adapter.extract(rows, JOB)
         outcomes = []
         for row, found, result in zip(rows, extracted, self._predictions(rows, extracted), strict=True):
-            given = GivenObject(result.value, result.confidences.keys(), set(result.doubtful))
+            given = GivenObject(result.value, result.confidences.keys(), set(result.doubtful), found.tree)
             wrong = self.loss.wrong(row.label, given, row.place)
             loss = self.loss.by_fields(wrong, given)
             missed = sorted(wrong.difference(given.doubtful))
@@ -159,9 +159,10 @@ class CalibratedExtraction(CalibratedTask[FormRow, ExtractionPrediction, Extract
             keys = self.adapter.schema.shape.properties or self.usual_keys.get("", ())
             doubtful = [below("", key) for key in keys] or [COMPLETE]
         elif COMPLETE in doubtful:
-            objects = [node for node in extracted.tree.walk() if node.kind == "object"]
+            nodes = extracted.tree.walk()
+            objects = [node for node in nodes if node.kind == "object"]
             usual = (below(node.path, key) for node in objects for key in self.usual_keys.get(node.pattern, ()))
-            present = {node.path for node in extracted.tree.walk()}.union(decided)
+            present = {node.path for node in nodes}.union(decided)
             doubtful += [path for path in usual if path not in present]
         reason: Reason | None = None
         if doubtful:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -31,8 +32,8 @@ def calls_in(value: JsonValue) -> JsonValue:
     >>> calls_in({"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}})
     {'name': 'f', 'arguments': {'x': 1}}
     """
-    if isinstance(value, dict) and (listed := next((key for key in _LISTS if key in value), None)):
-        value = value[listed] or []
+    if isinstance(value, dict) and not value.keys().isdisjoint(_LISTS):
+        value = next(value[key] for key in _LISTS if key in value) or []
     elif isinstance(value, dict) and value.get("role") == "assistant":
         parts = value.get("content")
         value = [part for part in parts if _is_call(part)] if isinstance(parts, list) else []
@@ -73,7 +74,7 @@ def _call(value: JsonValue) -> JsonValue:
     fields = value.get("function", value) if isinstance(value, dict) else None
     if not isinstance(fields, dict) or not isinstance(fields.get("name"), str):
         return None
-    arguments = next((fields[key] for key in _ARGUMENTS if not is_missing(fields.get(key))), {})
+    arguments = next(filterfalse(is_missing, map(fields.get, _ARGUMENTS)), {})
     if isinstance(arguments, str):
         text = arguments.strip()
         written = written_json(text) if text.startswith("{") and _is_all_json(text) else None
@@ -115,6 +116,8 @@ def is_whole_call(cell: object) -> bool:
 
 
 def is_no_call(cell: object) -> bool:
+    if type(cell) is list:  # each of its items is a call, or unreadable
+        return not cell
     if is_whole_call(cell):
         return read_calls(cell) == []
     return is_missing(cell) or (isinstance(cell, str) and cell.strip() == NO_TOOL)

@@ -5,9 +5,10 @@ monitor all compare through here.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from pydantic import JsonValue
@@ -15,15 +16,18 @@ from pydantic import JsonValue
 from llmconf.data.cells import excerpt
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
+from llmconf.tasks.extraction.pairing import best_pairs
 from llmconf.tasks.extraction.paths import COMPLETE, below
 from llmconf.tasks.extraction.scalars import as_number, key_of, plain_key
 from llmconf.tasks.extraction.shapes import Shape
 from llmconf.tasks.extraction.spec import ExtractionSpec
 from llmconf.tasks.plugins import Plugin
-from llmconf.text.json_replies import Steps
+from llmconf.text.json_replies import Steps, exact_key
 
 Compare: TypeAlias = Mapping[str, Callable[[Any, Any], object]]
 EVERY_FIELD = ""  # the pattern of a tolerance for all numbers
+_NO_CHILDREN: Mapping[str | int, "Node"] = {}
+_CONTAINER_TYPES = {"object": "object", "list": "array"}
 
 
 @dataclass(slots=True, eq=False)
@@ -39,23 +43,32 @@ class Node:
     steps: Steps
     path: str
     pattern: str
-    kind: Literal["null", "scalar", "list", "object"] = "null"
-    key: Hashable = None
-    children: dict[str | int, "Node"] = field(default_factory=dict)
+    kind: Literal["null", "scalar", "list", "object"]
+    key: Hashable
+    children: Mapping[str | int, "Node"]
     misfit: str | None = None
 
     @property
     def name(self) -> str:
         return self.path or COMPLETE
 
-    def walk(self) -> Iterator["Node"]:
-        yield self
+    @property
+    def is_field(self) -> bool:
+        """Whether it can be wrong. An object can only if it is empty."""
+        return self.kind != "object" or not self.children
+
+    def walk(self) -> list["Node"]:
+        """List this node and all below it, in reading order."""
+        found = [self]
         for child in self.children.values():
-            yield from child.walk()
+            if child.children:
+                found += child.walk()
+            else:
+                found.append(child)
+        return found
 
     def fields(self) -> list["Node"]:
-        """All that can be wrong, in reading order. An object is a field only if it is empty."""
-        return [node for node in self.walk() if node.kind != "object" or not node.children]
+        return [node for node in self.walk() if node.is_field]
 
 
 @dataclass(slots=True)
@@ -64,12 +77,13 @@ class Alignment:
 
     wrong    the paths of its fields that differ
     missing  what only the other has, by the path that it would have here
-    others   the other's node for each path, where there is one
+    others   the other's node for each wrong path, where there is one; for every path if it `is_thorough`
     """
 
     wrong: set[str] = field(default_factory=set)
     missing: dict[str, Node] = field(default_factory=dict)
     others: dict[str, Node] = field(default_factory=dict)
+    is_thorough: bool = False
 
     @property
     def differences(self) -> set[str]:
@@ -81,6 +95,7 @@ class Comparison:
 
     def __init__(self, spec: ExtractionSpec, shape: Shape, functions: Compare) -> None:
         self._shape = shape
+        self.has_schema = bool(spec.json_schema or spec.tools)
         self._calls = spec.calls
         self._unordered = {*spec.unordered, ""} if spec.calls else set(spec.unordered)
         self._caseless = set(spec.caseless)
@@ -88,80 +103,94 @@ class Comparison:
         self._relative = {pattern: Decimal(str(size)) for pattern, size in spec.relative_tolerance.items()}
         self._plugins = {name: Plugin("compare", stored, functions.get(name)) for name, stored in spec.compare.items()}
 
-    def tree(self, value: JsonValue) -> Node:
-        return self._node(value, self._shape, (), "", "")
+    def tree(self, value: JsonValue, like: Node | None = None) -> Node:
+        """Give the nodes of a value. Where the tree `like` has the very same value, its nodes are shared."""
+        return self._node(value, self._shape, (), "", "", like)
 
-    def true_tree(self, truth: JsonValue) -> Node:
+    def true_tree(self, truth: JsonValue, like: Node | None = None) -> Node:
         """The tree of a label. One that no draw could equal, since it is not of the schema's types, is refused."""
-        tree = self.tree(truth)
-        if misfit := next((node for node in tree.walk() if node.misfit), None):
+        tree = self.tree(truth, like)
+        if not self.has_schema:
+            return tree
+        nodes = tree.walk()
+        if misfit := next((node for node in nodes if node.misfit), None):
             raise InputError(f"in answer, {misfit.path or 'the whole'} {misfit.misfit}.")
-        for node in tree.walk():
+        for node in nodes:
             _require_the_schemas_names(node)
         asked = tree.shape.properties.keys()
         if isinstance(truth, dict) and truth and not tree.shape.open and asked.isdisjoint(truth):
             raise InputError(f"answer has none of the schema's fields {excerpt(list(asked), 200)}.")
         return tree
 
-    def align(self, ours: Node, theirs: Node, place: str) -> Alignment:
+    def align(self, ours: Node, theirs: Node, place: str, thorough: bool = False) -> Alignment:
         """Compare two objects. One tool call is compared with the closest of a list of them."""
-        found = Alignment()
+        found = Alignment(is_thorough=thorough)
         if self._calls and ours.kind == "object" and theirs.kind == "list":
-            options = [self.align(ours, call, place) for call in theirs.children.values()]
+            options = [self.align(ours, call, place, thorough) for call in theirs.children.values()]
             if options:
                 return min(options, key=lambda option: len(option.differences))
         elif self._calls and ours.kind == "list" and theirs.kind == "object":
-            theirs = Node(theirs.value, ours.shape, (), "", "", "list", children={0: theirs})
+            theirs = Node(theirs.value, ours.shape, (), "", "", "list", None, {0: theirs})
         self._align(ours, theirs, found, place)
         return found
 
-    def _node(self, value: JsonValue, shape: Shape, steps: Steps, path: str, pattern: str) -> Node:
+    def _node(self, value: JsonValue, shape: Shape, steps: Steps, path: str, pattern: str, like: Node | None) -> Node:
         if value is None and not shape.nullable:  # as a table has it for an absent field
             value = _when_absent(shape)
-        node = Node(value, shape, steps, path, pattern)
+        if like and like.value == value and (type(value) is str or exact_key(like.value) == exact_key(value)):
+            return like
+        node = Node(value, shape, steps, path, pattern, "null", None, _NO_CHILDREN)
         if value is None:
             return node
         if pattern in self._plugins:
             node.kind = "scalar"
             node.key = digest(value)
         elif isinstance(value, dict):
-            self._fill_object(node, value)
+            self._fill_object(node, value, like)
         elif isinstance(value, list):
-            self._fill_list(node, value)
+            self._fill_list(node, value, like)
         else:
             try:
-                node.key = key_of(value, shape, pattern in self._caseless, verbatim=self._calls)
+                node.key = key_of(value, shape, pattern in self._caseless, self._calls)
             except InputError as error:
                 node.key = plain_key(value)
                 node.misfit = str(error)
             node.kind = "null" if node.key is None else "scalar"
-        container = {"object": "object", "list": "array"}.get(node.kind)
-        if container and shape.types and container not in shape.types:
+        if shape.types and node.kind in _CONTAINER_TYPES and _CONTAINER_TYPES[node.kind] not in shape.types:
             node.misfit = f"is {excerpt(value)}, and the schema asks for the type {' or '.join(sorted(shape.types))}"
         return node
 
-    def _fill_object(self, node: Node, value: Mapping[str, JsonValue]) -> None:
+    def _fill_object(self, node: Node, value: Mapping[str, JsonValue], like: Node | None) -> None:
         node.kind = "object"
         shape = node.shape = node.shape.variant_for(value)
-        for key in dict.fromkeys([*shape.properties, *value]):
-            child = shape.child(key)
-            node.children[key] = self._node(
-                value[key] if key in value else _when_absent(child),
-                child,
+        known = like.children if like and like.shape is shape else _NO_CHILDREN
+        children: dict[str | int, Node] = {}
+        keys = []
+        for key in dict.fromkeys([*shape.properties, *value]) if shape.properties else value:
+            child_shape = shape.child(key)
+            child = children[key] = self._node(
+                value[key] if key in value else _when_absent(child_shape),
+                child_shape,
                 (*node.steps, key),
                 below(node.path, key),
                 below(node.pattern, key),
+                known.get(key),
             )
-        node.key = "object", frozenset((key, each.key) for key, each in node.children.items() if each.kind != "null")
+            if child.kind != "null":
+                keys.append((key, child.key))
+        node.children = children
+        node.key = "object", frozenset(keys)
 
-    def _fill_list(self, node: Node, value: list[JsonValue]) -> None:
+    def _fill_list(self, node: Node, value: list[JsonValue], like: Node | None) -> None:
         node.kind = "list"
-        for at, item in enumerate(value):
-            node.children[at] = self._node(
-                item, node.shape.item(at), (*node.steps, at), below(node.path, at), node.pattern
-            )
-        keys = tuple(child.key for child in node.children.values())
-        node.key = "list", frozenset(Counter(keys).items()) if self._is_unordered(node) else keys
+        shape = node.shape
+        known = like.children if like and like.shape is shape else _NO_CHILDREN
+        node.children = {
+            at: self._node(item, shape.item(at), (*node.steps, at), below(node.path, at), node.pattern, known.get(at))
+            for at, item in enumerate(value)
+        }
+        keys = [child.key for child in node.children.values()]
+        node.key = "list", _in_any_order(keys) if self._is_unordered(node) else tuple(keys)
 
     def _is_unordered(self, node: Node) -> bool:
         """The rows of a list of lists share its pattern, and keep their order."""
@@ -171,6 +200,8 @@ class Comparison:
     def _align(self, ours: Node, theirs: Node | None, found: Alignment, place: str) -> None:
         """`theirs` is None where nothing in the other object stands for ours, such as for an invented item."""
         if theirs is not None:
+            if ours.key == theirs.key and not found.is_thorough:
+                return
             found.others[ours.name] = theirs
         if theirs is None or ours.kind != theirs.kind or self._are_other_variants(ours, theirs):
             found.wrong.update(node.name for node in ours.fields())
@@ -212,14 +243,11 @@ class Comparison:
         for item in theirs.children.values():
             waiting.setdefault(item.key, []).append(item)
         pairs = {at: waiting[item.key].pop() for at, item in ours.children.items() if waiting.get(item.key)}
-        unpaired = [at for at in ours.children if at not in pairs]
+        unpaired = [item for at, item in ours.children.items() if at not in pairs]
         others = [item for items in waiting.values() for item in items]
         if unpaired and others:
-            from scipy.optimize import linear_sum_assignment
-
-            shared = [[self._shared(ours.children[at], other, place) for other in others] for at in unpaired]
-            rows, columns = linear_sum_assignment(shared, maximize=True)
-            pairs |= {unpaired[i]: others[j] for i, j in zip(rows, columns, strict=True) if shared[i][j]}
+            found = best_pairs(unpaired, others, partial(self._shared, place=place))
+            pairs |= {item.steps[-1]: other for item, other in found}
         return pairs
 
     def _shared(self, ours: Node, theirs: Node, place: str) -> int:
@@ -240,6 +268,11 @@ class Comparison:
             return False
         allowed = max(_tolerance(self._absolute, ours), _tolerance(self._relative, ours) * abs(true))
         return abs(given - true) <= allowed
+
+
+def _in_any_order(keys: list[Hashable]) -> Hashable:
+    distinct = frozenset(keys)
+    return distinct if len(distinct) == len(keys) else (frozenset(Counter(keys).items()), len(keys))
 
 
 def _require_the_schemas_names(label: Node) -> None:

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import mul
 from typing import Self
 
 import numpy as np
 
 from llmconf.core.logistic import fit_logistic
-from llmconf.tasks.extraction.consensus import Evidence, Extracted
+from llmconf.tasks.extraction.consensus import Evidence, Extracted, Signals
 from llmconf.tasks.spec import Stored
 
 _FEWEST_OF_EACH_LABEL = 20
@@ -35,11 +36,11 @@ class FieldScorer(Stored):
         """Fit a logistic regression, or return None where wrong or right fields are too few to learn from."""
         if min(sum(wrong), len(wrong) - sum(wrong)) < _FEWEST_OF_EACH_LABEL:
             return None
-        names = list(FIXED.signals)
+        names = Signals._fields
         counts = Counter(each.kind for each in fields).most_common(_MOST_KINDS)
         kinds = [kind for kind, count in counts if count >= _FEWEST_OF_A_KIND]
-        signals = np.array([[each.signals[name] for name in names] for each in fields])
-        of_kind = np.array([[each.kind == kind for kind in kinds] for each in fields])
+        signals = np.array([each.signals for each in fields])
+        of_kind = np.array([[each.kind] for each in fields], dtype=object) == np.array(kinds, dtype=object)
         fitted, intercept = fit_logistic(np.hstack([signals, of_kind]), ~np.array(wrong))
         weights: list[float] = ((1 - _WEIGHT_OF_FIXED) * fitted).tolist()
         return cls(
@@ -48,21 +49,25 @@ class FieldScorer(Stored):
             kinds=dict(zip(kinds, weights[len(names) :], strict=True)),
         )
 
-    def confidence(self, field: Evidence) -> float:
-        terms = [weight * field.signals[name] for name, weight in self.signals.items()]
-        total = math.fsum([self.intercept, self.kinds.get(field.kind, 0.0), *terms])
-        return (1 + math.tanh(total / 2)) / 2
+    def confidences(self, fields: Iterable[Evidence]) -> list[float]:
+        weights = [self.signals[name] for name in Signals._fields]
+        intercept = self.intercept
+        kinds = self.kinds
+        totals = (
+            math.fsum([intercept, kinds.get(each.kind, 0.0), *map(mul, weights, each.signals)]) for each in fields
+        )
+        return [(1 + math.tanh(total / 2)) / 2 for total in totals]
 
-    def of_object(self, extracted: Extracted) -> float:
-        """The confidence that all its fields are right.
 
-        It rests on the draws that agree with the whole object and with its most disputed field, and less on the product
-        of the fields' confidences.
-        """
-        most_disputed = min(field.signals["near_agreement"] for field in extracted.fields)
-        support = _LEAST_SUPPORT + (1 - _LEAST_SUPPORT) * (extracted.agreement + most_disputed) / 2
-        confidences = (min(self.confidence(field), _SUREST_FIELD) for field in extracted.fields)
-        return support * math.prod(math.pow(confidence, _POWER_OF_THE_PRODUCT) for confidence in confidences)
+def object_confidence(extracted: Extracted, confidences: Sequence[float]) -> float:
+    """The confidence that all its fields are right, from that of each.
+
+    It rests on the draws that agree with the whole object and with its most disputed field, and less on the product
+    of the fields' confidences.
+    """
+    most_disputed = min(field.signals.near_agreement for field in extracted.fields)
+    support = _LEAST_SUPPORT + (1 - _LEAST_SUPPORT) * (extracted.agreement + most_disputed) / 2
+    return support * math.prod(math.pow(min(each, _SUREST_FIELD), _POWER_OF_THE_PRODUCT) for each in confidences)
 
 
 # The weights where nothing is learnt. A calibration stores those that it uses.

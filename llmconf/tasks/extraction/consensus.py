@@ -1,42 +1,65 @@
 """The object to vouch for, and the evidence for each of its fields. No label takes part."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
+from operator import itemgetter
 from statistics import fmean
+from sys import intern
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from llmconf.data.cells import excerpt
-from llmconf.storage.documents import to_json
 from llmconf.tasks.extraction.calls import calls_in
 from llmconf.tasks.extraction.comparing import Alignment, Comparison, Node
 from llmconf.tasks.extraction.grounding import IndexedDocument
-from llmconf.tasks.extraction.paths import COMPLETE, replaced
+from llmconf.tasks.extraction.paths import COMPLETE, all_replaced
 from llmconf.tasks.extraction.rows import FormRow, ObjectDraw
 from llmconf.tasks.extraction.scalars import loosely
 from llmconf.tasks.extraction.schemas import Schema
 from llmconf.tasks.extraction.spec import ExtractionSpec
-from llmconf.text.json_replies import written_json
+from llmconf.text.json_replies import exact_key, written_json
 
 UNREADABLE = "unreadable"  # the failure of a reply that is no JSON, or breaks the schema
 _UNKNOWN = 0.5  # a signal from 0 to 1 that says nothing
+_MOST_CENTRES = 50  # the candidates that are each compared with all others, to find the most central
+
+
+class Signals(NamedTuple):
+    """What speaks for or against one field, each from 0 to 1. A calibration stores a weight under each name."""
+
+    agreement: float
+    near_agreement: float
+    rival: float
+    object_agreement: float
+    grounded: float
+    token_probability: float
+    own_confidence: float
 
 
 class Evidence(NamedTuple):
-    """What speaks for one field. Fields of one `kind` share a learnt weight, and `signals` are from 0 to 1."""
+    """The signals of one field. Fields of one `kind` share a learnt weight."""
 
     path: str
     pattern: str
     kind: str
-    signals: dict[str, float]
+    signals: Signals
 
 
-@dataclass(frozen=True)
-class Extracted:
+class _Votes(NamedTuple):
+    """The signals that the draws give one field."""
+
+    agreement: float
+    near_agreement: float
+    rival: float
+    token_probability: float
+    own_confidence: float
+
+
+class Extracted(NamedTuple):
     """An object with its fields, or the `failure` for which there is none.
 
     value      what the user gets, and `tree` the same as it is compared
@@ -65,11 +88,15 @@ class _Candidate:
         return len(self.tree.fields())
 
 
+_Aligned = dict[_Candidate, Alignment]  # how one object compares with each candidate
+
+
 class Consensus:
     """Makes one object of a row's draws, or takes the row's own, and weighs each field against the draws."""
 
     def __init__(self, spec: ExtractionSpec, schema: Schema, comparison: Comparison) -> None:
         self._spec = spec
+        self._most_draws = spec.max_samples
         self._schema = schema
         self._comparison = comparison
 
@@ -78,15 +105,16 @@ class Consensus:
             return Extracted(failure="no_call")
         candidates = self._candidates(form.draws)
         if self._spec.origin != "draws":
-            chosen = self._candidate(form.offered)
+            chosen = self._candidate(form.offered, candidates[0] if candidates else None)
         else:
             chosen = self._most_agreed(candidates, form.place) if candidates else None
         value = chosen and self._schema.built(chosen.written, chosen.tree.value)
         if chosen is None or value is None:
             reasons = [draw.failure for draw in form.draws if draw.failure and self._spec.origin == "draws"]
             return Extracted(failure=reasons[0] if reasons else UNREADABLE)
-        aligned = {each: self._comparison.align(chosen.tree, each.tree, form.place) for each in candidates}
-        differing = [each for each, found in aligned.items() if found.differences]
+        by_field = any(isinstance(draw.logprobs, dict) for draw in form.draws)
+        aligned = {each: self._comparison.align(chosen.tree, each.tree, form.place, by_field) for each in candidates}
+        differing = [each for each, found in aligned.items() if found.wrong or found.missing]
         agreeing = sum(len(each.draws) for each in candidates) - sum(len(each.draws) for each in differing)
         return Extracted(
             value,
@@ -110,17 +138,25 @@ class Consensus:
             reply = found and found.value
         return calls_in(reply) if self._spec.calls else reply
 
-    def _candidate(self, reply: JsonValue) -> _Candidate | None:
+    def _candidate(self, reply: JsonValue, like: _Candidate | None) -> _Candidate | None:
+        """`like` is another of the row, whose nodes are shared where the two are the same."""
         written = self._written(reply)
+        if like and written == like.written and exact_key(written) == exact_key(like.written):
+            return _Candidate(written, like.tree)  # a schema is slow to check
         accepted = None if written is None else self._schema.accepted(written)
-        return None if accepted is None else _Candidate(written, self._comparison.tree(accepted))
+        if accepted is None:
+            return None
+        return _Candidate(written, self._comparison.tree(accepted, like.tree if like else None))
 
     def _candidates(self, draws: Sequence[ObjectDraw]) -> list[_Candidate]:
         """The distinct replies that fit, the most frequent first."""
-        by_reply: dict[str, _Candidate | None] = {}
+        by_reply: dict[Hashable, _Candidate | None] = {}
+        first = None
         for draw in draws:
-            if (reply := to_json(draw.reply)) not in by_reply:
-                by_reply[reply] = self._candidate(draw.reply)
+            reply = draw.reply if isinstance(draw.reply, str) else exact_key(draw.reply)
+            if reply not in by_reply:
+                by_reply[reply] = self._candidate(draw.reply, first)
+                first = first or by_reply[reply]
             if (candidate := by_reply[reply]) and not draw.failure:
                 candidate.draws.append(draw)
         fitting = [each for each in by_reply.values() if each and each.draws]
@@ -130,83 +166,101 @@ class Consensus:
         """The draw that differs least from the others, with each field that they outvote put right."""
         if 2 * len(candidates[0].draws) > sum(len(each.draws) for each in candidates):
             return candidates[0]
-        aligned = {
-            ours: {theirs: self._comparison.align(ours.tree, theirs.tree, place) for theirs in candidates}
-            for ours in candidates
-        }
-
-        def distance(ours: _Candidate) -> float:
-            """By the share of fields, or an object that leaves out a list would be close to every other."""
-            shares = (
-                len(theirs.draws) * len(found.differences) / (ours.field_count + len(found.missing))
-                for theirs, found in aligned[ours].items()
-            )
-            return math.fsum(shares)
-
-        central = min(candidates, key=distance)
+        central, aligned = min(self._centres(candidates, place), key=lambda each: _distance(*each))
         if self._schema.changes_values:  # its values are then not those that were written
             return central
-        voted = central.tree.value
+        disputed = _disputed(aligned)
+        outvoted = {}
         for node in central.tree.fields():
-            if node.kind in ("scalar", "null"):
-                rival, votes = _strongest_rival(node.name, aligned[central])
-                if rival and votes > _support(node.name, aligned[central]):
-                    voted = replaced(voted, node.steps, rival.value)
-        return (voted is not central.tree.value and self._candidate(voted)) or central
+            if node.kind in ("scalar", "null") and node.name in disputed:
+                rival, votes = _strongest_rival(node.name, aligned)
+                if rival and votes > _support(node.name, aligned):
+                    outvoted[node.steps] = rival.value
+        if not outvoted:
+            return central
+        return self._candidate(all_replaced(central.tree.value, outvoted), central) or central
 
-    def _evidence(self, tree: Node, aligned: dict[_Candidate, Alignment], source: IndexedDocument) -> list[Evidence]:
-        fields = []
-        for node in tree.fields():
-            names_a_tool = self._spec.calls and node.pattern == "name"  # which no message spells out
-            grounded = None if names_a_tool else source.holds(node)
-            signals = self._agreement(node.name, aligned) | {
-                "near_agreement": self._share(sum(len(c.draws) for c in aligned if _is_near(node, aligned[c]))),
-                "grounded": _UNKNOWN if grounded is None else grounded,
-            }
-            fields.append(Evidence(node.name, node.pattern or COMPLETE, f"{node.kind} {node.pattern}", signals))
-        fields += self._absent(tree, aligned, {each.path for each in fields})
-        if fields:
-            mean = fmean(each.signals["agreement"] for each in fields)
-            for each in fields:
-                each.signals["object_agreement"] = mean
-        return fields
+    def _centres(self, candidates: Sequence[_Candidate], place: str) -> Iterator[tuple[_Candidate, _Aligned]]:
+        for ours in candidates[:_MOST_CENTRES]:
+            yield ours, {theirs: self._comparison.align(ours.tree, theirs.tree, place) for theirs in candidates}
 
-    def _absent(self, tree: Node, aligned: dict[_Candidate, Alignment], listed: set[str]) -> list[Evidence]:
-        """Where no schema lists the keys: those that only other draws have, and one field for all the rest."""
-        nodes = list(tree.walk())
-        if not any(node.kind == "object" and node.shape.open for node in nodes):
-            return []
-        missing = {path: node for found in aligned.values() for path, node in found.missing.items()}
-        kinds = {path: (node.pattern, f"null {node.pattern}") for path, node in missing.items()}
-        if COMPLETE not in listed:
-            # An object with fewer keys than most is the likelier to lack one.
-            kinds[COMPLETE] = COMPLETE, f"keys {len({node.pattern for node in nodes})}"
-        fields = []
-        for path, (pattern, kind) in kinds.items():
-            signals = self._agreement(path, aligned)
-            signals |= {"near_agreement": signals["agreement"], "grounded": _UNKNOWN}
-            fields.append(Evidence(path, pattern, kind, signals))
-        return fields
+    def _evidence(self, tree: Node, aligned: _Aligned, source: IndexedDocument) -> list[Evidence]:
+        nodes = tree.walk()
+        fields = [node for node in nodes if node.is_field]
+        places = [(node.name, node.pattern or COMPLETE, f"{node.kind} {node.pattern}") for node in fields]
+        # No message spells out the name of a tool.
+        grounded = [None if self._spec.calls and node.pattern == "name" else source.holds(node) for node in fields]
+        places += _absent(nodes, aligned, is_complete_listed=tree.is_field)
+        votes = self._votes_on([path for path, _, _ in places], fields, aligned)
+        mean = math.fsum([each.agreement for each in votes]) / len(votes)
+        evidence = []
+        for (path, pattern, kind), own, found in zip_longest(places, votes, grounded):
+            agreement, near_agreement, rival, probability, confidence = own
+            in_document = _UNKNOWN if found is None else found
+            signals = Signals(agreement, near_agreement, rival, mean, in_document, probability, confidence)
+            evidence.append(Evidence(path, pattern, intern(kind), signals))
+        return evidence
 
-    def _agreement(self, path: str, aligned: dict[_Candidate, Alignment]) -> dict[str, float]:
-        agreeing = [(each, found) for each, found in aligned.items() if _agrees(path, found)]
-        probabilities = [
-            _probability(draw, found.others.get(path), each.field_count)
-            for each, found in agreeing
-            for draw in each.draws
-            if draw.logprobs is not None
-        ]
-        confidences = [d.confidence for each, _ in agreeing for d in each.draws if d.confidence is not None]
-        return {
-            "agreement": self._share(sum(len(each.draws) for each, _ in agreeing)),
-            "rival": _strongest_rival(path, aligned)[1] / max(self._spec.max_samples, 1),
-            "token_probability": fmean(probabilities) if probabilities else _UNKNOWN,
-            "own_confidence": _squashed(fmean(confidences)) if confidences else _UNKNOWN,
-        }
+    def _votes_on(self, paths: Sequence[str], fields: Sequence[Node], aligned: _Aligned) -> list[_Votes]:
+        """`fields` are the nodes of the first paths. The others are absent from the object."""
+        if any(found.is_thorough for found in aligned.values()):  # each field has a probability of its own
+            return [self._votes(path, node, aligned) for path, node in zip_longest(paths, fields)]
+        disputed = _disputed(aligned)
+        unanimous = self._votes("", None, aligned)
+        pairs = zip_longest(paths, fields)
+        return [self._votes(path, node, aligned) if path in disputed else unanimous for path, node in pairs]
+
+    def _votes(self, path: str, node: Node | None, aligned: _Aligned) -> _Votes:
+        agreeing = near = 0
+        probabilities = []
+        confidences = []
+        for candidate, found in aligned.items():
+            if _agrees(path, found):
+                agreeing += len(candidate.draws)
+                for draw in candidate.draws:
+                    if draw.logprobs is not None:
+                        probabilities.append(_probability(draw, found.others.get(path), candidate.field_count))
+                    if draw.confidence is not None:
+                        confidences.append(draw.confidence)
+            elif node and _is_near(node, found.others.get(path)):
+                near += len(candidate.draws)
+        return _Votes(
+            self._share(agreeing),
+            self._share(agreeing + near),
+            _strongest_rival(path, aligned)[1] / max(self._most_draws, 1),
+            fmean(probabilities) if probabilities else _UNKNOWN,
+            _squashed(fmean(confidences)) if confidences else _UNKNOWN,
+        )
 
     def _share(self, agreeing: int) -> float:
         """A draw that failed, or that a row lacks, does not agree."""
-        return agreeing / self._spec.max_samples if self._spec.max_samples else _UNKNOWN
+        return agreeing / self._most_draws if self._most_draws else _UNKNOWN
+
+
+def _distance(ours: _Candidate, aligned: _Aligned) -> float:
+    """By the share of fields, or an object that leaves out a list would be close to every other."""
+    shares = (
+        len(theirs.draws) * len(found.differences) / (ours.field_count + len(found.missing))
+        for theirs, found in aligned.items()
+    )
+    return math.fsum(shares)
+
+
+def _disputed(aligned: _Aligned) -> set[str]:
+    return set().union(*[found.differences for found in aligned.values()])
+
+
+def _absent(nodes: Sequence[Node], aligned: _Aligned, is_complete_listed: bool) -> list[tuple[str, str, str]]:
+    """Where no schema lists the keys: the path, pattern and kind of those that only other draws have, and of one field
+    for all the rest."""
+    if not any(node.kind == "object" and node.shape.open for node in nodes):
+        return []
+    missing = {path: node.pattern for found in aligned.values() for path, node in found.missing.items()}
+    places = [(path, pattern, f"null {pattern}") for path, pattern in missing.items()]
+    if not is_complete_listed:
+        # An object with fewer keys than most is the likelier to lack one.
+        places.append((COMPLETE, COMPLETE, f"keys {len({node.pattern for node in nodes})}"))
+    return places
 
 
 def _squashed(confidence: float) -> float:
@@ -218,28 +272,21 @@ def _agrees(path: str, found: Alignment) -> bool:
     return path not in found.wrong and path not in found.missing
 
 
-def _support(path: str, aligned: dict[_Candidate, Alignment]) -> int:
+def _support(path: str, aligned: _Aligned) -> int:
     return sum(len(each.draws) for each, found in aligned.items() if _agrees(path, found))
 
 
-def _strongest_rival(path: str, aligned: dict[_Candidate, Alignment]) -> tuple[Node | None, int]:
+def _strongest_rival(path: str, aligned: _Aligned) -> tuple[Node | None, int]:
     """The other value that most draws have for this field, and how many have it."""
-    votes = Counter[Hashable]()
-    nodes: dict[Hashable, Node] = {}
+    rivals: dict[Hashable, tuple[Node, int]] = {}
     for each, found in aligned.items():
         if not _agrees(path, found) and (other := found.others.get(path) or found.missing.get(path)):
-            votes[other.key] += len(each.draws)
-            nodes.setdefault(other.key, other)
-    if not votes:
-        return None, 0
-    key, count = votes.most_common(1)[0]
-    return nodes[key], count
+            first, votes = rivals.get(other.key, (other, 0))
+            rivals[other.key] = first, votes + len(each.draws)
+    return max(rivals.values(), key=itemgetter(1)) if rivals else (None, 0)
 
 
-def _is_near(node: Node, found: Alignment) -> bool:
-    if node.name not in found.wrong:
-        return True
-    other = found.others.get(node.name)
+def _is_near(node: Node, other: Node | None) -> bool:
     return other is not None and isinstance(node.key, str) and loosely(node.key) == loosely(other.key)
 
 

@@ -39,13 +39,12 @@ def fit(
         advice = adapter.advice_on_failures(parts.kept, of_kept)
         raise BackendError(f"No row got an object that fits ({reasons}). {advice}".strip())
     failed = adapter.count_failed_rows(parts.kept, of_kept)
-    found = dict(zip(map(id, parts.kept), of_kept, strict=True))
 
     loss = ExtractionLoss(adapter, method.promised)
 
     def labelled(rows: Sequence[FormRow]) -> tuple[list[Extracted], list[bool]]:
-        extracted = [found[id(row)] for row in rows]
-        return extracted, [wrong for row in rows for wrong in _labels(loss, row, found[id(row)])]
+        extracted = adapter.extract(rows, JOB)  # which the rows have kept
+        return extracted, [wrong for row, own in zip(rows, extracted, strict=True) for wrong in _labels(loss, row, own)]
 
     strata = [row.category(method.group_by) if method.group_by else "" for row in parts.kept]
     tuning: list[FormRow] = []
@@ -74,7 +73,7 @@ def fit(
 def _labels(loss: ExtractionLoss, row: FormRow, extracted: Extracted) -> list[bool]:
     """Whether each field is wrong, judged on the value that a user would get."""
     paths = [field.path for field in extracted.fields]
-    wrong = loss.wrong(row.label, GivenObject(extracted.value, set(paths), ()), row.place)
+    wrong = loss.wrong(row.label, GivenObject(extracted.value, set(paths), (), extracted.tree), row.place)
     return [path in wrong for path in paths]
 
 
@@ -83,7 +82,7 @@ def _usual_keys(adapter: Extractor, rows: Sequence[FormRow]) -> dict[str, list[s
         return {}
     counts = Counter[tuple[str, str]]()
     for row in rows:
-        nodes = adapter.true_tree(row.label.truth).walk()
+        nodes = adapter.true_tree(row.label.truth, row.tree).walk()
         objects = (node for node in nodes if node.kind == "object" and node.shape.open)
         counts.update(dict.fromkeys(((node.pattern, str(key)) for node in objects for key in node.children), 1))
     usual: dict[str, list[str]] = {}

@@ -10,25 +10,29 @@ from llmconf.data.cells import is_missing, listed, structure, text
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.tasks.extraction.adapter import Extractor
+from llmconf.tasks.extraction.comparing import Node
 from llmconf.tasks.extraction.paths import COMPLETE
 from llmconf.tasks.extraction.rows import FormRow, Label, label_in
 from llmconf.tasks.loss import LoggedLoss, Loss
 
 
 class GivenObject(NamedTuple):
-    """An object, the paths of all its fields, and those that were called doubtful."""
+    """An object, the paths of all its fields, and those that were called doubtful. Its `tree` only saves work."""
 
     value: object
     paths: Collection[str]
     doubtful: Collection[str]
+    tree: Node | None = None
 
 
 def field_that_answers_for(difference: str, paths: Collection[str]) -> str:
     """A key that only the truth has falls to the field `*` or, where there is none, to the field that it lies in."""
     if difference in paths:
         return difference
-    holders = [] if COMPLETE in paths else [path for path in paths if difference.startswith(f"{path}.")]
-    return max(holders, key=len, default=COMPLETE)
+    holder = "" if COMPLETE in paths else difference
+    while holder and holder not in paths:
+        holder = holder.rpartition(".")[0]
+    return holder or COMPLETE
 
 
 def require_the_truth(label: Label, place: str) -> None:
@@ -45,7 +49,7 @@ def logged_labels(extractor: Extractor, table: Table) -> list[Label]:
     for row, place in zip(table.rows, table.places, strict=True):
         try:
             labels.append(label_in(row, extractor.spec.calls))
-            extractor.true_tree(labels[-1].truth)
+            extractor.check_truth(labels[-1].truth)
         except InputError as error:
             faults.append(Fault(place, str(error)))
     refuse(faults)
@@ -65,7 +69,7 @@ class ExtractionLoss(Loss[FormRow, GivenObject]):
         if given.value is None or label.correct:
             return set()
         require_the_truth(label, place)
-        differences = self.extractor.differences(given.value, label.truth, place)
+        differences = self.extractor.differences(given.value, label.truth, place, given.tree)
         return {field_that_answers_for(difference, given.paths) for difference in differences}
 
     def of(self, rows: Sequence[FormRow], given: Sequence[GivenObject]) -> list[float]:

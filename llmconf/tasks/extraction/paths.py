@@ -5,7 +5,8 @@ items.price, and so names that field in every object.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from pydantic import JsonValue
 
@@ -19,6 +20,7 @@ _ESCAPE = re.compile(r"\\(.)")
 _EVERY_ITEM = re.compile(r"(?:\A|\.)\*(?=\.|\Z)|\[\*?\]")
 
 
+@lru_cache(maxsize=2**12)
 def below(parent: str, step: str | int) -> str:
     r"""Give the path or pattern of a key or position. A dot in a key gets a backslash.
 
@@ -72,11 +74,19 @@ def value_at(value: JsonValue, steps: Sequence[str | int]) -> JsonValue:
 
 def replaced(value: JsonValue, steps: Sequence[str | int], new: JsonValue) -> JsonValue:
     """Give a copy with another value at one place. If no list or object is there to hold it, nothing changes."""
-    if not steps:
-        return new
-    step, *rest = steps
-    if isinstance(value, list) and isinstance(step, int):
-        return [replaced(item, rest, new) if at == step else item for at, item in enumerate(value)]
-    if isinstance(value, dict) and isinstance(step, str) and (step in value or not rest):
-        return value | {step: replaced(value.get(step), rest, new)}
+    return all_replaced(value, {tuple(steps): new})
+
+
+def all_replaced(value: JsonValue, changes: Mapping[Steps, JsonValue]) -> JsonValue:
+    """Do what `replaced` does for several places, and copy each list and object once."""
+    if () in changes:
+        return changes[()]
+    by_step: dict[str | int, dict[Steps, JsonValue]] = {}
+    for steps, new in changes.items():
+        by_step.setdefault(steps[0], {})[steps[1:]] = new
+    if isinstance(value, list):
+        return [all_replaced(item, by_step[at]) if at in by_step else item for at, item in enumerate(value)]
+    if isinstance(value, dict):
+        keys = [key for key in by_step if isinstance(key, str) and (key in value or () in by_step[key])]
+        return value | {key: all_replaced(value.get(key), by_step[key]) for key in keys}
     return value

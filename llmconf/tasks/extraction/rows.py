@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from pydantic import JsonValue
 
@@ -19,9 +19,14 @@ from llmconf.tasks.extraction.calls import calls_in, is_no_call
 from llmconf.tasks.extraction.spec import ExtractionSpec
 from llmconf.text.json_replies import plain_json, written_json
 
+if TYPE_CHECKING:
+    from llmconf.tasks.extraction.comparing import Node
+    from llmconf.tasks.extraction.consensus import Extracted
+
 SCORE_FIELDS = ("samples",)
 # `proposed` is not among them, since a gate reads it among the row's other columns.
 FIELDS = COMMON_FIELDS | {"samples", "prediction", "correct", "logprobs", "confidences", "failed_draws"}
+_PER_DRAW = ("logprobs", "confidences", "failed_draws")
 _NO_DOCUMENT = ("proposed", "messages", "tools", "id")
 # The log-probability of a whole reply, or that of each field by its path.
 Logprobs = float | dict[str, float] | None
@@ -72,17 +77,24 @@ class FormRow(Example):
     offered           the object to vouch for, where the row brings one
     proposes_no_call  whether the row is a turn in which the agent called no tool
     label             empty unless the row is read as labelled
+    extracted         what was made of its draws, once that is known; it is the same at every level
     """
 
     draws: list[ObjectDraw] = field(default_factory=list)
     offered: JsonValue = None
     proposes_no_call: bool = False
     label: Label = field(default_factory=Label)
+    extracted: "Extracted | None" = field(default=None, init=False, repr=False, compare=False)
 
     def identity(self) -> bytes:
         if self.has_content:
             return super().identity()
         return digest([self.offered, [draw.reply for draw in self.draws], category(self.id)])
+
+    @property
+    def tree(self) -> "Node | None":
+        """That of its extracted object, if it has one."""
+        return self.extracted.tree if self.extracted else None
 
     @property
     def document(self) -> str:
@@ -145,8 +157,10 @@ def _draws(row: Row, most: int) -> list[ObjectDraw]:
         return [ObjectDraw(None, failure=text(row[FAILURE]))] * most
     replies = listed(row.get("samples"), "samples")
     limits.check(len(replies), limits.SAMPLES, "samples")
+    if row.keys().isdisjoint(_PER_DRAW):
+        return list(map(ObjectDraw.of, replies[:most]))
     columns = []
-    for name in ("logprobs", "confidences", "failed_draws"):
+    for name in _PER_DRAW:
         values = listed(row.get(name), name)
         if values and len(values) != len(replies):
             raise InputError(f"it has {len(replies)} samples and {len(values)} entries in {name}.")

@@ -10,7 +10,7 @@ from llmconf.data.tables import Table
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput
 from llmconf.tasks.evaluation import FieldOutcome
 from llmconf.tasks.extraction.adapter import Extractor
-from llmconf.tasks.extraction.confidence import FIXED, FieldScorer
+from llmconf.tasks.extraction.confidence import FIXED, FieldScorer, object_confidence
 from llmconf.tasks.extraction.consensus import Extracted
 from llmconf.tasks.extraction.loss import logged_labels
 from llmconf.tasks.extraction.paths import COMPLETE
@@ -40,21 +40,16 @@ class ExtractionTier(Tier[FormRow]):
         if extracted.value is None:
             return TierOutput(None, [], -math.inf, failure_reason(extracted.failure))
         candidates = [extracted.value, *extracted.others][:_MOST_CANDIDATES]
-        confidence = self.scorer.of_object(extracted)
+        of_fields = self.scorer.confidences(extracted.fields)
+        confidence = object_confidence(extracted, of_fields)
         if self.adapter.spec.max_samples == 1 and self.adapter.spec.origin == "draws":
             own = row.draws[0].confidence  # with no other draw to compare, a pipeline knows best
             confidence = confidence if own is None else own
-        return TierOutput(extracted.value, candidates, confidence, doubtful=self._weak(extracted))
-
-    def _weak(self, extracted: Extracted) -> list[str]:
-        """The fields that hold at least half as much doubt as the least sure one, which comes first."""
-        doubts = {field.path: 1 - self.scorer.confidence(field) for field in extracted.fields}
-        ordered = sorted(doubts, key=lambda path: -doubts[path])
-        return [path for path in ordered if 2 * doubts[path] >= doubts[ordered[0]]]
+        return TierOutput(extracted.value, candidates, confidence, doubtful=_weak(extracted, of_fields))
 
     def losses(self, rows: Sequence[FormRow], answers: Sequence[object]) -> list[float]:
         pairs = zip(rows, answers, strict=True)
-        return [float(self.adapter.is_wrong(answer, row.label, row.place)) for row, answer in pairs]
+        return [float(self.adapter.is_wrong(answer, row.label, row.place, row.tree)) for row, answer in pairs]
 
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
         cases = zip(map(structure, answers), logged_labels(self.adapter, table), table.places, strict=True)
@@ -65,8 +60,9 @@ class ExtractionTier(Tier[FormRow]):
         label = row.label
         if answer is None or not label.judges_fields:
             return []
-        wrong = set() if label.correct else self.adapter.differences(answer, label.truth, row.place)
-        fields = self.adapter.comparison.tree(plain_json(answer)).fields()
+        tree = self.adapter.comparison.tree(plain_json(answer), row.tree)
+        wrong = set() if label.correct else self.adapter.differences(answer, label.truth, row.place, tree)
+        fields = tree.fields()
         outcomes = [FieldOutcome(node.pattern or COMPLETE, node.name not in wrong, automatic) for node in fields]
         if wrong.difference(node.name for node in fields):
             outcomes.append(FieldOutcome(COMPLETE, False, automatic))
@@ -77,3 +73,10 @@ class ExtractionTier(Tier[FormRow]):
 
     def to_dict(self) -> dict[str, object]:
         return {"scorer": self.scorer.dump()}
+
+
+def _weak(extracted: Extracted, confidences: Sequence[float]) -> list[str]:
+    """The fields that hold at least half as much doubt as the least sure one, which comes first."""
+    doubts = {field.path: 1 - confidence for field, confidence in zip(extracted.fields, confidences, strict=True)}
+    most = max(doubts.values())
+    return sorted((path for path, doubt in doubts.items() if 2 * doubt >= most), key=doubts.__getitem__, reverse=True)
