@@ -159,13 +159,13 @@ def test_a_bad_claim_is_named(claim, message):
 def test_the_command_line(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "rows.jsonl", claimed(np.random.default_rng(0), 400))
-    assert "at most 1 of the kept" in run("calibrate claims rows.jsonl --max-false 1 -o f.json").stdout
+    assert "at most 1 false claim after" in run("calibrate claims rows.jsonl --max-false 1 -o f.json").stdout
     write_lines(tmp_path / "new.jsonl", claimed(np.random.default_rng(1), 400))
     figures = strict_json(run("evaluate f.json new.jsonl --json").stdout)
     predictions = [strict_json(line) for line in run("predict f.json new.jsonl").stdout.splitlines()]
     shares = [len(each["kept"]) / len(each["kept"] + each["dropped"]) for each in predictions]
     assert (figures["retention"], figures["empty_rate"]) == pytest.approx((np.mean(shares), shares.count(0) / 400))
-    assert "retention" in run("sweep claims rows.jsonl --promise false-share").stdout
+    assert "claims kept" in run("sweep claims rows.jsonl --promise false-share").stdout
 
 
 def test_the_shipped_set_is_split_by_sentence():

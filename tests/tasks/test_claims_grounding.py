@@ -81,7 +81,7 @@ def test_grounding_with_fixed_and_with_learnt_weights(n, tuning, tmp_path):
     assert predictions[:5] == [claim_filter.predict_row(row | {"id": at}) for at, row in enumerate(new[:5])]
     assert (len(claim_filter.provenance.tuning_hashes), bool(claim_filter.grounding.terms)) == (tuning, bool(tuning))
     figures = claim_filter.evaluate(new)
-    assert figures.coverage > 0.75 and figures.retention > 0.7 and "running product" in claim_filter.method
+    assert figures.coverage > 0.75 and figures.retention > 0.7 and "all kept claims are true" in claim_filter.method
     assert all(claim.text[:9] in claim.passage for each in predictions for claim in each.claims)
     assert "euro" not in (tmp_path / "f.json").read_text()
 

@@ -35,7 +35,7 @@ from llmconf.storage.documents import Document
 Family = Frequency | ExpectedVotes | FewDraws | Rejecting | Abstaining
 _FAMILIES: dict[str, type[Family]] = {family.__name__: family for family in get_args(Family)}
 _EVENT = "the set holds an acceptable answer"
-_REMEDY = f"Draw more answers, or calibrate frequency sets with {option('abstain')}, which escalates such questions."
+_REMEDY = f"Draw more answers, or calibrate with {option('abstain')}, which escalates such questions."
 _GRID = np.linspace(0, 1, 13)
 _SIMILARITIES = (0.1, 0.3, 0.5, 0.7, 1.0)
 _KEEP_THRESHOLDS = (0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)

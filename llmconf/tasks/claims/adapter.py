@@ -70,7 +70,11 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
     @property
     def outdated(self) -> str | None:
         by_votes = any(scoring.way == "votes" for scoring in self.spec.scoring.values())
-        return "its votes were read by an older rule" if by_votes and not self.spec.has_newest_text_rules else None
+        return (
+            "an older release read the model's replies differently"
+            if by_votes and not self.spec.has_newest_text_rules
+            else None
+        )
 
     @property
     def is_dry_run(self) -> bool:

@@ -64,12 +64,14 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         if len(self.scorers) == 1:
             score = self.scorers[0]
         elif len(self.rule.weights or ()) > len(self.scorers):
-            score = f"a learnt sum of {', '.join(self.scorers)}"
+            score = f"a learnt sum of the scores {', '.join(self.scorers)}"
         elif self.rule.intercept is None:
-            score = f"the mean z-score of {', '.join(self.scorers)}"
+            score = f"the standardised mean of the scores {', '.join(self.scorers)}"
         else:
-            score = f"a fixed sum of {', '.join(self.scorers)}"
-        return f"a running product of probabilities from {score}" if self.rule.product else f"a threshold on {score}"
+            score = f"a fixed sum of the scores {', '.join(self.scorers)}"
+        if self.rule.product:
+            return f"a threshold on the chance that all kept claims are true, from {score}"
+        return f"a threshold on {score}"
 
     @cached_property
     def loss(self) -> ClaimsLoss:

@@ -163,8 +163,8 @@ class Extractor(Adapter[FormRow, ExtractionSpec]):
         counts = Counter(each.failure for each in extracted if each.failure)
         if counts:
             warn(
-                f"{counts.total():,} of {len(extracted):,} rows got no object that fits ({', '.join(counts)}). Nothing "
-                f"is vouched for in such a row. {self.advice_on_failures(forms, extracted)}".strip()
+                f"{counts.total():,} of {len(extracted):,} rows got no object that fits ({', '.join(counts)}). Such a "
+                f"row is escalated whole. {self.advice_on_failures(forms, extracted)}".strip()
             )
         return dict(counts)
 

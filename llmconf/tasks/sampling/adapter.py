@@ -96,7 +96,7 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
     @property
     def outdated_overlap(self) -> str | None:
         """This is `outdated` for a method that itself measures ROUGE-L, as CLM and selecting sentences do."""
-        return None if self.spec.has_newest_text_rules else "its answers were compared by an older rule"
+        return None if self.spec.has_newest_text_rules else "an older release compared its answers differently"
 
     def admission_by(self, argument: str, name: str, given: Admit | None) -> Admission:
         final_only = argument == "admit" and self.spec.equivalence == "final_answer"

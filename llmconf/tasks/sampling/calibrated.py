@@ -31,7 +31,10 @@ from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScore, SentenceScorer
 from llmconf.tasks.sampling.spec import SamplingSpec
 
-_METHODS = {Abstaining: "frequency sets that abstain", Rejecting: "CLM"}
+_METHODS = {
+    Abstaining: "sets of the most frequent answers, or abstaining",
+    Rejecting: "sets of dissimilar answers (CLM)",
+}
 _JUDGED_BY = {RECORDED: "the recorded verdicts", "judge": "the judge model"}
 
 
@@ -82,9 +85,11 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
     def method(self) -> str:
         family = self.rule.family
         if isinstance(family, FewDraws):
-            name = "few draws" if family.weight else "a fixed count"
+            name = (
+                "few draws that stop once answers repeat" if family.weight else "all answers of a fixed count of draws"
+            )
         else:
-            name = _METHODS.get(type(family), "frequency sets")
+            name = _METHODS.get(type(family), "sets of the most frequent answers")
         return f"{name}, from at most {self.adapter.most_draws} draws"
 
     @property

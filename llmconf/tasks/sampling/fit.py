@@ -50,19 +50,17 @@ class SamplingMethod(Method):
         self.set_score = None if self.set_score is None else one_of("set_score", self.set_score, SetScoreName)
         self.tested = self.abstain or self.method == "clm"
         if self.tested and not self.tune:
-            raise InputError(
-                "The method clm, and abstaining, order their candidates on tuning rows, so they must tune."
-            )
+            raise InputError("The method clm and abstaining must tune. Leave out --no-tune (tune= in Python).")
         if self.set_score and self.method != "clm":
             raise InputError(f"{option('set_score')} is for the method clm.")
         if self.abstain and self.method != "frequency":
-            raise InputError(f"{option('abstain')} works with frequency sets, the default method.")
+            raise InputError(f"{option('abstain')} works only with the default method, frequency.")
         if self.tested and self.group_by:
             raise InputError(f"{option('group_by')} does not work with clm or abstaining. Calibrate each group apart.")
         if self.sentence_alpha is not None:
             check_rate("sentence_alpha", self.sentence_alpha)
         elif self.sentence_admit is not None or self.sentence_score is not None:
-            raise InputError(f"To select sentences, give their level in {option('sentence_alpha')}.")
+            raise InputError(f"To select sentences, give their alpha in {option('sentence_alpha')}.")
         self.delta = _DELTA if self.tested and self.delta is None else self.delta
         super().__post_init__()
 
