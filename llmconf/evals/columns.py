@@ -69,6 +69,11 @@ def read_names(table: Table, column: str, if_empty: str = "") -> tuple[list[str]
     """
     names = [name or if_empty for name in _categories(table, column)]
     refuse([Fault(table.places[at], f"there is no value for {column!r}.") for at, name in enumerate(names) if not name])
+    return numbered(names)
+
+
+def numbered(names: Sequence[str]) -> tuple[list[str], Ints]:
+    """The distinct names in order, and the position of each given one among them."""
     positions = {name: at for at, name in enumerate(sorted(set(names)))}
     return list(positions), np.array([positions[name] for name in names], dtype=np.int64)
 

@@ -11,17 +11,19 @@ import numpy as np
 from llmconf.core.arrays import Bools, Floats, Ints, check_rate
 from llmconf.core.estimates.approximate import approximate_interval
 from llmconf.core.estimates.exact import exact_interval
-from llmconf.core.estimates.samples import JudgedSample, MeanInterval
+from llmconf.core.estimates.samples import JudgedSample, MeanInterval, rows_of_each
 from llmconf.data.cells import column_name
 from llmconf.data.tables import Data, Table
 from llmconf.errors import InputError, option
 from llmconf.evals.columns import read_names, require_column
 from llmconf.evals.estimates import Estimate, JudgeFigure
-from llmconf.evals.frames import plain_frame
+from llmconf.evals.frames import PlainFrame
 from llmconf.evals.judged import RATE, JudgedColumns, JudgedRows, Scale, read_rows_of, read_units, scale_of, unit_column
 from llmconf.evals.measures import keys_of
 from llmconf.evals.pairing import runs_of_one_input
 from llmconf.tasks.reading import Reading
+
+_NO_SLICE = "(none)"
 
 
 def estimate(
@@ -65,12 +67,12 @@ def estimate(
     rows.require_random(units, names, slice_of)
 
     whole = JudgedSample.of(rows.truth, rows.scores[:, :0], units)
-    ends = scale_of(rows.truth, scale)
+    ends = scale_of(whole.labels, scale)
     is_rate = whole.is_rate and ends == RATE
     if exact:
         _check_exact(whole, is_rate or scale is not None)
     estimator = _Estimator(rows, units, columns.truth, alpha, exact, is_rate, ends, unit)
-    slices = {name: estimator.of(np.flatnonzero(slice_of == at)) for at, name in enumerate(names)}
+    slices = {} if slice_of is None else dict(zip(names, map(estimator.of, rows_of_each(slice_of)), strict=True))
     return replace(estimator.of(slice(None)), by=by, slices=slices)
 
 
@@ -85,16 +87,33 @@ class _Read(NamedTuple):
 
 
 def _read(data: Data, columns: JudgedColumns, by: str | None, unit: str | None, reading: Reading) -> _Read:
-    if by is None and unit is None and not reading and (rows := plain_frame(data, columns)):
-        return _Read(rows)
+    if not reading and (read := _read_frame(data, columns, by, unit)):
+        return read
     table = read_rows_of(data, [columns.truth, *columns.judges, by, unit], reading)
     unit = unit_column(table, unit) or _id_if_repeated(table)
     read = _Read(JudgedRows.read(table, columns), unit, read_units(table, unit))
     if by is None:
         return read
     require_column(table, by, "by")
-    slices, slice_of = read_names(table, by, if_empty="(none)")
+    slices, slice_of = read_names(table, by, if_empty=_NO_SLICE)
     return read._replace(slices=slices, slice_of=slice_of)
+
+
+def _read_frame(data: Data, columns: JudgedColumns, by: str | None, unit: str | None) -> _Read | None:
+    if not (frame := PlainFrame.of(data)) or not (rows := frame.judged_rows(columns)):
+        return None
+    read = _Read(rows)
+    if unit is not None:
+        if not (named := frame.names(column_name(unit))):
+            return None
+        read = read._replace(unit=column_name(unit), units=named[1])
+    elif frame.repeats_ids:
+        return None
+    if by is not None:
+        if not (named := frame.names(by, if_empty=_NO_SLICE)):
+            return None
+        read = read._replace(slices=named[0], slice_of=named[1])
+    return read
 
 
 def _id_if_repeated(table: Table) -> str | None:
@@ -148,7 +167,7 @@ class _Estimator:
             labels_alone=(alone.lower, alone.upper),
             label_worth=(alone.width / interval.width) ** 2 if interval.width else 1.0,
             judges={
-                judge: _own_figure(own, sample.weights, interval.value if on_scale else math.nan)
+                judge: _own_figure(own, sample, interval.value if on_scale else math.nan)
                 for judge, own, on_scale in zip(self.rows.judges, valid.T, self._on_scale, strict=True)
             },
             truth=self.truth,
@@ -174,9 +193,11 @@ class _Estimator:
         return exact_interval(sample.by_unit(), self.alpha, None if passes_or_fails else self.scale)
 
 
-def _own_figure(scores: Floats, weights: Floats, estimated: float) -> JudgeFigure:
+def _own_figure(scores: Floats, sample: JudgedSample, estimated: float) -> JudgeFigure:
     """`estimated` is NaN where there is no estimate to hold the judge against."""
-    scored = ~np.isnan(scores)
-    value = float(np.average(scores[scored], weights=weights[scored])) if scored.any() else math.nan
+    failed = np.isnan(scores)
+    scored = ~failed if failed.any() else slice(None)
+    weights = None if sample.units is None else sample.weights[scored]
+    value = math.nan if failed.all() else float(np.average(scores[scored], weights=weights))
     bias = value - estimated
-    return JudgeFigure(value, None if math.isnan(bias) else bias, failed=int(np.count_nonzero(~scored)))
+    return JudgeFigure(value, None if math.isnan(bias) else bias, failed=int(np.count_nonzero(failed)))

@@ -82,34 +82,40 @@ class JudgedRows:
 
     def on_scale(self, scale: Scale) -> Bools:
         """Whether each judge uses the scale of the labels, but for a few scores."""
+        if self._are_within(scale):
+            return np.ones(len(self.judges), dtype=np.bool_)
         inside = np.count_nonzero((scale[0] <= self.scores) & (self.scores <= scale[1]), axis=0)
         return np.asarray(inside >= _SHARE_ON_SCALE * np.count_nonzero(~np.isnan(self.scores), axis=0))
 
     def valid_scores(self, scale: Scale) -> Floats:
         """The scores without those few, which are how a judge's failures are often written: as -1, or 0."""
+        if self._are_within(scale):
+            return self.scores
         outside = (self.scores < scale[0]) | (self.scores > scale[1])
         return np.where(outside & self.on_scale(scale), np.nan, self.scores)
 
+    def _are_within(self, scale: Scale) -> bool:
+        return not ((self.scores < scale[0]).any() or (self.scores > scale[1]).any())
+
     def require_random(self, units: Ints | None, slices: Sequence[str] = (), slice_of: Ints | None = None) -> None:
         """Refuse labelled rows that overwhelmingly differ from the others in a score, a slice or their unit's size."""
-        traits = {
-            f"in the scores of {judge!r}": scores
-            for judge, scores in zip(self.judges, JudgedSample.of(self.truth, self.scores).scores.T, strict=True)
-        }
+        scores = JudgedSample.of(self.truth, self.scores).scores
+        others: dict[str, Ints | Bools] = {}
         if units is not None:
-            traits["in the size of their unit"] = np.bincount(units)[units]
+            others["in the size of their unit"] = np.bincount(units)[units]
         if slice_of is not None:
             for at in np.argsort(-np.bincount(slice_of))[:_SLICES_TESTED].tolist():
-                traits[f"in how many are of the slice {slices[at]!r}"] = slice_of == at
+                others[f"in how many are of the slice {slices[at]!r}"] = slice_of == at
+        traits = [*(f"in the scores of {judge!r}" for judge in self.judges), *others]
         if not traits:
             return
-        sample = JudgedSample.of(self.truth, np.column_stack(list(traits.values())).astype(np.float64), units)
+        sample = JudgedSample.of(self.truth, np.vstack([scores.T, *others.values()]).T if others else scores, units)
         chance, trait = chance_of_such_a_draw(sample)
         if chance < _LEAST_CHANCE:
             together = f" If whole conversations were drawn, name their column with {option('unit')}."
             raise InputError(
                 f"The {len(sample.labels):,} labelled rows of {self.name} are no random sample: they differ from the "
-                f"others {list(traits)[trait]}, by more than chance does once in a million draws. An estimate from "
+                f"others {traits[trait]}, by more than chance does once in a million draws. An estimate from "
                 "them would be biased. Label a random sample: `llmconf label DATA --truth COLUMN --budget 100 -o FILE`."
                 + (together if units is None else "")
             )

@@ -167,3 +167,21 @@ def test_runs_of_one_input_count_once():
         found = estimate(data, truth="human")
         assert (found.unit, found.lower, found.upper) == ("id", by_unit.lower, by_unit.upper)
     assert estimate([row | {"question": f"Why {at}?"} for at, row in enumerate(runs)], truth="human").unit is None
+
+
+@pytest.mark.parametrize("kind", [object, "string", "category"])
+@pytest.mark.parametrize("settings", [{"by": "Team"}, {"unit": "chat"}, {"by": "chat", "unit": "Chat"}])
+def test_a_frame_with_slices_or_units_gives_what_its_rows_give(kind, settings):
+    rng = np.random.default_rng(0)
+    passed = rng.random(600) < 0.8
+    chats = rng.integers(0, 12, 600)
+    frame = pandas.DataFrame({"gpt": passed + rng.normal(0, 0.3, 600), "chat": chats})
+    frame["human"] = np.where(rng.random(600) < 0.3, passed, np.nan)
+    frame["Team"] = pandas.Series(rng.choice(np.array(["b", " b", "3.0", "3", "", None]), 600), dtype=kind)
+    by_row = llmconf.estimate(frame.to_dict("records"), "human", "gpt", **settings)
+    by_column = llmconf.estimate(frame, "human", "gpt", **settings)
+    assert list(by_column.slices) == list(by_row.slices)
+    for found, expected in zip([by_column, *by_column.slices.values()], [by_row, *by_row.slices.values()], strict=True):
+        assert (found.n, found.unit, found.lower, found.upper) == (
+            expected.n, expected.unit, pytest.approx(expected.lower), pytest.approx(expected.upper)
+        )  # fmt: skip

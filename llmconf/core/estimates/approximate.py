@@ -21,7 +21,10 @@ def approximate_interval(sample: JudgedSample, alpha: float, scale: tuple[float,
     low, high = scale
     if not len(sample.labels):
         return MeanInterval(math.nan, low, high)
-    sample = JudgedSample((sample.truth - low) / (high - low), sample.scores, sample.units)
+    if not sample.has_judges and sample.units is None:  # the other rows tell nothing
+        sample = JudgedSample(sample.labels, np.empty((len(sample.labels), 0)))
+    if (low, high) != (0, 1):
+        sample = JudgedSample((sample.truth - low) / (high - low), sample.scores, sample.units)
     if _has_one_verdict_a_row(sample):
         value, lower, upper = _by_verdict(sample, alpha)
         count = float(len(sample.labels))
@@ -51,7 +54,7 @@ def _by_verdict(sample: JudgedSample, alpha: float) -> MeanInterval:
     passed = sample.scores[:, 0] == sample.scores.max()
     judged = np.count_nonzero(passed)
     shares = np.array([len(passed) - judged, judged]) / len(passed)
-    verdicts = passed[sample.labelled].astype(np.int64)
+    verdicts = passed[sample.labelled_rows].astype(np.int64)
     counts = np.bincount(verdicts, minlength=2)
     passes = np.bincount(verdicts, sample.labels, minlength=2)
     rates = (passes + _IMAGINED_PASS[:, None]) / (counts + 1)  # ends by verdicts

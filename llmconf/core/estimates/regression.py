@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llmconf.core.arrays import Floats, Ints
-from llmconf.core.estimates.samples import JudgedSample
+from llmconf.core.estimates.samples import JudgedSample, rows_of_each
 
 _FEWEST_LABELS_TO_FIT = 10
 _FURTHEST_SCORE = 3  # in standard deviations; a judge's failures are often written as a number off its scale
@@ -33,7 +33,7 @@ class CorrectedMean(NamedTuple):
 
 def corrected_mean(sample: JudgedSample) -> CorrectedMean:
     """Estimate the mean truth of a sample that has a label."""
-    labelled = sample.labelled
+    labelled = sample.labelled_rows
     weights = sample.weights[labelled] / sample.weights[labelled].sum()
     units = None if sample.units is None else sample.units[labelled]
     labels = 1 / _squares(weights, units)
@@ -50,13 +50,15 @@ def corrected_mean(sample: JudgedSample) -> CorrectedMean:
     features -= weights @ features[labelled]
     fits = [_ridge(features[labelled], centred, weights * labels, units, penalty) for penalty in _penalties(features)]
     slopes, errors = min(fits, key=lambda fit: _squares(weights * fit[1], units))
-    shares = sample.weights / sample.weights.sum()
-    predictions = features @ slopes
-    shift = float(shares @ predictions)
-    # Each row's pull on the estimate, through its prediction and through its error.
-    predictions[labelled] = centred - errors
+    all_weights = sample.weights.sum()
+    # Each row's pull on the estimate starts as its prediction. That of a labelled row gains its error.
+    pulls = np.dot(features, slopes)
+    shift = float(sample.weights @ pulls / all_weights)
+    pulls[labelled] = centred - errors
+    pulls -= shift
+    pulls *= sample.weights
+    pulls /= all_weights
     errors *= np.sqrt(1 - 1 / labels)  # as in the jackknife
-    pulls = shares * (predictions - shift)
     pulls[labelled] += weights * errors
     of_labels = _squares(weights * errors, units)
     of_rows = max(_squares(pulls, sample.units) - of_labels, 0.0)
@@ -74,20 +76,25 @@ def _features(sample: JudgedSample) -> Floats:
 
     Scores are held to the range of the labelled rows, since nothing is known of a judge beyond it.
     """
-    seen = sample.scores[sample.labelled]
-    varies = seen.min(axis=0) < seen.max(axis=0)
-    scores = np.clip(sample.scores[:, varies], seen.min(axis=0)[varies], seen.max(axis=0)[varies])
-    scores = _standard(np.clip(_standard(scores), -_FURTHEST_SCORE, _FURTHEST_SCORE))
+    seen = sample.scores[sample.labelled_rows]
+    least, greatest = seen.min(axis=0), seen.max(axis=0)
+    varies = least < greatest
+    scores = sample.scores[:, varies]  # a copy, which is changed in place since new arrays would take most of the time
+    scores.clip(least[varies], greatest[varies], out=scores)
+    _standardise(scores)
+    scores.clip(-_FURTHEST_SCORE, _FURTHEST_SCORE, out=scores)
+    _standardise(scores)
     if scores.shape[1] < 2:
-        return np.asarray(scores)
+        return scores
     # The first principal component needs no label, and turns a judge that counts the other way.
     spreads, directions = np.linalg.eigh(scores.T @ scores / len(scores))
     consensus = scores @ directions[:, -1:]
     return np.hstack([consensus / np.sqrt(spreads[-1]), scores - consensus * directions[:, -1]])
 
 
-def _standard(scores: Floats) -> Floats:
-    return np.asarray((scores - scores.mean(axis=0)) / scores.std(axis=0))
+def _standardise(scores: Floats) -> None:
+    scores -= scores.mean(axis=0)
+    scores /= np.sqrt(np.einsum("ij,ij->j", scores, scores) / len(scores))
 
 
 def _penalties(features: Floats) -> list[Floats]:
@@ -106,8 +113,8 @@ def _ridge(
     of_intercept = weights / weights.sum()
     errors = residuals / (1 - of_intercept - np.einsum("ij,ji->i", features, solver))
     if units is not None:
-        for unit in np.flatnonzero(np.bincount(units) > 1):
-            rows = np.flatnonzero(units == unit)
+        _, units = np.unique(units, return_inverse=True)
+        for rows in (rows for rows in rows_of_each(units) if len(rows) > 1):
             leverage = features[rows] @ solver[:, rows] + of_intercept[rows]
             errors[rows] = np.linalg.solve(np.eye(len(rows)) - leverage, residuals[rows])
     return slopes, errors

@@ -53,8 +53,13 @@ class JudgedSample:
         return ~np.isnan(self.truth)
 
     @cached_property
+    def labelled_rows(self) -> Ints:
+        """Their positions, by which a few rows among many are found much faster than by a mask."""
+        return np.flatnonzero(self.labelled)
+
+    @cached_property
     def labels(self) -> Floats:
-        return self.truth[self.labelled]
+        return self.truth[self.labelled_rows]
 
     @cached_property
     def weights(self) -> Floats:
@@ -90,6 +95,15 @@ class JudgedSample:
         return JudgedSample(truth, scores)
 
 
+def rows_of_each(numbers: Ints) -> list[Ints]:
+    """Give the positions of the rows that have each number, from 0 to the greatest.
+
+    >>> [rows.tolist() for rows in rows_of_each(np.array([2, 0, 2]))]
+    [[1], [], [0, 2]]
+    """
+    return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
+
+
 def chance_of_such_a_draw(sample: JudgedSample) -> tuple[float, int]:
     """Give a p-value for the labelled rows being a random sample, and the column of scores that speaks most against it.
 
@@ -104,11 +118,12 @@ def chance_of_such_a_draw(sample: JudgedSample) -> tuple[float, int]:
     tests = []
     for column, scores in enumerate(sample.scores.T):
         ordered = np.sort(scores)
+        of_labelled = scores[sample.labelled_rows]
         cuts = ordered[(_CUTS * rows).astype(int)]
         # A cut at a tie is taken on both sides of it.
         for below in np.unique([np.searchsorted(ordered, cuts, "left"), np.searchsorted(ordered, cuts, "right")]):
             if 0 < below < rows:
-                tests.append((column, below, np.count_nonzero(scores[sample.labelled] < ordered[below])))
+                tests.append((column, below, np.count_nonzero(of_labelled < ordered[below])))
     if not tests:
         return 1.0, 0
     columns, in_all, in_labelled = np.array(tests).T
