@@ -127,7 +127,7 @@ def unreachable(alpha: float, delta: float | None, hopeless: int, n: int, where:
 
 def refusal(level: str, where: str, hopeless: int, n: int, best_alpha: float) -> UnreachableLevelError:
     """Make the error that says why a level is out of reach, and which is the best in reach."""
-    cause = f"{level} is out of reach{where}: in {hopeless} of {n} calibration rows no candidate is right."
+    cause = f"{level} is out of reach{where}: in {hopeless} of {n} labelled rows, no set could hold a right answer."
     if best_alpha >= 1:
         return UnreachableLevelError(f"{cause} No level is in reach.")
     return UnreachableLevelError(f"{cause} The best level in reach is alpha {best_alpha:g}.", best_alpha)

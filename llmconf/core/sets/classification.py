@@ -15,9 +15,9 @@ from llmconf.core.sets.class_labels import among_known_classes, columns_of, nami
 from llmconf.core.sets.label_scores import LabelScore, LabelScoreName
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.tie_draws import tie_draws
+from llmconf.core.units import RowsOrUnits
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError, warn
-from llmconf.storage.calibrations import Calibration
 from llmconf.storage.documents import Document
 
 OtherClasses = Literal["error", "miss"]
@@ -25,7 +25,7 @@ _NO_DRAWS = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Classifier(Calibration):
+class Classifier(RowsOrUnits):
     """A calibrated rule that turns class probabilities into a set of classes. `calibrate_classifier` makes one."""
 
     task = "classification"
@@ -38,7 +38,7 @@ class Classifier(Calibration):
     @property
     def guarantee(self) -> str:
         """The guarantee, in words."""
-        sentence = self.thresholds.guarantee("the set holds the true class")
+        sentence = self.thresholds.guarantee("the set holds the true class", self._subject)
         return among_known_classes(sentence, len(self.classes), self.thresholds.scores)
 
     @property
@@ -106,13 +106,16 @@ class Classifier(Calibration):
             return replace(self, thresholds=self.thresholds.at(alpha, delta))
 
     def _content(self) -> dict[str, object]:
-        return rule_to_dict(self.score, self.thresholds, self.seed, class_names=list(self.classes))
+        return (
+            rule_to_dict(self.score, self.thresholds, self.seed, class_names=list(self.classes)) | self._stored_unit()
+        )
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
         """Read back what `to_dict` wrote."""
         score, thresholds, seed = rule_from_dict(document)
-        return cls(score, thresholds, tuple(document["rule"]["class_names"]), seed)
+        classes = tuple(document["rule"]["class_names"])
+        return cls(score, thresholds, classes, seed, by_unit=document.get("by_unit", False))
 
 
 def calibrate_classifier(
