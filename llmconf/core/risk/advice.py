@@ -1,10 +1,12 @@
 """What to tell the user when nothing could be certified."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from llmconf.core.arrays import Bools, Floats
+from llmconf.core.partitions import few
 from llmconf.core.ranks import describe_level, labels_needed
 from llmconf.core.risk.p_values import binomial_p
 from llmconf.core.risk.walks import first_test
@@ -40,9 +42,27 @@ def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries:
     return f"Even the most confident answers are {rate:.0%} wrong, so more labels will hardly help: raise alpha."
 
 
-def warn_of_shut(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries: int, where: str) -> None:
-    """Warn that everything is escalated, with advice on what would change that."""
-    warn(f"{_shut(alpha, delta, where)} {advice(confidences, wrong, alpha, delta, tries)}")
+def warn_of_shut(
+    confidences: Floats,
+    wrong: Bools,
+    alpha: float,
+    delta: float,
+    tries: int,
+    condition: str,
+    groups: Sequence[str] = (),
+) -> None:
+    """Warn that everything is escalated, with advice on what would change that.
+
+    If that is so in some `groups` only, the largest comes first, and the rows are its own.
+    """
+    hint = advice(confidences, wrong, alpha, delta, tries)
+    if not groups:
+        warn(f"{_shut(alpha, delta, condition)} {hint}")
+    elif len(groups) == 1:
+        warn(f"{_shut(alpha, delta, f' for group {groups[0]}{condition}', ' there')} {hint}")
+    else:
+        shut = _shut(alpha, delta, f" for {len(groups):,} groups{condition}", " in them")
+        warn(f"{shut} They are {few(groups)}. Take the largest, {groups[0]}: {hint}")
 
 
 def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_open: bool) -> None:
@@ -74,8 +94,8 @@ def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_o
     warn(f"{_shut(alpha, delta)} {cause}")
 
 
-def _shut(alpha: float, delta: float, where: str = "") -> str:
+def _shut(alpha: float, delta: float, where: str = "", there: str = "") -> str:
     return (
         f"Nothing could be certified{where} at {describe_level(alpha, delta)}: the labels do not show that any "
-        "threshold keeps the promise. So everything is escalated."
+        f"threshold keeps the promise. So everything{there} is escalated."
     )
