@@ -45,18 +45,26 @@ class _WithOptionsOfAGate(click.Command):
 @click.option("--schema", metavar="FILE", help="The JSON schema of the objects to fill in.")
 @click.option("--truth", metavar="COLUMN", help="Add this column, with a verdict or a rating, for `llmconf estimate`.")
 @click.option("--show", multiple=True, metavar="COLUMN", help="Show the labeller this column too. May be repeated.")
-@click.option("--unit", metavar="COLUMN", help="Draw by the values of this column, such as a customer, not by row.")
-@click.option("--language", metavar="CODE", help="That of the responses, such as de, to split them into sentences.")
+@click.option("--unit", metavar="COLUMN", help="Sample by the values of this column, such as a customer, not by row.")
+@click.option("--language", metavar="CODE", help="The responses' language, such as de, to split them into sentences.")
 @click.option("--web", is_flag=True, help="Ask on a page in the browser, where several people can label at once.")
 @click.option("--export", "export_to", metavar="SHEET", help="Write an .xlsx or .csv file to fill in.")
 @click.option("--import", "import_from", metavar="SHEET", help="Read the labels back from that file.")
-@click.option("--import-encoding", metavar="NAME", help="That of a CSV sheet whose labels are not in UTF-8.")
+@click.option("--import-encoding", metavar="NAME", help="The text encoding of that file, if it is not UTF-8.")
 @click.option("--judge", metavar="SPEC", help="Have this model give the labels, of claims or for a gate.")
 @click.option("--judge-base-url", metavar="URL", help="The judge's server.")
 @click.option("--judge-api-key-env", metavar="NAME", help="The environment variable that holds the judge's key.")
-@click.option("--alpha", type=options.RATE, help="Label for a gate with this share of wrong answers. Default: 0.1.")
-@click.option("--delta", type=options.RATE, help="The chance that the gate's bound fails. Default: 0.1.")
-@click.option("--pool", type=click.IntRange(1), help="The size of the gate's pool. Default: planned from the budget.")
+@click.option(
+    "--alpha", type=options.RATE, help="Label for a gate that may get this share of answers wrong. Default: 0.1."
+)
+@click.option(
+    "--delta", type=options.RATE, help="The chance that unlucky labels break the gate's promise. Default: 0.1."
+)
+@click.option(
+    "--pool",
+    type=click.IntRange(1),
+    help="How many rows to set aside for finding the threshold. Default: planned from the budget.",
+)
 @click.option("--tune/--no-tune", default=None, help="Let a gate's model learn from some labels (the default).")
 def command(export_to: str | None, import_from: str | None, web: bool, **arguments: Any) -> None:
     """Label the rows of DATA: here, in a browser (--web), or in a spreadsheet (--export, then --import).

@@ -17,7 +17,7 @@ _MODEL = Options(
 )
 
 listening = Options(
-    option("--port", type=click.IntRange(0, 65535), help="Default: 8000. With 0, any free port."),
+    option("--port", type=click.IntRange(0, 65535), help="The port. Default: 8000. With 0, any free port."),
     option("--host", metavar="ADDRESS", help="Default: 127.0.0.1. One that others can reach needs LLMCONF_TOKEN."),
     option(
         "--allow-host", "allowed_hosts", multiple=True, metavar="NAME", callback=lambda _, __, names: names or None,
@@ -43,7 +43,12 @@ def access_for(arguments: Arguments) -> "Access":
 @click.argument("calibration")
 @click.option("--queue", metavar="FILE", help="The review queue for escalations and audits. It is made if it is new.")
 @click.option("--log", metavar="FILE", help="A JSON Lines file that gets every decision and outcome.")
-@click.option("--audit", type=click.FloatRange(0, 1), metavar="SHARE", help="Of all rows, for review. Default: 0.02.")
+@click.option(
+    "--audit",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="The share of all rows that is picked at random for review. Default: 0.02.",
+)
 @click.option(
     "--deadline",
     type=click.FloatRange(0),

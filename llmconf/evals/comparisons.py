@@ -30,7 +30,7 @@ class Difference:
         lower: The lower end of the confidence interval for that difference.
         upper: Its upper end.
         verdict: "better", "worse" or "cannot_tell".
-        within_margin: Whether a fall as large as the margin is ruled out.
+        within_margin: Whether a drop as large as the margin is ruled out.
         labelled: The number of rows on which the measure is known.
         rows_needed: About how many labelled rows would, four times in five, settle what these cannot.
     """
@@ -178,11 +178,13 @@ class PairedComparison:
         if difference.verdict != "cannot_tell":
             return f"In {name}, the change is {change(difference.value, difference.is_rate)}."
         if difference.within_margin:
-            return f"In {name}, a fall as large as the margin is ruled out."
+            return f"In {name}, a drop as large as the margin is ruled out."
         if difference.rows_needed is None:
             return f"In {name}, these rows show no difference."
         rows = "labelled rows" if difference.labelled < self.n else "rows"
-        return f"In {name}, about {difference.rows_needed:,} {rows} would tell, and there are {difference.labelled:,}."
+        return (
+            f"To tell for {name}, it would take about {difference.rows_needed:,} {rows}, not {difference.labelled:,}."
+        )
 
     def _table(self) -> tuple[Sequence[str], list[list[str]]]:
         rows = [

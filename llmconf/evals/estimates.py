@@ -9,7 +9,7 @@ from llmconf.data.tables import Row
 from llmconf.evals.judged import Scale
 from llmconf.evals.wording import change, figure
 from llmconf.storage.documents import strict
-from llmconf.terminal import html_table, printable, text_table
+from llmconf.terminal import abridged, html_table, printable, text_table
 
 _Table = tuple[Sequence[str], list[list[str]]]
 
@@ -99,8 +99,9 @@ class Estimate:
         return {name: getattr(self, name) for name in names} | {"judges": judges}
 
     def _tables(self) -> list[_Table]:
-        parts = [(name, each._cells()) for name, each in (("all", self), *self.slices.items())]
-        figures = (self.by or "", *self._cells()), [[name, *cells.values()] for name, cells in parts]
+        slices = [[name, *each._cells().values()] for name, each in self.slices.items()]
+        shown = abridged(slices, [(-each.n,) for each in self.slices.values()], "largest")
+        figures = (self.by or "", *self._cells()), [["all", *self._cells().values()], *shown]
         if not self.judges:
             return [figures]
         judges = [

@@ -164,7 +164,7 @@ class SampleSession(FormSession):
         if not gaps:
             return counts
         return (
-            f"{counts} {gaps:,} were passed over. Run this again and label them, since a sample that lacks its hard "
+            f"{counts} You passed over {gaps:,}. Run this again and label them, since a sample that lacks its hard "
             "rows is not a random one."
         )
 

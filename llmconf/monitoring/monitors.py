@@ -249,7 +249,7 @@ def _check(calibrated: object, window: int) -> None:
         raise InputError("monitor needs a calibrated task: what .calibrate(...) or llmconf.load returns.")
     if isinstance(calibrated, BatchSelection):
         raise InputError(
-            "A batch selection bounds the expected wrong share of a batch, which is no rate of single rows, so it "
+            "A batch selection's guarantee is an average over batches, and no rate of single rows, so it "
             "cannot be monitored. Predict with the gate itself, and monitor that."
         )
     if type(window) is not int or window < 1:

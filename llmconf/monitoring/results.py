@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from llmconf.terminal import text_table
+from llmconf.terminal import abridged, text_table
 
 Status = Literal["ok", "alarm", "inconclusive"]
 
@@ -109,27 +109,31 @@ class Monitoring:
 
     def __repr__(self) -> str:
         headlines = {
-            "ok": f"No alarm: the evidence is at most {self.evidence:.0%} of what would raise one.",
+            "ok": f"No alarm: the evidence of too many errors is at most {self.evidence:.0%} of what would raise one.",
             "alarm": f"ALARM since {self.alarm_at}: {self.reason}",
             "inconclusive": f"INCONCLUSIVE: {self.reason}",
         }
-        lines = [headlines[self.status], f"{self.n:,} of {self.logged:,} logged predictions can be judged."]
+        lines = [
+            headlines[self.status],
+            f"{self.n:,} of {self.logged:,} logged predictions can be checked against a true answer.",
+        ]
         counts = (
-            (self.unmatched, "truths match no id in the log."),
-            (self.without_threshold, "more have a truth, but no threshold to judge: too few labels, or a new group."),
-            (self.without_stratum, "do not give their group or class, and are held to the loosest bound."),
+            (self.unmatched, "true answers match no id in the log."),
+            (self.without_threshold, "more are left out, since their group or class is new or had too few labels."),
+            (self.without_stratum, "do not give their group or class, and are held to the most lenient limit."),
             (self.torn_lines, "line(s) of the log were cut off while they were written, and are left out."),
         )
         lines += [f"{count:,} {remark}" for count, remark in counts if count]
         if self.coverage_interval:
             low, high = self.coverage_interval
             lines.append(
-                f"Hit rate: {self.coverage:.1%} ({low:.1%} to {high:.1%}), and {self.rolling_coverage:.1%} in the last "
-                f"{min(self.window, self.n):,}. The target is {self.target:.1%}."
+                f"{self.coverage:.1%} were right (95% interval {low:.1%} to {high:.1%}), and "
+                f"{self.rolling_coverage:.1%} of the last {min(self.window, self.n):,}. The target is "
+                f"{self.target:.1%}."
             )
             lines.append(
-                f"The alarm is against a hit rate of {1 - self.tolerated_miss_rate:.1%}. The chance of a false one "
-                f"is at most {self.false_alarm:.1%}, which includes that of an unlucky calibration."
+                f"The alarm is raised once the rate is clearly below {1 - self.tolerated_miss_rate:.1%}. The chance "
+                f"of a false alarm, ever, is at most {self.false_alarm:.1%}, counting that of an unlucky calibration."
             )
         if self.timed_out:
             lines.append(
@@ -137,8 +141,9 @@ class Monitoring:
                 "escalated. The guarantee assumes that this is unrelated to being right; the alarm does not."
             )
         if any(stratum.name for stratum in self.strata):
-            header = ("stratum", "labels", "judged", "hit rate", "held to", "false alarm", "evidence")
-            lines.append(text_table(header, list(map(_cells, self.strata))))
+            header = ("", "labels", "checked", "right", "alarm below", "false alarm", "evidence")
+            ranks = [(-stratum.evidence, -stratum.n) for stratum in self.strata]
+            lines.append(text_table(header, abridged(list(map(_cells, self.strata)), ranks, "worst")))
         if self.drift:
             lines.append(f"Warning: {self.drift}")
         return "\n".join(lines)

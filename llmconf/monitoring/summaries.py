@@ -74,30 +74,28 @@ def summary_of(state: MonitorState, trials: Trials, bounds: Bounds, window: int)
 
 
 def _why_alarmed(strata: Sequence[StratumMonitoring], tolerated: float) -> str:
-    broken = [f"{each.tolerated_miss_rate:.1%} miss in {each.name}" for each in strata if each.alarm_at and each.name]
-    return f"more than {few(broken) or f'{tolerated:.1%} miss'}. Calibrate again."
+    broken = [
+        f"{each.tolerated_miss_rate:.1%} are wrong in {each.name}" for each in strata if each.alarm_at and each.name
+    ]
+    return f"more than {few(broken) or f'{tolerated:.1%} are wrong'}. Calibrate again."
 
 
 def _why_inconclusive(state: MonitorState, unmatched: int, trials: Trials, tally: TrialTally) -> str | None:
     """Why the lack of an alarm says nothing, if it does not."""
     calibrated = state.calibrated
     if unmatched and 2 * unmatched > (truths := state.count("SELECT count(*) FROM truths WHERE labelled")):
-        return f"{unmatched:,} of {truths:,} truths match no id in the log. Check that the two belong together."
+        return f"{unmatched:,} of {truths:,} true answers match no id in the log. Check that the two belong together."
     if trials.waiting > tally.trials:
-        return f"{trials.waiting:,} episodes have a truth for only some of their steps. Label every step of each."
+        return f"{trials.waiting:,} episodes have a true answer for only some of their steps. Label every step of each."
     if not tally.n:
         if tally.trials:
-            return "no row with a truth has a threshold to judge. Calibrate on more labels."
+            return "every checked row is of a kind that had too few labels. Calibrate on more labels."
         if state.count("SELECT EXISTS (SELECT 1 FROM known)"):
-            return (
-                "no row with a truth counts, since each is escalated, not audited, or not the one drawn for its unit."
-            )
-        return "no logged prediction has a truth."
+            return "each row with a true answer is escalated, not audited, or related to a row that counts instead."
+        return "no logged prediction has a true answer yet."
     if 2 * tally.loosely_held > tally.n:
         needed = [repr(calibrated.provenance.group_by)] if calibrated.provenance.group_by else []
         if any(stratum.truth is not None for stratum in calibrated.strata):
             needed.append("the answer with its choices")
-        return (
-            f"the strata's bounds differ widely, and rows do not give theirs. Add {' and '.join(needed)} to the truths."
-        )
+        return f"most rows do not say which group or class they are in. Add {' and '.join(needed)} to the true answers."
     return None

@@ -149,7 +149,7 @@ def _summary(found: Monitoring) -> MonitorSummary:
         return MonitorSummary(found.status, found.reason, found.drift)
     lowest_hit_rate, _ = found.coverage_interval or (0.0, 1.0)
     if 1 - lowest_hit_rate > _TIMES_THE_LIMIT * (1 - found.target):
-        explanation = f"The checks so far leave room for an error of {1 - lowest_hit_rate:.0%}. More will narrow that."
+        explanation = f"The error rate could still be up to {1 - lowest_hit_rate:.0%}. More checks will narrow that."
         return MonitorSummary("uncertain", explanation, found.drift)
     return MonitorSummary("ok", "The checks do not show more errors than the guarantee allows.", found.drift)
 

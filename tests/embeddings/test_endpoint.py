@@ -137,7 +137,7 @@ def test_from_the_command_line(server, folder):
     write_lines(folder / "traffic.jsonl", [{"question": f"fees {number}"} for number in range(1, 9)])
     model = f"--model {SPEC} --base-url {server.url}"
     made = run(f"calibrate choice rows.jsonl --choices topics.txt --unlabelled traffic.jsonl {model} -o sets.json")
-    assert "Full conformal" in made.output
+    assert "full conformal" in made.output.lower()
     assert run(f"predict sets.json traffic.jsonl --base-url {server.url}").stdout.count('"set"') == 8
     assert "--base-url" in run("predict sets.json traffic.jsonl", exit_code=1).output
 

@@ -67,7 +67,7 @@ def test_it_goes_on_with_a_larger_budget_and_more_traffic():
 def test_a_skipped_row_blocks_calibration_until_it_is_labelled():
     rows = [{"question": f"Q{number}", "choices": ["yes", "no"], "probs": [0.7, 0.3]} for number in range(12)]
     write_lines(Path("own.jsonl"), rows)
-    assert "1 were passed over" in run("label own.jsonl -o out.jsonl", typed="a\n:s\n" + "B\n" * 10).stderr
+    assert "You passed over 1." in run("label own.jsonl -o out.jsonl", typed="a\n:s\n" + "B\n" * 10).stderr
     with pytest.raises(InputError, match="line 2"):
         MultipleChoice().calibrate("out.jsonl")
     run("label own.jsonl -o out.jsonl", typed="yes\n")

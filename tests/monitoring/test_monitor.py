@@ -219,12 +219,12 @@ def test_silence_does_not_pass_for_health(folder):
     calibrated = llmconf.Regression().calibrate(forecasts(RNG(0), 100))
     calibrated.save("c.json")
     write_lines(folder / "log.jsonl", [{"id": at, "lower": -1, "upper": 1} for at in range(300)])
-    assert run("monitor c.json log.jsonl", 5).stdout.startswith("INCONCLUSIVE: no logged prediction has a truth")
+    assert run("monitor c.json log.jsonl", 5).stdout.startswith("INCONCLUSIVE: no logged prediction has a true answer")
     write_lines(folder / "truths.jsonl", [{"id": at, "y": 0} for at in range(290, 590)])
     result = strict_json(run("monitor c.json log.jsonl truths.jsonl --json", 5).stdout)
     assert (result["status"], result["alarm"], result["n"], result["unmatched"]) == ("inconclusive", False, 10, 290)
     write_lines(folder / "truths.jsonl", [{"id": at, "y": 5} for at in range(290, 590)])
-    assert "290 truths match no id" in run("monitor c.json log.jsonl truths.jsonl", 4).stdout
+    assert "290 true answers match no id" in run("monitor c.json log.jsonl truths.jsonl", 4).stdout
 
 
 def test_the_truths_of_an_earlier_calibration_are_not_unmatched():

@@ -103,7 +103,7 @@ class ModelAsker:
             cause = outputs[0].failure or "no answer"
             raise InputError(
                 f"The dearer model answered none of {len(rows):,} rows ({cause}), such as {cases[0].place}. "
-                "Mend that first."
+                "Fix that first."
             )
         for row, output in zip(rows, outputs, strict=True):
             answer_format = None

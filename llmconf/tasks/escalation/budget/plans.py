@@ -96,8 +96,16 @@ class GatePlan(Tabular):
         return f"{scores} and a pilot of {self.pilot:,} labels.{rough}"
 
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
-        header = ("labelled", "budget", "automated", "in 8 of 10 runs", "chance of none", "labels used", "rows scored")
-        top = [["from the top", f"{each.budget:,}", *each.from_the_top.cells()] for each in self.budgets]
+        header = (
+            "rows labelled",
+            "budget",
+            "automated",
+            "in 8 of 10 runs",
+            "chance of 0%",
+            "labels used",
+            "rows scored",
+        )
+        top = [["most confident", f"{each.budget:,}", *each.from_the_top.cells()] for each in self.budgets]
         random = [["at random", f"{each.budget:,}", *each.random_sample.cells()] for each in self.budgets]
         return header, top + random
 

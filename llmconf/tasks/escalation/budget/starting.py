@@ -63,12 +63,15 @@ def gate_of_marked(table: Table, read: Reader, method: EscalationMethod, reading
     """Make the gate that a marked file was labelled for."""
     if unfit := next((name for name, usual in _NOT_FOR_A_POOL.items() if getattr(method, name) != usual), None):
         raise InputError(
-            f"{table.name} holds a pool that was labelled from the top, which is no random sample: it serves one gate "
-            f"at one level, without {option(unfit)} and without a sweep. For those, label a random sample."
+            f"{table.name} was labelled from its most confident rows down, so it is no random sample: it serves one "
+            f"gate at one alpha, without {option(unfit)} and without a sweep. For those, label a random sample."
         )
     draw = _continued(table, method, reading)
     if draw.settings.training and not method.tune:
-        raise InputError(f"The pool of {table.name} was labelled for a model that learnt from labels, so it must tune.")
+        raise InputError(
+            f"The pool of {table.name} was labelled for a model that learnt from labels, so leave out --no-tune "
+            "(tune= in Python)."
+        )
     spent = sum(row.label is not None for row in draw.rows)
     return GateLabelling(draw, partial(_read_with, read, draw.settings.seed), spent).calibration()
 
