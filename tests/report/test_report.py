@@ -46,7 +46,8 @@ def test_the_page_in_a_browser(browser, tmp_path, monkeypatch):
     page, fetched = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto((tmp_path / "report.html").as_uri())
-    assert page.title().startswith("Coverage report") and page.inner_text(".guarantee") == QA.guarantee
+    assert page.title().startswith("Coverage report")
+    assert f"{page.inner_text('.guarantee')} {page.inner_text('.conditions')}" == QA.guarantee
     assert [url for url in fetched if not url.startswith("data:")] == [page.url] and not page.locator("script").count()
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
     assert page.locator(".flagged td:first-child").all_inner_texts() == ["law (too low)"]
