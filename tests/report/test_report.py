@@ -165,7 +165,7 @@ def test_verdicts():
     ("task", "draw", "shown"),
     [
         (llmconf.Sampling(), sampled, "mean draws"),
-        (llmconf.ClaimFilter(), claimed, "retention"),
+        (llmconf.ClaimFilter(), claimed, "claims kept"),
         (llmconf.Escalation(), rated, "automated"),
         (llmconf.Regression(), forecasts, "mean width"),
     ],
