@@ -4,14 +4,13 @@ One part of the labelled rows fixes which candidate is chosen where. That makes 
 calibrates. Choosing by leave-one-out coverage on the calibration rows themselves would not be valid.
 """
 
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmconf.core.arrays import Bools, Floats, Ints, Rows, check_rate, finite
+from llmconf.core.arrays import Bools, Floats, Rows, check_rate, finite
 from llmconf.core.coverage import CoverageTable
 from llmconf.core.intervals.candidates import (
     Candidates,
@@ -21,7 +20,8 @@ from llmconf.core.intervals.candidates import (
     scores_of,
     split_for_choosing,
 )
-from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore, raised_until
+from llmconf.core.intervals.choosers import Chooser
+from llmconf.core.intervals.interval_scores import Intervals, IntervalScore, raised_until
 from llmconf.core.intervals.localisers import Localiser, LocaliserName
 from llmconf.core.intervals.regression import HOLDS, UNBOUNDED
 from llmconf.core.ranks import labels_needed
@@ -57,38 +57,6 @@ class LocalCoverage(TypedDict):
     by_decile: CoverageTable
 
 
-@dataclass(frozen=True, eq=False)
-class Chooser:
-    """The choice of a candidate for each place, which the first part of the rows fixes. `scores` is points by
-    candidates. A common threshold t is offset + t * unit for each candidate, which puts different kinds of score on one
-    scale."""
-
-    candidates: Mapping[str, IntervalScore]
-    localiser: Localiser
-    scores: Floats
-    level: float
-    offsets: Sequence[float]
-    units: Sequence[float]
-
-    def choose(self, features: Floats, forecasts: Sequence[Forecasts]) -> Ints:
-        """Give, for each row, the index of the candidate whose interval is narrowest near it."""
-        near = self.localiser.quantiles(features, self.scores, self.level)
-        parts = zip(self.candidates.values(), forecasts, near, strict=True)
-        return np.asarray(
-            np.argmin([score.interval(forecast, quantile).width for score, forecast, quantile in parts], axis=0)
-        )
-
-    def intervals(self, forecasts: Sequence[Forecasts], chosen: Ints, thresholds: Floats) -> Intervals:
-        """Give each row the interval of its chosen candidate, at a common threshold."""
-        lower, upper = np.empty(len(chosen)), np.empty(len(chosen))
-        for at, score in enumerate(self.candidates.values()):
-            rows = chosen == at
-            lower[rows], upper[rows] = score.interval(
-                forecasts[at].part(rows), self.offsets[at] + thresholds[rows] * self.units[at]
-            )
-        return Intervals(lower, upper)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class LocalSelection(Calibration):
     """A rule that gives each row the interval of one of several candidates. `calibrate_local` makes one.
@@ -105,6 +73,17 @@ class LocalSelection(Calibration):
     def guarantee(self) -> str:
         """The guarantee, in words."""
         return self.thresholds.guarantee(HOLDS)
+
+    @property
+    def single_candidate(self) -> str | None:
+        """The candidate that gives every interval, if choosing by place showed no gain. Otherwise None."""
+        everywhere = self.chooser.everywhere
+        return None if everywhere is None else list(self.chooser.candidates)[everywhere]
+
+    @property
+    def format_version(self) -> int:
+        """The oldest format that can hold this calibration."""
+        return 1 if self.chooser.everywhere is None else 2
 
     def predict(self, features: ArrayLike, candidates: Candidates) -> LocalIntervals:
         """Give an interval for each row, from the forecasts of the same candidates as in calibration."""
@@ -143,6 +122,8 @@ class LocalSelection(Calibration):
             **to_fields(chooser, "localiser", "scores", "level", "offsets", "units"),
             "threshold": float(thresholds.table[0, 0]),
         }
+        if chooser.everywhere is not None:
+            rule["everywhere"] = chooser.everywhere
         return {
             "alpha": thresholds.alpha,
             "delta": thresholds.delta,
@@ -172,7 +153,8 @@ def calibrate_local(
 ) -> LocalSelection:
     """Calibrate a rule that takes, for each row, the forecaster whose intervals are narrowest among similar rows.
 
-    Half of the rows, at most 5,000, decide the choice, and their features are saved with the calibration.
+    Half of the rows, at most 5,000, are tuning rows. They decide the choice, and their features are saved with the
+    calibration. Where they show no clear gain over the best single forecaster, that one is taken for all rows.
 
     Args:
         features: Numbers that say which rows are near each other. Each column is scaled to unit spread.
@@ -192,10 +174,8 @@ def calibrate_local(
     table = score_table(scores, forecasts, y)
     truths = finite("y", y, 1)
     first, second = split_for_choosing(len(places), labels_needed(alpha, delta), seed)
-    offsets, units = _common_scale(list(scores.values()), [each.part(first) for each in forecasts], table[first], level)
-    chooser = Chooser(
-        scores, Localiser.around(places[first], localiser, bandwidth), table[first], level, offsets, units
-    )
+    around = Localiser.around(places[first], localiser, bandwidth)
+    chooser = Chooser.tuned(scores, around, [each.part(first) for each in forecasts], table[first], level, seed)
 
     rest = [each.part(second) for each in forecasts]
     chosen = chooser.choose(places[second], rest)
@@ -204,16 +184,5 @@ def calibrate_local(
         intervals = chooser.intervals([each.part(rows) for each in rest], chosen[rows], thresholds)
         return intervals.covers(truths[second][rows])
 
-    common = raised_until(holds, (table[second, chosen] - np.take(offsets, chosen)) / np.take(units, chosen))
+    common = raised_until(holds, chooser.common_scores(table[second], chosen))
     return LocalSelection(chooser, Thresholds(common, alpha, delta).checked(UNBOUNDED))
-
-
-def _common_scale(
-    scores: Sequence[IntervalScore], forecasts: Sequence[Forecasts], table: Floats, level: float
-) -> tuple[list[float], list[float]]:
-    """Unless all are in the units of y: 0 is each score's own quantile, and 1 doubles its interval."""
-    if len(set(scores)) == 1 and not scores[0].scaled:
-        return [0.0] * len(scores), [1.0] * len(scores)
-    offsets = np.quantile(table, level, axis=0)
-    halves = [np.mean((each.high - each.low) / (2 if each.scale is None else 2 * each.scale)) for each in forecasts]
-    return offsets.tolist(), np.where(offsets + halves > 0, offsets + halves, 1.0).tolist()
