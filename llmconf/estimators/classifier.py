@@ -1,6 +1,7 @@
 """Label sets around a classifier."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -200,6 +201,7 @@ def _labelled(features: Features, y: ArrayLike, options: dict[str, object], clas
 def _split(
     estimator: ProbabilityEstimator, data: Labelled, alpha: float, classes: Sequence[Hashable] | None, seed: int
 ) -> CalibratedClassifier:
+    by_unit = "units" in data.options
     data = data.one_per_unit(seed)
     names = classes_of(estimator) if classes is None else list(classes)
     rule = call(
@@ -213,7 +215,7 @@ def _split(
         seed=seed,
         **data.options_for_the_core,
     )
-    return CalibratedClassifier(rule, estimator, data.group_column)
+    return CalibratedClassifier(replace(rule, by_unit=by_unit), estimator, data.group_column)
 
 
 def _cross(

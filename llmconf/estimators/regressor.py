@@ -1,6 +1,7 @@
 """Intervals around a regressor."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, Self, get_args, overload
 
 import numpy as np
@@ -239,7 +240,18 @@ def _calibrated(
     method: RegressorMethod,
     seed: int,
 ) -> CalibratedIntervals:
-    data = data.one_per_unit(seed)
+    calibrated = _on_rows(estimator, scale, data.one_per_unit(seed), alpha, method, seed)
+    return replace(calibrated, rule=replace(calibrated.rule, by_unit="units" in data.options))  # type: ignore[arg-type]
+
+
+def _on_rows(
+    estimator: Forecasters,
+    scale: PointEstimator | None,
+    data: Labelled,
+    alpha: Level,
+    method: RegressorMethod,
+    seed: int,
+) -> CalibratedRegressor | CalibratedDistribution | CalibratedRegion | CalibratedSelection:
     options = data.options_for_the_core
     name = f"The method {method}"
     if isinstance(estimator, Mapping):

@@ -119,7 +119,7 @@ class TestStrata:
         assert not crossed().table.flags.writeable and not crossed().scores.flags.writeable
 
     def test_only_the_strata_with_too_few_rows_are_named(self):
-        with pytest.warns(LlmconfWarning, match=r"22 labelled rows each .* and group 'b' has 21\. "):
+        with pytest.warns(LlmconfWarning, match=r"22 labelled rows each .* but group 'b' has 21\. "):
             table = Thresholds(scores(43), 0.1, 0.1, parts(a=22, b=21)).checked().table
         assert table.tolist() == [[43], [INF]]
 

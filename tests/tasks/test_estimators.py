@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -280,3 +280,21 @@ def test_a_router_escalates_a_wide_interval():
     task = Regression().calibrate([{"prediction": 0, "y": y, "scale": 1} for y in range(19)])
     router = Router(task, lambda decision: "asked", max_width=40)
     assert (router.route(100, scale=1).answer, router.route(100, scale=2).reason) == ((83, 117), "too_wide")
+
+
+@pytest.mark.parametrize("kind", ["split", "distribution", "local", "best", "outputs", "classes"])
+def test_with_units_the_guarantee_is_about_units_also_after_loading(kind, tmp_path):
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    y, units = x[:, 0] + np.sin(50 * x[:, 1]), np.arange(600) // 3
+    if kind == "classes":
+        fitted = ConformalClassifier(LogisticRegression()).fit(x, y > 0, units=units)
+    elif kind == "outputs":
+        fitted = ConformalRegressor(Ridge()).fit(x, np.column_stack([y, -y]), units=units)
+    else:
+        estimator = {"a": Ridge(), "b": Ridge(100)} if kind in ("local", "best") else Ridge()
+        fitted = ConformalRegressor(estimator).fit(x, y, units=units, method=kind)
+    assert "one from each new unit" in fitted.guarantee and "units used to calibrate" in fitted.guarantee
+    fitted.save(tmp_path / "rule.json")
+    assert llmconf.load(tmp_path / "rule.json").guarantee == fitted.guarantee
+    if kind != "distribution":
+        assert "one from each new unit" in fitted.at(0.3).guarantee

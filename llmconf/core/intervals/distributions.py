@@ -19,12 +19,12 @@ from llmconf.core.statements import statement
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.tie_draws import tie_draws
-from llmconf.storage.calibrations import Calibration
+from llmconf.core.units import RowsOrUnits
 from llmconf.storage.documents import Document
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PredictiveSystem(Calibration):
+class PredictiveSystem(RowsOrUnits):
     """A predictive distribution for each row. `calibrate_predictive_system` makes one.
 
     Each method takes `groups` and `scale` if the calibration had them.
@@ -42,11 +42,10 @@ class PredictiveSystem(Calibration):
         """The guarantee, in words."""
         scope = ", within each group" if self.groups else ""
         steps = "(the group's rows + 1)" if self.groups else f"{len(self.residuals) + 1:,}"
-        claim = "the true value is at most its predicted q-quantile for at least a share q of new rows, for any q"
-        return (
-            f"{statement(claim, 'row', None, len(self.residuals), scope)} Likewise, `cdf` at the true value is spread "
-            f"evenly between 0 and 1, to within 1 / {steps}."
-        )
+        rows = self._subject.new
+        claim = f"for any q, the true value is at most its predicted q-quantile for at least a share q of {rows}"
+        promise = statement(claim, self._subject, None, len(self.residuals), scope)
+        return f"{promise} Likewise, `cdf` at the true value is spread evenly between 0 and 1, to within 1 / {steps}."
 
     def cdf(
         self,
@@ -131,7 +130,7 @@ class PredictiveSystem(Calibration):
 
     def _content(self) -> dict[str, object]:
         about = {"n": len(self.residuals), "seed": self.seed, "rule": {"scaled": self.scaled}}
-        return about | {"scores": self.residuals.tolist(), **to_fields(self, "groups")}
+        return about | {"scores": self.residuals.tolist(), **to_fields(self, "groups"), **self._stored_unit()}
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:

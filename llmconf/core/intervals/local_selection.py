@@ -27,8 +27,8 @@ from llmconf.core.intervals.regression import HOLDS, UNBOUNDED
 from llmconf.core.ranks import labels_needed
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.thresholds import Thresholds
+from llmconf.core.units import RowsOrUnits
 from llmconf.errors import InputError
-from llmconf.storage.calibrations import Calibration
 from llmconf.storage.documents import Document
 
 
@@ -58,7 +58,7 @@ class LocalCoverage(TypedDict):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocalSelection(Calibration):
+class LocalSelection(RowsOrUnits):
     """A rule that gives each row the interval of one of several candidates. `calibrate_local` makes one.
 
     The guarantee is over all rows, and not for each candidate or place.
@@ -72,7 +72,7 @@ class LocalSelection(Calibration):
     @property
     def guarantee(self) -> str:
         """The guarantee, in words."""
-        return self.thresholds.guarantee(HOLDS)
+        return self.thresholds.guarantee(HOLDS, self._subject)
 
     @property
     def single_candidate(self) -> str | None:
@@ -130,6 +130,7 @@ class LocalSelection(Calibration):
             "n": len(thresholds.scores),
             "rule": rule,
             **thresholds.to_dict(),
+            **self._stored_unit(),
         }
 
     @classmethod
@@ -137,7 +138,8 @@ class LocalSelection(Calibration):
         """Read back what `to_dict` wrote."""
         candidates = {name: IntervalScore(**score) for name, score in document["rule"]["candidates"]}
         chooser = from_fields(Chooser, document["rule"], candidates=candidates)
-        return cls(chooser, Thresholds.from_dict(document, document["alpha"], document["delta"]))
+        thresholds = Thresholds.from_dict(document, document["alpha"], document["delta"])
+        return cls(chooser, thresholds, by_unit=document.get("by_unit", False))
 
 
 def calibrate_local(

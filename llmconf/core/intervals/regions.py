@@ -17,8 +17,8 @@ from llmconf.core.randomness import check_seed
 from llmconf.core.ranks import labels_needed
 from llmconf.core.statements import sentence
 from llmconf.core.thresholds import Thresholds
+from llmconf.core.units import RowsOrUnits
 from llmconf.errors import InputError
-from llmconf.storage.calibrations import Calibration
 from llmconf.storage.documents import Document
 
 RegionKind = Literal["max", "bonferroni", "each"]
@@ -27,7 +27,7 @@ _SCORE = IntervalScore("normalised", scaled=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Region(Levelled, Calibration):
+class Region(Levelled, RowsOrUnits):
     """A rule for intervals around several outputs of each row. `calibrate_region` makes one.
 
     Attributes:
@@ -50,7 +50,7 @@ class Region(Levelled, Calibration):
             if self.kind == "each"
             else "all the intervals hold their true values at once"
         )
-        return sentence(event, "row", self.alpha, self.delta, len(self.scores))
+        return sentence(event, self._subject, self.alpha, self.delta, len(self.scores))
 
     def predict(self, pred: ArrayLike) -> Intervals:
         """Give intervals whose `lower` and `upper` are rows by outputs."""
@@ -81,6 +81,7 @@ class Region(Levelled, Calibration):
             "n": len(self.scores),
             "rule": rule,
             "scores": self.scores.T.tolist(),
+            **self._stored_unit(),
         }
 
     @classmethod
@@ -88,7 +89,14 @@ class Region(Levelled, Calibration):
         """Read back what `to_dict` wrote."""
         scores = np.array(document["scores"], dtype=np.float64).T
         rule = document["rule"]
-        return cls(rule["kind"], scores, rule["scales"], document["alpha"], document["delta"])
+        return cls(
+            rule["kind"],
+            scores,
+            rule["scales"],
+            document["alpha"],
+            document["delta"],
+            by_unit=document.get("by_unit", False),
+        )
 
 
 def calibrate_region(

@@ -16,9 +16,9 @@ from llmconf.core.statements import Subject, percent
 from llmconf.core.stored import to_fields
 from llmconf.core.strata import MissBound, Stratum
 from llmconf.core.thresholds import Thresholds
+from llmconf.core.units import RowsOrUnits
 from llmconf.core.weighting import stored_thresholds, thresholds_of, weighting
 from llmconf.errors import InputError
-from llmconf.storage.calibrations import Calibration
 from llmconf.storage.documents import Document
 
 Level = float | tuple[float, float]  # a miss rate, or one below the interval and one above it
@@ -27,7 +27,7 @@ UNBOUNDED = "the interval is unbounded"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Regressor(Calibration):
+class Regressor(RowsOrUnits):
     """A calibrated rule that puts an interval around each forecast. `calibrate_regressor` makes one.
 
     Attributes:
@@ -45,7 +45,7 @@ class Regressor(Calibration):
     @property
     def guarantee(self) -> str:
         """The guarantee, in words."""
-        return self.sentence("row")
+        return self.sentence(self._subject)
 
     def sentence(self, row: str | Subject) -> str:
         """Word the guarantee for a new `row`."""
@@ -115,13 +115,15 @@ class Regressor(Calibration):
         sides = [to_fields(side, "alpha", "delta") | side.to_dict() if side else None for side in self.sides]
         thresholds = [side.table[:, 0].tolist() if side else None for side in self.sides]
         rule = {"score": asdict(self.score), "thresholds": thresholds}
-        return {"alpha": self.alpha, "delta": self.delta, "n": len(self._used[0].scores), "rule": rule, "sides": sides}
+        about = {"alpha": self.alpha, "delta": self.delta, "n": len(self._used[0].scores)}
+        return {**about, "rule": rule, "sides": sides, **self._stored_unit()}
 
     @classmethod
     def from_dict(cls, document: Document) -> Self:
         """Read back what `to_dict` wrote."""
         sides = [stored_thresholds(side, side["alpha"], side["delta"]) if side else None for side in document["sides"]]
-        return cls(IntervalScore(**document["rule"]["score"]), sides, document["alpha"], document["delta"])
+        score = IntervalScore(**document["rule"]["score"])
+        return cls(score, sides, document["alpha"], document["delta"], by_unit=document.get("by_unit", False))
 
 
 def calibrate_regressor(
