@@ -184,8 +184,8 @@ class FullConformal(Thresholds):
     def __post_init__(self) -> None:
         if self.delta is not None:
             raise InputError(
-                "Every label of this calibration both trained and calibrated, which bounds the miss rate on average "
-                f"only. For a bound with {option('delta')}, calibrate again with it."
+                "This calibration used every label both to learn and to calibrate, so its guarantee holds only on "
+                f"average. To add {option('delta')}, calibrate again with it."
             )
         super().__post_init__()
 
