@@ -96,7 +96,7 @@ def _show_sets(qa: "AnyCalibrated", new: _Rows) -> None:
 
 def _show_routing(qa: "AnyCalibrated", new: _Rows) -> None:
     assert qa.holdout
-    show(f"Without llmconf, the model's top answer is right for {qa.holdout.accuracy:.0%} of these rows.")
+    show(f"If nothing were escalated, the top answer would be right for {qa.holdout.accuracy:.0%} of these rows.")
     router = llmconf.Router(qa, escalate=lambda decision: None)
     decisions = [(row, router.route(row["question"], choices=row.get("choices"))) for row in new]
     for escalated, title in ((False, "Answered"), (True, "Escalated")):
