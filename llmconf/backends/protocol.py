@@ -29,7 +29,7 @@ from llmconf.backends.requests import (
 from llmconf.backends.runs import SERVING, Run
 from llmconf.backends.settings import check_count, sampling_settings
 from llmconf.backends.usage import CallLimitError, DryRun, Usage
-from llmconf.errors import BackendError, InputError
+from llmconf.errors import BackendError, InputError, option
 from llmconf.storage.documents import Document, digest
 from llmconf.storage.files import PathLike
 from llmconf.storage.fingerprints import Fingerprint, require_match
@@ -286,7 +286,9 @@ class Backend(ABC):
         self.usage.add(self.cost(answers))
         usable = {request: result for request, result in answers.items() if not isinstance(result, Failure)}
         if any(value != value for result in usable.values() for value in result):  # true of NaN alone
-            raise BackendError(f"{self.fingerprint['model']} gave NaN scores. On a local model, try dtype float32.")
+            raise BackendError(
+                f"{self.fingerprint['model']} gave NaN scores. On a local model, set {option('dtype')} to float32."
+            )
         if cache and usable:
             cache.put_quickly({self._key(request): result for request, result in usable.items()}, self._model_name)
 

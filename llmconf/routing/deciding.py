@@ -14,7 +14,7 @@ from llmconf.core.statements import percent
 from llmconf.data.bad_rows import BadRowsError
 from llmconf.data.cells import category, is_missing, text
 from llmconf.data.tables import Row
-from llmconf.errors import BackendError, InputError, LlmconfError
+from llmconf.errors import BackendError, InputError, LlmconfError, option
 from llmconf.routing.audits import episode_of
 from llmconf.routing.decisions import Decision
 from llmconf.routing.guards import Guard, Proposed, extractor_of
@@ -264,9 +264,13 @@ def _check(task: object, settings: RouterSettings) -> None:
     if isinstance(task, BatchSelection):
         raise InputError("A Router decides one row at a time. Give it the gate itself, not gate.for_batches().")
     if min_retention is not None and not (isinstance(task, CalibratedClaims) and 0 <= min_retention <= 1):
-        raise InputError(f"min_retention is a limit for the task claims; got {min_retention!r} for {task.task}.")
+        raise InputError(
+            f"{option('min_retention')} is a limit for the task claims; got {min_retention!r} for {task.task}."
+        )
     if max_width is not None and not (isinstance(task, CalibratedRegression) and max_width >= 0):
-        raise InputError(f"max_width is a limit for the task regression; got {max_width!r} for {task.task}.")
+        raise InputError(
+            f"{option('max_width')} is a limit for the task regression; got {max_width!r} for {task.task}."
+        )
     is_seconds = isinstance(deadline, int | float) and not isinstance(deadline, bool) and 0 < deadline < math.inf
     if not (is_seconds or deadline in ("auto", None)):
         raise InputError(f"deadline must be a number of seconds above 0, or None for no limit; got {deadline!r}.")

@@ -44,7 +44,9 @@ class Access:
             )
         for name in self.allowed_hosts:
             if _name_in(name) != name.lower() or "*" in name:
-                raise InputError(f"{option('allow_host')} takes a bare name such as gate.example.com; got {name!r}.")
+                raise InputError(
+                    f"--allow-host (allowed_hosts= in Python) takes a bare name such as gate.example.com; got {name!r}."
+                )
 
     def listen(self) -> socket.socket:
         """Open the socket. Port 0 takes any free one."""

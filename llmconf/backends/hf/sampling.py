@@ -21,7 +21,7 @@ from llmconf.backends.hf.prefix_tree import Indices, PrefixTree
 from llmconf.backends.hf.splicing import Branch
 from llmconf.backends.hf.tree import TreeRunner
 from llmconf.backends.requests import Generation, Sample, before_stop, shared_length
-from llmconf.errors import BackendError
+from llmconf.errors import BackendError, option
 from llmconf.storage.documents import digest
 
 # The most draws, and the most tokens of prompts and replies, in one tree. Every new node attends over all of it.
@@ -71,7 +71,7 @@ def draw(
         tokens = _choose(logprobs, live)
         chosen = runner.network.pick(logprobs, [each.node for each in live], tokens).tolist()
         if any(map(math.isnan, chosen)):
-            raise BackendError("The model gave NaN scores. Try dtype float32.")
+            raise BackendError(f"The model gave NaN scores. Set {option('dtype')} to float32.")
         children: dict[tuple[int, int], int] = {}
         for each, token, logprob in zip(live, tokens, chosen, strict=True):
             if generation := each.add(token, logprob, decode, end_tokens):

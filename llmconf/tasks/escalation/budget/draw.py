@@ -182,8 +182,8 @@ def _without(row: Row, columns: Sequence[str]) -> Row:
 def _details_of(row: Row, place: str, mark: Mark) -> _Details:
     if mark == "random":
         raise InputError(
-            f"{place} was not drawn with the rest of these rows, which hold a pool that was labelled from the top. "
-            "A gate rests on one of the two: keep random rows in a file of their own."
+            f"{place} was not drawn with the rest of these rows, which were labelled in order of confidence. A "
+            "gate cannot mix those with random rows: keep the random ones in a file of their own."
         )
     cell = as_stored(structure(row.get(DRAWN_WITH)))
     if isinstance(cell, dict) and isinstance(settings := cell.get("settings"), dict):
