@@ -5,6 +5,7 @@
 A page's blocks run in order, in one empty folder. Every `python` block runs. A `text` block that directly follows a
 `python` or `console` block is its output, and a `console` block runs only if it has one. A comment above a block
 changes that: `<!-- saved as NAME -->` writes the block to a file, and `<!-- left running -->` starts its server.
+`<!-- typing A|B -->` answers a command's questions with the lines A and B, and shows the whole dialogue.
 """
 
 import io
@@ -19,10 +20,12 @@ import time
 from contextlib import ExitStack, chdir, redirect_stdout
 from pathlib import Path
 
+from click.testing import CliRunner
+
 from llmconf.cli import main
 
 BLOCK = re.compile(
-    r"^(?:<!-- (?:saved as (?P<file>\S+)|(?P<server>left running)) -->\n+)?"
+    r"^(?:<!-- (?:saved as (?P<file>\S+)|(?P<server>left running)|typing (?P<typed>[^\n]*)) -->\n+)?"
     r"```(?P<language>\w*)\n(?P<code>.*?)^```\n"
     r"(?:\n```text\n(?P<output>.*?)^```\n)?",
     re.DOTALL | re.MULTILINE,
@@ -53,6 +56,14 @@ def run_command(arguments: list[str]) -> None:
     except SystemExit as ending:
         if ending.code in ERROR_CODES:
             raise RuntimeError(f"This failed: llmconf {shlex.join(arguments)}") from None
+
+
+def dialogue(arguments: list[str], typed: str) -> str:
+    """Run a command that asks questions, and return what a terminal would show."""
+    result = CliRunner().invoke(main, arguments, input=typed.replace("|", "\n") + "\n", prog_name="llmconf")
+    if result.exit_code:
+        raise RuntimeError(f"This failed: llmconf {shlex.join(arguments)}\n{result.output}")
+    return result.output
 
 
 def folded(line: str) -> str:
@@ -106,6 +117,8 @@ class PageRun(ExitStack):
         with io.TextIOWrapper(io.BytesIO(), encoding="utf-8") as stdout, redirect_stdout(stdout):
             if block["language"] == "python":
                 exec(block["code"].replace(SHOWN_ADDRESS, f"localhost:{self.port}"), self.variables)
+            elif block["typed"]:
+                print(dialogue(*commands_in(block["code"]), block["typed"]), end="")
             else:
                 for arguments in commands_in(block["code"]):
                     run_command(arguments)
