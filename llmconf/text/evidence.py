@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, compress, pairwise
 from math import log
 
 from llmconf.text.terms import DENIALS, WITHOUT_CONTENT, is_denial, terms
@@ -27,29 +27,27 @@ class IndexedEvidence:
         self.texts = texts
         self._places = [(at, *span) for at, text in enumerate(texts) for span in _sentence_spans(text)]
         self._terms = [terms(texts[at][start:end]) for at, start, end in self._places]
-        self.sentences_with: dict[str, list[int]] = defaultdict(list)
+        sentences_with = defaultdict(set)
         for number, own in enumerate(self._terms):
-            for term in set(own):
-                self.sentences_with[term].append(number)
-        self.sentences_with = dict(self.sentences_with)
+            for term in own:
+                sentences_with[term].add(number)
+        self.sentences_with: dict[str, set[int]] = dict(sentences_with)
 
     @cached_property
     def pairs(self) -> set[tuple[str, str]]:
         """The pairs of terms that stand side by side."""
-        return {pair for own in self._terms for pair in pairwise(own)}
+        return set(chain.from_iterable(map(pairwise, self._terms)))
 
     @cached_property
     def triples(self) -> set[tuple[str, str, str]]:
         """The runs of three terms."""
-        return {run for own in self._terms for run in zip(own, own[1:], own[2:], strict=False)}
+        return set(chain.from_iterable(map(triples_in, self._terms)))
 
     @cached_property
     def denied(self) -> set[str]:
         """The terms that are negated somewhere, as in "no parking" and in `"parking": false`."""
         found: set[str] = set()
-        for number in {
-            number for term, numbers in self.sentences_with.items() if is_denial(term) for number in numbers
-        }:
+        for number in self.shared(filter(is_denial, self.sentences_with)):
             found |= denied_in(self.sentence(number))
         return found
 
@@ -65,11 +63,11 @@ class IndexedEvidence:
     def keeps_apart(self, first: str, second: str) -> bool:
         """Tell whether two terms both occur, but never in one sentence."""
         places = self.sentences_with
-        return first in places and second in places and set(places[first]).isdisjoint(places[second])
+        return first in places and second in places and places[first].isdisjoint(places[second])
 
-    def shared(self, wanted: Collection[str]) -> Counter[int]:
+    def shared(self, wanted: Iterable[str]) -> Counter[int]:
         """Count how many of these terms each sentence has."""
-        return Counter(number for term in wanted for number in self.sentences_with.get(term, ()))
+        return Counter(chain.from_iterable(filter(None, map(self.sentences_with.get, wanted))))
 
     def passages(self, claim: str, most: int) -> list[str]:
         """Give the few short passages that share most with a claim, the best first. Rare terms count for more.
@@ -80,18 +78,20 @@ class IndexedEvidence:
         ['Refunds take a week.']
         """
         wanted = sorted((self.sentences_with.keys() & terms(claim)) - WITHOUT_CONTENT)
-        worth = {term: log(1 + len(self._places) / len(self.sentences_with[term])) for term in wanted}
         matches: dict[int, float] = defaultdict(float)
         for term in wanted:
+            worth = log(1 + len(self._places) / len(self.sentences_with[term]))
             for number in self.sentences_with[term]:
-                matches[number] += worth[term]
-        ranked = sorted(matches, key=lambda number: (-matches[number], number))
+                matches[number] += worth
+        ranked = sorted(sorted(matches), key=matches.__getitem__, reverse=True)
         found: list[str] = []
         taken: set[int] = set()
         missing = set(wanted)
         for number in ranked[: 10 * most]:
+            if len(found) == most:
+                break
             adds = not missing.isdisjoint(self._terms[number]) or matches[number] == matches[ranked[0]]
-            if len(found) < most and number not in taken and adds:
+            if number not in taken and adds:
                 first, last = self._widened(number, set(wanted))
                 taken.update(range(first, last + 1))
                 missing.difference_update(*self._terms[first : last + 1])
@@ -128,14 +128,18 @@ class IndexedEvidence:
         return first, last
 
 
+def triples_in(own: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield each run of three terms."""
+    return zip(own, own[1:], own[2:], strict=False)
+
+
 def denied_in(text: str) -> set[str]:
     """Give the terms that a text negates: the few after a denial, or those before one that ends its clause."""
     found: set[str] = set()
     for clause in _CLAUSE_END.split(text):
         own = terms(clause)
-        for at, term in enumerate(own):
-            if is_denial(term):
-                found.update(own[at + (term in DENIALS) : at + 1 + _DENIED_AHEAD] or own[-1 - _DENIED_AHEAD :])
+        for at, term in compress(enumerate(own), map(is_denial, own)):
+            found.update(own[at + (term in DENIALS) : at + 1 + _DENIED_AHEAD] or own[-1 - _DENIED_AHEAD :])
     return found - WITHOUT_CONTENT
 
 

@@ -4,13 +4,15 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from functools import cached_property, lru_cache
+from itertools import filterfalse, groupby, pairwise, starmap
 from math import fsum, log1p, tanh
+from operator import mul
 from statistics import fmean
 from typing import NamedTuple, Self
 
 from llmconf.storage.documents import Document
-from llmconf.text.evidence import IndexedEvidence, denied_in
+from llmconf.text.evidence import IndexedEvidence, denied_in, triples_in
 from llmconf.text.markdown.blocks import COLONS
 from llmconf.text.markdown.leaning import ClaimReading
 from llmconf.text.terms import TALK, WITHOUT_CONTENT, is_denial, names, terms
@@ -72,10 +74,12 @@ class GroundingWeights:
 
     def log_odds(self, grounding: Grounding) -> float:
         """Score a claim. The sum is exact, so it does not depend on the order of a set."""
-        by_signs = (
-            self.signs.get(name, 0.0) * value for name, value in zip(Signs._fields, grounding.signs, strict=True)
-        )
-        return fsum([self.intercept, *by_signs, *(self.terms.get(term, 0.0) for term in grounding.terms)])
+        by_signs = map(mul, self._of_signs, grounding.signs)
+        return fsum([self.intercept, *by_signs, *filter(None, map(self.terms.get, grounding.terms))])
+
+    @cached_property
+    def _of_signs(self) -> list[float]:
+        return [self.signs.get(name, 0.0) for name in Signs._fields]
 
     def chance(self, grounding: Grounding) -> float:
         """Give the probability that a claim is true."""
@@ -165,14 +169,14 @@ def _measure(
     ordered = [term for term in every if term not in WITHOUT_CONTENT]
     content = set(ordered)
     places = evidence.sentences_with
-    unfound = content - places.keys()
+    unfound = content.difference(places)
     absent = unfound - asked
     numbers = {term for term in content if term[0].isdigit()}
     named = names(words) & content
-    talk = sum(term in TALK for term in every)
+    talk = sum(map(TALK.__contains__, every))
 
     shared = evidence.shared(content)
-    best = min(shared, key=lambda number: (-shared[number], number), default=None)
+    best = max(sorted(shared), key=shared.__getitem__, default=None)
     in_best = set() if best is None else set(evidence.terms_of(best))
     denies = any(map(is_denial, every))
     denied = denied_in(words) if denies else set()
@@ -181,8 +185,9 @@ def _measure(
     near = set() if best is None else {best + step for step in _NEARBY}
 
     pairs = list(pairwise(every))
-    missed = [pair for pair in pairs if pair not in evidence.pairs]
-    triples = list(zip(every, every[1:], every[2:], strict=False))
+    missed = list(filterfalse(evidence.pairs.__contains__, pairs))
+    triples = list(triples_in(every))
+    triples_found = sum(map(evidence.triples.__contains__, triples))
     unreadable = 0.0 if talk else 1.0  # "No." has no content, and is not thereby grounded
     signs = Signs(
         absent_share=len(absent) / len(content) if content else unreadable,
@@ -195,11 +200,11 @@ def _measure(
         absent_names=log1p(len(unfound & named)),
         only_asked=log1p(len(unfound & asked)),
         pairs_found=1 - len(missed) / len(pairs) if pairs else float(not absent),
-        triples_found=sum(run in evidence.triples for run in triples) / len(triples) if triples else float(not missed),
-        pairs_missed=log1p(sum(not content.isdisjoint(pair) for pair in missed)),
+        triples_found=triples_found / len(triples) if triples else float(not missed),
+        pairs_missed=log1p(len(missed) - sum(map(content.isdisjoint, missed))),
         outside_best=log1p(len(content - in_best - asked)),
         numbers_elsewhere=log1p(len((numbers | named) - unfound - in_best)),
-        strangers=log1p(sum(evidence.keeps_apart(*pair) for pair in pairwise(ordered))),
+        strangers=log1p(sum(starmap(evidence.keeps_apart, pairwise(ordered)))),
         denied_by_evidence=log1p(len((content & evidence.denied) - denied - asked)),
         denied_by_claim=log1p(len(denied - evidence.denied)),
         reversed=float(is_close and denies != any(map(is_denial, in_best))),
@@ -211,6 +216,11 @@ def _measure(
         first=float(position == 0),
     )
     earlier |= absent
-    lacking = (f"-{term}" for term in every if term not in places)
-    marked = {*every, *lacking, *(f"!{term}" for term in content & evidence.denied)}
-    return Grounding(signs, tuple(sorted({zlib.crc32(term.encode(errors="replace")) for term in marked})))
+    lacking = [f"-{term}" for term in every if term not in places]
+    marked = [*every, *lacking, *(f"!{term}" for term in content & evidence.denied)]
+    return Grounding(signs, tuple(sorted(set(map(_hash_of, marked)))))
+
+
+@lru_cache(maxsize=2**16)
+def _hash_of(term: str) -> int:
+    return zlib.crc32(term.encode(errors="replace"))

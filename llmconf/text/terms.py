@@ -5,6 +5,7 @@
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import chain
 
 from llmconf.text.prose import without_accents
 
@@ -15,6 +16,7 @@ _ASCII_TOKEN = re.compile(rf"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|{_NUMBER}")  # it take
 _TOKEN = re.compile(rf"[A-Z]?[a-z]++(?![^\W\d_A-Z])|{_LETTER}+|{_NUMBER}|[{_UNSPACED}]+")
 _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]")
 _CONTRACTION = re.compile(r"n['\u2019]t\b|['\u2019](?:s|re|ve|ll|d|m)\b")
+_PART_END = re.compile(r'[:;.!?"(]')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _ENDING = re.compile(r"(?<=...)(?:ing|ies|ied|ed|es|ly|e|y|(?<!s)s)\Z")
 _STEM_LETTERS = 5
@@ -82,15 +84,16 @@ def terms(text: str) -> list[str]:
     >>> terms("Refunds don't cost $1,000.50"), terms("巴黎很大")
     (['refun', 'do ', 'not ', 'cost', '1000.5'], ['巴黎', '黎很', '很大'])
     """
-    return [term for token in tokens(text) for term in _terms_of(token)]
+    return list(chain.from_iterable(map(_terms_of, tokens(text))))
 
 
 def names(text: str) -> set[str]:
     """Give the terms of the capitalised words that do not open the text or a part of it."""
-    inner = (token for part in re.split(r'[:;.!?"(]', text) for token in tokens(part)[1:])
+    inner = chain.from_iterable(tokens(part)[1:] for part in _PART_END.split(text) if part)
     return {term for token in inner if token[0].isupper() for term in _terms_of(token)}
 
 
+@lru_cache(maxsize=2**16)
 def is_denial(term: str) -> bool:
     """Tell whether a term negates what it stands beside."""
     return term in DENIALS or term[0] in "不没沒无無未非않없" or term in ("ない", "せん")

@@ -13,7 +13,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Literal, Self
 
 import numpy as np
@@ -143,11 +143,13 @@ def running_products(log_odds: Floats, ranking: Floats, owners: Ints) -> Floats:
     [0.25, 0.5, 0.5]
     """
     order = np.lexsort((-ranking, owners))
-    log_chances = -np.logaddexp(0, -log_odds[order])
-    products = np.empty(len(order))
+    log_chances = (-np.logaddexp(0, -log_odds[order])).tolist()
     starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
+    sums: list[float] = []
     for start, stop in pairwise([*starts, len(order)]):
-        products[order[start:stop]] = log_chances[start:stop].cumsum()
+        sums += accumulate(log_chances[start:stop])
+    products = np.empty(len(order))
+    products[order] = sums
     return products
 
 
@@ -252,14 +254,14 @@ class ClaimRule(Levelled):
         """Give the code of each response's group, or -1 where that has too few labels or none."""
         needed = labels_needed(self.alpha, self.delta)
         codes = codes_of(self.groups, groups, responses, needed, _NOTHING_KEPT)
-        return np.where(np.array([*self._sizes, 0])[codes] >= needed, codes, -1)
+        return np.where(self._size_table[codes] >= needed, codes, -1)
 
     def filter(self, new: Claims, strata: Ints) -> tuple[Floats, Bools]:
         """Give each claim's confidence, and whether it is kept. With an intercept, a confidence is a probability."""
         if self.weights is not None:
             confidences = new.confidences(self.weights)
             levels = self._levels(new, confidences)
-            cuts = np.array([*self._cuts, _KEEP_NONE])[strata]
+            cuts = self._cut_table[strata]
         else:
             confidences = np.empty(len(new.owners))
             cuts = np.tile(_KEEP_NONE, (len(strata), 1))
@@ -288,14 +290,27 @@ class ClaimRule(Levelled):
         return list(map(len, self.groups.members())) if self.groups else [len(self.claims.u)]
 
     @cached_property
+    def _size_table(self) -> Ints:
+        """The size of each stratum, and last that of an unseen one."""
+        return np.array([*self._sizes, 0])
+
+    @cached_property
+    def _cut_table(self) -> Floats:
+        """The cut of each stratum, and last that of one with too few labels."""
+        return np.array([*self._cuts, _KEEP_NONE])
+
+    @cached_property
     def _budgets(self) -> list[float]:
-        return [self.promise.budget(size, self.alpha, self.delta) + ROUNDING for size in self._sizes]
+        by_size = {size: self.promise.budget(size, self.alpha, self.delta) + ROUNDING for size in set(self._sizes)}
+        return [by_size[size] for size in self._sizes]
 
     @cached_property
     def _claims_of(self) -> list[Ints]:
         """For each stratum, the claims that can raise a loss."""
-        strata = self.groups.codes[self.claims.owners] if self.groups else np.zeros(len(self.false), int)
-        return [np.flatnonzero((strata == at) & (self.false | self.promise.on_share)) for at in range(len(self._sizes))]
+        harmful = np.flatnonzero(self.false | self.promise.on_share)
+        if not self.groups:
+            return [harmful]
+        return Partition(self.groups.names, self.groups.codes[self.claims.owners[harmful]]).divide(harmful)
 
     @cached_property
     def _cuts(self) -> list[Cut]:

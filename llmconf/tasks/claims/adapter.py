@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Unpack
 
 from llmconf.backends import JOB, Backend, BackendOptions, Chat, Failure, Message, Model, Run, Sample
@@ -19,12 +19,14 @@ from llmconf.tasks.asking import generate_for
 from llmconf.tasks.claims.decomposition import sentence_claims, sentence_spans_of, split_into_atoms
 from llmconf.tasks.claims.layout import read_in_place
 from llmconf.tasks.claims.pipeline import write_responses
-from llmconf.tasks.claims.rows import FIELDS, Claim, Response, carries_scores, read_responses
-from llmconf.tasks.claims.scorers import ClaimScores, look_up
+from llmconf.tasks.claims.rows import FIELDS, Claim, Response, carries_scores, claims_in, read_responses
+from llmconf.tasks.claims.scorers import ClaimScores, Indexer, look_up
 from llmconf.tasks.claims.spec import SUPPLIED, ClaimsSpec
+from llmconf.text.evidence import IndexedEvidence
 from llmconf.text.templates import Template
 from llmconf.text.thinking import without_thinking
 
+_RECENT_EVIDENCE = 8  # rows often share a context, which is then indexed once
 # The name of a scorer, or a function of a claim and its row.
 Scorer = str | Callable[[str, Row], float | None]
 # A function of a claim and its question, which returns passages.
@@ -109,9 +111,11 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
         if self.live:
             self._generate([row for row in rows if row.response is None and row.claims is None], run)
             self._decompose([row for row in rows if row.claims is None], run)
+        index = lru_cache(maxsize=_RECENT_EVIDENCE)(IndexedEvidence) if self.spec.evidence else IndexedEvidence
         for row in rows:
-            if row.claims and not row.claims[0].reading:
-                self._prepare(row)
+            # Of recorded scores only the leaning is wanted, and claims without a place have none.
+            if row.claims and not row.claims[0].reading and (self.live or not row.has_loose_claims):
+                self._prepare(row, index)
         if not self.live:
             return
         # A failure with no score is the decomposer's. One scorer's must not stop another, which may be used alone.
@@ -225,7 +229,7 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
             if row.claims is None:
                 row.claims = sentence_claims(row.response or "", self.spec.language, self.spec.splitting)
 
-    def _prepare(self, row: Response) -> None:
+    def _prepare(self, row: Response, index: Indexer) -> None:
         """Read each claim in its response, and find its evidence."""
         spec = self.spec
         for claim, reading in zip(row.claims or (), read_in_place(row, spec.language), strict=True):
@@ -234,7 +238,7 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
                 wanted = claim.statement if spec.statements else claim.text
                 claim.evidence = passages(self._retriever.run(row.place, wanted, row.text))
         if spec.evidence:
-            look_up(spec, row)
+            look_up(spec, row, index)
 
 
 def as_list(scorers: Scorer | Sequence[Scorer] | None) -> list[Scorer]:
@@ -252,6 +256,9 @@ def why_unscored(claim: Claim, names: Sequence[str]) -> str | None:
 
 def count_unscored(rows: Sequence[Response], names: Sequence[str], tell: bool = True) -> dict[str, int]:
     """How many rows have a claim that could not be scored, or no response, by the first reason."""
+    claims = claims_in(rows)
+    if all(None not in [claim.scores.get(name) for claim in claims] for name in names):
+        rows = [row for row in rows if row.failure]
     reasons = [
         list(filter(None, [row.failure, *(why_unscored(claim, names) for claim in row.claims or ())])) for row in rows
     ]

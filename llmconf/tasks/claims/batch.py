@@ -1,17 +1,31 @@
 """Scored claims as arrays. Calibration and prediction both go through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from llmconf.core.arrays import Bools
+from llmconf.core.arrays import Bools, Ints
 from llmconf.core.risk.claims import Claims, Leaning
-from llmconf.tasks.claims.adapter import why_unscored
-from llmconf.tasks.claims.rows import Claim, Response
+from llmconf.tasks.claims.rows import Claim, Response, claims_in
 from llmconf.tasks.claims.spec import GROUNDING
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.text.grounding import GroundingWeights
+from llmconf.text.markdown.leaning import ClaimReading
+
+_BY_ITSELF = ClaimReading("")
+
+
+class ClaimBatch(NamedTuple):
+    """The claims of some rows that could be kept. The others never are, and so can do no harm.
+
+    `scored` has them as objects, and `positions` has the place of each among all the claims of the rows.
+    """
+
+    claims: Claims
+    scored: list[Claim]
+    positions: Ints
 
 
 @dataclass(frozen=True)
@@ -28,54 +42,67 @@ class ClaimBatcher:
     grounding: GroundingWeights | None
     leaning: bool
 
-    def claims_of(self, rows: Sequence[Response]) -> tuple[Claims, list[Claim]]:
-        """Give the claims that could be kept. The others never are, and so can do no harm."""
-        found: list[Claim] = []
-        owners: list[int] = []
-        links: list[tuple[int, int]] = []
-        lead_ins: list[int] = []
-        for owner, row in enumerate(rows):
-            claims = row.claims or []
-            positions = {at: position for position, at in enumerate(self._eligible(claims), len(found))}
-            for at, position in positions.items():
-                found.append(claims[at])
-                owners.append(owner)
-                links += [(position, positions[needed]) for needed in self._needs(claims[at])]
-                if self._introduces(claims[at]):
-                    lead_ins.append(position)
+    def claims_of(self, rows: Sequence[Response]) -> ClaimBatch:
+        claims = claims_in(rows)
+        sizes = [len(row.claims or ()) for row in rows]
+        owners = np.repeat(np.arange(len(rows)), sizes)
+        scores = np.array([self._scores(name, claims) for name in self.names], dtype=np.float64)
+        is_scored = ~np.isnan(scores).any(axis=0)
         leaning = None
-        if links:
-            leaners, needs = np.array(links, dtype=np.int64).T
-            leaning = Leaning(leaners, needs, np.array(sorted(lead_ins), dtype=np.int64))
-        scores = np.array([list(self._scores(name, found)) for name in self.names], dtype=np.float64).T
-        return Claims(scores, np.array(owners, dtype=np.int64), self.draws.of_rows(rows), leaning), found
+        if self.leaning and any(claim.span or claim.reading for claim in claims):
+            positions, leaning = _in_reading_order(rows, is_scored.tolist())
+        else:
+            positions = np.flatnonzero(is_scored)
+        batch = Claims(scores.take(positions, axis=1).T, owners[positions], self.draws.of_rows(rows), leaning)
+        return ClaimBatch(batch, [claims[at] for at in positions.tolist()], positions)
 
-    def _eligible(self, claims: Sequence[Claim]) -> list[int]:
-        """The positions of the scored claims that need no unscored one, each after those that it needs."""
-        eligible: dict[int, None] = {}
-        for at in sorted(range(len(claims)), key=lambda at: (claims[at].span or (0, 0)) if self.leaning else (0, 0)):
-            if not why_unscored(claims[at], self.names) and all(each in eligible for each in self._needs(claims[at])):
-                eligible[at] = None
-        needed: set[int] = set()
-        for at in reversed(list(eligible)):
-            if self._introduces(claims[at]) and at not in needed:
-                del eligible[at]
-            else:
-                needed.update(self._needs(claims[at]))
-        return list(eligible)
+    def _scores(self, name: str, claims: Sequence[Claim]) -> list[float | None]:
+        scores = [claim.scores.get(name) for claim in claims]
+        if name == GROUNDING and self.grounding:
+            for at, claim in enumerate(claims):
+                if claim.grounding and scores[at] is not None:
+                    scores[at] = self.grounding.log_odds(claim.grounding)
+        return scores
 
-    def _needs(self, claim: Claim) -> Sequence[int]:
-        return claim.reading.leans_on if self.leaning and claim.reading else ()
 
-    def _introduces(self, claim: Claim) -> bool:
-        return bool(self.leaning and claim.reading and claim.reading.introduces)
+def _in_reading_order(rows: Sequence[Response], is_scored: Sequence[bool]) -> tuple[Ints, Leaning | None]:
+    """Give the positions of the claims that could be kept, and how those lean on each other."""
+    positions: list[int] = []
+    links: list[tuple[int, int]] = []
+    lead_ins: list[int] = []
+    first = 0
+    for row in rows:
+        claims = row.claims or []
+        eligible = _eligible(claims, is_scored[first : first + len(claims)])
+        places = {at: place for place, at in enumerate(eligible, len(positions))}
+        for at, place in places.items():
+            positions.append(first + at)
+            if (reading := claims[at].reading) and reading.leans_on:
+                links += [(place, places[needed]) for needed in reading.leans_on]
+            if reading and reading.introduces:
+                lead_ins.append(place)
+        first += len(claims)
+    if not links:
+        return np.array(positions, dtype=np.int64), None
+    leaners, needs = np.array(links, dtype=np.int64).T
+    return np.array(positions, dtype=np.int64), Leaning(leaners, needs, np.array(lead_ins, dtype=np.int64))
 
-    def _scores(self, name: str, claims: Sequence[Claim]) -> Iterator[float | None]:
-        for claim in claims:
-            if name == GROUNDING and self.grounding and claim.grounding:
-                yield self.grounding.log_odds(claim.grounding)
-            else:
-                yield claim.scores[name]
+
+def _eligible(claims: Sequence[Claim], is_scored: Sequence[bool]) -> list[int]:
+    """The positions of the scored claims that need no unscored one, each after those that it needs."""
+    spans = [claim.span or (0, 0) for claim in claims]
+    readings = [claim.reading or _BY_ITSELF for claim in claims]
+    eligible: dict[int, None] = {}
+    for at in sorted(range(len(claims)), key=spans.__getitem__):
+        if is_scored[at] and all(map(eligible.__contains__, readings[at].leans_on)):
+            eligible[at] = None
+    needed: set[int] = set()
+    for at in reversed(list(eligible)):
+        if readings[at].introduces and at not in needed:
+            del eligible[at]
+        else:
+            needed.update(readings[at].leans_on)
+    return list(eligible)
 
 
 def false_among(claims: Sequence[Claim]) -> Bools:

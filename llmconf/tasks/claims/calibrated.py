@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, Unpack
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Self, Unpack
+
+import numpy as np
 
 from llmconf.backends import JOB, Backend, BackendOptions, Model, Run
 from llmconf.core.risk.claims import ClaimRule
@@ -14,10 +17,10 @@ from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
 from llmconf.tasks.claims.adapter import ClaimsAdapter, Retriever, Scorer, count_unscored, why_unscored
 from llmconf.tasks.claims.batch import ClaimBatcher
-from llmconf.tasks.claims.layout import FilteredText, ResponseLayout, joined
+from llmconf.tasks.claims.layout import FilteredText, ResponseLayout, has_places, joined
 from llmconf.tasks.claims.loss import ClaimsLoss, GivenClaims, false_kept
 from llmconf.tasks.claims.predictions import ClaimsPrediction, FilteredClaim
-from llmconf.tasks.claims.rows import Response
+from llmconf.tasks.claims.rows import Response, claims_in
 from llmconf.tasks.claims.spec import ClaimsSpec
 from llmconf.tasks.evaluation import ClaimEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Reason, failure_reason
@@ -28,6 +31,14 @@ _NO_PLACES = (
     "its claims have no places in a response, unlike those of every calibration row. Give the response too, and the "
     "span of each claim that is not in it word for word, or calibrate on claims without spans."
 )
+
+
+class _Filtered(NamedTuple):
+    """What the rule makes of one row's claims. One that could never be kept has no confidence."""
+
+    confidences: list[float | None]
+    kept: list[bool]
+    enough_labels: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -95,7 +106,7 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
         return replace(self, rewrites=True)
 
     def decide(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:
-        predictions = self._filter(rows, run)
+        predictions = list(map(self._prediction, rows, self._filter(rows, run)))
         if not self.rewrites:
             return predictions
         texts = self.adapter.rewrite(rows, [prediction.kept for prediction in predictions], run)
@@ -103,45 +114,50 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
 
     def outcomes(self, rows: Sequence[Response]) -> list[Outcome]:
         """A promise on the share has no event to meet, so its coverage is one minus that share."""
-        predictions = self._filter(rows, JOB)
-        given = [GivenClaims((), [claim.kept for claim in prediction.claims]) for prediction in predictions]
+        filtered = self._filter(rows, JOB)
+        losses = self.loss.of(rows, [GivenClaims((), own.kept) for own in filtered])
         outcomes = []
-        for row, prediction, own, loss in zip(rows, predictions, given, self.loss.of(rows, given), strict=True):
-            false = false_kept(row, own)
-            share = len(false) / max(len(prediction.kept), 1)
+        for row, own, loss in zip(rows, filtered, losses, strict=True):
+            false = false_kept(row, own.kept)
+            kept = sum(own.kept)
+            share = len(false) / max(kept, 1)
             outcome = Outcome(
                 covered=1 - loss,
-                size=prediction.retention,
-                escalated=prediction.escalate,
-                failed=bool(prediction.unscored or row.failure),
+                size=kept / max(len(own.kept), 1),
+                escalated=not kept,
+                failed=bool(row.failure or any(self._failures(row, own))),
                 miss=Miss.of(row, false, "false, or not labelled", len(false) + share) if loss else None,
                 false_share=share,
             )
             outcomes.append(outcome)
         return outcomes
 
-    def _filter(self, rows: Sequence[Response], run: Run) -> list[ClaimsPrediction]:
+    def _filter(self, rows: Sequence[Response], run: Run) -> list[_Filtered]:
         if self.needs_responses:
-            refuse([Fault(row.place, _NO_PLACES) for row in rows if row.claims and not ResponseLayout.of(row)])
-            for claim in (claim for row in rows for claim in row.claims or ()):
+            refuse([Fault(row.place, _NO_PLACES) for row in rows if row.claims and not has_places(row)])
+            for claim in claims_in(rows):
                 claim.is_loose = False  # it must lean as those of the calibration did
         strata = self.rule.strata_of(self._groups(rows), len(rows))
         self.adapter.complete(rows, self.scorers, run)
         if run.cache:
             count_unscored(rows, self.scorers)
-        batch, eligible = ClaimBatcher(self.scorers, self._draws, self.grounding, self.reads_in_place).claims_of(rows)
-        confidences, kept = self.rule.filter(batch, strata)
-        decided = dict(zip(map(id, eligible), zip(confidences.tolist(), kept.tolist(), strict=True), strict=True))
-        predictions = []
-        for row, stratum in zip(rows, strata.tolist(), strict=True):
-            claims = []
-            for claim in row.claims or ():
-                confidence, keep = decided.get(id(claim), (None, False))
-                failure = why_unscored(claim, self.scorers)
-                leans_on = tuple(claim.reading.leans_on) if claim.reading and self.reads_in_place else ()
-                claims.append(FilteredClaim(claim.text, claim.span, confidence, keep, failure, claim.passage, leans_on))
-            predictions.append(self._prediction(row, claims, enough_labels=stratum >= 0))
-        return predictions
+        batch = ClaimBatcher(self.scorers, self._draws, self.grounding, self.reads_in_place).claims_of(rows)
+        ends = list(accumulate((len(row.claims or ()) for row in rows), initial=0))
+        of_all = np.full(ends[-1], None)
+        is_kept = np.zeros(ends[-1], dtype=np.bool_)
+        of_all[batch.positions], is_kept[batch.positions] = self.rule.filter(batch.claims, strata)
+        confidences = of_all.tolist()
+        kept = is_kept.tolist()
+        return [
+            _Filtered(confidences[start:end], kept[start:end], stratum >= 0)
+            for (start, end), stratum in zip(pairwise(ends), strata.tolist(), strict=True)
+        ]
+
+    def _failures(self, row: Response, filtered: _Filtered) -> list[str | None]:
+        """Why each claim could not be scored, if it could not."""
+        if None not in filtered.confidences:
+            return [None] * len(filtered.confidences)
+        return [why_unscored(claim, self.scorers) for claim in row.claims or ()]
 
     def _text(self, row: Response, kept: list[bool]) -> FilteredText:
         layout = ResponseLayout.of(row)
@@ -149,30 +165,30 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
             return layout.filtered(kept)
         return FilteredText(joined(row.claims or (), kept, row.response or ""), [])
 
-    def _prediction(self, row: Response, claims: list[FilteredClaim], enough_labels: bool) -> ClaimsPrediction:
-        kept = [claim.text or at for at, claim in enumerate(claims) if claim.kept]
-        failures = [claim.failure for claim in claims if claim.failure]
-        reason: Reason | None
-        if kept:
-            reason = None
-        elif row.failure or (failures and all(claim.confidence is None for claim in claims)):
-            reason = failure_reason(row.failure or failures[0])
-        else:
-            reason = "empty_set" if enough_labels else "too_few_labels"
-        filtered = self._text(row, [claim.kept for claim in claims])
+    def _prediction(self, row: Response, filtered: _Filtered) -> ClaimsPrediction:
+        claims: list[FilteredClaim] = []
+        kept: list[str | int] = []
+        dropped: list[str | int] = []
+        failures = self._failures(row, filtered)
+        decided = zip(row.claims or (), filtered.confidences, filtered.kept, failures, strict=True)
+        for claim, confidence, keep, failure in decided:
+            (kept if keep else dropped).append(claim.text or len(claims))
+            leans_on = tuple(claim.reading.leans_on) if claim.reading and self.reads_in_place else ()
+            claims.append(FilteredClaim(claim.text, claim.span, confidence, keep, failure, claim.passage, leans_on))
+        text, unchecked = self._text(row, filtered.kept)
         return ClaimsPrediction(
             id=row.name,
             kept=kept,
-            dropped=[claim.text or at for at, claim in enumerate(claims) if not claim.kept],
-            text=filtered.text,
+            dropped=dropped,
+            text=text,
             retention=len(kept) / max(len(claims), 1),
-            unscored=len(failures),
+            unscored=len(failures) - failures.count(None),
             response=row.response,
             claims=claims,
             escalate=not kept,
-            reason=reason,
+            reason=None if kept else _why_none_is_kept(row, filtered, failures),
             calibration_id=self.calibration_id,
-            unchecked=filtered.unchecked if self.reads_in_place else None,
+            unchecked=unchecked if self.reads_in_place else None,
         )
 
     def _promise(self, subject: Subject) -> str:
@@ -223,3 +239,10 @@ class CalibratedClaims(CalibratedTask[Response, ClaimsPrediction, ClaimEvaluatio
             needs_responses=document.get("needs_responses", False),
             **common_fields(document),
         )
+
+
+def _why_none_is_kept(row: Response, filtered: _Filtered, failures: Sequence[str | None]) -> Reason | None:
+    none_is_scored = any(failures) and all(confidence is None for confidence in filtered.confidences)
+    if row.failure or none_is_scored:
+        return failure_reason(row.failure or next(filter(None, failures)))
+    return "empty_set" if filtered.enough_labels else "too_few_labels"

@@ -13,8 +13,8 @@ from llmconf.errors import BackendError, InputError, option, warn
 from llmconf.tasks.claims.adapter import ClaimsAdapter, count_unscored
 from llmconf.tasks.claims.batch import ClaimBatcher, false_among
 from llmconf.tasks.claims.calibrated import CalibratedClaims
-from llmconf.tasks.claims.layout import ResponseLayout
-from llmconf.tasks.claims.rows import Response
+from llmconf.tasks.claims.layout import has_places
+from llmconf.tasks.claims.rows import Response, claims_in
 from llmconf.tasks.claims.spec import GROUNDING
 from llmconf.tasks.claims.tuning import Weighing, fixed_weighing, learn_weighing
 from llmconf.tasks.provenance import Provenance
@@ -80,7 +80,7 @@ def fit(
     failed = count_unscored(parts.kept, weighing.scorers)
 
     batcher = ClaimBatcher(weighing.scorers, RowDraws(method.seed), weighing.grounding, leaning=True)
-    claims, scored = batcher.claims_of(rows)
+    claims, scored, _ = batcher.claims_of(rows)
     if failed and not scored:
         raise BackendError(f"No claim could be scored, mostly as {max(failed, key=failed.__getitem__)}.")
     rule = ClaimRule(
@@ -109,11 +109,11 @@ def fit(
 
 
 def _is_read_in_place(row: Response) -> bool:
-    return not row.has_loose_claims and ResponseLayout.of(row) is not None
+    return not row.has_loose_claims and has_places(row)
 
 
 def _scorers(adapter: ClaimsAdapter, rows: Sequence[Response], names: Sequence[str]) -> list[str]:
-    recorded = sorted({name for row in rows for claim in row.claims or () for name in claim.scores})
+    recorded = sorted(set().union(*[claim.scores for claim in claims_in(rows)]))
     available = adapter.spec.scorers or recorded
     if not available or not set(names) <= set(available):
         raise InputError(f"scorers must be among those that the claims have, {available}; got {list(names)}.")
@@ -141,12 +141,16 @@ def _weigh(
     batcher = ClaimBatcher(names, RowDraws(method.seed), fixed.grounding, leaning=False)
     if learns and (learnt := learn_weighing(tuning, batcher, adapter.live, named)):
         return tuning, others, learnt
-    return tuning, others, fixed._replace(weights=fixed.weights or equal_weights(batcher.claims_of(tuning)[0].scores))
+    return (
+        tuning,
+        others,
+        fixed._replace(weights=fixed.weights or equal_weights(batcher.claims_of(tuning).claims.scores)),
+    )
 
 
 def _labellers(rows: Sequence[Response]) -> dict[str, int]:
     """How many labels came from whom."""
-    claims = [claim for row in rows for claim in row.claims or ()]
+    claims = claims_in(rows)
     counts = Counter("unknown" if claim.label is None else claim.labelled_by or "supplied" for claim in claims)
     if counts["unknown"] == len(claims):
         raise InputError("No claim has a label. `llmconf label --help` says how to get them.")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
@@ -53,16 +53,14 @@ class ResponseLayout:
     @classmethod
     def of(cls, row: Response) -> Self | None:
         """Lay out a row, or give None unless it has a response in which every claim has a place."""
-        response = row.response or ""
-        claims = row.claims or []
-        spans = [stripped(response, *claim.span) for claim in claims if claim.span and claim.span[1] <= len(response)]
-        if not response or len(spans) < len(claims) or any(start == end for start, end in spans):
+        if (spans := _spans_of(row)) is None:
             return None
         places = united(spans)
+        starts = [start for start, _ in places]
         members: list[list[int]] = [[] for _ in places]
         for at, (start, _) in enumerate(spans):
-            members[bisect_right(places, start, key=lambda place: place[0]) - 1].append(at)
-        return cls(response, row.document, claims, places, members)
+            members[bisect_right(starts, start) - 1].append(at)
+        return cls(row.response or "", row.document, row.claims or [], places, members)
 
     def readings(self, language: str, question: str) -> list[ClaimReading]:
         """Read each claim in its place. One that leans on a place leans on every claim that was made of it."""
@@ -70,9 +68,10 @@ class ResponseLayout:
         at_places = read_claims(self.response, self.document, self.places, language, question)
         for place, members, reading in zip(self.places, self.members, at_places, strict=True):
             leans_on = [at for other in reading.leans_on for at in self.members[other]]
+            wordings = self._wordings(place)
             for at in members:
-                if self._is_verbatim(at, place):
-                    found[at] = replace(reading, leans_on=leans_on)
+                if self.claims[at].text in wordings:
+                    found[at] = ClaimReading(reading.words, reading.referent, leans_on, reading.introduces)
                 else:
                     found[at] = ClaimReading(plain(self.claims[at].text), leans_on=leans_on)
         return [found[at] for at in range(len(self.claims))]
@@ -80,9 +79,9 @@ class ResponseLayout:
     @property
     def is_all_claims(self) -> bool:
         """Whether the response says nothing but its claims, in their own words."""
-        pairs = zip(self.places, self.members, strict=True)
+        pairs = zip(map(self._wordings, self.places), self.members, strict=True)
         rest = outside((0, len(self.response)), self.places)
-        verbatim = all(self._is_verbatim(at, place) for place, members in pairs for at in members)
+        verbatim = all(self.claims[at].text in wordings for wordings, members in pairs for at in members)
         return verbatim and not any(says_something(self.response[start:end]) for start, end in rest)
 
     def filtered(self, kept: Sequence[bool]) -> FilteredText:
@@ -100,8 +99,10 @@ class ResponseLayout:
         parts = [part for leaf in edited.leaves for part in self._unchecked_in(leaf, untouched)]
         return FilteredText(edited.text, sorted(parts, key=lambda part: part.span))
 
-    def _is_verbatim(self, at: int, place: Span) -> bool:
-        return self.claims[at].text in ("", self.response[slice(*place)], text(self.response[slice(*place)]))
+    def _wordings(self, place: Span) -> tuple[str, ...]:
+        """The texts of a claim that is word for word what stands at a place."""
+        written = self.response[slice(*place)]
+        return "", written, text(written)
 
     def _unchecked_in(self, leaf: Block, untouched: Sequence[Span]) -> Iterator[Unchecked]:
         whole = (leaf.start, leaf.end)
@@ -122,6 +123,19 @@ class ResponseLayout:
         return Unchecked(kind, self.response[slice(*span)], span)
 
 
+def has_places(row: Response) -> bool:
+    """Tell whether a row has a response in which every claim has a place."""
+    return _spans_of(row) is not None
+
+
+def _spans_of(row: Response) -> list[Span] | None:
+    if not (response := row.response):
+        return None
+    claims = row.claims or []
+    spans = [stripped(response, *claim.span) for claim in claims if claim.span and claim.span[1] <= len(response)]
+    return None if len(spans) < len(claims) or any(start == end for start, end in spans) else spans
+
+
 def read_in_place(row: Response, language: str) -> list[ClaimReading]:
     """Read a row's claims as they stand in its response, or each by itself if they came without a place there."""
     if not row.has_loose_claims and (layout := ResponseLayout.of(row)):
@@ -132,6 +146,8 @@ def read_in_place(row: Response, language: str) -> list[ClaimReading]:
 def joined(claims: Sequence[Claim], kept: Sequence[bool], response: str) -> str:
     """Give the kept claims and nothing else, with the line breaks that stood between them."""
     chosen = [claim for claim, keep in zip(claims, kept, strict=True) if keep and claim.text]
+    if not response:
+        return " ".join([claim.text for claim in chosen])
     parts = [claim.text for claim in chosen[:1]]
     for before, after in pairwise(chosen):
         between = response[before.span[1] : after.span[0]] if before.span and after.span else ""

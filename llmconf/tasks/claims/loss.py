@@ -19,10 +19,9 @@ class GivenClaims(NamedTuple):
     kept: Sequence[bool]
 
 
-def false_kept(row: Response, given: GivenClaims) -> list[str | int]:
+def false_kept(row: Response, kept: Sequence[bool]) -> list[str | int]:
     """The kept claims that are not labelled true, by their texts or else their positions."""
-    pairs = enumerate(zip(row.claims or (), given.kept, strict=True))
-    return [claim.text or at for at, (claim, kept) in pairs if kept and not claim.label]
+    return [claim.text or at for at, claim in enumerate(row.claims or ()) if not claim.label and kept[at]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class ClaimsLoss(Loss[Response, GivenClaims]):
     promise: Promise
 
     def of(self, rows: Sequence[Response], given: Sequence[GivenClaims]) -> list[float]:
-        counts = [(len(false_kept(row, own)), sum(own.kept)) for row, own in zip(rows, given, strict=True)]
+        counts = [(len(false_kept(row, own.kept)), sum(own.kept)) for row, own in zip(rows, given, strict=True)]
         if self.promise.on_share:
             return [false / max(kept, 1) for false, kept in counts]
         return [float(false > self.promise.max_false) for false, _ in counts]

@@ -1,8 +1,11 @@
 """Long answers and their claims."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
@@ -38,10 +41,10 @@ class Claim:
     evidence: tuple[str, ...] | None = None
     scores: dict[str, float | None] = field(default_factory=dict)
     failure: str | None = None
+    is_loose: bool = False
     reading: ClaimReading | None = None
     grounding: Grounding | None = None
     passage: str | None = None
-    is_loose: bool = False
 
     @property
     def statement(self) -> str:
@@ -83,12 +86,17 @@ class Response(Example):
 
     @property
     def has_loose_claims(self) -> bool:
-        return any(claim.is_loose for claim in self.claims or ())
+        return any(map(attrgetter("is_loose"), self.claims or ()))
 
     def to_row(self) -> Row:
         claims = None if self.claims is None else [claim.to_row() for claim in self.claims]
         own = self.row_with(claims=claims, reference=list(self.references) or None, failure=self.failure)
         return self.columns | own | ({} if self.response is None else {"response": self.response})
+
+
+def claims_in(rows: Iterable[Response]) -> list[Claim]:
+    """List the claims of all the rows, in order."""
+    return list(chain.from_iterable(row.claims or () for row in rows))
 
 
 def carries_scores(row: Row) -> bool:
@@ -107,17 +115,20 @@ def read_responses(table: Table, variables: Collection[str] = ()) -> list[Respon
 
     def read(row: Row, common: Row) -> Response:
         typed = row.get("response")
-        response = typed if text(typed) and isinstance(typed, str) else text(typed)
+        response = text(typed)
+        if response and isinstance(typed, str):
+            response = typed
         claims = None if is_missing(row.get("claims")) else listed(row["claims"], "claims")
         limits.check(len(claims or ()), limits.CLAIMS, "claims")
+        from_record = is_record(row)
         return Response(
             **common,
             # In a table, an empty response and a missing one look alike.
             response=response if response or (claims is None and (typed == "" or with_responses)) else None,
-            claims=None if claims is None else _claims(claims, response, trust_spans=is_record(row)),
+            claims=None if claims is None else _claims(claims, response, trust_spans=from_record),
             references=passages(row.get("reference")) or passages(row.get("answer")),
-            failure=text(row.get("failure" if is_record(row) else FAILURE)) or None,
-            from_record=is_record(row),
+            failure=text(row.get("failure" if from_record else FAILURE)) or None,
+            from_record=from_record,
         )
 
     return read_examples(table, FIELDS, variables, read)
@@ -134,10 +145,14 @@ def _claims(cells: Sequence[object], response: str, trust_spans: bool) -> list[C
 
     A span that misses the claim's words, as one in bytes does, would have other words removed in their place.
     """
-    claims = [_claim(position, cell) for position, cell in enumerate(cells, 1)]
+    claims: list[Claim] = []
+    try:
+        for cell in cells:
+            claims.append(_claim(cell))
+    except InputError as error:
+        raise InputError(f"claim {len(claims) + 1}: {error}") from error
     done = 0
-    for claim in claims:
-        claim.is_loose = claim.span is None
+    for claim in claims if response else ():
         if claim.text and not (claim.span and (trust_spans or claim.text in response[slice(*claim.span)])):
             start = response.find(claim.text, done)
             start = response.find(claim.text) if start < 0 else start
@@ -147,33 +162,40 @@ def _claims(cells: Sequence[object], response: str, trust_spans: bool) -> list[C
     return claims
 
 
-def _claim(position: int, cell: object) -> Claim:
-    try:
-        if not isinstance(cell, dict | Mapping):
-            cell = {"text": cell}
-        given = cell if cell.keys() <= _CLAIM_FIELDS else {column_name(name): value for name, value in cell.items()}
-        words, scores, evidence = text(given.get("text")), given.get("scores"), given.get("evidence")
-        scores = given.get("score") if scores is None else scores
+def _claim(cell: object) -> Claim:
+    given = cell if type(cell) is dict and cell.keys() <= _CLAIM_FIELDS else _fields_of(cell)
+    words = text(given.get("text"))
+    scores = given.get("scores")
+    if scores is None:
+        scores = given.get("score")
         if not words and scores is None:
             raise InputError(f"it needs a text or scores; found {excerpt(cell)}.")
-        return Claim(
-            words,
-            _span(given.get("span")),
-            read_label(given.get("label")),
-            text(given["labelled_by"]) or None if "labelled_by" in given else None,
-            None if evidence is None else passages(evidence),
-            _scores(scores),
-            text(given["failure"]) or None if "failure" in given else None,
-        )
-    except InputError as error:
-        raise InputError(f"claim {position}: {error}") from error
+    span = _span(given["span"]) if "span" in given else None
+    return Claim(
+        words,
+        span,
+        read_label(given.get("label")),
+        text(given["labelled_by"]) or None if "labelled_by" in given else None,
+        None if given.get("evidence") is None else passages(given["evidence"]),
+        _scores(scores),
+        text(given["failure"]) or None if "failure" in given else None,
+        span is None,
+    )
+
+
+def _fields_of(cell: object) -> Row:
+    return {column_name(name): value for name, value in cell.items()} if isinstance(cell, Mapping) else {"text": cell}
 
 
 def _scores(cell: object) -> dict[str, float | None]:
     if cell is None:
         return {}
-    named = cell if isinstance(cell, dict | Mapping) else {UNNAMED: cell}
-    return {str(name): _score(name, value) for name, value in named.items()}
+    if type(cell) is not dict and not isinstance(cell, Mapping):
+        return {UNNAMED: _score(UNNAMED, cell)}
+    scores = {}
+    for name, value in cell.items():
+        scores[str(name)] = value if type(value) is float and math.isfinite(value) else _score(name, value)
+    return scores
 
 
 def _score(name: str, value: object) -> float | None:
@@ -190,6 +212,6 @@ def _span(cell: object) -> tuple[int, int] | None:
     if cell is None:
         return None
     ends = listed(cell, "span")
-    if len(ends) != 2 or not all(type(end) is int for end in ends) or not 0 <= ends[0] <= ends[1]:
+    if list(map(type, ends)) != [int, int] or not 0 <= ends[0] <= ends[1]:
         raise InputError(f"span must be [start, end], in characters of the response; found {excerpt(cell)}.")
     return ends[0], ends[1]

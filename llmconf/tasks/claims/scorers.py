@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import islice, takewhile
 from operator import is_not
 from typing import cast
@@ -36,6 +36,7 @@ _FROM_THE_CHEAPEST = (
 
 Pair = tuple[Response, Claim]
 Score = float | Failure
+Indexer = Callable[[tuple[str, ...]], IndexedEvidence]
 
 
 def cost_rank(name: str) -> int:
@@ -49,10 +50,9 @@ def evidence_of(spec: ClaimsSpec, row: Response, claim: Claim) -> tuple[str, ...
     return (claim.evidence or ()) if spec.evidence else ()
 
 
-def look_up(spec: ClaimsSpec, row: Response) -> None:
+def look_up(spec: ClaimsSpec, row: Response, index: Indexer) -> None:
     """Give each claim of a row its best passage, and the signs that the scorer grounding weighs."""
     claims = row.claims or []
-    index = cache(IndexedEvidence)
     evidence = [index(evidence_of(spec, row, claim)) for claim in claims]
     for claim, own in zip(claims, evidence, strict=True):
         claim.passage = next(iter(own.passages(claim.statement, 1)), None)

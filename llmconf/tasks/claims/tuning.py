@@ -67,7 +67,7 @@ def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, live: bool, 
     `live` scores are paid for again at each prediction. So each scorer, from the dearest, is then left out unless it
     clearly lowers the cross-validated log loss. `named` says that the user chose the scorers.
     """
-    claims, scored = batcher.claims_of(rows)
+    claims, scored, _ = batcher.claims_of(rows)
     false = false_among(scored)
     if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
         return None

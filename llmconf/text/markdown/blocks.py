@@ -1,10 +1,12 @@
 """The blocks of a Markdown text, each with its place in the characters of that text."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
+from operator import itemgetter
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -78,6 +80,11 @@ class Block:
                 yield from child.leaves()
             else:
                 yield child
+
+    def lines_between(self, start: int, end: int) -> list[Span]:
+        """Give those of its lines that reach in between two places."""
+        first = bisect_right(self.lines, start, key=itemgetter(1))
+        return self.lines[first : bisect_left(self.lines, end, key=itemgetter(0))]
 
     def ancestors(self) -> Iterator["Block"]:
         """Yield the blocks around it, from the nearest."""

@@ -6,7 +6,7 @@ The lists err towards finding a need: a false find costs a claim, and a missed o
 # ruff: noqa: RUF001 (Cyrillic letters that look like Latin ones are meant)
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 
@@ -154,7 +154,7 @@ class CueFinder:
         >>> [cue_finder("en").refers_back(text) for text in ("Doctors avoid it.", "Rome is old, and it is big.")]
         [True, False]
         """
-        words = _POINTS_AT_NOTHING.sub("", _opening(sentence))
+        words = _without_empty_pronouns(_opening(sentence))
         if tie := self._connective.match(words) or self._sequence.match(words):
             words = words[tie.end() :].lstrip(" ,")
         clause = _FIRST_CLAUSE.match(words)
@@ -167,7 +167,7 @@ class CueFinder:
         >>> find("Tests are needed because it thins blood."), find("Rome is old, and it is big.")
         ('tests are needed because ', None)
         """
-        words = _POINTS_AT_NOTHING.sub("", _opening(sentence))
+        words = _without_empty_pronouns(_opening(sentence))
         pronoun = self._pronoun.search(words) or _POSSESSIVE.search(words)
         if not pronoun or _AGREES_WITHIN.search(words, 0, pronoun.end()):
             return None
@@ -202,8 +202,14 @@ def points_ahead(sentence: str) -> bool:
     return bool(_POINTS_AHEAD.search(sentence.lower().replace("\u2019", "'")))
 
 
+def _without_empty_pronouns(words: str) -> str:
+    return _POINTS_AT_NOTHING.sub("", words) if "it " in words or "it's" in words or "i hope" in words else words
+
+
+@lru_cache(maxsize=16)  # each cue asks in turn
 def _opening(sentence: str) -> str:
     """The start of a sentence in lower case, after words such as "According to the passage,"."""
-    words = re.sub(r"\bIT\b", "I.T.", sentence[:300]).lower().replace("\u2019", "'")
+    start = sentence[:300]
+    words = (re.sub(r"\bIT\b", "I.T.", start) if "IT" in start else start).lower().replace("\u2019", "'")
     aside = _ASIDE.match(words)
     return words[aside.end() :] if aside else words

@@ -113,7 +113,7 @@ class _Editor:
             if blocks[at].kind != "heading":
                 continue
             section = []
-            for block in blocks[at + 1 :]:
+            for block in map(blocks.__getitem__, range(at + 1, len(blocks))):
                 if block.kind == "heading" and block.level <= blocks[at].level:
                     break
                 if block.kind not in ("rule", "link_definition"):
@@ -129,7 +129,7 @@ class _Editor:
         for at, part in enumerate(parts):
             if part[0].kind != "rule":
                 anything_before = anything_before or not self._gone.issuperset(part)
-            elif (at and not anything_before) or (parts[at + 1 :] and self._gone.issuperset(parts[at + 1])):
+            elif (at and not anything_before) or (at + 1 < len(parts) and self._gone.issuperset(parts[at + 1])):
                 self._gone.update(part)
 
     def _renumber(self, block: Block) -> None:
@@ -187,7 +187,8 @@ def _edit_paragraph(text: str, block: Block, edits: Sequence[Edit]) -> str:
         assert each.partner
         if each.partner[0] < each.start:
             continue
-        between = [at for at, part in enumerate(parts) if part.end > each.start and part.start < each.partner[1]]
+        earliest = bisect_right(kept, each.start, key=lambda span: span[1])
+        between = range(earliest, bisect_left(kept, each.partner[1], key=lambda span: span[0]))
         if between and parts[between[0]].start > each.start:
             part = parts[between[0]]
             parts[between[0]] = _with_opener(part, text[each.start : each.end], text)
@@ -196,9 +197,10 @@ def _edit_paragraph(text: str, block: Block, edits: Sequence[Edit]) -> str:
             parts[between[-1]] = _with_closer(part, text[slice(*each.partner)], text)
     parts = sorted([*parts, *(each for each in edits if each.text)])
     written = [_escaped(first.text) if first.start > block.start else first.text for first in parts[:1]]
+    line_starts = {start for start, _ in block.lines}
     for before, part in pairwise(parts):
         space = _space_between(text, block, before.end, part.start)
-        moved_to_a_line_start = LINE_BREAK.search(space) and all(part.start != start for start, _ in block.lines)
+        moved_to_a_line_start = LINE_BREAK.search(space) and part.start not in line_starts
         written += [space, _escaped(part.text) if moved_to_a_line_start else part.text]
     return "".join(written)
 
@@ -253,18 +255,16 @@ def _widened(text: str, block: Block, edits: Sequence[Edit]) -> Iterator[Edit]:
 def _trimmed(text: str, block: Block, span: Span) -> Span | None:
     """A span without the space, and the markers of a quote, at its ends. None if that is all there is."""
     start, end = span
-    lines = [
-        stripped(text, max(start, left), min(end, right)) for left, right in block.lines if left < end and right > start
-    ]
+    lines = [stripped(text, max(start, left), min(end, right)) for left, right in block.lines_between(start, end)]
     lines = [(left, right) for left, right in lines if right > left]
     return (lines[0][0], lines[-1][1]) if lines else None
 
 
 def _space_between(text: str, block: Block, end: int, start: int) -> str:
     """A line break if one stood between two places, or else a space if the text has spaces there."""
-    for (_, line_end), (line_start, _) in pairwise(block.lines):
-        if end <= line_end and line_start <= start:
-            return text[line_end:line_start]
+    at = bisect_left(block.lines, end, key=lambda line: line[1])
+    if at + 1 < len(block.lines) and block.lines[at + 1][0] <= start:
+        return text[block.lines[at][1] : block.lines[at + 1][0]]
     return " " if start > end and (text[end].isspace() or text[start - 1].isspace()) else ""
 
 

@@ -111,8 +111,8 @@ class _Linker:
             named = zip_longest(names, values)
             return "; ".join(f"{name}: {value}" if name else value for name, value in named if value) + "."
         first = bisect_right(self._leaves, start, key=lambda each: each.end)
-        lines = [line for each in self._leaves[first : self._places[at] + 1] for line in each.lines]
-        words = " ".join(self._text[max(start, left) : min(end, right)] for left, right in lines if right > start)
+        lines = [line for each in self._leaves[first : self._places[at] + 1] for line in each.lines_between(start, end)]
+        words = " ".join(self._text[max(start, left) : min(end, right)] for left, right in lines)
         return plain(without_marker(words.strip())) or self._text[start:end]
 
     def _link_lead_ins(self) -> None:
@@ -173,9 +173,11 @@ class _Linker:
         number = steps.children[0].number
         if not steps.parent or not number or int(self._text[slice(*number)]) <= 1:
             return None
-        earlier = [each for each in steps.parent.children if each.end <= steps.start and each.kind == "list"]
-        numbered = [each.children[-1] for each in earlier if each.children[-1].number]
-        return next(iter(self._within(numbered[-1])), None) if numbered else None
+        siblings = steps.parent.children
+        for at in reversed(range(bisect_left(siblings, steps.start, key=lambda sibling: sibling.start))):
+            if siblings[at].kind == "list" and (last_step := siblings[at].children[-1]).number:
+                return next(iter(self._within(last_step)), None)
+        return None
 
     def _is_procedure(self, block: Block, openings: Sequence[int]) -> bool:
         if not openings:
