@@ -86,7 +86,7 @@ def test_empty_and_failed_draws_are_ordinary():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"samples": ["x"], "correct": [True]}, "row 2: it has 1 samples, and 3 are needed.*lower max_samples"),
+        ({"samples": ["x"], "correct": [True]}, "row 2: it has 1 samples, and 3 are needed.*lower --max-samples"),
         ({"correct": [True]}, "row 2: it has 3 samples and 1 entries in correct"),
         ({"correct": [True, None, False]}, "row 2: correct holds None"),
         ({"correct": None}, "row 2: it has no `correct`"),

@@ -213,7 +213,7 @@ class ClaimRule(Levelled):
         """Refuse a delta that the scaling cannot support, and warn of groups that have too few responses."""
         if self.weights is None and self.delta is not None:
             raise InputError(
-                "This calibration kept no responses apart to scale its scores. For a delta, calibrate again."
+                f"This calibration cannot be given a delta afterwards: calibrate again, with {option('delta')}."
             )
         names = [f"group {name!r}" for name in self.groups.names] if self.groups else [""]
         warn_of_too_few(dict(zip(names, self._sizes, strict=True)), self.alpha, self.delta, _NOTHING_KEPT)

@@ -266,8 +266,8 @@ class TestedRule(AnswerRule):
             return self
         needed = labels_needed(*self.level)
         warn(
-            f"Nothing could be certified at {describe_level(*self.level)}, so every question will be escalated. It "
-            f"takes {needed} answered rows without a miss, or more with some, beyond those used for tuning."
+            f"Nothing could be certified at {describe_level(*self.level)}, so every question will be escalated. "
+            f"Besides the tuning rows, it takes {needed} rows that are answered rightly, and more if some are wrong."
         )
         return self
 

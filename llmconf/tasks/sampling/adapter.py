@@ -13,7 +13,7 @@ from llmconf.backends.specs import reopen
 from llmconf.data.conversations import merged
 from llmconf.data.recorded import as_record
 from llmconf.data.tables import Row, Table
-from llmconf.errors import FingerprintError, InputError, warn
+from llmconf.errors import FingerprintError, InputError, option, warn
 from llmconf.tasks import plugins
 from llmconf.tasks.adapter import Adapter, few_shot_table, made_by_other_rules
 from llmconf.tasks.asking import generate_for, naming_the_row, request_of
@@ -196,7 +196,7 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
             if not self.live:
                 raise InputError(
                     f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
-                    "row as many, or make a calibration with a lower max_samples."
+                    f"row as many, or calibrate with a lower {option('max_samples')}."
                 )
             wanted += [(question, number) for number in range(len(question.samples), count)]
         return wanted

@@ -118,7 +118,10 @@ def _tested(adapter: Sampler, rows: Sequence[OpenQuestion], tuning: int, method:
     if isinstance(family, Abstaining):
         grid = abstaining_grid(family, draws[:tuning])
     elif method.set_score in ("max", "sum") and not draws.quality.any():
-        raise InputError(f"The set score {method.set_score} needs likelihoods, and these draws have none. Use count.")
+        raise InputError(
+            f"The set score {method.set_score} needs likelihoods, and these draws have none. Set "
+            f"{option('set_score')} to count."
+        )
     else:
         grid = rejecting_grid(draws[:tuning], [method.set_score] if method.set_score else SET_SCORES)
     parts = [(draws[part], correct[part]) for part in (slice(tuning), slice(tuning, None))]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from llmconf.data.cells import excerpt
+from llmconf.errors import option
 from llmconf.text.answers import Answer, Reading, agree, read, read_reference, read_reply
 from llmconf.text.final_answers import final_answer
 from llmconf.text.final_numbers import final_number, reference_number
@@ -49,7 +50,10 @@ class NumberRule:
     def fault_in(self, references: Sequence[str]) -> str | None:
         if any(map(reference_number, references)):
             return None
-        return f"the answer {excerpt(references[0])} has no number to match, or several. Write one, or admit by match."
+        return (
+            f"the answer {excerpt(references[0])} has no number to match, or several. Write one, or set "
+            f"{option('admit')} to match."
+        )
 
 
 @dataclass(frozen=True)
