@@ -40,6 +40,30 @@ def test_vectors_are_those_of_sentence_transformers(local):
     assert np.array(local.embed(ODD_TEXTS)) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("lengths", [[3], [5, 5], [2, 90, 17, 1, 40, 40, 9]])
+def test_packed_texts_get_the_states_of_padded_ones_from_fewer_tokens(kind, lengths):
+    import torch
+    from transformers import AutoConfig, AutoModel
+
+    from llmconf.backends.embeddings.packing import can_pack, pack_texts
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2}
+    model = AutoModel.from_config(AutoConfig.for_model(kind, vocab_size=50, initializer_range=0.5, **sizes)).eval()
+    is_token = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    tokens = torch.randint(3, 50, is_token.shape).where(is_token, model.config.pad_token_id)
+    padded = model(tokens, is_token.long())
+    assert can_pack(model.config)
+    pack_texts(model)
+    computed = []
+    model.encoder.layer[0].register_forward_pre_hook(lambda _, inputs: computed.append(inputs[0].shape[:2].numel()))
+    packed = model(tokens, is_token.long())
+    assert torch.allclose(packed.last_hidden_state[is_token], padded.last_hidden_state[is_token], atol=1e-4)
+    assert torch.allclose(packed.pooler_output, padded.pooler_output, atol=1e-4)
+    assert computed[0] < 1.5 * sum(lengths)
+
+
 def test_tools_are_routed_from_their_descriptions_and_better_from_labels(local, tmp_path):
     task = MultipleChoice(local, tools=TOOLS)
     named, learnt = task.calibrate(ROWS[:100], tune=False), task.calibrate(ROWS[:100])

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -54,6 +55,10 @@ class Embedder(Backend):
         if replies_are_made_up():  # cached vectors have another length
             results = [self.stand_in(_request(text)) for text in texts]
         return [result if isinstance(result, Failure) else np.array(result, dtype=np.float32) for result in results]
+
+    def between_batches(self, rows: int) -> AbstractContextManager[None]:
+        """Return the context in which to compute on the vectors of so many rows, without slowing the next ones."""
+        return nullcontext()
 
     def _as_result(self, vector: ArrayLike | Failure) -> Result:
         if isinstance(vector, Failure):

@@ -1,11 +1,13 @@
 """An embedding model on this machine, through sentence-transformers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from llmconf.backends.embeddings.embedder import Embedder, Vectors
 from llmconf.backends.hf.devices import choose_device
@@ -27,6 +29,7 @@ _FEWEST_TEXTS_PER_BATCH = 4
 _BATCHES_BY_LENGTH = 4
 # The code of these never reads a linear layer's weight itself, so the weights can be put in a faster layout.
 _CALL_THEIR_LAYERS = {"bert", "distilbert", "mpnet", "roberta", "xlm-roberta"}
+_BLAS_LIMIT = ProcessLock()  # the limit is the whole process's, so two threads would restore each other's
 
 
 class _StoredEncoder(StoredModel):
@@ -90,15 +93,22 @@ class LocalEmbedder(RecomputedInCopies, Embedder):
                 vectors = self._encoder.encode(chunk, batch_size=self._batch_size(len(chunk)), show_progress_bar=False)
             yield dict(zip(chunk, vectors, strict=True))
 
+    def between_batches(self, rows: int) -> AbstractContextManager[None]:
+        """After a product, NumPy's threads spin on the cores for longer than the model takes for a small batch."""
+        return _one_blas_thread() if rows <= _TEXTS_PER_BATCH else nullcontext()
+
     def _batch_size(self, texts: int) -> int:
-        """A CPU pays for all padding, so it splits even a few texts by length."""
-        if self._encoder.device.type != "cpu":
+        """A CPU pays for all padding, so unless the model skips that, even a few texts are split by length."""
+        from llmconf.backends.embeddings.packing import can_pack
+
+        if self._encoder.device.type != "cpu" or can_pack(self._source.config):
             return _TEXTS_PER_BATCH
         return min(max(texts // _BATCHES_BY_LENGTH, _FEWEST_TEXTS_PER_BATCH), _TEXTS_PER_BATCH)
 
     @cached_property
     def _encoder(self) -> "SentenceTransformer":
-        from llmconf.backends.hf.onednn import use_onednn  # which imports transformers
+        from llmconf.backends.embeddings.packing import can_pack, pack_texts  # which imports transformers
+        from llmconf.backends.hf.onednn import use_onednn
 
         device = choose_device(self._device_name)
         encoder = self._source.encoder(device)
@@ -106,4 +116,17 @@ class LocalEmbedder(RecomputedInCopies, Embedder):
             encoder.max_seq_length = min(self._max_length, encoder.max_seq_length or self._max_length)
         if device.type == "cpu":
             use_onednn(encoder, repack=self._source.config.model_type in _CALL_THEIR_LAYERS)
+            if can_pack(self._source.config) and encoder.transformers_model is not None:
+                pack_texts(encoder.transformers_model)
         return encoder
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    with _BLAS_LIMIT, _blas_libraries().limit(limits=1):
+        yield
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
