@@ -6,12 +6,12 @@ BENCHMARKS := startup label_sets api local_scoring set_sizes memory sampling_spe
 	comparing_answers live_traffic intervals online features host_scoring gate_draws pipeline_rate extraction evals \
 	routing budget embeddings serving serving_faults review_page
 
-.PHONY: demo test test-fast lint bench
+.PHONY: demo test test-fast lint docs bench
 
 demo: $(VENV)/.local
 	$(BIN)/llmconf demo
 
-test: lint test-fast
+test: lint docs test-fast
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m model -n auto --maxprocesses 4
 
 test-fast: $(VENV)/.dev
@@ -22,6 +22,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site. It is built afresh, so that every warning and dead link fails every time.
+docs: $(VENV)/.dev
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/index.html"
 
 # `make bench-api` runs one script, and `make -k bench` goes on after one that fails.
 bench: $(BENCHMARKS:%=bench-%)
