@@ -28,9 +28,10 @@ def progress_bar(description: str | None, total: int) -> Iterator[Callable[[int]
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(file=sys.stderr)
+    if console.is_jupyter:  # where rich's own bar needs ipywidgets, and without it only prints a warning
+        console = Console(file=sys.stderr, force_jupyter=False, force_terminal=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    watched = console.is_terminal or console.is_jupyter
-    with Progress(*columns, console=console, disable=not watched, redirect_stdout=False) as progress:
+    with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=total)
         yield lambda steps: progress.advance(task, steps)
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from llmconf.online.settings import Method
 
 _METHOD = click.Choice(["adaptive", "aci", "tracker"])
+_TITLES = {"working_level": "working alpha", "raw_quantile": "threshold", "raw_width": "uncapped width"}
 _settings = Options(
     option("--alpha", type=RATE, help="The share of errors that you accept, over time. Default: 0.1."),
     option(
@@ -79,7 +80,7 @@ def backtest(data: str, methods: list["Method"], steps: list[float], warm_up: in
 @command.command("init")
 @click.argument("state")
 @click.argument("history", required=False)
-@click.option("--method", type=_METHOD, default="adaptive", show_default=True)
+@click.option("--method", type=_METHOD, default="adaptive", show_default=True, help="How it adapts to drift.")
 @click.option("--step", type=RATE, help="How fast it adapts. Default: 0.005, or for the tracker 0.2.")
 def init(state: str, history: str | None, method: "Method", step: float | None, **arguments: Any) -> None:
     """Make the file STATE, warmed up on HISTORY."""
@@ -161,4 +162,4 @@ def _show_status(status: Mapping[str, Any]) -> None:
     if rows:
         coverages = [(state["coverage"] is None, state["coverage"] or 0.0) for state in status["states"].values()]
         rows = abridged(rows, coverages, "least covered")
-        show("\n" + text_table(["state", *(name.replace("_", " ") for name in columns)], rows))
+        show("\n" + text_table(["series", *(_TITLES.get(name, name.replace("_", " ")) for name in columns)], rows))

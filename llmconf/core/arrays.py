@@ -53,7 +53,7 @@ def numbers(name: str, values: ArrayLike, dimensions: int | tuple[int, ...]) -> 
 def finite(name: str, values: ArrayLike, dimensions: int | tuple[int, ...], rows: int | None = None) -> Floats:
     """Return the values as an array of finite floats. A single column will do for one dimension."""
     array = numbers(name, values, (1, 2) if dimensions == 1 else dimensions).astype(np.float64, copy=False)
-    if dimensions == 1:
+    if dimensions == 1 and array.ndim == 2:
         array = numbers(name, without_single_column(array), 1).astype(np.float64, copy=False)
     if rows is not None:
         one_per_row(name, array, rows)
@@ -63,7 +63,7 @@ def finite(name: str, values: ArrayLike, dimensions: int | tuple[int, ...], rows
 
 def require(name: str, values: NDArray[np.generic], acceptable: Bools, expected: str) -> None:
     """Refuse the first of the values that is not acceptable, and say what was expected."""
-    if not acceptable.all():
+    if np.count_nonzero(acceptable) < acceptable.size:  # on a few rows, `all` takes several times as long
         first = tuple(np.argwhere(~acceptable)[0].tolist())
         raise BadEntryError(name, first[0], f"is {str(values[first]).replace('nan', 'NaN')}, and must be {expected}.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Self, TypeVar
 
@@ -35,6 +36,11 @@ class Partition:
         else:
             distinct, codes = np.unique(values, return_inverse=True)
         return cls(tuple(map(_group_name, distinct.tolist())), codes)
+
+    @cached_property
+    def code_by_name(self) -> dict[str, int]:
+        """The index of each name."""
+        return {name: code for code, name in enumerate(self.names)}
 
     def members(self) -> list[Ints]:
         """List the row numbers of each name, in order."""
@@ -70,13 +76,25 @@ def codes_of(known: Partition | None, groups: ArrayLike | None, rows: int, neede
     if 0 < count <= len(known.names) and known.names[:count] == tuple(map(str, range(count))):
         return values  # each group is its own code
     given = Partition.of(values, rows)
-    codes = {name: code for code, name in enumerate(known.names)}
+    codes = known.code_by_name
     if unseen := [repr(name) for name in given.names if name not in codes]:
         warn(
             f"The calibration has no rows of group {few(unseen)}, so {consequence} there. "
             f"A group needs {needed} labelled rows."
         )
     return np.array([codes.get(name, -1) for name in given.names], dtype=np.int64).take(given.codes)
+
+
+def rows_by_code(codes: Ints) -> dict[int, Ints]:
+    """Give the row numbers of each code that occurs, in order. The cost does not grow with the codes that do not.
+
+    >>> rows_by_code(np.array([7, -1, 7]))
+    {-1: array([1]), 7: array([0, 2])}
+    """
+    if len(codes) and codes.min() == codes.max():
+        return {int(codes[0]): np.arange(len(codes))}
+    present, positions = np.unique(codes, return_inverse=True)
+    return dict(zip(present.tolist(), Partition(("",) * len(present), positions).members(), strict=True))
 
 
 def _count_of_numbered(values: NDArray[np.generic]) -> int:

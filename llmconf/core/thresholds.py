@@ -1,7 +1,7 @@
 """Thresholds from calibration scores: one in all, or one per group, per class or per both (Mondrian)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Self
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from llmconf.core.arrays import Floats, Ints, check_rate
 from llmconf.core.coverage import CoverageLaw
 from llmconf.core.levels import Levelled
-from llmconf.core.partitions import Partition, codes_of, few
+from llmconf.core.partitions import Partition, codes_of, few, rows_by_code
 from llmconf.core.ranks import describe_level, is_unreachable, labels_needed, order_statistic, rank, unreachable
 from llmconf.core.statements import Subject, percent, sentence
 from llmconf.core.stored import from_fields, to_fields
@@ -20,7 +20,7 @@ from llmconf.core.strata import MissBound, Stratum, least_share, stratum_name
 from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
 from llmconf.storage.documents import Document
 
-NOTHING_RULED_OUT = "no answer is ruled out of the set"
+NOTHING_RULED_OUT = "no answer is ruled out"
 _RETRIEVE_MORE = "Retrieve more candidates."
 
 
@@ -64,9 +64,9 @@ class Thresholds(Levelled):
 
     def checked(self, consequence: str = NOTHING_RULED_OUT) -> Self:
         """Refuse a level that is out of reach, and warn of strata that have too few rows."""
-        if self.available < len(self.scores):
+        if self.scores.max(initial=-math.inf) == math.inf:
             self._check_reach()
-        if trivial := np.flatnonzero(self.table.ravel() == math.inf).tolist():
+        if trivial := (self.table.ravel() == math.inf).nonzero()[0].tolist():
             sizes = {self._describe(index): self._sizes[index] for index in trivial}
             warn_of_too_few(sizes, self.alpha, self.delta, consequence)
         return self
@@ -90,7 +90,18 @@ class Thresholds(Levelled):
             self._new_weights(weights, rows)
         if self.groups is None and groups is None:
             return self.table
-        return np.vstack([self.table, np.full(self._shape[1], math.inf)]).take(self.group_codes(groups, rows), axis=0)
+        return self._table_and_unseen.take(self.group_codes(groups, rows), axis=0)
+
+    @cached_property
+    def _table_and_unseen(self) -> Floats:
+        return np.vstack([self.table, np.full(self._shape[1], math.inf)])
+
+    def _strata_of(self, codes: Ints) -> Iterator[tuple[int, int, Ints]]:
+        """Yield each stratum that new rows of these groups meet, with its class and those rows."""
+        classes = self._shape[1]
+        for group, rows in rows_by_code(codes).items():
+            if group >= 0:
+                yield from ((group * classes + label, label, rows) for label in range(classes))
 
     def group_codes(self, groups: ArrayLike | None, rows: int) -> Ints:
         """Give the code of each new row's group, or -1 and a warning for an unseen one."""
@@ -102,9 +113,8 @@ class Thresholds(Levelled):
         codes = self.group_codes(groups, len(scores))
         new_weights = self._new_weights(weights, len(scores))
         p_values = np.ones(scores.shape)
-        for stratum, (known, cumulative) in enumerate(self._sorted):
-            group, label = divmod(stratum, self._shape[1])
-            rows = codes == group
+        for stratum, label, rows in self._strata_of(codes):
+            known, cumulative = self._sorted[stratum]
             cells = np.ix_(rows, [label] if self.classes else np.arange(scores.shape[1]))
             weight = new_weights[rows, None]
             as_bad = cumulative[-1] + weight - cumulative[np.searchsorted(known, scores[cells])]

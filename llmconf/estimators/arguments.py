@@ -1,6 +1,7 @@
 """Passing arguments on to the method that was chosen, so that none is ignored."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from inspect import signature
 from typing import TypeVar
 
@@ -23,6 +24,12 @@ def refuse(method: str, arguments: Mapping[str, object]) -> None:
 def call(function: Callable[..., Result], method: str, *first: object, **optional: object) -> Result:
     """Call with the optional arguments that are not None. One that the function lacks is an error."""
     arguments = given(**optional)
-    accepted = signature(function).parameters
-    refuse(method, {name: value for name, value in arguments.items() if name not in accepted})
+    if arguments:
+        accepted = _parameters_of(getattr(function, "__func__", function))
+        refuse(method, {name: value for name, value in arguments.items() if name not in accepted})
     return function(*first, **arguments)
+
+
+@cache
+def _parameters_of(function: Callable[..., object]) -> frozenset[str]:
+    return frozenset(signature(function).parameters)

@@ -64,7 +64,7 @@ def test_a_candidate_may_name_its_score_again():
 
 
 def test_pools_are_advised_only_to_retrieve_more():
-    with pytest.warns(OutOfReachWarning, match=r"alone\. Retrieve more candidates\.$"):
+    with pytest.warns(OutOfReachWarning, match=r"other rows\. Retrieve more candidates\.$"):
         Thresholds(np.where(X < 1.3, np.inf, X), 0.1, among_available=True).checked()
 
 

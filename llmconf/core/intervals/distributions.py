@@ -1,7 +1,7 @@
 """Conformal predictive systems: a whole distribution for each row, from signed residuals."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from llmconf.core.arrays import Floats, Ints, check_rate, finite
 from llmconf.core.intervals.interval_scores import Forecasts, Intervals, IntervalScore
 from llmconf.core.intervals.regression import Regressor
-from llmconf.core.partitions import Partition, codes_of
+from llmconf.core.partitions import Partition, codes_of, rows_by_code
 from llmconf.core.randomness import check_seed, hashes_of_rows, uniforms
 from llmconf.core.ranks import rank
 from llmconf.core.statements import statement
@@ -68,7 +68,8 @@ class PredictiveSystem(RowsOrUnits):
         values = values if forecasts.scale is None else values / forecasts.scale
         result = uniforms(hashes_of_rows(np.ascontiguousarray(forecasts.low)[:, None]), self.seed)
         draws = tie_draws(rows, ids, self.seed)
-        for members, known in self._by_group(groups, rows):
+        for code, members in rows_by_code(self._codes(groups, rows)).items():
+            known = self._residuals_of(code)
             if not len(known):
                 result[members] = draws[members]
                 continue
@@ -92,25 +93,44 @@ class PredictiveSystem(RowsOrUnits):
         """Give the quantiles at these `levels`, as rows by levels. One beyond n / (n + 1) is infinite."""
         forecasts = self._score.forecasts(pred, scale)
         misses = [1 - check_rate("levels", level) for level in finite("levels", levels, 1).tolist()]
-        table = [[np.append(known, math.inf)[rank(len(known), miss) - 1] for miss in misses] for known in self._sorted]
-        offsets = np.array([*table, [math.inf] * len(misses)]).T
         if groups is None and self.groups is None:
-            offsets = offsets[:, :1]
+            offsets = self._offsets(0, misses)[:, None]
         else:
-            offsets = offsets.take(self._codes(groups, len(forecasts.low)), axis=1)
+            offsets = np.empty((len(misses), len(forecasts.low)))
+            for code, rows in rows_by_code(self._codes(groups, len(forecasts.low))).items():
+                offsets[:, rows] = self._offsets(code, misses)[:, None]
         return np.asarray(forecasts.low + (offsets if forecasts.scale is None else offsets * forecasts.scale)).T
 
     def predict(
         self, pred: ArrayLike, groups: ArrayLike | None = None, *, alpha: float = 0.1, scale: ArrayLike | None = None
     ) -> Intervals:
         """Give each row's central interval, which misses at most alpha / 2 on each side."""
-        half = check_rate("alpha", alpha) / 2
-        # A little outward, so that rounding cannot put a tied value outside.
-        sides = [
-            Thresholds(scores + 2.0**-50 * np.abs(scores), half, None, self.groups)
-            for scores in (-self.residuals, self.residuals)
-        ]
-        return Regressor(self._score, sides, alpha, None).checked().predict(pred, groups, scale=scale)
+        alpha = check_rate("alpha", alpha)
+        rule = self._last_rule.get(alpha)
+        if rule is None:
+            # A little outward, so that rounding cannot put a tied value outside.
+            sides = [
+                Thresholds(scores + 2.0**-50 * np.abs(scores), alpha / 2, None, self.groups)
+                for scores in (-self.residuals, self.residuals)
+            ]
+            rule = Regressor(self._score, sides, alpha, None).checked()
+            self._last_rule.clear()
+            self._last_rule[alpha] = rule
+        return rule.predict(pred, groups, scale=scale)
+
+    @cached_property
+    def _last_rule(self) -> dict[float, Regressor]:
+        """The rule for the alpha that was last asked for, since making one takes a pass over all the residuals."""
+        return {}
+
+    def _offsets(self, code: int, misses: Sequence[float]) -> Floats:
+        """Give the residual that a group's rows exceed at each of these rates."""
+        known = self._residuals_of(code)
+        ranks = [rank(len(known), miss) for miss in misses]
+        return np.array([known[k - 1] if k <= len(known) else math.inf for k in ranks])
+
+    def _residuals_of(self, code: int) -> Floats:
+        return self._sorted[code] if code >= 0 else np.empty(0)
 
     @property
     def _score(self) -> IntervalScore:
@@ -123,10 +143,6 @@ class PredictiveSystem(RowsOrUnits):
 
     def _codes(self, groups: ArrayLike | None, rows: int) -> Ints:
         return codes_of(self.groups, groups, rows, 1, "nothing is known")
-
-    def _by_group(self, groups: ArrayLike | None, rows: int) -> Iterator[tuple[Ints, Floats]]:
-        known = [np.empty(0), *self._sorted]
-        return zip(Partition(("",) * len(known), self._codes(groups, rows) + 1).members(), known, strict=True)
 
     def _content(self) -> dict[str, object]:
         about = {"n": len(self.residuals), "seed": self.seed, "rule": {"scaled": self.scaled}}

@@ -118,9 +118,13 @@ class IntervalScore:
     def of_truth(self, forecasts: Forecasts, y: Floats, tail: Tail = "both") -> Floats:
         """Give the threshold from which each row's interval, or one `tail` of it, holds its y."""
         scores = np.empty(len(y))
+        is_plain = self.name in ("absolute", "normalised") and tail == "both"
         for start in range(0, len(y), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            scores[rows] = self._of_block(forecasts.part(rows), y[rows], tail)
+            if is_plain:
+                _absolute_errors(forecasts.part(rows), y[rows], out=scores[rows])
+            else:
+                scores[rows] = self._of_block(forecasts.part(rows), y[rows], tail)
         return scores
 
     def _of_block(self, forecasts: Forecasts, y: Floats, tail: Tail) -> Floats:
@@ -199,6 +203,21 @@ class IntervalScore:
 def score_name(name: str) -> str:
     """Return the name of a score as `IntervalScoreName` spells it. "normalized" will do too."""
     return one_of("score", str(name).lower().replace("ized", "ised"), IntervalScoreName)
+
+
+def _absolute_errors(forecasts: Forecasts, y: Floats, out: Floats) -> None:
+    """Write the absolute or normalised scores into `out`, raised as `raised_until` would, but without a loop.
+
+    Each step rounds once, so wherever it has rounded down too far, the next float is enough.
+    """
+    pred, _, scale = forecasts
+    bits = out.view(np.int64)  # adding 1 to these gives the next float
+    np.abs(np.subtract(y, pred, out=out), out=out)
+    bits += (pred + out < y) | (pred - out > y)
+    if scale is not None:
+        errors = out.copy()
+        out /= scale
+        bits += out * scale < errors
 
 
 def raised_until(holds: Callable[[Rows, Floats], Bools], scores: Floats) -> Floats:

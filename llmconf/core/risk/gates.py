@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from llmconf.core.arrays import Bools, Floats, Ints, check_rate, check_scores
 from llmconf.core.levels import Levelled
-from llmconf.core.partitions import Partition, codes_of
+from llmconf.core.partitions import Partition, codes_of, rows_by_code
 from llmconf.core.randomness import Cut, check_seed
 from llmconf.core.ranks import describe_level, labels_needed
 from llmconf.core.risk.advice import warn_of_shut, warn_of_shut_pool
@@ -113,27 +113,27 @@ class Gate(Levelled):
         ]
 
     def checked(self) -> Self:
-        """Warn of each group for which nothing could be certified."""
+        """Warn, once, of the groups for which nothing could be certified."""
         if self.labelled is not None:
             if self.walks[0].shut:
                 hopeful = replace(self, wrong=self.wrong & self.labelled)
                 wrong = self.wrong[self.labelled]
                 warn_of_shut_pool(wrong, len(self.order), self.alpha, self.delta, not hopeful.walks[0].shut)
             return self
-        names = [f" for group {name!r}" for name in self.groups.names] if self.groups else [""]
-        for where, rows, walk in zip(names, self._strata, self.walks, strict=True):
-            if walk.shut:
-                if self.resample is not None:
-                    where += " that also holds for shuffled options,"
-                warn_of_shut(self.confidences[rows], self.wrong[rows], self.alpha, self.delta, self.tries, where)
+        if shut := [at for at, walk in enumerate(self.walks) if walk.shut]:
+            shut.sort(key=lambda at: -len(self._strata[at]))
+            names = [repr(self.groups.names[at]) for at in shut] if self.groups else []
+            rows = self._strata[shut[0]]
+            condition = "" if self.resample is None else " that also holds for shuffled options,"
+            warn_of_shut(self.confidences[rows], self.wrong[rows], self.alpha, self.delta, self.tries, condition, names)
         return self
 
     def at(self, alpha: float | None = None, delta: float | None = None) -> Self:
         """Return the gate at another level, from the stored scores. What is not given stays."""
         if self.labelled is not None and (alpha not in (None, self.alpha) or delta not in (None, self.delta)):
             raise InputError(
-                f"This gate's pool was labelled from the top, as far as {describe_level(self.alpha, self.delta)} "
-                "needed, so it serves no other level. Label a new pool for that level, or calibrate on a random sample."
+                f"This gate has only the labels that {describe_level(self.alpha, self.delta)} needed, so it serves no "
+                "other level. Label new traffic for the alpha and delta that you want, or calibrate on a random sample."
             )
         return super().at(alpha, delta)
 
@@ -144,8 +144,10 @@ class Gate(Levelled):
     def select(self, confidences: Floats, strata: Ints) -> Bools:
         """Select rows of a batch by `select_batch`, within each group."""
         selected = np.zeros(len(confidences), dtype=np.bool_)
-        for stratum, rows in enumerate(self._strata):
-            new = (strata == stratum) & (confidences > -math.inf)
+        for stratum, new in rows_by_code(np.where(confidences > -math.inf, strata, -1)).items():
+            if stratum < 0:
+                continue
+            rows = self._strata[stratum]
             selected[new] = select_batch(self.confidences[rows], ~self.wrong[rows], confidences[new], self.alpha)
         return selected
 
