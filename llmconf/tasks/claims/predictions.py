@@ -122,12 +122,16 @@ def _marked(
     """The response with its dropped claims marked, followed by those that cannot be marked in it."""
     whole = response or kept_text
     dropped = [claim for claim in claims if not claim.kept]
-    spans = markable(parse(whole), [claim.span for claim in dropped if claim.span and response])
+    document = parse(whole)
+    spans = markable(document, [claim.span for claim in dropped if claim.span and response])
+    length = len(whole)
     for claim in dropped:
         if claim.text and claim.span not in spans:
             line = " ".join(claim.text.split())
             whole += f"\n\nDoubtful: {line}"
             spans.add((len(whole) - len(line), len(whole)))
+    if len(whole) > length:
+        document = parse(whole)
     if format == "html":
-        return as_html(whole, parse(whole), sorted(spans))
-    return with_marks(whole, parse(whole), sorted(spans), marks)
+        return as_html(whole, document, sorted(spans))
+    return with_marks(whole, document, sorted(spans), marks)

@@ -155,7 +155,7 @@ def _claims(cells: Sequence[object], response: str, trust_spans: bool) -> list[C
     for claim in claims if response else ():
         if claim.text and not (claim.span and (trust_spans or claim.text in response[slice(*claim.span)])):
             start = response.find(claim.text, done)
-            start = response.find(claim.text) if start < 0 else start
+            start = response.find(claim.text, 0, done + len(claim.text)) if start < 0 else start
             if start >= 0:
                 claim.span = (start, start + len(claim.text))
         done = claim.span[1] if claim.span else done

@@ -140,6 +140,8 @@ def cells(text: str, row: Block) -> list[Span]:
 
 def stripped(text: str, start: int, end: int) -> Span:
     """Narrow a span to leave out the white space at its ends."""
+    if 0 <= start < end <= len(text) and not (text[start].isspace() or text[end - 1].isspace()):
+        return start, end
     part = text[start:end]
     first = start + len(part) - len(part.lstrip())
     return first, first + len(part.strip())
@@ -150,6 +152,7 @@ class _Placer:
 
     def __init__(self, text: str) -> None:
         self._text = text
+        self._may_quote = ">" in text
         breaks = list(LINE_BREAK.finditer(text))
         self._starts = [int(text.startswith("\ufeff")), *(each.end() for each in breaks)]
         self._ends = [*(each.start() for each in breaks), len(text)]
@@ -195,7 +198,8 @@ class _Placer:
         return Block(kind, lines[0][0], lines[-1][1], parent, lines=lines)
 
     def _lines(self, numbers: range, parent: Block) -> list[Span]:
-        quotes = _quote_markers(sum(block.kind == "quote" for block in (parent, *parent.ancestors())))
+        depth = sum(block.kind == "quote" for block in (parent, *parent.ancestors())) if self._may_quote else 0
+        quotes = _quote_markers(depth)
         lines = []
         for number in numbers:
             start = self._after_markers.get(number)

@@ -17,7 +17,7 @@ _LONGEST_LABEL = 60
 _RECENT_CLAIMS = 5
 _STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f")
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
-_FOOTNOTE = re.compile(r"(\[\^[^\]\s]+\]):")
+_FOOTNOTE_MARK = re.compile(r"\[\^[^\]\s]{1,200}\]")
 
 
 @dataclass(slots=True)
@@ -141,11 +141,15 @@ class _Linker:
 
     def _link_footnotes(self) -> None:
         """A footnote goes with the first claim that cites it."""
+        first_places: dict[str, int] = {}
+        citing_claims = {}  # by the start of each footnote
+        for mark in _FOOTNOTE_MARK.finditer(self._text):
+            first_place = first_places.setdefault(mark[0], mark.start())
+            if self._text.startswith(":", mark.end()):
+                citing_claims[mark.start()] = bisect_right(self._ends, first_place)
         for at, (start, _) in enumerate(self._spans):
-            if footnote := _FOOTNOTE.match(self._text, start):
-                citing = bisect_right(self._ends, self._text.index(footnote[1]))
-                if citing < at:
-                    self._readings[at].leans_on.append(citing)
+            if (citing := citing_claims.get(start, at)) < at:
+                self._readings[at].leans_on.append(citing)
 
     def _link_within(self, block: Block) -> None:
         """What is nested in an item is read under its opening, and a step after the one before it."""

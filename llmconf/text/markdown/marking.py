@@ -1,5 +1,6 @@
 """A Markdown text with some of its spans marked, as Markdown or as HTML."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cache
 from html import escape
@@ -65,8 +66,10 @@ def _stretches(text: str, leaf: Block, spans: Sequence[Span]) -> Iterator[Span]:
     touched = [(left, right) for left, right in unbroken if outside((left, right), marked) != [(left, right)]]
     for start, end in united([*marked, *touched]):
         for line in outside((start, end), edges):
+            first = bisect_right(markup, line[0], key=lambda each: each.end)
+            within = markup[first : bisect_left(markup, line[1], key=lambda each: each.start)]
             crossing = [
-                (each.start, each.end) for each in markup if each.partner and not line[0] <= each.partner[0] < line[1]
+                (each.start, each.end) for each in within if each.partner and not line[0] <= each.partner[0] < line[1]
             ]
             for part in outside(line, crossing):
                 left, right = stripped(text, *part)
