@@ -150,12 +150,14 @@ def speed():
                 partial(subprocess.run, each, check=True, capture_output=True)
                 for each in (command, [sys.executable, "-c", PEER_SCRIPT, path])
             ]
+            with_probabilities = frame.assign(judge=0.6 * frame.judge + 0.4 * np.random.default_rng(1).random(rows))
             for name, runs, rounds in (
                 ("a new process on a CSV file", processes, 3),
                 ("a call on a DataFrame", [partial(ours, frame), partial(ppi, frame)], 30),
+                ("the same, with probabilities", [partial(each, with_probabilities) for each in (ours, ppi)], 30),
             ):
                 own, peer = best_times(runs, rounds)
-                table.append([name, f"{rows:,}", f"{own * 1000:.1f}", f"{peer * 1000:.1f}", f"{peer / own:.1f}x"])
+                table.append([name, f"{rows:,}", f"{own * 1000:.2f}", f"{peer * 1000:.2f}", f"{peer / own:.1f}x"])
     report("The time of one estimate", ["work", "rows", "ms", "ppi-python ms", "ratio"], table)
 
 

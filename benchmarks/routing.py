@@ -21,6 +21,7 @@ from llmconf.storage.documents import to_json
 
 BATCH = 32
 ITEMS = 200_000
+READING_WITH_PANDAS = "import pandas; [len(part) for part in pandas.read_json('log.jsonl', lines=True, chunksize=4096)]"
 
 
 def traffic(count: int, seed: int = 0) -> list[Row]:
@@ -94,13 +95,14 @@ def monitor_costs(folder: Path, rows: int) -> None:
 
     def extend(count: int, seed: int) -> None:
         with (folder / "log.jsonl").open("a") as log, (folder / "truths.jsonl").open("a") as truths:
-            for at, row in enumerate(traffic(count, seed)):
-                log.write(to_json(head | gate.predict_row(row).to_dict() | {"ticket": None, "input": row}) + "\n")
+            asked = traffic(count, seed)
+            for at, (row, prediction) in enumerate(zip(asked, gate.predict_many(asked), strict=True)):
+                log.write(to_json(head | prediction.to_dict() | {"ticket": None, "input": row}) + "\n")
                 if at % 50 == 0:
                     truths.write(to_json({"id": row["id"], "correct": at % 1000 > 0, "audited": True}) + "\n")
 
-    def look(name: str) -> None:
-        command = [sys.executable, "-m", "llmconf", "monitor", "gate.json", "log.jsonl", "truths.jsonl"]
+    def look(name: str, *arguments: str) -> None:
+        command = [sys.executable, *arguments]
         start = time.perf_counter()
         environment = os.environ | {"LLMCONF_CACHE_DIR": str(folder)}
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
@@ -112,9 +114,11 @@ def monitor_costs(folder: Path, rows: int) -> None:
 
     for seed in range(rows // 10_000):
         extend(10_000, 10 + seed)
-    look(f"{rows:,} rows")
+    monitor = ("-m", "llmconf", "monitor", "gate.json", "log.jsonl", "truths.jsonl")
+    look("pandas, only reading the log", "-c", READING_WITH_PANDAS)
+    look(f"{rows:,} rows", *monitor)
     extend(1000, 9)
-    look("again, after 1,000 more")
+    look("again, after 1,000 more", *monitor)
 
 
 PARTS = {"router": router_rates, "queue": queue_times, "monitor": monitor_costs}

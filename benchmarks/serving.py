@@ -1,6 +1,6 @@
 """The rate of `llmconf serve`: against a bare FastAPI route, and on local models against `predict_many`.
 
-python benchmarks/serving.py [recorded] [embedder] [language_model]
+python benchmarks/serving.py [recorded] [lists] [embedder] [language_model]
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import random
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from common import MODEL, best_times, public, report, timed
@@ -48,7 +49,7 @@ def send_all(port, rows, clients):
 
 
 def seconds_to_sync(folder):
-    """What the disk takes to make a write durable. Each batch with an escalation waits for that once."""
+    """What the disk takes to make a write durable. Each escalation waits for that before it is acknowledged."""
     with (folder / "probe").open("wb", buffering=0) as file:
         return statistics.median(timed(lambda: (file.write(bytes(8192)), os.fsync(file)))[0] for _ in range(50))
 
@@ -70,6 +71,28 @@ def on_recorded_confidences(folder, rounds=4):
         "Recorded confidences with log and queue, requests/s", ["clients", "bare FastAPI", "llmconf", "ratio"], table
     )
     print(f"This disk takes {1000 * seconds_to_sync(folder):.1f} ms to sync.")
+
+
+def on_lists(folder):
+    gate = recorded_gate()
+    gate.save(folder / "gate.json")
+    rng, table = random.Random(1), []
+    process, port = serve("gate.json", folder)
+
+    async def post(rows):
+        client = Client(port)
+        status, reply = await client.post("/v1/predict", rows)
+        assert status == 200 and len(reply) == len(rows), reply
+        client.close()
+
+    try:
+        for count in (1, 1000, 10_000):
+            rows = [recorded(rng, name) for name in range(count)]
+            runs = [partial(gate.predict_many, rows), lambda rows=rows: asyncio.run(post(rows))]
+            table.append([f"{count:,}", *(f"{1000 * each:.1f}" for each in best_times(runs, rounds=3))])
+    finally:
+        stop(process)
+    report("A list of recorded confidences, ms", ["rows", "predict_many", "/v1/predict, with the client's JSON"], table)
 
 
 def on_a_model(title, calibrated, rows, folder, rounds):
@@ -99,7 +122,12 @@ def on_a_language_model(folder):
     on_a_model("SmolLM2-135M on world_facts", task.calibrate(rows[:20], 0.2, tune=False), live, folder, rounds=2)
 
 
-PARTS = {"recorded": on_recorded_confidences, "embedder": on_an_embedder, "language_model": on_a_language_model}
+PARTS = {
+    "recorded": on_recorded_confidences,
+    "lists": on_lists,
+    "embedder": on_an_embedder,
+    "language_model": on_a_language_model,
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

@@ -183,8 +183,8 @@ def _refuse_one_sided_gaps(
         "a system failed on as wrong."
     )
     new_gaps = new_gaps[positions]
-    places = [before.places[at] for at in np.flatnonzero(old_gaps & ~new_gaps)]
-    places += [after.places[at] for at in positions[new_gaps & ~old_gaps]]
+    places = [before.places[at] for at in np.flatnonzero(old_gaps & ~new_gaps).tolist()]
+    places += [after.places[at] for at in positions[new_gaps & ~old_gaps].tolist()]
     refuse([Fault(place, cause) for place in places])
 
 

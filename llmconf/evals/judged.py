@@ -109,7 +109,9 @@ class JudgedRows:
         traits = [*(f"in the scores of {judge!r}" for judge in self.judges), *others]
         if not traits:
             return
-        sample = JudgedSample.of(self.truth, np.vstack([scores.T, *others.values()]).T if others else scores, units)
+        if others:
+            scores = np.vstack([scores.T, *others.values()], dtype=np.float64).T
+        sample = JudgedSample.of(self.truth, scores, units)
         chance, trait = chance_of_such_a_draw(sample)
         if chance < _LEAST_CHANCE:
             together = f" If whole conversations were drawn, name their column with {option('unit')}."

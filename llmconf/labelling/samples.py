@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from llmconf.labelling.forms import Form, Label
 from llmconf.labelling.keys import random_draws, row_keys
 from llmconf.labelling.sessions import FormSession, Progress
 from llmconf.labelling.sheets import KEY, OpenRow
-from llmconf.storage.files import PathLike
+from llmconf.storage.documents import json_lines
+from llmconf.storage.files import PathLike, format_of, replacing
 
 
 class SamplePlan(NamedTuple):
@@ -146,10 +148,21 @@ class SampleSession(FormSession):
         written = {at: self._written(at) for at in self._reached()}
         if not written:
             Path(self._output).unlink(missing_ok=True)  # its only label was taken back
-        elif self._keeps_all_rows:
-            write_rows(self._output, (written.get(at, row) for at, row in enumerate(self._table.rows)))
-        else:
+        elif not self._keeps_all_rows:
             write_rows(self._output, written.values())
+        elif format_of(self._output) == ".jsonl":
+            lines = self._lines_without_labels.copy()
+            for at, line in zip(written, json_lines(written.values()), strict=True):
+                lines[at] = line
+            with replacing(self._output) as file:
+                file.writelines(lines)
+        else:
+            write_rows(self._output, (written.get(at, row) for at, row in enumerate(self._table.rows)))
+
+    @cached_property
+    def _lines_without_labels(self) -> list[str]:
+        """All rows as JSON. The output is written after each label, and making these would take most of that time."""
+        return list(json_lines(self._table.rows))
 
     def _gaps(self) -> int:
         return sum(self._keys[at] not in self._labels for at in self._reached())

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from threading import Event
 from typing import Generic, Literal, NamedTuple
@@ -25,6 +25,7 @@ from llmconf.tasks.adapter import RowT
 from llmconf.tasks.calibrated import CalibratedTask, EvaluationT
 from llmconf.tasks.claims import CalibratedClaims, ClaimsPrediction
 from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation, EscalationPrediction
+from llmconf.tasks.escalation.proposals import PROPOSED
 from llmconf.tasks.evaluation import SetEvaluation
 from llmconf.tasks.extraction import ExtractionPrediction
 from llmconf.tasks.predictions import PredictionT, Reason
@@ -108,6 +109,24 @@ class Decider(Generic[PredictionT]):
             raise InputError(f"An id, a unit or an episode is a text or a number: {error}") from error
         except (TypeError, RecursionError) as error:
             raise InputError(f"The row cannot be stored as JSON: {error}.") from error
+
+    def asked_in(self, rows: Iterable[object]) -> list[Asked | InputError]:
+        """Read the rows of `route_many`. A bad one gives its error."""
+        if isinstance(rows, str | Mapping) or len(getattr(rows, "shape", ())) > 1:  # a loop over these gives no rows
+            raise InputError(f"The rows to route are a list of texts or of dicts; got a {type(rows).__name__}.")
+        return list(map(self._asked_or_error, rows))
+
+    def _asked_or_error(self, row: object) -> Asked | InputError:
+        if not isinstance(row, str | Mapping):
+            return InputError(f"A row to route is a text or a dict; got {type(row).__name__}.")
+        try:
+            if isinstance(row, str):
+                return self.asked((row,), {})
+            return self.asked((), {name: value for name, value in row.items() if name != PROPOSED}, row.get(PROPOSED))
+        except InputError as error:
+            return error
+        except TypeError as error:  # a key that cannot be a keyword, such as 3 or self
+            return InputError(f"The row has a field that cannot be used: {error}.")
 
     def as_recorded(self, row: Row) -> Row:
         """Return a row as the queue and the log keep it."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Generic, Literal, NamedTuple, Unpack, overload
@@ -21,7 +21,6 @@ from llmconf.storage.files import PathLike, check_output
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask, EvaluationT
 from llmconf.tasks.escalation import CalibratedEscalation
-from llmconf.tasks.escalation.proposals import PROPOSED
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.predictions import PredictionT
 from llmconf.tasks.reading import Reading
@@ -143,14 +142,18 @@ class Router(Generic[PredictionT]):
             sync: Wait until the escalations would outlive a power cut. Without it they outlive a kill, and you call
                 the queue's `sync` before you give out their tickets.
         """
-        if isinstance(rows, str | Mapping) or len(getattr(rows, "shape", ())) > 1:  # a loop over these gives no rows
-            raise InputError(f"route_many takes a list of texts or of dicts; got a {type(rows).__name__}.")
         decider = self._decider
-        asked = [_asked_in(row, decider) for row in rows]
-        results = self._record(asked, decider, waited, strict=not return_errors)
+        results = self._record(decider.asked_in(rows), decider, waited, strict=not return_errors)
         if sync:
             results = self._synced(results, strict=not return_errors)
         return [result if isinstance(result, LlmconfError) else self._handle(result) for result in results]
+
+    def preview(self, rows: Iterable[Row | str], *, waited: float = 0.0) -> list[Decision[PredictionT] | LlmconfError]:
+        """Decide rows as `route_many` would with `return_errors`, but store nothing, call no handler and keep no id."""
+        decider = self._decider
+        asked = decider.asked_in(rows)
+        decided = iter(decider.decide([request for request in asked if isinstance(request, Asked)], waited))
+        return [next(decided) if isinstance(request, Asked) else request for request in asked]
 
     def guard(self, proposed: object, *row: object, **fields: object) -> Decision[PredictionT]:
         """Route for an agent that wants to make the call `proposed`. Make it only if the decision says `proceed`.
@@ -307,19 +310,6 @@ def _a_call(proposed: object) -> object:
     if proposed is None:
         raise InputError("A guard takes a tool's name, or a whole call; got None.")
     return proposed
-
-
-def _asked_in(row: object, decider: Decider[PredictionT]) -> Asked | InputError:
-    if not isinstance(row, str | Mapping):
-        return InputError(f"A row to route is a text or a dict, such as {{'question': ...}}; got {type(row).__name__}.")
-    try:
-        if isinstance(row, str):
-            return decider.asked((row,), {})
-        return decider.asked((), {name: value for name, value in row.items() if name != PROPOSED}, row.get(PROPOSED))
-    except InputError as error:
-        return error
-    except TypeError as error:  # a key that cannot be a keyword, such as 3 or self
-        return InputError(f"The row has a field that cannot be used: {error}.")
 
 
 def _for_caller(

@@ -5,8 +5,8 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 from llmconf.backends.event_loops import in_thread
 from llmconf.data.tables import Row
@@ -29,6 +29,10 @@ _QUICK_SECONDS_A_ROW = 0.001
 _Result = Decision[Prediction] | Exception
 
 
+class DecideRows(Protocol):
+    def __call__(self, rows: Iterable[Row], *, waited: float) -> Sequence[_Result]: ...
+
+
 class _Waiting(NamedTuple):
     row: Row
     since: float
@@ -42,11 +46,12 @@ class Batcher:
     Rows that need no model are quicker to decide than to pass to a thread, so the event loop decides those itself.
     Only escalations wait for the disk, and the next batch runs meanwhile.
 
-    `count_rows` is told the size of each batch.
+    `decide_rows` is one of the router's ways to decide a batch, and `count_rows` is told the size of each.
     """
 
-    def __init__(self, router: Router[Prediction], count_rows: Callable[[int], None]) -> None:
-        self.router = router
+    def __init__(self, router: Router[Prediction], decide_rows: DecideRows, count_rows: Callable[[int], None]) -> None:
+        self._router = router
+        self._decide_rows = decide_rows
         self._count_rows = count_rows
         self._arrived: list[_Waiting] = []
         self._waiting: deque[_Waiting] = deque()
@@ -59,16 +64,20 @@ class Batcher:
     @property
     def rows_at_once(self) -> int:
         """How many rows can be decided together within the deadline."""
-        return self._size if self.router.prefers_batches else _ROWS_AT_ONCE_TO_AN_API
+        return self._size if self._router.prefers_batches else _ROWS_AT_ONCE_TO_AN_API
 
-    async def decide(self, row: Row) -> Decision[Prediction]:
-        waiting = _Waiting(row, time.perf_counter(), asyncio.get_running_loop().create_future())
-        if not self.router.prefers_batches:
-            self._hand_back([waiting], await in_thread(self._decided, [waiting], waited=0.0))
-            return await waiting.result
+    def decide(self, row: Row) -> asyncio.Future[Decision[Prediction]]:
+        loop = asyncio.get_running_loop()
+        waiting = _Waiting(row, time.perf_counter(), loop.create_future())
+        if not self._router.prefers_batches:
+            return loop.create_task(self._decide_alone(waiting))
         if not self._arrived:
-            asyncio.get_running_loop().call_soon(self._hand_over)
+            loop.call_soon(self._hand_over)
         self._arrived.append(waiting)
+        return waiting.result
+
+    async def _decide_alone(self, waiting: _Waiting) -> Decision[Prediction]:
+        self._hand_back([waiting], await in_thread(self._decided, [waiting], waited=0.0))
         return await waiting.result
 
     def _hand_over(self, seen: int = 0) -> None:
@@ -90,7 +99,7 @@ class Batcher:
 
     def _work(self) -> None:
         while self._has_rows():
-            deadline = self.router.deadline
+            deadline = self._router.deadline
             if deadline is not None and (late := self._late(deadline)):
                 self._run(late, waited=deadline)
                 continue
@@ -101,7 +110,7 @@ class Batcher:
             if deadline is not None:
                 self._size = min(math.ceil(len(batch) * _SHARE_FOR_A_BATCH * deadline / seconds), _MOST_ROWS)
             clients = len(batch) + len(self._waiting)
-            if clients > 1 and self.router.calibrated.adapter.models:
+            if clients > 1 and self._router.calibrated.adapter.models:
                 self._linger(min(clients, self._size), _SHARE_TO_LINGER * seconds)
 
     def _has_rows(self) -> bool:
@@ -129,11 +138,11 @@ class Batcher:
         batch[0].result.get_loop().call_soon_threadsafe(self._hand_back, batch, self._decided(batch, waited))
 
     def _decided(self, batch: Sequence[_Waiting], waited: float) -> Sequence[_Result]:
-        router = self.router
+        router = self._router
         self._count_rows(len(batch))
         started = time.perf_counter()
         try:
-            return router.route_many([each.row for each in batch], return_errors=True, waited=waited, sync=False)
+            return self._decide_rows([each.row for each in batch], waited=waited)
         except Exception as error:
             return [error] * len(batch)
         finally:

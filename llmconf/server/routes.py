@@ -1,7 +1,8 @@
 """The routes that programs call."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -113,18 +114,26 @@ def _as_row(given: JsonValue, service: Service) -> Row:
 
 async def _predict_list(given: Sequence[JsonValue], service: Service) -> list[Row]:
     """Predict a few rows at a time, so that other requests get their turn and each row has the whole deadline."""
-
-    async def predict(position: int) -> Row:
-        try:
-            return _prediction(await service.predicting.decide(_as_row(given[position], service)), position)
-        except InputError as error:
-            raise InputError(f"Row {position + 1} of the list: {error}") from error
-
+    rows = []
+    for position, each in enumerate(given):
+        with _naming_row(position):
+            rows.append(_as_row(each, service))
     predictions: list[Row] = []
-    while len(predictions) < len(given):
-        end = min(len(predictions) + service.predicting.rows_at_once, len(given))
-        predictions += await asyncio.gather(*map(predict, range(len(predictions), end)))
+    while some := rows[len(predictions) : len(predictions) + service.predicting.rows_at_once]:
+        for decision in await asyncio.gather(*map(service.predicting.decide, some), return_exceptions=True):
+            with _naming_row(len(predictions)):
+                if isinstance(decision, BaseException):
+                    raise decision
+                predictions.append(_prediction(decision, len(predictions)))
     return predictions
+
+
+@contextmanager
+def _naming_row(position: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Row {position + 1} of the list: {error}") from error
 
 
 def _prediction(decision: Decision[Prediction], position: int) -> Row:

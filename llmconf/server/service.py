@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -71,9 +72,9 @@ class Service:
         )
         _warm_up(calibrated)
         self.metrics = ServerMetrics()
-        self.routing = Batcher(self.router, self.metrics.batch_rows.observe)
-        storing_nothing = Router(calibrated, _leave_to_the_caller, deadline=deadline)
-        self.predicting = Batcher(storing_nothing, self.metrics.batch_rows.observe)
+        route_many = partial(self.router.route_many, return_errors=True, sync=False)
+        self.routing = Batcher(self.router, route_many, self.metrics.batch_rows.observe)
+        self.predicting = Batcher(self.router, self.router.preview, self.metrics.batch_rows.observe)
         self.monitor = self._new_monitor()
         self.refused_file: str | None = None
 
@@ -122,7 +123,6 @@ class Service:
             )
         _warm_up(calibrated)
         self.router.take_up(calibrated)
-        self.predicting.router.take_up(calibrated)
         self.monitor = self._new_monitor()
         self.metrics.reloads.labels("taken").inc()
         tell(f"Now serving the calibration {calibrated.calibration_id}. {self.router.guarantee}")

@@ -293,3 +293,11 @@ def test_only_an_escalation_waits_for_the_disk_and_it_gets_no_ticket_if_that_fai
         assert client.post("/v1/route", json=UNSURE | {"id": 1}).status_code == 503, "a retry waits for it too"
         monkeypatch.undo()
         assert client.post("/v1/route", json=UNSURE | {"id": 1}).json()["ticket"] == 1
+
+
+def test_predicting_keeps_no_id_and_leaves_it_free_for_routing(tmp_path):
+    rows = [SURE | {"id": 1}, UNSURE | {"id": 1}]
+    with serving(gate(), tmp_path, queue=ReviewQueue(tmp_path / "queue.db")) as client:
+        assert [client.post("/v1/predict", json=row).json()["escalate"] for row in rows] == [False, True]
+        assert [each["escalate"] for each in client.post("/v1/predict", json=rows).json()] == [False, True]
+        assert client.post("/v1/route", json=rows[1]).json()["ticket"] == 1

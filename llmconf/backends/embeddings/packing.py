@@ -21,7 +21,7 @@ def can_pack(config: PreTrainedConfig) -> bool:
 def pack_texts(model: PreTrainedModel) -> None:
     """Have a model that `can_pack` skip its padding. Its results stay the same."""
     layers = model.get_submodule("encoder")
-    layers.forward = partial(_through_layers, layers.forward)  # type: ignore[method-assign]
+    layers.forward = partial(_through_layers, layers.forward)
 
 
 def _through_layers(
