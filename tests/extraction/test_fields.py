@@ -6,13 +6,13 @@ from decimal import Decimal
 from typing import Literal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from llmconf import Extraction, InputError
 from llmconf.data.tables import Table
-from llmconf.tasks.extraction.paths import path_of, replaced, steps_in, value_at
+from llmconf.tasks.extraction.paths import all_replaced, path_of, replaced, steps_in, value_at
 from llmconf.text.json_replies import written_json
 
 
@@ -180,3 +180,40 @@ def test_each_field_has_its_own_path_and_a_change_shows_there_alone(value, data)
     assert tuple(steps_in(value, path_of(steps))) == steps
     changed = replaced(value, steps, "changed")
     assert value_at(changed, steps) == "changed" and differences(changed, value) == {path_of(steps)}
+
+
+@settings(max_examples=60)
+@given(OBJECTS, OBJECTS)
+@example({"a": [1]}, {"a": [True]})
+@example({"a": 1, "b": 2}, {"b": 2, "a": 1.0})
+def test_sharing_nodes_and_passing_over_equal_ones_change_nothing(value, other):
+    comparison = extractor({"prediction": value}).comparison
+    ours = comparison.tree(value)
+    alone = comparison.tree(other)
+    sharing = comparison.tree(other, like=ours)
+    assert [(node.path, repr(node.value), node.key) for node in sharing.walk()] == [
+        (node.path, repr(node.value), node.key) for node in alone.walk()
+    ]
+    thorough = comparison.align(ours, alone, "row 1", thorough=True)
+    assert comparison.align(ours, sharing, "row 1").differences == thorough.differences
+
+
+def test_long_unordered_lists_are_paired_without_trying_every_pair():
+    asked = []
+
+    def same_price(given, true):
+        asked.append(given)
+        return given == true
+
+    truth = {"items": [{"name": f"item {at}", "price": at} for at in range(400)]}
+    value = {"items": [item | {"price": -1} for item in reversed(truth["items"])]}
+    wrong = differences(value, truth, unordered=["items"], compare={"items.price": same_price})
+    assert wrong == {f"items.{at}.price" for at in range(400)}
+    assert len(asked) < 5 * 400
+
+
+def test_several_places_are_replaced_in_a_copy():
+    value = {"a": [1, {"b": 2}], "c": 3}
+    changes = {("a", 1, "b"): 5, ("a", 0): 6, ("d",): 7, ("e", "f"): 8, ("a", 2): 9}
+    assert all_replaced(value, changes) == {"a": [6, {"b": 5}], "c": 3, "d": 7}
+    assert value == {"a": [1, {"b": 2}], "c": 3}

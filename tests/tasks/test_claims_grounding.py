@@ -220,3 +220,11 @@ def test_a_classifier_that_is_no_checker_is_refused(tmp_path):
     tokenizer.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="no NLI model or fact checker"):
         entailment_model(str(tmp_path), cache=False).loglikelihoods(["It is."], [["It is."]])
+
+
+def test_a_score_that_a_record_lacks_is_added_without_changing_the_record():
+    task = ClaimFilter(scorers=["grounding"])
+    (record,) = task.score(shops(1, 1))
+    record["claims"][0]["scores"].clear()
+    assert task.calibrate(shops(0, 20)).predict_row(record).claims[0].confidence is not None
+    assert record["claims"][0]["scores"] == {}

@@ -132,11 +132,9 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
             if not (waiting := [(row, claim) for row, claim in pairs if name not in claim.scores]):
                 continue
             for (_, claim), score in zip(waiting, scoring.by(name, waiting), strict=True):
+                claim.scores = {**claim.scores, name: None if isinstance(score, Failure) else score}
                 if isinstance(score, Failure):
-                    claim.scores[name] = None
                     claim.failure = score.reason
-                else:
-                    claim.scores[name] = score
 
     def rewrite(self, rows: Sequence[Response], kept: Sequence[Sequence[str | int]], run: Run) -> list[str | None]:
         """Fluent text from the kept claims. None where there are none, or where the model fails."""

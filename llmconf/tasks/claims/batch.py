@@ -47,7 +47,7 @@ class ClaimBatcher:
         sizes = [len(row.claims or ()) for row in rows]
         owners = np.repeat(np.arange(len(rows)), sizes)
         scores = np.array([self._scores(name, claims) for name in self.names], dtype=np.float64)
-        is_scored = ~np.isnan(scores).any(axis=0)
+        is_scored = np.asarray(~np.isnan(scores).any(axis=0))
         leaning = None
         if self.leaning and any(claim.span or claim.reading for claim in claims):
             positions, leaning = _in_reading_order(rows, is_scored.tolist())

@@ -30,6 +30,7 @@ class Claim:
     """`span` is its place in the response, or that of the sentence it came from. `evidence` is None where none was
     given, and a score is None where its scorer failed. `failure` says why a claim cannot be scored.
     `is_loose` says that it was supplied without a span, and so stands by itself even if its words were found.
+    `scores` may be the very map that the user gave, and so is replaced and never changed.
 
     `reading`, `grounding` and `passage` are worked out from the texts whenever they are needed, and never stored.
     """
@@ -39,7 +40,7 @@ class Claim:
     label: bool | None = None
     labelled_by: str | None = None
     evidence: tuple[str, ...] | None = None
-    scores: dict[str, float | None] = field(default_factory=dict)
+    scores: Mapping[str, float | None] = field(default_factory=dict)
     failure: str | None = None
     is_loose: bool = False
     reading: ClaimReading | None = None
@@ -187,15 +188,15 @@ def _fields_of(cell: object) -> Row:
     return {column_name(name): value for name, value in cell.items()} if isinstance(cell, Mapping) else {"text": cell}
 
 
-def _scores(cell: object) -> dict[str, float | None]:
+def _scores(cell: object) -> Mapping[str, float | None]:
     if cell is None:
         return {}
-    if type(cell) is not dict and not isinstance(cell, Mapping):
-        return {UNNAMED: _score(UNNAMED, cell)}
-    scores = {}
+    if type(cell) is not dict:
+        return _scores(dict(cell) if isinstance(cell, Mapping) else {UNNAMED: cell})
     for name, value in cell.items():
-        scores[str(name)] = value if type(value) is float and math.isfinite(value) else _score(name, value)
-    return scores
+        if not (type(value) is float and math.isfinite(value) and type(name) is str):
+            return {str(name): _score(name, value) for name, value in cell.items()}
+    return cell
 
 
 def _score(name: str, value: object) -> float | None:

@@ -226,11 +226,11 @@ class Comparison:
 
     def _align_objects(self, ours: Node, theirs: Node, found: Alignment, place: str) -> None:
         for key, child in ours.children.items():
-            if key in theirs.children:
-                self._align(child, theirs.children[key], found, place)
-            elif child.kind != "null":
-                self._align(child, None, found, place)
-        if ours.shape.open:
+            other = theirs.children.get(key)
+            is_settled = other is child and not found.is_thorough
+            if not is_settled and (other or child.kind != "null"):
+                self._align(child, other, found, place)
+        if ours.shape.open and not theirs.children.keys() <= ours.children.keys():
             for key, child in theirs.children.items():
                 if key not in ours.children and child.kind != "null":
                     found.missing[below(ours.path, key)] = child
@@ -266,6 +266,8 @@ class Comparison:
                 given = as_number(given)
         if not (isinstance(given, Decimal) and isinstance(true, Decimal)):
             return False
+        if not (self._absolute or self._relative):
+            return given == true
         allowed = max(_tolerance(self._absolute, ours), _tolerance(self._relative, ours) * abs(true))
         return abs(given - true) <= allowed
 

@@ -17,6 +17,7 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 from llmconf.tasks.extraction.calls import calls_in, is_no_call
 from llmconf.tasks.extraction.spec import ExtractionSpec
+from llmconf.tasks.sampling.rows import lists_by_draw
 from llmconf.text.json_replies import plain_json, written_json
 
 if TYPE_CHECKING:
@@ -157,14 +158,9 @@ def _draws(row: Row, most: int) -> list[ObjectDraw]:
         return [ObjectDraw(None, failure=text(row[FAILURE]))] * most
     replies = listed(row.get("samples"), "samples")
     limits.check(len(replies), limits.SAMPLES, "samples")
-    if row.keys().isdisjoint(_PER_DRAW):
+    if not (per_draw := lists_by_draw(row, _PER_DRAW, len(replies))):
         return list(map(ObjectDraw.of, replies[:most]))
-    columns = []
-    for name in _PER_DRAW:
-        values = listed(row.get(name), name)
-        if values and len(values) != len(replies):
-            raise InputError(f"it has {len(replies)} samples and {len(values)} entries in {name}.")
-        columns.append(values or [None] * len(replies))
+    columns = [per_draw.get(name, [None] * len(replies)) for name in _PER_DRAW]
     return [
         ObjectDraw.of(reply, _logprobs(logprobs), _confidence(confidence), text(failure) or None)
         for reply, logprobs, confidence, failure in zip(replies[:most], *columns, strict=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,10 +11,9 @@ from llmconf.core.sets.answer_sets import Family
 from llmconf.core.sets.stopping import NO_ANSWER, Draws, Rejecting
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.rows import OpenQuestion
-from llmconf.text.overlap import rouge_l
+from llmconf.text.overlap import rouge_l, words
 
 _PAIRS_PER_PART = 2**20
-_ONE_TEXT = np.ones(1)
 
 
 def parts_of_batch(rows: int, most_draws: int) -> Iterator[slice]:
@@ -50,9 +50,8 @@ def _similarities(questions: Sequence[OpenQuestion], counts: Ints, width: int) -
     for question, count in zip(questions, counts.tolist(), strict=True):
         distinct: dict[str, int] = {}
         numbers += [distinct.setdefault(text, len(distinct)) for text in question.samples[:count]]
-        texts = list(distinct)
-        tables.append(rouge_l(texts, texts).ravel() if len(texts) > 1 else _ONE_TEXT)
-        sizes.append(max(len(texts), 1))
+        tables.append(_table_of(list(distinct)))
+        sizes.append(max(len(distinct), 1))
     is_compared = np.arange(width) < counts[:, None]
     texts_of_draws = np.zeros(is_compared.shape, dtype=np.int64)
     texts_of_draws[is_compared] = numbers
@@ -60,6 +59,20 @@ def _similarities(questions: Sequence[OpenQuestion], counts: Ints, width: int) -
     line_starts = (side**2).cumsum(axis=0) - side**2 + side * texts_of_draws
     found = np.concatenate(tables)[line_starts[:, :, None] + texts_of_draws[:, None, :]]
     return np.asarray(found * (is_compared[:, :, None] & is_compared[:, None, :]))
+
+
+def _table_of(texts: list[str]) -> Floats:
+    """Give the ROUGE-L of each pair, line by line. Short answers seldom share a word, and then need no comparing."""
+    if len(texts) > 1:
+        every_word = [word for text in texts for word in words(text) or [""]]
+        if len(set(every_word)) < len(every_word):
+            return rouge_l(texts, texts).ravel()
+    return _table_of_strangers(max(len(texts), 1))
+
+
+@lru_cache(maxsize=32)
+def _table_of_strangers(texts: int) -> Floats:
+    return np.eye(texts).ravel()
 
 
 def verdicts_of(questions: Sequence[OpenQuestion], most_draws: int) -> Bools:

@@ -206,8 +206,9 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         by_votes = np.argsort(np.where(sets.kept, -votes, 1), axis=1, kind="stable")
         sizes = sets.kept.sum(axis=1)
         positions = iter(by_votes[draws.positions < sizes[:, None]].tolist())
-        columns = (sets.draws, sizes, sets.abstained, np.isinf(settings).all(axis=1))
-        for row, taken, size, abstained, too_few in zip(rows, *(column.tolist() for column in columns), strict=True):
+        has_too_few = np.asarray(np.isinf(settings).all(axis=1)).tolist()
+        decided = zip(rows, sets.draws.tolist(), sizes.tolist(), sets.abstained.tolist(), has_too_few, strict=True)
+        for row, taken, size, abstained, too_few in decided:
             kept = list(islice(positions, size))
             reason: Reason | None
             if abstained:

@@ -1,10 +1,11 @@
 """Open-ended questions, with the draws that they carry or have been given."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
@@ -85,10 +86,7 @@ def _question(
 def _read_about_draws(question: OpenQuestion, row: Row, draws: int, recorded_verdicts: bool) -> None:
     """Read what a row says of each of its `draws`, for those that the question has taken."""
     taken = len(question.samples)
-    per_draw = {name: listed(row[name], name) for name in _PER_DRAW if name in row}
-    for name, values in per_draw.items():
-        if values and len(values) != draws:
-            raise InputError(f"it has {draws} samples and {len(values)} entries in {name}.")
+    per_draw = lists_by_draw(row, _PER_DRAW, draws)
     if logprobs := per_draw.get("logprobs"):
         question.logprobs = list(map(_logprob, logprobs))[:taken]
     if confidences := per_draw.get("confidences"):
@@ -101,6 +99,15 @@ def _read_about_draws(question: OpenQuestion, row: Row, draws: int, recorded_ver
         question.failed_draws = list(map(text, listed(row.get("failed_draws"), "failed_draws")))
         if not all(type(first) is int and -1 <= first <= at for at, first in enumerate(question.same_as)):
             raise InputError("same_as was changed. Remove it, and it is worked out again.")
+
+
+def lists_by_draw(row: Row, names: Sequence[str], draws: int) -> dict[str, list[Any]]:
+    """Read the columns of these names that a row fills in, each with an entry for each of its draws."""
+    filled = {name: values for name in names if name in row and (values := listed(row[name], name))}
+    for name, values in filled.items():
+        if len(values) != draws:
+            raise InputError(f"it has {draws} samples and {len(values)} entries in {name}.")
+    return filled
 
 
 def _failed(question: OpenQuestion, reason: str, draws: int, recorded_verdicts: bool) -> OpenQuestion:
