@@ -1,6 +1,6 @@
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import click
@@ -8,6 +8,8 @@ import click
 import llmconf
 from llmconf.cli import options
 from llmconf.cli.output import counting_calls, note
+
+Lines = Sequence[options.Arguments]
 
 
 @options.engine
@@ -35,9 +37,8 @@ def command(output: str | None, rewrite: bool, marked: Literal["markdown", "html
     Writes the rows in input order, each with its id, escalate and calibration_id: as JSON Lines, unless -o names a
     .csv, .tsv, .xlsx, .parquet or .json file.
     """
-    from llmconf.data.outputs import check_rows_output, write_rows
-    from llmconf.storage.documents import json_lines
-    from llmconf.tasks.claims.predictions import with_marked
+    from llmconf.data.json_columns import as_json_lines
+    from llmconf.data.outputs import check_rows_output, write_parts
     from llmconf.tasks.predicting import log_lines, parts_to_predict
     from llmconf.tasks.reading import checked_reading
 
@@ -67,17 +68,21 @@ def command(output: str | None, rewrite: bool, marked: Literal["markdown", "html
             calibrated.predict_many(arguments["data"], **reading)
         else:
             parts = parts_to_predict(calibrated, arguments["data"], checked_reading(reading), calibrated.part_rows)
-            rows = _counted((line for table in parts for line in log_lines(calibrated, table)), escalated)
+            lines = _counted((log_lines(calibrated, table) for table in parts), escalated)
             if marked:
-                rows = (with_marked(row, marked) for row in rows)
+                from llmconf.tasks.claims.predictions import with_marked
+
+                lines = ([with_marked(line, marked) for line in part] for part in lines)
             if output:
-                write_rows(output, rows)
+                write_parts(output, lines)
             else:
-                sys.stdout.writelines(json_lines(rows))
+                sys.stdout.writelines(map(as_json_lines, lines))
     note(f"{escalated.total():,} rows, {escalated[True]:,} to escalate.")
 
 
-def _counted(rows: Iterable[options.Arguments], escalated: Counter[bool]) -> Iterator[options.Arguments]:
-    for row in rows:
-        escalated[row["escalate"]] += 1
-        yield row
+def _counted(parts: Iterable[Lines], escalated: Counter[bool]) -> Iterator[Lines]:
+    from llmconf.data.other_columns import cells_in
+
+    for part in parts:
+        escalated.update(map(bool, cells_in(part, "escalate")))
+        yield part

@@ -130,10 +130,10 @@ def text(value: object) -> str:
 
 def category(value: object) -> str:
     """A cell that names a group, a unit or a position, where 3, 3.0 and "3" are the same."""
-    if value is None or type(value) is int:
-        return text(value)
+    if type(value) is int:
+        return str(value)
     name = unicodedata.normalize("NFC", text(value))
-    return name.partition(".")[0] if re.fullmatch(r"-?\d+\.0", name) else name
+    return name.partition(".")[0] if name.endswith(".0") and re.fullmatch(r"-?\d+\.0", name) else name
 
 
 def structure(value: object) -> Any:

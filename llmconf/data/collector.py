@@ -1,7 +1,7 @@
 """Keeping Python's cycle collector out of work that makes many objects and no cycles."""
 
 import gc
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 
 class _Pause(AbstractContextManager[None]):
@@ -15,6 +15,9 @@ class _Pause(AbstractContextManager[None]):
             gc.enable()
 
 
-def collector_paused() -> AbstractContextManager[None]:
-    """Pause the collector, which would look through all the rows so far again and again. No model may run meanwhile."""
-    return _Pause()
+def collector_paused(pause: bool = True) -> AbstractContextManager[None]:
+    """Pause the collector, which would look through all the rows so far again and again.
+
+    It is not for the time that a model runs, whose large tensors may be held by cycles.
+    """
+    return _Pause() if pause else nullcontext()

@@ -8,8 +8,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, compress, repeat
-from operator import attrgetter, eq
-from typing import Any, Generic, TypeVar, overload
+from operator import attrgetter, eq, is_
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,7 +109,8 @@ class Array(Column[Any]):
         return len(self.values)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.values.tolist())
+        items: list[Any] = self.values.tolist()
+        return iter(items)
 
     def take(self, positions: Ints) -> "Array":
         return Array(self.values[positions])
@@ -134,7 +135,15 @@ class Ragged(Column[Any]):
         if self._starts is None:
             return self._values
         sizes = np.maximum(self.sizes, 0)
-        return self._values[np.repeat(self._starts - starts_of(sizes), sizes) + np.arange(sizes.sum())]
+        return self._values.take(np.repeat(self._starts - starts_of(sizes), sizes) + np.arange(sizes.sum()))
+
+    def with_none(self, rows: Bools) -> "Ragged":
+        """Give the same lists, with None in these rows."""
+        return Ragged(self.flat(), np.where(rows, -1, self.sizes), starts_of(np.maximum(self.sizes, 0)))
+
+    def owners(self) -> Ints:
+        """Give the row of each item in `flat`."""
+        return np.arange(len(self)).repeat(np.maximum(self.sizes, 0))
 
     def take(self, positions: Ints) -> "Ragged":
         if self._starts is None:
@@ -163,6 +172,7 @@ class _Store(Generic[Item]):
 
     def __init__(self, kind: type[Item], columns: Mapping[str, Sequence[object]]) -> None:
         self.kind = kind
+        self.defaults = _defaults(cast(type, kind))
         self.columns = columns
         self.rows = len(next(iter(columns.values())))
         self.made: dict[int, Item] = {}
@@ -170,12 +180,12 @@ class _Store(Generic[Item]):
 
     def column(self, name: str, positions: Positions | None) -> Sequence[Any]:
         if name not in self.columns:
-            return Same(_defaults(self.kind)[name], self.rows if positions is None else len(positions))
+            return Same(self.defaults[name], self.rows if positions is None else len(positions))
         return self.columns[name] if positions is None else take(self.columns[name], positions)
 
     def new(self, positions: Positions | None) -> list[Item]:
         with collector_paused():
-            return list(map(self.kind, *[self.column(name, positions) for name in _defaults(self.kind)]))
+            return list(map(self.kind, *[self.column(name, positions) for name in self.defaults]))
 
 
 class Columns(Column[Item]):
@@ -255,7 +265,9 @@ def column_of(rows: Sequence[object], name: str) -> Sequence[Any]:
 
 def with_fields(kind: type[Item], rows: Sequence[Item], **columns: Sequence[object]) -> Columns[Item]:
     """Give objects that are like these, except in the named fields."""
-    return Columns(kind, {name: column_of(rows, name) for name in _defaults(kind) if name not in columns} | columns)
+    return Columns(
+        kind, {name: column_of(rows, name) for name in _defaults(cast(type, kind)) if name not in columns} | columns
+    )
 
 
 def listed_once(rows: Sequence[Item]) -> list[Item]:
@@ -294,6 +306,8 @@ def joined(*parts: Sequence[Item]) -> Sequence[Item]:
 
 def parts_of_rows(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     """Yield the items a few thousand at a time, which keeps what is made of them small."""
+    if len(items) <= PART_ROWS:
+        return iter([items] if items else [])
     return (items[start : start + PART_ROWS] for start in range(0, len(items), PART_ROWS))
 
 
@@ -306,6 +320,26 @@ def as_array(column: Sequence[object], dtype: type[np.generic]) -> NDArray[Any]:
     if dtype is np.object_:
         return np.fromiter(column, dtype=dtype, count=len(column))
     return np.array(column if type(column) is list else list(column), dtype=dtype)
+
+
+def only_where(kept: Bools, column: Sequence[Item]) -> Sequence[Item | None]:
+    """Give the column with None in the other rows."""
+    if kept.all():
+        return column
+    items = as_array(column, np.object_).copy()
+    items[~kept] = None
+    return Array(items)
+
+
+def as_matrix(lists: Sequence[Sequence[float]], width: int) -> Floats:
+    """Give lists of so many numbers each as the rows of an array."""
+    values = lists.flat() if type(lists) is Ragged else np.array(list(lists), dtype=np.float64)
+    return values.reshape(len(lists), width)
+
+
+def rows_of_matrix(matrix: Floats) -> Ragged:
+    """Give the rows of an array as lists."""
+    return Ragged(matrix.ravel(), np.full(len(matrix), matrix.shape[1]))
 
 
 def floats_of(rows: Sequence[object], name: str) -> Floats:
@@ -327,6 +361,13 @@ def truthy(column: Sequence[object]) -> Bools:
     return np.fromiter(map(bool, column), dtype=np.bool_, count=len(column))
 
 
+def are_none(column: Sequence[object]) -> Bools:
+    """Tell which items are None."""
+    if type(column) is Same:
+        return np.full(len(column), column.value is None)
+    return np.fromiter(map(is_, column, repeat(None)), dtype=np.bool_, count=len(column))
+
+
 def any_true(column: Sequence[object]) -> bool:
     """Tell whether any item is true."""
     return bool(column.value and len(column)) if type(column) is Same else any(column)
@@ -336,12 +377,14 @@ def sizes_of(lists: Sequence[Sequence[object]]) -> Ints:
     """Give the length of each list."""
     if type(lists) is Ragged:
         return lists.sizes
+    if type(lists) is Same:
+        return np.full(len(lists), len(lists.value))
     return np.fromiter(map(len, lists), dtype=np.int64, count=len(lists))
 
 
 def starts_of(sizes: Ints) -> Ints:
     """Give the place at which each list starts, where all follow each other."""
-    return sizes.cumsum() - sizes
+    return np.asarray(sizes.cumsum() - sizes)
 
 
 def cut_into(items: list[Item], sizes: Iterable[int]) -> list[list[Item] | None]:
@@ -352,12 +395,3 @@ def cut_into(items: list[Item], sizes: Iterable[int]) -> list[list[Item] | None]
     """
     end = 0
     return [items[end : (end := end + size)] if size >= 0 else None for size in sizes]
-
-
-def codes_of_items(items: Sequence[Item]) -> tuple[list[Item], Ints]:
-    """Give the distinct items in the order in which they appear, and each item's position among them."""
-    if type(items) is Same:
-        return [items.value][: len(items)], np.zeros(len(items), dtype=np.int64)
-    codes = dict.fromkeys(items, 0)
-    codes.update(zip(list(codes), range(len(codes)), strict=True))
-    return list(codes), np.fromiter(map(codes.__getitem__, items), dtype=np.int64, count=len(items))

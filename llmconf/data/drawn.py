@@ -1,6 +1,8 @@
 """The marks on rows that were not drawn at random, so that nothing takes them for a sample of the traffic."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import repeat
+from operator import contains
 from typing import Literal, get_args
 
 from llmconf.data.cells import is_missing
@@ -32,8 +34,8 @@ def marks_of(rows: Sequence[Mapping[str, object]]) -> list[Mark]:
     >>> marks_of([{"drawn": "top"}, {}]), marks_of([{"drawn": "top"}, {"drawn": "bottom"}])
     (['top', 'random'], ['random', 'random'])
     """
-    if not any(DRAWN in row for row in rows):
-        return ["random" for _ in rows]
+    if not any(map(contains, rows, repeat(DRAWN))):
+        return [_MARKS["random"]] * len(rows)
     marks = [_mark_in(row.get(DRAWN)) for row in rows]
     if None in marks:  # the user's own column, though rows that llmconf marked may be mixed in
         marks = [None if is_missing(row.get(DRAWN_WITH)) else mark for row, mark in zip(rows, marks, strict=True)]

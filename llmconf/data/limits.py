@@ -12,4 +12,8 @@ NESTING = 64
 
 def check(count: int, limit: int, what: str) -> None:
     if count > limit:
-        raise InputError(f"it has more than the {limit:,} {what} that llmconf takes.")
+        raise InputError(too_many(limit, what))
+
+
+def too_many(limit: int, what: str) -> str:
+    return f"it has more than the {limit:,} {what} that llmconf takes."

@@ -4,14 +4,15 @@ import csv
 import json
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from llmconf.data import escapes
 from llmconf.data.cells import LIST_FIELDS, column_name
+from llmconf.data.json_columns import as_json_lines
 from llmconf.data.sheets import LONGEST_CELL
 from llmconf.data.sources import DELIMITED, JSON_COLUMNS, UNREAD
 from llmconf.errors import InputError
@@ -60,6 +61,16 @@ def write_rows(path: PathLike, rows: Iterable[Mapping[str, object]]) -> None:
             file.write("\n]\n")
         else:
             file.writelines(json_lines(rows))
+
+
+def write_parts(path: PathLike, parts: Iterable[Sequence[Mapping[str, object]]]) -> None:
+    """Do what `write_rows` does, for rows that come some thousand at a time and may be kept by column."""
+    _check_format(path)
+    if format_of(path) in (*DELIMITED, ".xlsx", ".parquet", ".json"):
+        write_rows(path, chain.from_iterable(parts))
+        return
+    with replacing(path) as file:
+        file.writelines(map(as_json_lines, parts))
 
 
 def _check_format(path: PathLike) -> None:

@@ -1,25 +1,29 @@
 """Scores that rows carry: from `llmconf score`, with a fingerprint, or from anywhere else."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from llmconf.data.cells import excerpt, is_missing, structure
+from llmconf.data.columns import Same
+from llmconf.data.row_faults import RowFaults
+from llmconf.data.score_lists import UNNAMED as UNNAMED
+from llmconf.data.score_lists import Scores, read_score_lists
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
 from llmconf.storage.documents import as_stored, check_version
 from llmconf.storage.fingerprints import Fingerprint, require_match
 
 FORMAT_VERSION = 1
-UNNAMED = "recorded"  # the name of a row's only list of scores
 # How a review queue says whether the rows that it exports are a fair sample.
 SAMPLE_FIELD, AUDIT, BIASED = "review_sample", "audit", "biased"
-_ROUNDING = 1e-4
-
-Scores = dict[str, list[float]]
 
 
 def has_scores(row: Row, fields: Sequence[str]) -> bool:
     return not all(map(is_missing, map(row.get, fields)))
+
+
+def all_have_scores(table: Table, fields: Sequence[str]) -> bool:
+    given = [map(is_missing, table.column(field)) for field in fields if table.has(field)]
+    return not any(map(all, zip(*given, strict=True))) if given else not table.rows
 
 
 def is_record(row: Row) -> bool:
@@ -28,44 +32,12 @@ def is_record(row: Row) -> bool:
 
 
 def read_scores(row: Row) -> Scores:
-    """A row's named lists of scores, as logarithms."""
-    fields = [field for field in ("logits", "probs") if field in row and not is_missing(row[field])]
-    if not fields:
-        return {}
-    if len(fields) > 1:
-        raise InputError("it has both probs and logits. Keep one.")
-    cell = structure(row[fields[0]])
-    if not isinstance(cell, dict):
-        return {} if cell is None else {UNNAMED: _logarithms(fields[0], cell)}
-    scores = {str(name): _logarithms(fields[0], values) for name, values in cell.items() if values is not None}
-    if len({len(values) for values in scores.values()}) > 1:
-        raise InputError(f"the lists in {fields[0]} must all have one score for each option.")
+    """One row's named lists of scores, as logarithms."""
+    faults = RowFaults()
+    (scores,) = read_score_lists(Same(row.get("probs"), 1), Same(row.get("logits"), 1), faults)
+    if faults.causes:
+        raise InputError(faults.causes[0])
     return scores
-
-
-def _logarithms(field: str, cell: object) -> list[float]:
-    try:
-        if type(cell) is not list and (isinstance(cell, str | Mapping) or not isinstance(cell, Iterable)):
-            raise TypeError
-        values = list(map(float, cell))
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(
-            f"{field} must be a list of numbers, one for each option, or a map of named lists; found {excerpt(cell)}."
-        ) from None
-    if any(map(math.isnan, values)):
-        raise InputError(f"{field} has NaN. Score the row again: dropping it would break the guarantee.")
-    if not values:
-        return values
-    if field == "logits":
-        if not math.isfinite(max(values)):
-            raise InputError("logits must have a finite largest value.")
-        return values
-    if min(values) < 0 or not 0 < max(values) <= 1 + _ROUNDING:
-        raise InputError(
-            f"probs must lie between 0 and 1 and not all be 0; found {excerpt(values)}. "
-            "Logits and log-probabilities go in a field named logits."
-        )
-    return [math.log(value) if value else -math.inf for value in values]
 
 
 def shared_fingerprint(table: Table, carries_scores: Callable[[Row], bool]) -> Fingerprint | None:

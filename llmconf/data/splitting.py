@@ -1,6 +1,6 @@
 """Splits that keep correlated rows together."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,18 +10,18 @@ from llmconf.core.randomness import check_seed
 from llmconf.errors import InputError
 
 
-def shuffled_units(units: Sequence[Hashable], seed: int) -> list[list[int]]:
-    """The row numbers of each unit. The units, and the rows within each, are in random order.
+def one_of_each_shuffled(units: Ints, seed: int) -> Ints:
+    """The number of one random row of each unit, with the units in random order. Units are coded from 0.
 
-    So any slice of the list is a random part of the data, and a unit's first row is a random one.
+    So any slice of it is a random part of the data.
     """
     random = np.random.default_rng(seed)
-    members: dict[Hashable, list[int]] = {}
-    for row in random.permutation(len(units)).tolist():
-        members.setdefault(units[row], []).append(row)
+    order = random.permutation(len(units))
+    first_met = np.full(len(units), len(units))
+    np.minimum.at(first_met, units[order], np.arange(len(units)))
+    rows = order[np.sort(first_met[first_met < len(units)])]
     # Shuffled again, because a large unit tends to be met first.
-    grouped = list(members.values())
-    return [grouped[index] for index in random.permutation(len(grouped))]
+    return rows.take(random.permutation(len(rows)))
 
 
 def split_by_unit(

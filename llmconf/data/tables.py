@@ -25,7 +25,10 @@ Row = dict[str, Any]
 # A path, the name of a set, a DataFrame, a Dataset, or rows that are dicts.
 Data = PathLike | Iterable[object]
 # Columns that are only ever read as numbers, by a reader that knows them. The fingerprint is compared as stored.
-_NUMBER_FIELDS = frozenset({"probs", "logits", "mass", "confidence", "y", "lower", "upper", "scale", "fingerprint"})
+_NUMBER_FIELDS = frozenset(
+    {"probs", "logits", "mass", "confidence", "y", "lower", "upper", "scale"}
+    | {"logprobs", "confidences", "claims", "fingerprint"}
+)
 _ANY_TASKS_FIELDS = frozenset(
     {"id", "question", "context", "answer", "choices", "response", "prediction", "confidence", "correct", "probs", "y"}
 )
@@ -201,9 +204,13 @@ def read_parts(
 
 
 def _number_fields(known: Collection[str]) -> frozenset[str]:
-    """A prediction is a number in a regression, and an answer that may be a text elsewhere."""
+    """Some depend on the task. An extraction's objects hold numbers, where another task's answers are texts."""
     numeric = _NUMBER_FIELDS.intersection(known)
-    return numeric | {"prediction"} if {"prediction", "scale"}.issubset(known) else numeric
+    if "prediction" in known and "scale" in known:  # a regression
+        return numeric | {"prediction"}
+    if "prediction" in known and "samples" in known and {"aliases", "choices"}.isdisjoint(known):  # an extraction
+        return numeric | {"samples", "prediction", "answer"}
+    return numeric
 
 
 def _renamed(block: Block, renaming: Renaming, untyped: bool, prefix: str, faults: list[Fault]) -> Block:

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike, read_text, replacing
+from llmconf.storage.json_texts import JsonStyle
 
 Document = Mapping[str, Any]  # a stored JSON object, as it was read
+DIGEST_BYTES = 16
+_UNCHANGED = frozenset({str, int, bool, type(None)})
 
 
 def _plain(value: object) -> object:
@@ -23,17 +26,27 @@ def _plain(value: object) -> object:
     return strict(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
+# The form that is hashed.
+CANONICAL = JsonStyle(json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode, ",")
 
 
 def digest(value: object) -> bytes:
     """Hash a JSON value to 16 bytes that are the same in every process. Stored files rely on them."""
-    return hashlib.sha256(_canonical(value).encode()).digest()[:16]
+    return hashlib.sha256(CANONICAL.encode(value).encode()).digest()[:DIGEST_BYTES]
 
 
 def content_id(document: Mapping[str, object]) -> str:
     """Hash a document so that reformatting does not show, and an edit or damage does."""
-    return digest(_as_any_parser_reads(document)).hex()[:16]
+    return hashlib.sha256(_canonical(_as_any_parser_reads(document)).encode()).hexdigest()[:16]
+
+
+def _canonical(value: object) -> str:
+    """The same text as `CANONICAL.encode` gives, sooner for a document with long lists of floats."""
+    if type(value) is dict and all(type(key) is str for key in value):
+        return "{" + ",".join(f"{CANONICAL.encode(key)}:{_canonical(value[key])}" for key in sorted(value)) + "}"
+    if type(value) is list and float in map(type, value):
+        return f"[{','.join(CANONICAL.texts(value))}]"
+    return CANONICAL.encode(value)
 
 
 def _as_any_parser_reads(value: object) -> object:
@@ -44,7 +57,16 @@ def _as_any_parser_reads(value: object) -> object:
         return value if math.isfinite(value) else strict(value)
     if isinstance(value, dict):
         return {key: _as_any_parser_reads(item) for key, item in value.items()}
-    return list(map(_as_any_parser_reads, value)) if isinstance(value, list | tuple) else value
+    if not isinstance(value, list | tuple):
+        return value
+    is_as_read = _needs_no_change(value) and not (float in map(type, value[:1]) and any(map(float.is_integer, value)))
+    return list(value if is_as_read else map(_as_any_parser_reads, value))
+
+
+def _needs_no_change(items: Sequence[Any]) -> bool:
+    """Whether strict JSON can hold these items as they are. Long lists are mostly such, and this is soon told."""
+    kinds = set(map(type, items))
+    return kinds <= _UNCHANGED or (kinds == {float} and math.isfinite(sum(items)))
 
 
 def to_json(value: object, indent: int | None = None) -> str:
@@ -59,6 +81,9 @@ def to_json(value: object, indent: int | None = None) -> str:
         return _encoder(indent).encode(strict(value))
 
 
+WRITTEN = JsonStyle(to_json, ", ")
+
+
 @cache
 def _encoder(indent: int | None) -> json.JSONEncoder:
     return json.JSONEncoder(indent=indent, allow_nan=False, default=_plain)
@@ -71,7 +96,7 @@ def strict(value: object) -> Any:
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
+        return list(value if _needs_no_change(value) else map(strict, value))
     if isinstance(value, float) and not math.isfinite(value):
         if math.isnan(value):
             return None
@@ -97,7 +122,18 @@ def check_version(version: object, newest: int, where: object) -> None:
 def write_document(path: PathLike, document: Mapping[str, object]) -> None:
     """Write a JSON file, atomically."""
     with replacing(path) as file:
-        file.write(to_json(document, indent=1) + "\n")
+        file.write(_indented(document, "\n") + "\n")
+
+
+def _indented(value: object, newline: str) -> str:
+    """The same text as `to_json` gives with an indent of 1, sooner for a document with long lists."""
+    deeper = f"{newline} "
+    if type(value) is dict and value and all(type(key) is str for key in value):
+        entries = (f"{to_json(key)}: {_indented(item, deeper)}" for key, item in value.items())
+        return "{" + deeper + f",{deeper}".join(entries) + newline + "}"
+    if type(value) is list and value and set(map(type, value)) <= _UNCHANGED | {float}:
+        return "[" + deeper + f",{deeper}".join(WRITTEN.texts(value)) + newline + "]"
+    return to_json(value, indent=1).replace("\n", newline)
 
 
 def json_lines(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:

@@ -11,7 +11,9 @@ from llmconf.backends.options import check_backend_options, shared
 from llmconf.backends.pipeline import is_pipeline
 from llmconf.backends.specs import entailment_model, reopen
 from llmconf.data.cells import structure
+from llmconf.data.collector import collector_paused
 from llmconf.data.examples import Example
+from llmconf.data.identities import identities
 from llmconf.data.recorded import has_scores, is_record, shared_fingerprint
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError
@@ -63,20 +65,21 @@ class Adapter(ABC, Generic[RowT, SpecT]):
         self.backend()
 
     @abstractmethod
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[RowT]: ...
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> Sequence[RowT]: ...
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[RowT]:
+    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> Sequence[RowT]:
         """The table's rows, checked. Those that ask a model the same are numbered, so that each gets its own call."""
         if labelled and not table.rows:
             raise InputError(f"{table.name} has no rows.")
-        rows = self._read(table, labelled, answer_format)
+        with collector_paused():
+            rows = self._read(table, labelled, answer_format)
         if self.calls_a_pipeline:
             show_inputs(rows, table, self.fields, self.spec)
         if self.live and len(rows) > 1:
             earlier = Counter[bytes]()
-            for row in rows:
-                identity = row.identity()
-                row.repeat = earlier[identity]
+            for at, identity in enumerate(identities(rows)):
+                if identity in earlier:
+                    rows[at].repeat = earlier[identity]
                 earlier[identity] += 1
         return rows
 

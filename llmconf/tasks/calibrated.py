@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypedDict, TypeVar, Unpack
@@ -10,7 +11,15 @@ from llmconf.backends import JOB, SERVING, Run
 from llmconf.core.partitions import few
 from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
+from llmconf.data.batch_outputs import FAILURE
+from llmconf.data.cells import column_name
+from llmconf.data.columns import (
+    joined,
+    listed_once,
+)
+from llmconf.data.examples import categories_of
 from llmconf.data.tables import PART_ROWS, Data, Row, Table, is_file
+from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.documents import Document
 from llmconf.storage.fingerprints import Fingerprint
@@ -29,6 +38,7 @@ from llmconf.tasks.spec import Spec
 
 EvaluationT = TypeVar("EvaluationT", bound=Evaluation)
 _FEWEST_ROWS_OF_A_JOB = 32
+OF_OTHER_SOURCES = (FAILURE, "custom_id", "doc_id")  # the columns of batch outputs and harness logs
 
 
 class CommonFields(TypedDict):
@@ -84,11 +94,11 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         """The row that the arguments of `predict` stand for."""
 
     @abstractmethod
-    def decide(self, rows: Sequence[RowT], run: Run) -> list[PredictionT]:
+    def decide(self, rows: Sequence[RowT], run: Run) -> Sequence[PredictionT]:
         """Predict rows that the adapter has read."""
 
     @abstractmethod
-    def outcomes(self, rows: Sequence[RowT]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[RowT]) -> Sequence[Outcome]:
         """Predict labelled rows that the adapter has read, and tell how each went."""
 
     @abstractmethod
@@ -186,14 +196,11 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     def predict_rows(self, rows: Sequence[Row]) -> list[PredictionT]:
         """Predict live rows, given as dicts, in one batch. Each is read as if alone, and no reply is cached."""
-        read: list[RowT] = []
-        for at, row in enumerate(rows):
-            (table,) = parts_to_predict(self, [row], {"columns": {}}, None)
-            if at:
-                table = replace(table, start=at, places=[f"{table.name}, row {at + 1}"])
-            self.adapter.check_source(table)
-            read += self.adapter.read(table, labelled=False)
-        return self.decide(read, SERVING)
+        if len(rows) > 1 and self._read_alike_together(rows):
+            with suppress(InputError):  # which is told below, for the first row that has it
+                return listed_once(self.decide(self._read_live(rows, 0), SERVING))
+        read = joined(*[self._read_live([row], at) for at, row in enumerate(rows)])
+        return listed_once(self.decide(read, SERVING))
 
     async def apredict(self, *arguments: object, **fields: object) -> PredictionT:
         """Run `predict` in a thread, with the same arguments, so that an event loop is not blocked."""
@@ -207,7 +214,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         A file, or 32 rows or more, goes through the cache, so that an interrupted run resumes.
         """
         (table,) = parts_to_predict(self, data, reading, None)
-        return Predictions(predict_table(self, table, _run_for(data, table)))
+        return Predictions(listed_once(predict_table(self, table, _run_for(data, table))))
 
     def predict_stream(self, data: Data, **reading: Unpack[Reading]) -> Iterator[PredictionT]:
         """Yield the predictions of `predict_many` while the data is read, so that memory does not grow with it.
@@ -215,7 +222,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         A bad row is found only when the reading reaches it.
         """
         for table in parts_to_predict(self, data, reading, self.part_rows):
-            yield from predict_table(self, table, _run_for(data, table))
+            yield from listed_once(predict_table(self, table, _run_for(data, table)))
 
     def evaluate(self, data: Data, by: str | None = None, **reading: Unpack[Reading]) -> EvaluationT:
         """Measure on labelled rows how often the promise is kept, and at what price, such as the size of the sets.
@@ -228,6 +235,24 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
+
+    def _read_live(self, rows: Sequence[Row], start: int) -> Sequence[RowT]:
+        (table,) = parts_to_predict(self, rows, {"columns": {}}, None)
+        if start:
+            table = replace(table, start=start, places=[f"{table.name}, row {start + 1}"])
+        self.adapter.check_source(table)
+        return self.adapter.read(table, labelled=False)
+
+    def _read_alike_together(self, rows: Sequence[Row]) -> bool:
+        """Whether no row can change how another is read: by its columns, a number as text, a failure or a repeat."""
+        if self.adapter.live or self.adapter.models or not all(type(row) is dict for row in rows):
+            return False
+        names = rows[0].keys()
+        has_plain_names = all(column_name(name) == name for name in names) and names.isdisjoint(OF_OTHER_SOURCES)
+        if not (has_plain_names and all(row.keys() == names for row in rows)):
+            return False
+        numeric = [name for name in names if name.startswith(("scale", *self.adapter.score_fields))]
+        return not any(isinstance(row[name], str | dict) for name in numeric for row in rows)
 
     def _row(self, named: Row, fields: Row) -> Row:
         """The row of `predict`'s named arguments and its other keywords."""
@@ -246,7 +271,7 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
     def _groups(self, rows: Sequence[RowT]) -> list[str] | None:
         column = self.provenance.group_by
-        return [row.category(column) for row in rows] if column else None
+        return list(categories_of(rows, column)) if column else None
 
     @cached_property
     def _draws(self) -> RowDraws:

@@ -2,24 +2,29 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from llmconf.backends.rehearsal import whole_job
 from llmconf.data.cells import column_name
+from llmconf.data.collector import collector_paused
+from llmconf.data.columns import Array, Same, with_fields
 from llmconf.data.drawn import require_sample
-from llmconf.data.examples import Example
+from llmconf.data.examples import categories_of
+from llmconf.data.identities import short_hashes
 from llmconf.data.tables import Data
-from llmconf.errors import InputError, OutOfReachWarning, UnreachableLevelError, warn
+from llmconf.errors import OutOfReachWarning, UnreachableLevelError, warn
 from llmconf.tasks.adapter import RowT
-from llmconf.tasks.evaluation import Sweep
-from llmconf.tasks.overlap import count_overlap, data_hash
+from llmconf.tasks.evaluation import Outcome, Sweep
+from llmconf.tasks.overlap import count_overlap, data_hash, in_both, shared_counts
 from llmconf.tasks.predictions import PredictionT
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading, table_of
-from llmconf.tasks.splits import unit_of
+from llmconf.tasks.splits import unit_codes
 
 if TYPE_CHECKING:
     from llmconf.tasks.calibrated import CalibratedTask, EvaluationT
@@ -27,7 +32,7 @@ if TYPE_CHECKING:
 
 def labelled_rows(
     calibrated: "CalibratedTask[RowT, PredictionT, EvaluationT]", data: Data, reading: Reading
-) -> list[RowT]:
+) -> Sequence[RowT]:
     adapter = calibrated.adapter
     table = table_of(data, adapter.fields, reading, calibrated.provenance.columns)
     require_sample(table)
@@ -41,17 +46,23 @@ def evaluate_unseen(
     """Evaluate rows that should be new, with a warning if the calibration used them."""
     provenance = calibrated.provenance
     used = Counter([*provenance.row_hashes, *provenance.tuning_hashes])
-    hashes = [row.short_hash() for row in rows]
-    if provenance.data_hash and provenance.data_hash == data_hash(hashes):
-        overlap = (used & Counter(hashes)).total()
-    else:
-        overlap = count_overlap(used, Counter(hashes))
+    hashes = short_hashes(rows)
+    overlap = 0 if used.keys().isdisjoint(hashes) else _overlap(used, hashes, provenance)
     if overlap:
         warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
-    else:  # a random model is asked anew, or the cache would give back the very replies that calibrated
-        for row, name in zip(rows, hashes, strict=True):
-            calibrated.adapter.count_as_repeat(row, used[name])
+    elif calibrated.adapter.models:
+        # A random model is asked anew, or the cache would give back the very replies that calibrated.
+        for at, name in enumerate(hashes):
+            if name in used:
+                calibrated.adapter.count_as_repeat(rows[at], used[name])
     return replace(evaluate_rows(calibrated, rows, by), overlap=overlap)
+
+
+def _overlap(used: Counter[str], hashes: Sequence[str], provenance: Provenance) -> int:
+    new = Counter(hashes)
+    if provenance.data_hash and provenance.data_hash == data_hash(hashes):
+        return in_both(shared_counts(used, new))
+    return count_overlap(used, new)
 
 
 def evaluate_rows(
@@ -59,15 +70,15 @@ def evaluate_rows(
 ) -> "EvaluationT":
     group_by = calibrated.provenance.group_by
     by = column_name(by) if by else group_by
-    slice_names = [row.category(by) for row in rows] if by else []
-    units = [_unit_of(row, calibrated.provenance) for row in rows]
-    sizes = Counter(units)
-    with whole_job():
+    slice_names = categories_of(rows, by) if by else []
+    units = unit_codes(rows, calibrated.provenance.unit, calibrated.provenance.merged)
+    with whole_job(), collector_paused(not calibrated.adapter.models):
         of_rows = calibrated.outcomes(rows)
-    outcomes = [
-        outcome._replace(unit=unit, weight=1 / sizes[unit], group=row.category(group_by) if group_by else None)
-        for row, outcome, unit in zip(rows, of_rows, units, strict=True)
-    ]
+    groups: Sequence[str | None] = Same(None, len(rows))
+    if group_by:
+        groups = slice_names if by == group_by else categories_of(rows, group_by)
+    weights = 1 / np.bincount(units)[units]
+    outcomes = with_fields(Outcome, of_rows, unit=Array(units), weight=Array(weights), group=groups)
     measured = calibrated.evaluation_type.measure(
         outcomes, calibrated.alpha, calibrated.calibration_id, by, slice_names
     )
@@ -82,11 +93,3 @@ def sweep_rows(
         with suppress(UnreachableLevelError), warnings.catch_warnings(action="error", category=OutOfReachWarning):
             levels[alpha] = evaluate_rows(calibrated.at(alpha), rows)
     return Sweep(levels)
-
-
-def _unit_of(row: Example, provenance: Provenance) -> Hashable:
-    """A row that does not name its unit is one by itself."""
-    try:
-        return unit_of(row, provenance.unit, provenance.merged)
-    except InputError:
-        return row.place

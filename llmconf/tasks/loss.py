@@ -35,7 +35,7 @@ class Loss(ABC, Generic[RowT, Given]):
     needs_audits: ClassVar[bool] = False
 
     @abstractmethod
-    def of(self, rows: Sequence[RowT], given: Sequence[Given]) -> list[float]:
+    def of(self, rows: Sequence[RowT], given: Sequence[Given]) -> Sequence[float]:
         """The loss of each labelled row."""
 
     @abstractmethod

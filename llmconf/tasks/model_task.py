@@ -9,6 +9,7 @@ from llmconf.backends import Backend, BackendOptions, Model, Pipeline, backend
 from llmconf.backends.options import check_backend_options
 from llmconf.backends.rehearsal import whole_job
 from llmconf.core.randomness import check_seed
+from llmconf.data.collector import collector_paused
 from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.recorded import shared_fingerprint
 from llmconf.data.tables import Data, Row, Table
@@ -97,7 +98,9 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
 
     def _fit(self, data: Data, method: MethodT, reading: Reading) -> Fitted[CalibratedT]:
         table = labelled_table(data, self.adapter_type.fields, reading)
-        return self._fit_rows(self.adapter_for(table, method.seed, reading), table, method.for_table(table), reading)
+        adapter = self.adapter_for(table, method.seed, reading)
+        with collector_paused(not adapter.models):
+            return self._fit_rows(adapter, table, method.for_table(table), reading)
 
     def _live_adapter(self, spec: SpecT, table: Table, seed: int) -> AdapterT:
         if self._model is None:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress, groupby, islice, repeat
+from operator import countOf
 
 from llmconf.storage.documents import digest
 
@@ -12,8 +14,9 @@ _FEWEST_WHERE_NONE_REPEAT = 4
 
 def data_hash(row_hashes: Sequence[str]) -> str | None:
     """A hash of the rows in any order. None where they are so alike that a fresh sample could have the same one."""
-    varied = len(set(row_hashes)) >= min(_FEWEST_DISTINCT, len(row_hashes))
-    return digest(sorted(row_hashes)).hex()[:16] if varied else None
+    ordered = sorted(row_hashes)
+    varied = len(list(islice(groupby(ordered), _FEWEST_DISTINCT))) == min(_FEWEST_DISTINCT, len(ordered))
+    return digest(ordered).hex()[:16] if varied else None
 
 
 def count_overlap(used: Counter[str], new: Counter[str]) -> int:
@@ -26,15 +29,27 @@ def count_overlap(used: Counter[str], new: Counter[str]) -> int:
     >>> count_overlap(Counter("abcdefghijkl"), Counter("abcdefghijkl")), count_overlap(Counter("aabc"), Counter("abdd"))
     (12, 0)
     """
-    from scipy.special import bdtrc
-
-    across = sum(count == 1 and used[name] == 1 for name, count in new.items())
+    shared = shared_counts(used, new)
+    across = shared[1, 1]
     if not across:
         return 0
-    pairs = sum(count == 2 for count in (used + new).values())
+    from scipy.special import bdtrc
+
+    twice_on_one_side = countOf(used.values(), 2) + countOf(new.values(), 2)
+    pairs = across + twice_on_one_side - sum(counts.count(2) * questions for counts, questions in shared.items())
     n, m = used.total(), new.total()
     by_chance = bdtrc(across - 1, pairs, 2 * n * m / ((n + m) * (n + m - 1)))
     none_repeat = len(used) == n and len(new) == m
     if by_chance < _FALSE_ALARM or (none_repeat and across >= _FEWEST_WHERE_NONE_REPEAT):
-        return (used & new).total()
+        return in_both(shared)
     return 0
+
+
+def shared_counts(used: Counter[str], new: Counter[str]) -> Counter[tuple[int, int]]:
+    """Of the questions on both sides, how many stand so often among the used rows and so often among the new."""
+    return Counter(compress(zip(map(used.get, new, repeat(0)), new.values(), strict=True), map(used.__contains__, new)))
+
+
+def in_both(shared: Counter[tuple[int, int]]) -> int:
+    """The number of new rows that have a used one of their own."""
+    return sum(min(counts) * questions for counts, questions in shared.items())

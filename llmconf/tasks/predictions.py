@@ -1,9 +1,19 @@
 """What the predictions of all tasks have in common."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Literal, Self, TypeVar, cast
+
+import numpy as np
 
 from llmconf.backends.requests import FailureReason
+from llmconf.core.arrays import Bools
+from llmconf.data.columns import (
+    Array,
+    Columns,
+    Records,
+    Same,
+    column_of,
+)
 from llmconf.data.tables import Row
 
 if TYPE_CHECKING:
@@ -57,6 +67,11 @@ class Prediction:
         """The prediction as `llmconf predict` writes it."""
         return {name: getattr(self, name) for name in self.__slots__}
 
+    @classmethod
+    def _to_records(cls, predictions: Sequence[Self]) -> Sequence[Row]:
+        """The `to_dict` of each, by column. A class that changes one of the two must change the other."""
+        return Records({name: column_of(predictions, name) for name in cls.__slots__})
+
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
@@ -69,6 +84,20 @@ class Predictions(list[PredictionT]):
         import pandas
 
         return pandas.DataFrame([prediction.to_dict() for prediction in self])
+
+
+def as_dicts(predictions: Sequence[Prediction]) -> Sequence[Row]:
+    """The `to_dict` of each prediction. Those that are kept by column stay so."""
+    if isinstance(predictions, Columns):
+        return cast(type[Prediction], predictions.kind)._to_records(predictions)
+    return [prediction.to_dict() for prediction in predictions]
+
+
+def reason_where(applies: Bools, reason: Reason) -> Sequence[Reason | None]:
+    """A column with the reason in the rows that it applies to, and None in the others."""
+    if not applies.any():
+        return Same(None, len(applies))
+    return Array(np.array([None, reason])[applies.astype(np.intp)])
 
 
 def reason_for(members: Sequence[object]) -> Reason | None:

@@ -1,11 +1,13 @@
 """The random numbers of rules that break ties or smooth a score."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from llmconf.core.arrays import Floats
 from llmconf.core.randomness import hashes_of_digests, uniforms
-from llmconf.data.examples import Example
+from llmconf.data.columns import are_none, column_of
+from llmconf.data.examples import Example, ask_something
+from llmconf.data.identities import draw_keys
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,16 @@ class RowDraws:
     format_1: bool = False
 
     def key(self, row: Example) -> bytes:
-        return (row if self.format_1 or row.id is None else replace(row, id=None)).draw_key()
+        return self.keys([row])[0]
+
+    def keys(self, rows: Sequence[Example]) -> list[bytes]:
+        # The identity of a row that asks nothing is in part its id.
+        if not (self.format_1 or (ask_something(rows) | are_none(column_of(rows, "id"))).all()):
+            rows = [row if row.id is None else replace(row, id=None) for row in rows]
+        return draw_keys(rows, with_ids=self.format_1)
 
     def of_rows(self, rows: Iterable[Example]) -> Floats:
-        return self.of_keys(map(self.key, rows))
+        return self.of_keys(self.keys(rows if isinstance(rows, Sequence) else list(rows)))
 
     def of_keys(self, keys: Iterable[bytes]) -> Floats:
         return uniforms(hashes_of_digests(keys), self.seed)

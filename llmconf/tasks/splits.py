@@ -5,17 +5,23 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Self
 
+import numpy as np
+
 from llmconf.core import labels_needed
-from llmconf.core.arrays import check_rate
+from llmconf.core.arrays import Ints, check_rate
 from llmconf.core.randomness import check_seed
 from llmconf.data.cells import column_name
+from llmconf.data.columns import column_of, take, truthy, where
+from llmconf.data.distinct import codes_of_values
 from llmconf.data.drawn import DRAWN, marks_of
-from llmconf.data.examples import Example
-from llmconf.data.splitting import shuffled_units
+from llmconf.data.examples import Example, categories_of, have_content, kind_of
+from llmconf.data.identities import identities, short_hashes
+from llmconf.data.other_columns import names_in
+from llmconf.data.splitting import one_of_each_shuffled
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.adapter import RowT
-from llmconf.tasks.episodes import EPISODE, is_step, require_whole_episodes
+from llmconf.tasks.episodes import EPISODE, STEP, is_step, require_whole_episodes
 from llmconf.tasks.overlap import data_hash
 
 TUNING_SHARE = 0.3
@@ -46,7 +52,9 @@ class Method:
         if "answer" in (self.group_by, self.unit):
             raise InputError("A new row's answer is unknown, so it can be neither a group nor a unit.")
         if self.unit and self.merge_repeats:
-            raise InputError(f"{option('unit')} already says which rows count once. Leave out merge_repeats.")
+            raise InputError(
+                f"{option('unit')} already says which rows count once. Leave out {option('merge_repeats')}."
+            )
 
     def for_table(self, table: Table) -> Self:
         """Equal rows of a benchmark are copies. In traffic they are data, so nothing else is merged unasked."""
@@ -66,9 +74,9 @@ class Split(Generic[RowT]):
     repeated  how many of the rows that are not held out repeat a unit or, without one, a question
     """
 
-    kept: list[RowT]
-    held_out: list[RowT]
-    chosen: list[RowT]
+    kept: Sequence[RowT]
+    held_out: Sequence[RowT]
+    chosen: Sequence[RowT]
     unit: str | None
     episodes: bool
     merged: bool
@@ -77,11 +85,20 @@ class Split(Generic[RowT]):
     other_columns: list[str]
 
 
-def unit_of(row: Example, column: str | None, merged: bool) -> Hashable:
-    """Rows with only scores are never merged, since they can be equal by chance."""
+def unit_codes(rows: Sequence[Example], column: str | None, merged: bool) -> Ints:
+    """Give a number that the rows of a unit share. A row that does not name its unit is one by itself.
+
+    Rows with only scores are never merged, since they can be equal by chance.
+    """
+    own = np.arange(len(rows))
     if column:
-        return row.category(column)
-    return row.identity() if merged and row.has_content else row.place
+        names = kind_of(rows).categories(rows, column)
+        firsts, codes = codes_of_values(names)
+        return np.where(truthy(names), firsts[codes], own)
+    if merged:
+        firsts, codes = codes_of_values(identities(rows))
+        return np.where(have_content(rows), firsts[codes], own)
+    return own
 
 
 def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method, trains: bool = False) -> Split[RowT]:
@@ -91,34 +108,44 @@ def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method, trains
     """
     chosen, rows = _chosen_and_random(rows, trains)
     if method.group_by:
-        for row in rows:
-            row.category(method.group_by)
-    episodes = method.unit is None and any(is_step(row.columns) for row in rows)
+        categories_of(rows, method.group_by)
+    others = column_of(rows, "columns")
+    columns = names_in(others)
+    episodes = method.unit is None and {EPISODE, STEP} <= columns and any(map(is_step, others))
     if episodes:
-        require_whole_episodes((row.place, row.columns) for row in rows)
+        require_whole_episodes(zip(column_of(rows, "place"), others, strict=True))
     unit = EPISODE if episodes else method.unit
     merging = bool(method.merge_repeats) and not unit
-    whole = data_hash([row.short_hash() for row in rows])
-    columns = sorted({name for row in rows for name in row.columns})
-    rows = _without(examples, rows, every_copy=merging)
-    units = shuffled_units([unit_of(row, unit, merging) for row in rows], method.seed)
-    held = round((method.holdout or 0) * len(units))
-    if method.holdout and not 0 < held < len(units):
-        raise InputError(f"A holdout of {method.holdout:g} of {len(units)} rows or units leaves one side empty.")
-    held_out = [rows[at] for at in sorted(at for members in units[:held] for at in members)]
-    kept = [rows[members[0]] for members in units[held:]]
+    hashes = short_hashes(rows)
+    whole = data_hash(hashes)
+    if examples:
+        rows = _without(examples, rows, every_copy=merging)
+        hashes = short_hashes(rows)
+    if unit:
+        categories_of(rows, unit)
+    units = unit_codes(rows, unit, merging)
+    shuffled = one_of_each_shuffled(units, method.seed)
+    held = round((method.holdout or 0) * len(shuffled))
+    if method.holdout and not 0 < held < len(shuffled):
+        raise InputError(f"A holdout of {method.holdout:g} of {len(shuffled)} rows or units leaves one side empty.")
+    is_held = np.isin(units, units[shuffled[:held]], kind="table")
+    held_out = take(rows, np.flatnonzero(is_held))
+    kept = take(rows, shuffled[held:])
     if unit or merging:
         repeated = len(rows) - len(held_out) - len(kept)
     else:
-        asked = [row.short_hash() for row in kept if row.has_content]
+        asked = where(hashes, have_content(rows) & ~is_held)
         repeated = len(asked) - len(set(asked))
-    merged = merging and len(units) < len(rows)
-    return Split(kept, held_out, chosen, unit, episodes, merged, repeated, whole, columns)
+    merged = merging and len(shuffled) < len(rows)
+    return Split(kept, held_out, chosen, unit, episodes, merged, repeated, whole, sorted(columns))
 
 
-def _chosen_and_random(rows: Sequence[RowT], trains: bool) -> tuple[list[RowT], Sequence[RowT]]:
-    marks = marks_of([row.columns for row in rows])
-    chosen = [row for row, mark in zip(rows, marks, strict=True) if mark != "random"]
+def _chosen_and_random(rows: Sequence[RowT], trains: bool) -> tuple[Sequence[RowT], Sequence[RowT]]:
+    others = column_of(rows, "columns")
+    if DRAWN not in names_in(others):
+        return [], rows
+    is_random = np.array(marks_of(list(others))) == "random"
+    chosen = where(rows, ~is_random)
     if not chosen:
         return [], rows
     if len(chosen) == len(rows):
@@ -128,7 +155,7 @@ def _chosen_and_random(rows: Sequence[RowT], trains: bool) -> tuple[list[RowT], 
         )
     if not trains:
         warn(f"{len(chosen):,} rows were chosen to train, and nothing is trained here, so they are left out.")
-    return chosen, [row for row, mark in zip(rows, marks, strict=True) if mark == "random"]
+    return chosen, where(rows, is_random)
 
 
 def split_off_tuning(
@@ -137,7 +164,7 @@ def split_off_tuning(
     needed: int,
     share: float = TUNING_SHARE,
     fewest: int = FEWEST_TUNING_ROWS,
-) -> tuple[list[RowT], list[RowT]]:
+) -> tuple[Sequence[RowT], Sequence[RowT]]:
     """The tuning rows and the calibration rows, from rows in random order.
 
     Tuning takes no row that a stratum needs for a finite threshold. That looks at strata alone, within which
@@ -145,27 +172,26 @@ def split_off_tuning(
     """
     wanted = min(round(share * len(rows)), MOST_TUNING_ROWS)
     left = Counter(strata)
-    taken = set()
+    tunes = np.zeros(len(rows), dtype=np.bool_)
     for at, stratum in enumerate(strata[:wanted]):
         if left[stratum] != needed:
             left[stratum] -= 1
-            taken.add(at)
-    if len(taken) < fewest:
-        taken.clear()
-    return [rows[at] for at in sorted(taken)], [row for at, row in enumerate(rows) if at not in taken]
+            tunes[at] = True
+    if tunes.sum() < fewest:
+        return [], rows
+    return where(rows, tunes), where(rows, ~tunes)
 
 
 def _without(examples: Sequence[RowT], rows: Sequence[RowT], every_copy: bool) -> Sequence[RowT]:
     """A row that was put in the prompt says nothing about new rows. Its repeats do, since traffic has them too."""
-    if not examples:
-        return rows
-    shown, others = Counter(example.identity() for example in examples), []
-    for row in rows:
-        identity = row.identity()
-        if not shown[identity]:
-            others.append(row)
-        elif not every_copy:
-            shown[identity] -= 1
+    shown = Counter(example.identity() for example in examples)
+    is_other = np.ones(len(rows), dtype=np.bool_)
+    for at, identity in enumerate(identities(rows)):
+        if shown[identity]:
+            is_other[at] = False
+            if not every_copy:
+                shown[identity] -= 1
+    others = where(rows, is_other)
     if not others:
         raise InputError("Every labelled row is a few-shot example, so none is left to calibrate on.")
     if len(others) < len(rows):

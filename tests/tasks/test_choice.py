@@ -8,7 +8,7 @@ import pytest
 
 import llmconf
 from llmconf import FingerprintError, InputError, LlmconfWarning, MultipleChoice, UnreachableLevelError, core
-from llmconf.data.splitting import shuffled_units
+from llmconf.data.splitting import one_of_each_shuffled
 from tests.support import Adder, classified, recorded_rows, softmax, sums, write_lines
 
 
@@ -54,7 +54,7 @@ def test_nothing_is_learnt_from_the_rows_that_set_the_threshold():
     assert not set(first.provenance.row_hashes) & set(first.provenance.tuning_hashes)
     hashes = MultipleChoice().calibrate(rows, tune=False).provenance.row_hashes
     assert sorted(hashes) == sorted(first.provenance.row_hashes + first.provenance.tuning_hashes)
-    for (row,) in shuffled_units(range(400), 0)[120:]:
+    for row in one_of_each_shuffled(np.arange(400), 0)[120:]:
         rows[row]["answer"] = (rows[row]["answer"] + 1) % 4
     second = MultipleChoice().calibrate(rows, score="raps")
     assert (second.combiner, second.score) == (first.combiner, first.score)

@@ -10,11 +10,15 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, Self, Unpack, cast
 
+import numpy as np
+
 from llmconf.backends import JOB, BackendOptions, Failure, Labels, Model, Request, Run
 from llmconf.backends.embeddings import Embedder
 from llmconf.backends.requests import Result
 from llmconf.backends.specs import reopen
-from llmconf.data.recorded import Scores, as_record
+from llmconf.data.columns import are_none, column_of, truthy, where
+from llmconf.data.recorded import as_record
+from llmconf.data.score_lists import ScoreLists, Scores
 from llmconf.data.tables import Row, Table
 from llmconf.errors import FingerprintError, InputError, option, warn
 from llmconf.tasks import letter_scoring
@@ -23,6 +27,7 @@ from llmconf.tasks.asking import naming_the_row, request_of
 from llmconf.tasks.choice.embedding import EmbeddingReadout, Learnt, as_embedder, options_of_embedder
 from llmconf.tasks.choice.pipeline import PipelinePlan
 from llmconf.tasks.choice.prompts import Ask, OptionPrompts, question_reader
+from llmconf.tasks.choice.questions import failures_of
 from llmconf.tasks.choice.rows import FIELDS, SCORE_FIELDS, Question, QuestionReader
 from llmconf.tasks.choice.spec import EMBEDDING, TEMPLATE_OF, ChoiceSpec
 from llmconf.tasks.letter_scoring import Scoring
@@ -101,19 +106,21 @@ class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
         """Without the unlabelled traffic, which is the user's text and serves calibration alone."""
         return super().__getstate__() | {"unlabelled": ()}
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Question]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> Sequence[Question]:
         questions = self.reader.read(table, labelled, answer_format)
-        if self.live and (bare := next((question for question in questions if question.options is None), None)):
-            raise InputError(f"{bare.place}: this score record has lost its choices. Score it again.")
-        if self.live:
+        if self.live and (bare := are_none(column_of(questions, "options"))).any():
+            raise InputError(
+                f"{table.places[int(bare.argmax())]}: this score record has lost its choices. Score it again."
+            )
+        if self.live and table.has("format_version"):
             self._refuse_other_rules(table, questions)
         return questions
 
     def _refuse_other_rules(self, table: Table, questions: Sequence[Question]) -> None:
         """A record keeps neither its prompt nor its votes, so it cannot be brought up to date as samples can."""
         current = self.spec.has_newest_text_rules
-        for row, question in zip(table.rows, questions, strict=True):
-            if made_by_other_rules(row, current) and (self._by_votes or self.prompts.depends_on_the_rules(question)):
+        for question in where(questions, truthy([made_by_other_rules(row, current) for row in table.rows])):
+            if self._by_votes or self.prompts.depends_on_the_rules(question):
                 remedy = "Score it again" if current else "Calibrate again, on rows that this release has scored"
                 raise FingerprintError(
                     f"{question.place} was scored by another release, which showed its options or read its votes "
@@ -192,7 +199,7 @@ class ChoiceAdapter(Adapter[Question, ChoiceSpec]):
     def _record(self, question: Question) -> Row:
         row = question.columns | question.to_row(with_options=self.reader.labels is None) | {"logits": question.scores}
         if "letter" in question.scores:
-            row["mass"] = _mass(question)
+            row["mass"] = _mass(question.scores["letter"], question.shortlist)
         return as_record(row | ({"failures": question.failures} if question.failures else {}), self.spec.dump())
 
 
@@ -214,7 +221,7 @@ class ScoringPlan:
         self._jobs: dict[tuple[str, str], _Job] = {}
         if adapter.learns_from_labels and (EMBEDDING in readouts or adapter.spec.steers_prompts):
             adapter.embedding().complete(questions, run)  # first, since the prompts may depend on it
-        for question in questions:
+        for question in _lacking_scores(questions, readouts):
             for readout in readouts:
                 if readout not in question.scores and readout not in question.failures:
                     self._add(question, readout)
@@ -226,6 +233,8 @@ class ScoringPlan:
 
     def complete(self, questions: Iterable[Question], readouts: Sequence[str]) -> None:
         """Add these read-outs to each question's `scores` or `failures`."""
+        if not self._jobs:
+            return
         keys = ((question.place, readout) for question in questions for readout in readouts)
         jobs = [self._jobs.pop(key) for key in keys if key in self._jobs]
         # One batch for each template: its requests share their opening, and letter is one of the rotations.
@@ -264,9 +273,24 @@ class ScoringPlan:
         job.question.scores.update(_for_all_options(job.question, _scores(job.readout, lists)))
 
 
+def _lacking_scores(questions: Sequence[Question], readouts: Sequence[str]) -> Sequence[Question]:
+    """Those of the rows that may lack a read-out."""
+    scores = column_of(questions, "scores")
+    if not isinstance(scores, ScoreLists):
+        return questions
+    lacking = np.zeros(len(questions), dtype=np.bool_)
+    for readout in readouts:
+        lacking |= scores.sizes(readout) < 0
+    return where(questions, lacking) if lacking.any() else []
+
+
 def letter_mass(questions: Sequence[Question]) -> float | None:
     """The median probability that the model replies with an option's letter, with a warning if it is low."""
-    masses = [_mass(question) for question in questions if "letter" in question.scores]
+    masses = [
+        _mass(scores["letter"], shortlist)
+        for scores, shortlist in zip(column_of(questions, "scores"), column_of(questions, "shortlist"), strict=True)
+        if "letter" in scores
+    ]
     median = statistics.median(masses) if masses else None
     if median is not None and median < _LOW_MASS:
         warn(
@@ -277,7 +301,7 @@ def letter_mass(questions: Sequence[Question]) -> float | None:
 
 
 def count_failures(questions: Sequence[Question], readouts: Sequence[str], tell: bool = True) -> dict[str, int]:
-    counts = Counter(filter(None, (question.failure(readouts) for question in questions)))
+    counts = Counter(filter(None, failures_of(questions, readouts)))
     if counts and tell:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
         warn(
@@ -287,9 +311,8 @@ def count_failures(questions: Sequence[Question], readouts: Sequence[str], tell:
     return dict(counts)
 
 
-def _mass(question: Question) -> float:
-    scores = question.scores["letter"]
-    return math.fsum(math.exp(scores[at]) for at in question.shortlist or range(len(scores)))
+def _mass(scores: Sequence[float], shortlist: Sequence[int] | None) -> float:
+    return math.fsum(math.exp(scores[at]) for at in shortlist or range(len(scores)))
 
 
 def _for_all_options(question: Question, scores: Scores) -> Scores:

@@ -1,40 +1,52 @@
 """Scored questions as arrays. Calibration and prediction both go through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.core.sets.combiner import Combiner, Features, log_softmax
 from llmconf.core.sets.label_scores import LabelScore
+from llmconf.data.columns import Ragged, Same, column_of, ints_of, sizes_of, starts_of, take, truthy, where
+from llmconf.data.examples import ask_something
+from llmconf.data.identities import draw_keys
+from llmconf.data.json_columns import digests
+from llmconf.data.score_lists import ScoreLists
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
-from llmconf.tasks.choice.rows import Question
+from llmconf.tasks.choice.questions import Question, members_of
 from llmconf.tasks.row_draws import RowDraws
 
 _LEAST_LOG = -30.0  # stands for a probability of zero
 _STEPS_PER_LOG_ODDS = 512
+_CELLS_PER_BATCH = 2**16
+_NARROW = 16  # rows of up to so many options share a batch
+
+# An array with an entry for each row, or a list for each.
+PerRow = NDArray[Any] | Ragged
 
 
 class Batch:
     """Rows are padded to the most options. `live` says that the scores are read-outs of a model."""
 
     def __init__(self, questions: Sequence[Question], live: bool) -> None:
-        self._questions = questions
+        self.questions = questions
         self._live = live
-        self._widths = np.array([question.width for question in questions], dtype=np.int64)
-        self._listed = np.arange(self._widths.max(initial=1)) < self._widths[:, None]
+        self.widths = ints_of(questions, "width")
+        self._listed = np.arange(self.widths.max(initial=1)) < self.widths[:, None]
         # An empty pool gets a stand-in option, which keeps the arithmetic finite and is never offered.
-        self.present = self._listed | (np.arange(self._listed.shape[1]) == 0)
+        self.present = self._listed.copy()
+        self.present[:, 0] = True
 
     def truths(self, probs: Floats) -> Ints:
         """Each row's right option or, of several, the most probable one: a set holds any of them if it holds that."""
-        truths = np.array([question.truth for question in self._questions], dtype=np.int64)
-        for row, question in enumerate(self._questions):
-            if len(question.truths) > 1:
-                truths[row] = max(question.truths, key=probs[row].__getitem__)
+        truths = ints_of(self.questions, "truth").copy()
+        every = column_of(self.questions, "truths")
+        for row in np.flatnonzero(sizes_of(every) > 1).tolist():
+            truths[row] = max(every[row], key=probs[row].__getitem__)
         return truths
 
     @cached_property
@@ -54,21 +66,56 @@ class Batch:
             probs[row, first] += probs[row, column]
         return probs * self.offered
 
+    def unpadded(self, values: Floats) -> Ragged:
+        """Each row's values, one for each of its options."""
+        return Ragged(values[self._listed], self.widths)
+
     def draws(self, score: LabelScore, draws: RowDraws) -> Floats:
+        """A row's draw is the same in any order of its options, also if it has only scores."""
         if not score.randomised:
-            return np.zeros(len(self._questions))
-        return draws.of_keys(_draw_key(question, draws) for question in self._questions)
+            return np.zeros(len(self.questions))
+        by_content = ask_something(self.questions) | draws.format_1
+        found = np.empty(len(self.questions))
+        found[by_content] = draws.of_rows(where(self.questions, by_content))
+        if not by_content.all():
+            scores = ScoreLists.of(where(self._scores, ~by_content))
+            found[~by_content] = draws.of_keys(digests(scores.in_order_of_size().json()))
+        return found
+
+    def top(self, probs: Floats, draws: RowDraws) -> Ints:
+        """The first column of `ranked`."""
+        top: Ints = probs.argmax(axis=1)
+        for row, tied in self._ties(probs, draws).items():
+            top[row] = tied[0]
+        return top
 
     def ranked(self, probs: Floats, draws: RowDraws) -> Ints:
         """Each row's columns from the most probable. A tie for the top is decided by a draw, not by its order."""
         orders = np.argsort(-probs, axis=1, kind="stable")
-        for row in np.flatnonzero(self.tied_for_top(probs)).tolist():
-            tied = _most_probable(self._questions[row], probs[row].tolist(), draws)
+        for row, tied in self._ties(probs, draws).items():
             orders[row, : len(tied)] = tied
         return orders
 
     def tied_for_top(self, probs: Floats) -> Bools:
-        return np.asarray(((probs == probs.max(axis=1, keepdims=True)) & self.offered).sum(axis=1) > 1)
+        return np.asarray(self._on_top(probs).sum(axis=1) > 1)
+
+    def _on_top(self, probs: Floats) -> Bools:
+        by_option = np.asfortranarray(probs)  # NumPy reduces short rows slowly
+        return np.asarray((by_option == by_option.max(axis=1, keepdims=True)) & self.offered)
+
+    def _ties(self, probs: Floats, draws: RowDraws) -> dict[int, list[int]]:
+        """For each row whose top is tied, those columns in the order of a draw."""
+        on_top = self._on_top(probs)
+        if draws.format_1 or np.count_nonzero(on_top) == np.count_nonzero(self.widths):
+            return {}
+        rows = np.flatnonzero(on_top.sum(axis=1) > 1)
+        questions = take(self.questions, rows)
+        ties = {}
+        for row, key, members in zip(rows.tolist(), draw_keys(questions, True), members_of(questions), strict=True):
+            seeded = [draws.seed, key.hex()]
+            places = {at: digest([seeded, members[at]]) for at in np.flatnonzero(on_top[row]).tolist()}
+            ties[row] = sorted(places, key=places.__getitem__)
+        return ties
 
     def _features(self, source: str) -> dict[str, Floats]:
         scores = self._padded(source)
@@ -78,7 +125,7 @@ class Batch:
         # A text is unlikely for being long or unusual, as well as for being wrong.
         prior = self._padded("prior")
         length = np.ones(self._listed.shape)
-        length[self._listed] = [len(text) + 1 for question in self._questions for text in question.options or ()]
+        length[self._listed] = [len(text) + 1 for texts in column_of(self.questions, "options") for text in texts or ()]
         return {
             "logprob": scores,
             "prob": np.exp(logs),
@@ -88,21 +135,89 @@ class Batch:
             "prior_per_character": prior / length,
         }
 
+    @cached_property
+    def _scores(self) -> ScoreLists:
+        return ScoreLists.of(column_of(self.questions, "scores"))
+
     def _padded(self, name: str) -> Floats:
+        """A row that the model failed on has zeros, which keep the arithmetic finite. Its result is not used."""
         padded = np.zeros(self._listed.shape)
-        values = chain.from_iterable(q.scores.get(name) or _stand_in(q, name) for q in self._questions)
-        padded[self._listed] = np.fromiter(values, dtype=np.float64)
+        scored = self._scores.sizes(name) >= self.widths
+        if not scored.all():
+            lost = ~scored & (self.widths > 0) & ~truthy(column_of(self.questions, "failures"))
+            if lost.any():
+                place = column_of(self.questions, "place")[int(lost.argmax())]
+                raise InputError(f"{place}: this score record has lost its {name!r} scores. Score it again.")
+        if name in self._scores.lists:
+            padded[self._listed & scored[:, None]] = self._scores.lists[name].flat()
         return padded
 
     @cached_property
     def _repeats(self) -> list[tuple[int, int, int]]:
+        options = column_of(self.questions, "options")
+        if type(options) is Same and len(set(options.value or ())) == len(options.value or ()):
+            return []
         return [
             (row, column, first)
-            for row, question in enumerate(self._questions)
-            if question.options and len(set(question.options)) < question.width
-            for column, text in enumerate(question.options)
-            if (first := question.options.index(text)) < column
+            for row, texts in enumerate(options)
+            if texts and len(set(texts)) < len(texts)
+            for column, text in enumerate(texts)
+            if (first := texts.index(text)) < column
         ]
+
+
+def in_batches(
+    questions: Sequence[Question], live: bool, work: Callable[[Batch, Ints], Sequence[PerRow]]
+) -> Sequence[Any]:
+    """Give what `work` makes of all the rows, in their order. It gets a batch, and the positions of its rows.
+
+    A batch is small, and its rows have about as many options as each other, so that little of it is padding.
+    """
+    parts = _of_similar_width(ints_of(questions, "width"))
+    if len(parts) < 2:
+        return work(Batch(questions, live), np.arange(len(questions)))
+    results = [work(Batch(take(questions, part), live), part) for part in parts]
+    back = np.argsort(np.concatenate(parts), kind="stable")
+    return [_in_order(pieces, back) for pieces in zip(*results, strict=True)]
+
+
+def _of_similar_width(widths: Ints) -> list[Ints]:
+    if len(widths) < 2:
+        return []
+    doublings = np.ceil(np.log2(np.maximum(widths, _NARROW)))
+    parts: list[Ints] = []
+    for doubling in np.unique(doublings):
+        rows = np.flatnonzero(doublings == doubling)
+        step = max(_CELLS_PER_BATCH // int(widths[rows].max(initial=1)), 1)
+        parts += np.split(rows, range(step, len(rows), step))
+    return parts
+
+
+def _in_order(pieces: Sequence[Any], back: Ints) -> PerRow:
+    if not isinstance(pieces[0], Ragged):
+        return np.concatenate(pieces)[back]
+    sizes = np.concatenate([piece.sizes for piece in pieces])
+    values = np.concatenate([piece.flat() for piece in pieces])
+    return Ragged(values, sizes[back], starts_of(sizes)[back])
+
+
+def scores_of_truths(
+    questions: Sequence[Question], live: bool, combiner: Combiner, score: LabelScore, draws: RowDraws, steady: bool
+) -> tuple[Floats, Floats]:
+    """Give each row's score of its right option, and its highest probability. `steady` is as for `steadied`."""
+
+    def of_batch(batch: Batch, _: Ints) -> list[PerRow]:
+        probs = batch.probabilities(combiner)
+        held = steadied(probs) if steady else probs
+        return [score.of_truth(held, batch.truths(probs), batch.draws(score, draws)), highest(probs)]
+
+    scores, confidences = in_batches(questions, live, of_batch)
+    return scores, confidences
+
+
+def highest(probs: Floats) -> Floats:
+    """Give each row's highest probability."""
+    return np.asarray(np.asfortranarray(probs).max(axis=1))
 
 
 def steadied(probs: Floats) -> Floats:
@@ -114,33 +229,3 @@ def steadied(probs: Floats) -> Floats:
     from scipy.special import expit, logit
 
     return np.asarray(expit(np.round(logit(np.minimum(probs, 1.0)) * _STEPS_PER_LOG_ODDS) / _STEPS_PER_LOG_ODDS))
-
-
-def top_of(question: Question, probs: list[float], draws: RowDraws) -> int:
-    """The first column of `Batch.ranked`, for one row."""
-    highest = max(probs)
-    return probs.index(highest) if probs.count(highest) == 1 else _most_probable(question, probs, draws)[0]
-
-
-def _most_probable(question: Question, probs: list[float], draws: RowDraws) -> list[int]:
-    """The columns that tie for the top, in the order of a draw."""
-    highest = max(probs)
-    tied = [at for at, prob in enumerate(probs) if prob == highest]
-    if draws.format_1:
-        return tied
-    key = [draws.seed, question.draw_key().hex()]
-    return sorted(tied, key=lambda at: digest([key, question.members[at]]))
-
-
-def _draw_key(question: Question, draws: RowDraws) -> bytes:
-    """The same in any order of the options, also for a row that has only scores."""
-    if question.has_content or draws.format_1:
-        return draws.key(question)
-    return digest({name: sorted(scores) for name, scores in question.scores.items()})
-
-
-def _stand_in(question: Question, name: str) -> list[float]:
-    """Keeps the arithmetic finite for a row that the model failed on, whose result is then not used."""
-    if question.width and not question.failures:
-        raise InputError(f"{question.place}: this score record has lost its {name!r} scores. Score it again.")
-    return [0.0] * question.width

@@ -1,7 +1,7 @@
 """A calibrated multiple-choice task."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -18,23 +18,39 @@ from llmconf.core.sets.full import FullConformal
 from llmconf.core.sets.label_scores import LabelScore, SharedTies
 from llmconf.core.statements import Subject
 from llmconf.core.thresholds import Thresholds, available_share
+from llmconf.data.columns import (
+    Array,
+    Columns,
+    Computed,
+    Ragged,
+    Same,
+    as_array,
+    column_of,
+    sizes_of,
+    take,
+    truthy,
+    where,
+)
+from llmconf.data.distinct import codes_of_values
+from llmconf.data.examples import categories_of, names_of
 from llmconf.data.tables import Row
 from llmconf.storage.documents import Document
 from llmconf.tasks.calibrated import CalibratedTask, common_fields
 from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions, count_failures
-from llmconf.tasks.choice.batch import Batch, steadied, top_of
+from llmconf.tasks.choice.batch import Batch, PerRow, in_batches, steadied
 from llmconf.tasks.choice.embedding import vectors_of
 from llmconf.tasks.choice.layout import PositionThresholds, fitted_to, only_as_laid_out
-from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
+from llmconf.tasks.choice.loss import ChoiceLoss, given_sets
+from llmconf.tasks.choice.questions import failures_of, members_at, members_of, shown_truth
 from llmconf.tasks.choice.rows import Member, Question
 from llmconf.tasks.choice.spec import ChoiceSpec
 from llmconf.tasks.choice.teaching import refitted_ridge, restored, stored_lessons
 from llmconf.tasks.episodes import EPISODE, require_whole_episodes
 from llmconf.tasks.evaluation import Miss, Outcome, SetEvaluation
-from llmconf.tasks.predictions import Prediction, Reason, failure_reason, reason_for
+from llmconf.tasks.predictions import Prediction, Reason, reason_for
 from llmconf.tasks.spec import Stored
 
-_ROWS_PER_BATCH = 4096
+_REASON_BY_SIZE = np.array([reason_for(range(size)) for size in range(3)], dtype=np.object_)
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,67 +155,76 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
     def row_of(self, question: str | None = None, choices: Iterable[object] | None = None, **fields: object) -> Row:
         return self._row({"question": question, "choices": choices}, fields)
 
-    def decide(self, rows: Sequence[Question], run: Run) -> list[ChoicePrediction]:
+    def decide(self, rows: Sequence[Question], run: Run) -> Sequence[ChoicePrediction]:
+        if not rows:
+            return []
         groups = self._groups(rows)
-        thresholds = self.rule.for_rows(groups, len(rows))
+        firsts, strata = codes_of_values(groups or Same(None, len(rows)))
+        thresholds = self.rule.for_rows(groups and list(take(groups, firsts)), len(firsts))
         self.adapter.complete(rows, self.readouts, run)
         count_failures(rows, self.readouts, tell=run.cache)
-        predictions: list[ChoicePrediction] = []
-        for start in range(0, len(rows), _ROWS_PER_BATCH):
-            part = slice(start, start + _ROWS_PER_BATCH)
-            predictions += self._sets(rows[part], thresholds[part] if groups else thresholds)
-        return predictions
+        failures = failures_of(rows, self.readouts)
+        failed = truthy(failures)
+        sets, probs, top, trivial = in_batches(
+            rows, self.adapter.live, lambda batch, at: self._sets(batch, thresholds[strata[at]], failed[at])
+        )
+        reasons = _REASON_BY_SIZE[np.minimum(sets.sizes, 2)]
+        reasons[trivial & (sets.sizes == 1)] = "too_few_labels"  # a pool of one
+        has_top = np.flatnonzero((probs.sizes > 0) & ~failed)
+        tops = np.full(len(rows), None)
+        tops[has_top] = members_at(rows, has_top, top[has_top])
+        if failed.any():
+            reasons[failed] = as_array(where(failures, failed), np.object_)
+            probs = probs.with_none(failed)
+        columns = {
+            "id": names_of(rows),
+            "set": Ragged(members_at(rows, sets.owners(), sets.flat()), sets.sizes),
+            "top": Array(tops),
+            "probs": probs,
+            "escalate": Array(failed | trivial | (sets.sizes != 1)),
+            "reason": Array(reasons),
+            "calibration_id": Same(self.calibration_id, len(rows)),
+        }
+        return Columns(ChoicePrediction, columns)
 
-    def outcomes(self, rows: Sequence[Question]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[Question]) -> Sequence[Outcome]:
         episodes = self.provenance.episodes
         if episodes:
-            require_whole_episodes((row.place, row.columns) for row in rows)
+            require_whole_episodes(zip(column_of(rows, "place"), column_of(rows, "columns"), strict=True))
         predictions = self.decide(rows, JOB)
-        losses = self.loss.of(rows, [GivenSet(prediction.set) for prediction in predictions])
-        return [
-            Outcome(
-                covered=not loss,
-                size=len(prediction.set),
-                escalated=prediction.escalate,
-                failed=prediction.probs is None,
-                miss=Miss.of(row, prediction.set, row.shown_truth, max(prediction.probs or [0.0])) if loss else None,
-                top_is_right=prediction.top in row.right_options,
-                episode=row.category(EPISODE) if episodes else None,
-                truth=row.truth,
-                available=bool(row.truths) if self.adapter.spec.pools else None,
-            )
-            for row, prediction, loss in zip(rows, predictions, losses, strict=True)
-        ]
+        sets, probs = column_of(predictions, "set"), column_of(predictions, "probs")
+        truths = column_of(rows, "truths")
+        missed = truthy(self.loss.of(rows, given_sets(sets)))
+        top_missed = truthy(self.loss.of(rows, given_sets(list(zip(column_of(predictions, "top"))))))
+        about = column_of(predictions, "id"), column_of(rows, "text"), members_of(rows), truths
+        columns = {
+            "covered": Array(~missed),
+            "size": Array(sizes_of(sets)),
+            "escalated": column_of(predictions, "escalate"),
+            "failed": Array(sizes_of(probs) < 0),
+            "miss": Computed(_miss, Array(missed), sets, probs, *about),
+            "top_is_right": Array(~top_missed),
+            "truth": column_of(rows, "truth"),
+        }
+        if episodes:
+            columns["episode"] = categories_of(rows, EPISODE)
+        if self.adapter.spec.pools:
+            columns["available"] = Array(truthy(truths))
+        return Columns(Outcome, columns)
 
-    def _sets(self, questions: Sequence[Question], thresholds: Floats) -> Iterator[ChoicePrediction]:
-        readouts = self.readouts
-        batch = Batch(questions, self.adapter.live)
+    def _sets(self, batch: Batch, thresholds: Floats, failed: Bools) -> list[PerRow]:
+        """Each row's set and top as positions, its probabilities, and whether its rule is the trivial one."""
         probs = batch.probabilities(self.combiner)
         if self.details.by_position:
             thresholds = fitted_to(thresholds, probs.shape[1])
         if isinstance(self.rule, FullConformal):
-            sets = self._full_conformal_sets(self.rule, questions)
+            sets = self._full_conformal_sets(self.rule, batch.questions)
         else:
             held = steadied(probs) if self.adapter.learns_from_labels else probs
-            sets = self.score.within(held, thresholds, batch.draws(self.score, self._draws)) & batch.offered
-        trivial = np.full(len(questions), (thresholds == math.inf).all(axis=1))
-        rows = zip(questions, probs.tolist(), sets.tolist(), trivial.tolist(), strict=True)
-        for question, row, kept, uncalibrated in rows:
-            members = question.members
-            failure = failure_reason(question.failure(readouts))
-            chosen = list(dict.fromkeys(members) if failure else compress(members, kept))
-            reason = failure or reason_for(chosen)
-            if reason is None and uncalibrated:  # a pool of one
-                reason = "too_few_labels"
-            yield ChoicePrediction(
-                id=question.name,
-                set=chosen,
-                top=members[top_of(question, row, self._draws)] if members and not failure else None,
-                probs=None if failure else row[: question.width],
-                escalate=reason is not None,
-                reason=reason,
-                calibration_id=self.calibration_id,
-            )
+            sets = self.score.within(held, thresholds, batch.draws(self.score, self._draws))
+        owners, positions = ((sets | failed[:, None]) & batch.offered).nonzero()
+        kept = Ragged(positions, np.bincount(owners, minlength=len(probs)))
+        return [kept, batch.unpadded(probs), batch.top(probs, self._draws), (thresholds == math.inf).all(axis=1)]
 
     def _full_conformal_sets(self, rule: FullConformal, questions: Sequence[Question]) -> Bools:
         sets = np.ones((len(questions), questions[0].width), dtype=np.bool_)
@@ -248,3 +273,15 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
             details=details,
             **common_fields(document),
         )
+
+
+def _miss(
+    missed: bool,
+    given: list[Member],
+    probs: list[float] | None,
+    name: object,
+    asked: str,
+    members: Sequence[Member],
+    truths: Sequence[int],
+) -> Miss | None:
+    return Miss(name, asked, given, shown_truth(members, truths), max(probs or [0.0])) if missed else None

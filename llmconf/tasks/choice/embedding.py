@@ -65,7 +65,8 @@ class EmbeddingReadout:
             self.keep(embedded, np.zeros((len(embedded), len(self._spec.labels or ()))), [()] * len(embedded))
         elif embedded:
             vectors = vectors_of(embedded)
-            self.keep(embedded, learnt.logits(vectors), learnt.examples(vectors))
+            with self._embedder.between_batches(len(embedded)):
+                self.keep(embedded, learnt.logits(vectors), learnt.examples(vectors))
 
     def keep(self, questions: Sequence[Question], logits: Matrix, examples: Sequence[Sequence[LabelledText]]) -> None:
         """Give each row its scores, and its prompt's shortlist and examples."""

@@ -7,6 +7,7 @@ shuffled. So if their answers favour a position too, a threshold that suits them
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from llmconf.core.arrays import Floats, Ints
 from llmconf.core.thresholds import Thresholds
 from llmconf.data.cells import letters
+from llmconf.data.columns import are_none, column_of, ints_of, sizes_of
 from llmconf.errors import option, warn
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.rows import Question
@@ -40,23 +42,28 @@ class AnswerPositions:
 
     @classmethod
     def of(cls, questions: Sequence[Question]) -> Self:
-        widths = np.array([question.width for question in questions for _ in question.truths])
-        truths = np.array([truth for question in questions for truth in question.truths])
+        every = column_of(questions, "truths")
+        truths = np.fromiter(chain.from_iterable(every), dtype=np.int64)
+        widths = ints_of(questions, "width").repeat(sizes_of(every))
         counts = np.bincount(truths, minlength=min(widths.max(), _USUAL_POSITIONS))
-        widths = np.minimum(widths, len(counts))[:, None]
-        return cls(counts, ((np.arange(len(counts)) < widths) / widths).mean(axis=0), len(truths) == len(questions))
+        rows_of_width = np.bincount(np.minimum(widths, len(counts)), minlength=len(counts) + 1)[1:]
+        # A row of some width puts an equal share of an answer on each position below that width.
+        shares = rows_of_width / np.arange(1, len(counts) + 1) / len(truths)
+        return cls(counts, shares[::-1].cumsum()[::-1], len(truths) == len(questions))
 
     @classmethod
     def if_skewed(cls, adapter: ChoiceAdapter, questions: Sequence[Question]) -> Self | None:
         """None unless the rows have recorded scores for options of their own, and favour a position beyond chance."""
-        from scipy.special import chdtrc
-
         if not _have_own_recorded_options(adapter, questions):
             return None
         positions = cls.of(questions)
+        if positions.unevenness <= _LEAST_UNEVENNESS:
+            return None
+        from scipy.special import chdtrc
+
         expected = positions.even * positions.counts.sum()
         p_value = chdtrc(len(expected) - 1, ((positions.counts - expected) ** 2 / expected).sum())
-        return positions if p_value < _SIGNIFICANCE and positions.unevenness > _LEAST_UNEVENNESS else None
+        return positions if p_value < _SIGNIFICANCE else None
 
     @property
     def unevenness(self) -> float:
@@ -86,7 +93,7 @@ class AnswerPositions:
         """
         from scipy.stats import binom
 
-        truths = np.array([question.truth for question in questions], dtype=np.int64)
+        truths = ints_of(questions, "truth")
         rows_at = [np.flatnonzero(truths == position) for position in range(len(self.even))]
         have = np.array(list(map(len, rows_at)))
 
@@ -128,7 +135,8 @@ def _have_own_recorded_options(adapter: ChoiceAdapter, questions: Sequence[Quest
     """A fixed label list and a ranked pool do not: their skew is real, and new rows have it too."""
     if (adapter.live and not adapter.calls_a_pipeline) or adapter.reader.labels or adapter.reader.pools:
         return False
-    lists = {question.options for question in questions}
-    if lists == {None}:
-        return all(question.width in _WIDTHS_OF_A_QUESTION for question in questions)
-    return len(lists) > 1
+    options = column_of(questions, "options")
+    if are_none(options).all():
+        return all(width in _WIDTHS_OF_A_QUESTION for width in np.unique(ints_of(questions, "width")).tolist())
+    first = options[0]
+    return any(texts != first for texts in options)

@@ -3,12 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from operator import contains
 from typing import NamedTuple
 
+import numpy as np
+
 from llmconf.data.cells import excerpt, is_missing, listed, text
+from llmconf.data.columns import Array, Columns, column_of, sizes_of, take
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, warn
 from llmconf.tasks.choice.answer_keys import key_values
+from llmconf.tasks.choice.questions import members_at
 from llmconf.tasks.choice.rows import SCORE_FIELDS, Member, Question, QuestionReader, gives_options
 from llmconf.tasks.loss import LoggedLoss, Loss
 
@@ -23,6 +29,11 @@ class GivenSet(NamedTuple):
     probs: Sequence[float] | None = None
 
 
+def given_sets(members: Sequence[Sequence[Member | None]]) -> Sequence[GivenSet]:
+    """Give the sets that have these members. None stands for no member."""
+    return Columns(GivenSet, {"members": members})
+
+
 @dataclass(frozen=True)
 class ChoiceLoss(Loss[Question, GivenSet]):
     """`takes_the_top` says that a set is always the most probable few options."""
@@ -33,11 +44,15 @@ class ChoiceLoss(Loss[Question, GivenSet]):
     reader: QuestionReader
     takes_the_top: bool = False
 
-    def of(self, rows: Sequence[Question], given: Sequence[GivenSet]) -> list[float]:
-        return [
-            float(not any(row.members[truth] in own.members for truth in row.truths))
-            for row, own in zip(rows, given, strict=True)
-        ]
+    def of(self, rows: Sequence[Question], given: Sequence[GivenSet]) -> Sequence[float]:
+        truths = column_of(rows, "truths")
+        owners = np.arange(len(rows)).repeat(sizes_of(truths))
+        right = members_at(rows, owners, np.fromiter(chain.from_iterable(truths), dtype=np.int64))
+        sets = take(column_of(given, "members"), owners)
+        held = np.fromiter(map(contains, sets, right.tolist()), dtype=np.bool_)
+        losses = np.ones(len(rows))
+        losses[owners[held]] = 0
+        return Array(losses)
 
     def given_in(self, logged: Row, place: str) -> GivenSet:
         members = [each if type(each) is int else text(each) for each in listed(logged["set"], f"{place}: set")]
@@ -46,15 +61,15 @@ class ChoiceLoss(Loss[Question, GivenSet]):
     def of_log(self, table: Table, given: Sequence[GivenSet], answer_format: str | None) -> list[LoggedLoss]:
         rows = self._read_truths(table, given, answer_format)
         placed = [
-            bool(self.reader.labels) or gives_options(line) or row.options is None
-            for line, row in zip(table.rows, rows, strict=True)
+            bool(self.reader.labels) or options is None or gives_options(line)
+            for line, options in zip(table.rows, column_of(rows, "options"), strict=True)
         ]
         return [
-            LoggedLoss(value, row.truth if is_placed else None)
-            for value, row, is_placed in zip(self.of(rows, given), rows, placed, strict=True)
+            LoggedLoss(value, truth if is_placed else None)
+            for value, truth, is_placed in zip(self.of(rows, given), column_of(rows, "truth"), placed, strict=True)
         ]
 
-    def _read_truths(self, table: Table, given: Sequence[GivenSet], answer_format: str | None) -> list[Question]:
+    def _read_truths(self, table: Table, given: Sequence[GivenSet], answer_format: str | None) -> Sequence[Question]:
         """Answers are read as in calibration. A row that does not give its options gets those that its set shows."""
         rows = [{name: value for name, value in row.items() if name not in SCORE_FIELDS} for row in table.rows]
         bare = [] if self.reader.labels else [at for at, row in enumerate(rows) if not gives_options(row)]

@@ -2,102 +2,73 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from itertools import count, takewhile
+from itertools import count, repeat, takewhile
 from numbers import Real
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from llmconf.core.arrays import Bools, Ints
 from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
 from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, excerpt, is_missing, items, letters, structure, text
-from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
+from llmconf.data.columns import (
+    Array,
+    Columns,
+    Same,
+    column_of,
+    ints_of,
+    take,
+    truthy,
+    where,
+)
+from llmconf.data.distinct import distinct_rows
+from llmconf.data.examples import (
+    COMMON_FIELDS,
+    EMPTY_QUESTION,
+    common_columns,
+    require_question_column,
+)
 from llmconf.data.fine_tuning import SpokenLabel
-from llmconf.data.recorded import Scores, has_scores, read_failures, read_scores
+from llmconf.data.recorded import has_scores, read_failures
+from llmconf.data.row_faults import RowFaults
+from llmconf.data.score_lists import Scores, read_score_lists
 from llmconf.data.tables import Row, Table, read_table
 from llmconf.errors import InputError, option
-from llmconf.storage.documents import digest
 from llmconf.tasks.choice.answer_keys import OUTSIDE, Key, key_values, read_answers
 from llmconf.tasks.choice.label_lists import NO_TOOL
+from llmconf.tasks.choice.questions import LabelledText as LabelledText
+from llmconf.tasks.choice.questions import Member as Member
+from llmconf.tasks.choice.questions import Question as Question
 
 SCORE_FIELDS = ("probs", "logits")
 FIELDS = COMMON_FIELDS | {"choices", "choice_labels", "answer_format", "mass", "failures", *SCORE_FIELDS}
 _LABEL = re.compile(r"\(?(?:[A-Za-z]|\d{1,4})[.):]?")
 _OPTION_PREFIXES = ("", "option_", "choice_")
-Member = str | int
+OPTION_SOURCES = ("choices", *(f"{prefix}a" for prefix in _OPTION_PREFIXES))  # a row with options has one of these
+Options = tuple[str, ...] | None
 
 
-class LabelledText(NamedTuple):
-    """A labelled row, as a prompt shows it."""
+class _Answered(NamedTuple):
+    """What a row's answer is read from, by column."""
 
-    text: str
-    label: str
+    place: Sequence[str]
+    answer: Sequence[object]
+    answer_format: Sequence[object]
+    options: Sequence[Options]
+    width: Sequence[int]
+    labels: Sequence[Options]
 
-
-@dataclass
-class Question(Example):
-    """A multiple-choice row. `options` is None where it has only scores. `scores` and `failures` are by read-out.
-
-    `truths` are the positions of all right options, in the order given, and are empty if none is among the options.
-    `truth` is the first of them, OUTSIDE without one, and None for a row that is not labelled.
-    """
-
-    options: tuple[str, ...] | None
-    width: int
-    scores: Scores
-    failures: dict[str, str]
-    truth: int | None = None
-    truths: tuple[int, ...] = ()
-    choice_labels: tuple[str, ...] | None = None  # the row's own names for its options, which its answer may use
-    # What the embedding read-out gives it. `scored_by` is what had been learnt when it was scored.
-    vector: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
-    scored_by: object = field(default=None, repr=False, compare=False)
-    shortlist: list[int] | None = None
-    examples: Sequence[LabelledText] = ()
-
-    @property
-    def members(self) -> Sequence[Member]:
-        """What a set is made of: texts, or positions without them."""
-        return range(self.width) if self.options is None else self.options
-
-    @property
-    def right_options(self) -> list[Member]:
-        return [self.members[truth] for truth in self.truths]
-
-    @property
-    def shown_truth(self) -> object:
-        """Its truth, as a report quotes it."""
-        right = self.right_options
-        return right[0] if len(right) == 1 else right or "none of the options"
-
-    def failure(self, readouts: Sequence[str]) -> str | None:
-        """Why the model failed on one of these read-outs, if it did."""
-        return next(filter(None, map(self.failures.get, readouts)), None) if self.failures else None
-
-    def identity(self) -> bytes:
-        """Equal for rows that ask the same, in any order of options."""
-        if self.has_content:
-            return digest([self.text, self.context, self.history, sorted(self.options or ()), self.shown])
-        return digest([self.scores, self.options, category(self.id)])
-
-    def category(self, column: str) -> str:
-        if column == "answer" and self.truth is not None:
-            return "(outside)" if self.truth == OUTSIDE else str(self.members[self.truth])
-        return super().category(column)
-
-    def to_row(self, with_options: bool) -> Row:
-        return self.row_with(
-            choices=list(self.options) if with_options and self.options is not None else None,
-            answer=list(self.truths) if len(self.truths) > 1 else self.truth,
-            answer_format=None if self.truth is None else "index0",
-        )
+    def at(self, rows: Ints) -> "_Answered":
+        return _Answered._make(take(column, rows) for column in self)
 
 
 @dataclass(frozen=True)
@@ -107,23 +78,25 @@ class QuestionReader:
     labels: tuple[str, ...] | None = None
     pools: bool = False
     variables: Collection[str] = ("question",)
+    usual_answer_format: ClassVar[str | None] = None
 
-    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> list[Question]:
+    def read(self, table: Table, labelled: bool, answer_format: str | None = None) -> Sequence[Question]:
         self.check_columns(table, labelled)
-        option_columns = [] if self.labels or all("choices" in row for row in table.rows) else _option_columns(table)
-        parse = partial(self._question, option_columns, _first_scores(table) if table.has(FAILURE) else {})
-        faults: list[Fault] = []
-        questions = read_examples(table, FIELDS.union(option_columns), self.variables, parse, faults)
+        bad = RowFaults()
+        columns = self._columns(table, bad)
+        faults = [*table.unreadable, *bad.at(table.places)]
         if labelled:
+            questions = Columns(Question, columns)
             try:
-                self.add_answers(table, questions, answer_format, required=True)
+                truths = self._truths(table, where(questions, bad.good(len(questions))), answer_format, required=True)
             except BadRowsError as error:
-                faults += error.faults
+                raise BadRowsError([*faults, *error.faults]) from None
             except InputError:  # the bad rows may hold the answers that would settle how all are read
                 refuse(faults)
                 raise
+            columns |= {"truths": truths, "truth": list(map(_first_truth, truths))}
         refuse(faults)
-        return questions
+        return Columns(Question, columns)
 
     def options_of(self, row: Row) -> list[Member]:
         (question,) = self.read(read_table([row]), labelled=False)
@@ -132,41 +105,60 @@ class QuestionReader:
     def add_answers(
         self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool
     ) -> None:
+        """Give rows that were read without labels the answers that they have."""
+        for question, truths in zip(questions, self._truths(table, questions, answer_format, required), strict=True):
+            if truths is not None:
+                question.truths = truths
+                question.truth = _first_truth(truths)
+
+    def _truths(
+        self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool
+    ) -> Sequence[tuple[int, ...] | None]:
+        """The positions of each row's right options. Rows that are answered alike are read once."""
+        cells = [table.column("answer"), table.column("answer_format")]
+        if len(questions) < len(table.rows):
+            cells = [take(column, ints_of(questions, "position") - table.start) for column in cells]
+        about = [column_of(questions, name) for name in ("options", "width", "choice_labels")]
+        answered = _Answered(column_of(questions, "place"), *cells, *about)
+        firsts, codes = distinct_rows(*answered[1:])
+        answer_format = answer_format or self.usual_answer_format
+        if len(firsts) < len(codes):
+            with suppress(InputError):  # which is told below, with every row that has it
+                return take(self._read_answers(answered.at(firsts), answer_format, required), codes)
+        return self._read_answers(answered, answer_format, required)
+
+    def _read_answers(self, answered: _Answered, answer_format: str | None, required: bool) -> list[Any]:
         """Rows that state their own `answer_format`, as score records do, are read by it."""
-        by_format: dict[str | None, tuple[list[Question], list[list[Key]]]] = {}
+        by_format: dict[str | None, tuple[list[int], list[list[Key]]]] = defaultdict(lambda: ([], []))
         faults = []
-        for question in questions:
-            row = table.rows[question.position - table.start]
+        for at, (place, answer, own_format, options, width, labels) in enumerate(zip(*answered, strict=True)):
             try:
-                values = key_values(self._answer(row), question.options)
-                stated = text(row["answer_format"]) if "answer_format" in row else None
+                values = key_values(self._answer(answer, own_format), options)
+                stated = None if own_format is None else text(own_format)
             except InputError as error:
-                faults.append(Fault(question.place, f"answer: {error}"))
+                faults.append(Fault(place, f"answer: {error}"))
                 continue
             if values or (values is not None and self.pools):
-                asked, keys = by_format.setdefault(stated or answer_format, ([], []))
-                asked.append(question)
-                about = question.options, question.width, question.place, question.choice_labels
-                keys.append([Key(value, *about) for value in values])
+                rows, keys = by_format[stated or answer_format]
+                rows.append(at)
+                keys.append([Key(value, options, width, place, labels) for value in values])
             elif required:
-                faults.append(Fault(question.place, "the answer is empty. Every row needs one here."))
-        for name, (asked, keys) in by_format.items():
+                faults.append(Fault(place, "the answer is empty. Every row needs one here."))
+        truths: list[tuple[int, ...] | None] = [None] * len(answered.place)
+        for name, (rows, keys) in by_format.items():
             try:
-                answers = read_answers(keys, name, self.pools)
+                for at, right in zip(rows, read_answers(keys, name, self.pools), strict=True):
+                    truths[at] = right
             except BadRowsError as error:
                 faults += error.faults
-                continue
             except InputError:
                 refuse(faults)
                 raise
-            for question, truths in zip(asked, answers, strict=True):
-                question.truths = truths
-                question.truth = truths[0] if truths else OUTSIDE
         refuse(faults)
+        return truths
 
-    def _answer(self, row: Row) -> object:
+    def _answer(self, answer: object, own_format: object) -> object:
         """In a fine-tuning row for tools, a reply in words is the choice to call none."""
-        answer = row.get("answer")
         if type(answer) is SpokenLabel and answer and self.labels and NO_TOOL in self.labels:
             return answer if answer in self.labels else NO_TOOL
         return answer
@@ -182,41 +174,79 @@ class QuestionReader:
         if labelled and not table.has("answer"):
             raise table.missing_column("answer")
 
-    def _question(self, option_columns: Sequence[str], usual: Scores, row: Row, common: Row) -> Question:
-        cell, labels = _labelled_choices(row) if "choices" in row else (None, None)
-        options = self._options(row, cell, option_columns)
-        row, options = _with_scores_in_order(row, options)
-        scores = read_scores(row)
-        if FAILURE in row and not (scores or is_missing(row[FAILURE])) and usual:
-            width = len(options or next(iter(usual.values())))
-            failures = dict.fromkeys(usual, text(row[FAILURE]))
-            return Question(**common, options=options, width=width, scores={}, failures=failures, choice_labels=labels)
-        width = len(next(iter(scores.values()))) if scores else len(options or ())
-        limits.check(width, limits.OPTIONS, "options")
-        if options is not None and len(options) != width:
-            raise InputError(f"it has {len(options)} options and {width} scores.")
-        if width < 2 and not (self.pools and (scores or options is not None)):
-            unless = f"unless `calibrate` is given {option('pools')}"
-            raise InputError(f"it has {width} option(s), and needs two or more {unless}.")
-        if not scores:
-            require_question(common, self.variables)
-        return Question(
-            **common, options=options, width=width, scores=scores, failures=read_failures(row), choice_labels=labels
-        )
+    def _columns(self, table: Table, bad: RowFaults) -> dict[str, Sequence[Any]]:
+        """The fields of all the rows' questions, but for their answers."""
+        rows = len(table.rows)
+        has_choices = table.has("choices") and all(map(dict.__contains__, table.rows, repeat("choices")))
+        option_columns = [] if self.labels or has_choices else _option_columns(table)
+        common = common_columns(table, FIELDS.union(option_columns), self.variables, bad)
+        options, labels = self._options_and_labels(table, option_columns, bad)
+        probs, options = _in_order_of_options("probs", table.column("probs"), options, bad)
+        logits, options = _in_order_of_options("logits", table.column("logits"), options, bad)
+        scores = read_score_lists(probs, logits, bad)
+        counts = _counts(options)
+        widths = scores.widths()
+        scored = widths >= 0
+        widths = np.where(scored, widths, np.maximum(counts, 0))
+        failures: Sequence[dict[str, str]] = Same({}, rows)
+        checked = np.ones(rows, dtype=np.bool_)
+        if table.has(FAILURE) and scored.any():
+            checked = scored | truthy(list(map(is_missing, table.column(FAILURE))))
+        self._check_widths(widths, counts, scored, checked, bad)
+        if "question" in self.variables and not scored.all():
+            is_asked = truthy(common["text"]) | truthy(common["history"])
+            bad.add(checked & ~(scored | is_asked), lambda at: EMPTY_QUESTION)
+        if table.has("failures") or not checked.all():
+            usual = scores[int(scored.argmax())]  # the read-outs that a row whose request failed is without
+            failures = bad.read(partial(_failures, usual), table.rows, checked.tolist(), otherwise={})
+            widths[~checked & (counts <= 0)] = widths[scored.argmax()]
+        own = {"options": options, "width": Array(widths), "scores": scores, "failures": failures}
+        return common | own | {"choice_labels": labels}
 
-    def _options(self, row: Row, cell: object, option_columns: Sequence[str]) -> tuple[str, ...] | None:
+    def _check_widths(self, widths: Ints, counts: Ints, scored: Bools, checked: Bools, bad: RowFaults) -> None:
+        """`counts` are those of the options' texts, and -1 for a row that has none."""
+        has_texts = counts >= 0
+        bad.add(checked & (widths > limits.OPTIONS), lambda at: limits.too_many(limits.OPTIONS, "options"))
+        bad.add(has_texts & (counts != widths), lambda at: f"it has {counts[at]} options and {widths[at]} scores.")
+        too_few = checked & (widths < 2)
+        bad.add(too_few & ~(scored | has_texts) if self.pools else too_few, lambda at: _too_few(widths[at]))
+
+    def _options_and_labels(
+        self, table: Table, option_columns: Sequence[str], bad: RowFaults
+    ) -> tuple[Sequence[Options], Sequence[Options]]:
+        """Each row's options, and its own names for them."""
+        rows = len(table.rows)
+        if not (table.has("choices") or option_columns):
+            return Same(self.labels or None, rows), Same(None, rows)
+        cells = [table.column(name) for name in ("choices", "choice_labels", *option_columns)]
+        with_scores: Sequence[bool] = Same(False, rows)
+        if option_columns:
+            with_scores = [has_scores(row, SCORE_FIELDS) for row in table.rows]
+        pairs = bad.read_distinct(self._labelled_options, with_scores, *cells, otherwise=(None, None))
+        if type(pairs) is Same:
+            return Same(pairs.value[0], rows), Same(pairs.value[1], rows)
+        labels = list(map(itemgetter(1), pairs))
+        return list(map(itemgetter(0), pairs)), labels if any(labels) else Same(None, rows)
+
+    def _labelled_options(
+        self, with_scores: bool, choices: object, choice_labels: object, *by_column: object
+    ) -> tuple[Options, Options]:
+        cell, labels = _labelled_choices(choices, choice_labels)
+        return self._options(cell, by_column, with_scores), labels
+
+    def _options(self, cell: object, by_column: Sequence[object], with_scores: bool) -> Options:
         if cell is not None:
-            if not isinstance(cell, list | tuple):
+            if type(cell) is not list and not isinstance(cell, list | tuple):
                 raise InputError(
                     f'choices must be a list, such as ["Lima", "Quito"], or columns A, B, ...; found {excerpt(cell)}.'
                 )
             options = list(map(text, cell))
-        elif not option_columns:
+        elif not by_column:
             return self.labels or None
         else:
-            options = [text(row.get(column)) for column in option_columns]
+            options = list(map(text, by_column))
             if not any(options):
-                return self.labels or (None if has_scores(row, SCORE_FIELDS) else ())
+                return self.labels or (None if with_scores else ())
         while options and not options[-1]:
             options.pop()
         if "" in options:
@@ -229,12 +259,34 @@ class QuestionReader:
         return tuple(options)
 
 
-def _labelled_choices(row: Row) -> tuple[object, tuple[str, ...] | None]:
+def _first_truth(truths: tuple[int, ...] | None) -> int:
+    return truths[0] if truths else OUTSIDE
+
+
+def _too_few(width: int) -> str:
+    return f"it has {width} option(s), and needs two or more unless `calibrate` is given {option('pools')}."
+
+
+def _counts(options: Sequence[Options]) -> Ints:
+    if type(options) is Same:
+        return np.full(len(options), -1 if options.value is None else len(options.value))
+    return np.array([-1 if texts is None else len(texts) for texts in options], dtype=np.int64)
+
+
+def _failures(usual: Scores, row: Row, was_answered: bool) -> dict[str, str]:
+    return read_failures(row) if was_answered else dict.fromkeys(usual, text(row[FAILURE]))
+
+
+def _labelled_choices(choices: object, labels: Any) -> tuple[object, Options]:
     """The value of `choices`, and the options' own labels, from any of these forms or from `choice_labels`.
 
     {"A": "red"}    {"label": ["A"], "text": ["red"]}    [{"label": "A", "text": "red"}]
     """
-    cell, labels = None if is_missing(row["choices"]) else structure(row["choices"]), row.get("choice_labels")
+    cell: Any = choices
+    if type(cell) is not list:
+        cell = None if is_missing(choices) else structure(choices)
+    if cell is None:
+        return None, None
     if type(cell) is list and labels is None and not (cell and isinstance(cell[0], dict)):
         return cell, None
     if isinstance(cell, Mapping) and all(_LABEL.fullmatch(str(name)) for name in cell):
@@ -250,36 +302,38 @@ def _labelled_choices(row: Row) -> tuple[object, tuple[str, ...] | None]:
 
 
 def gives_options(row: Row) -> bool:
-    return any(not is_missing(row.get(name)) for name in ("choices", *(f"{prefix}a" for prefix in _OPTION_PREFIXES)))
+    return any(not is_missing(row.get(name)) for name in OPTION_SOURCES if name in row)
 
 
-def _with_scores_in_order(row: Row, options: tuple[str, ...] | None) -> tuple[Row, tuple[str, ...] | None]:
-    """Turn scores by label, such as {"yes": 0.9, "no": 0.1}, into a list. Without other options, its keys are those."""
-    for column, unlisted in (("probs", 0.0), ("logits", -math.inf)):
-        cell = row.get(column)
-        if isinstance(cell, str) and cell.lstrip().startswith("{"):
-            cell = structure(cell)
-            row = row | {column: cell}
-        if isinstance(cell, dict) and any(isinstance(score, Real | Decimal) for score in cell.values()):
-            by_label = {text(label): score for label, score in cell.items() if score is not None}
-            options = options or tuple(map(text, cell))
-            if unknown := [label for label in by_label if label not in options]:
-                raise InputError(f"{column} has the label {excerpt(unknown[0])}, which is none of {excerpt(options)}.")
-            row = row | {column: [by_label.get(label, unlisted) for label in options]}
-    return row, options
+def _in_order_of_options(
+    column: str, cells: Sequence[object], options: Sequence[Options], bad: RowFaults
+) -> tuple[Sequence[object], Sequence[Options]]:
+    """Turn scores by label, such as {"yes": 0.9, "no": 0.1}, into lists. Without other options, the keys are those."""
+    if type(cells) is Same or set(map(type, cells)) == {list}:
+        return cells, options
+    pairs = bad.read(partial(_as_list, column), cells, options, otherwise=(None, None))
+    ordered = list(map(itemgetter(1), pairs))
+    is_one_list = bool(ordered) and ordered.count(ordered[0]) == len(ordered)
+    return list(map(itemgetter(0), pairs)), Same(ordered[0], len(ordered)) if is_one_list else ordered
 
 
-def _first_scores(table: Table) -> Scores:
-    """The read-outs that a row whose request failed is without."""
-    for row in table.rows:
-        if has_scores(row, SCORE_FIELDS):
-            with suppress(InputError):  # which is reported for that row
-                return read_scores(_with_scores_in_order(row, None)[0])
-    return {}
+def _as_list(column: str, given: object, options: Options) -> tuple[object, Options]:
+    cell = structure(given)
+    if not isinstance(cell, dict):
+        return cell if type(cell) is list else given, options
+    if float not in map(type, cell.values()) and not any(isinstance(each, Real | Decimal) for each in cell.values()):
+        return cell, options
+    labels = tuple(map(text, cell))
+    by_label = {label: score for label, score in zip(labels, cell.values(), strict=True) if score is not None}
+    options = options or labels
+    if unknown := by_label.keys() - options:
+        label = next(filter(unknown.__contains__, by_label))
+        raise InputError(f"{column} has the label {excerpt(label)}, which is none of {excerpt(options)}.")
+    return list(map(by_label.get, options, repeat(0.0 if column == "probs" else -math.inf))), options
 
 
 def _option_columns(table: Table) -> list[str]:
-    present = set[str]().union(*table.rows)
+    present = table.names
     for prefix in _OPTION_PREFIXES:
         if f"{prefix}a" in present and f"{prefix}b" in present:
             return list(takewhile(present.__contains__, (prefix + letters(at).lower() for at in count())))

@@ -7,6 +7,8 @@ from typing import Unpack
 from llmconf.backends import BackendOptions, Model
 from llmconf.backends.embeddings import is_embedder
 from llmconf.core.sets.label_scores import LabelScoreName
+from llmconf.data.columns import column_of
+from llmconf.data.score_lists import ScoreLists
 from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
@@ -158,7 +160,7 @@ class MultipleChoice(ModelTask[ChoiceSpec, ChoiceAdapter, ChoiceMethod, Calibrat
 
     def readouts_for(self, adapter: ChoiceAdapter, rows: Sequence[Question]) -> list[str]:
         """The read-outs, or recorded prompts, that a calibration on these rows considers."""
-        named = self._among(adapter.spec.readouts or sorted({name for question in rows for name in question.scores}))
+        named = self._among(adapter.spec.readouts or ScoreLists.of(column_of(rows, "scores")).names())
         if self._embedding.embedder is not None and EMBEDDING not in named:  # giving an embedder names its read-out
             return [EMBEDDING, *named]
         return named

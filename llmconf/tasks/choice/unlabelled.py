@@ -7,6 +7,7 @@ without its label, is easier than a new one, so it must not also set a threshold
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from llmconf.data.identities import identities
 from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.episodes import EPISODE, is_step
 from llmconf.tasks.splits import Method
@@ -14,10 +15,9 @@ from llmconf.tasks.splits import Method
 
 def without_copies(traffic: Sequence[Question], labelled: Sequence[Question]) -> list[Question]:
     """Take one copy of each labelled row out of the traffic. Its other repeats stay, as those of a new row would."""
-    left = Counter(row.identity() for row in labelled)
+    left = Counter(identities(labelled))
     kept = []
-    for row in traffic:
-        identity = row.identity()
+    for row, identity in zip(traffic, identities(traffic), strict=True):
         if left[identity]:
             left[identity] -= 1
         else:
@@ -27,7 +27,7 @@ def without_copies(traffic: Sequence[Question], labelled: Sequence[Question]) ->
 
 def without_units(traffic: Sequence[Question], labelled: Sequence[Question], method: Method | None) -> list[Question]:
     """Take out the rows that share a unit with a labelled one, where the guarantee is about new units."""
-    episodes = any(is_step(row.columns) for row in labelled)
+    episodes = bool(traffic) and any(is_step(row.columns) for row in labelled)
     if not (traffic and method and (method.unit or method.merge_repeats or episodes)):
         return list(traffic)
 

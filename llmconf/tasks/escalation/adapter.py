@@ -1,18 +1,14 @@
 """Reading a row as each tier of an escalation does."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
 from itertools import combinations
 from typing import Any
 
-from llmconf.data.examples import Example
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.tasks.adapter import Adapter
-from llmconf.tasks.escalation.rows import FIELDS, Case, Rated, read_rated
+from llmconf.tasks.escalation.rows import FIELDS, Case, Rated, cases_of, read_rated
 from llmconf.tasks.escalation.spec import ConfidenceSpec, EscalationSpec
-
-_COMMON_FIELDS = [field.name for field in fields(Example) if field.init]
 
 
 class ConfidenceAdapter(Adapter[Rated, ConfidenceSpec]):
@@ -21,7 +17,7 @@ class ConfidenceAdapter(Adapter[Rated, ConfidenceSpec]):
     fields = FIELDS
     score_fields = ("confidence",)
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Rated]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> Sequence[Rated]:
         return read_rated(table, self.spec.name, labelled, answer_format)
 
 
@@ -46,12 +42,8 @@ class EscalationAdapter(Adapter[Case, EscalationSpec]):
         for tier in self.tiers:
             tier.check_source(table)
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Case]:
-        by_tier = [tier.read(table, labelled, answer_format) for tier in self.tiers]
-        return [
-            Case(**{name: getattr(views[0], name) for name in _COMMON_FIELDS}, views=views)
-            for views in zip(*by_tier, strict=True)
-        ]
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> Sequence[Case]:
+        return cases_of([tier.read(table, labelled, answer_format) for tier in self.tiers])
 
     def count_as_repeat(self, row: Case, earlier: int) -> None:
         for tier, view in zip(self.tiers, row.views, strict=True):

@@ -13,9 +13,11 @@ from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.tasks.calibrated import CalibratedTask
 from llmconf.tasks.choice.layout import only_as_laid_out
-from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationPrediction, Route
+from llmconf.tasks.escalation.calibrated import CalibratedEscalation, EscalationPrediction
+from llmconf.tasks.escalation.routes import Routes
 from llmconf.tasks.escalation.sentences import what_is_wrong
 from llmconf.tasks.escalation.tiers import TierOutput
+from llmconf.tasks.escalation.tiers.base import standings_of
 
 _NOT_A_BATCH = "A batch selection promises nothing for a single row. For one row at a time, use the gate itself."
 
@@ -53,14 +55,15 @@ class BatchSelection(CalibratedEscalation):
     def predict_row(self, row: Row) -> EscalationPrediction:
         raise InputError(_NOT_A_BATCH)
 
-    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> list[Route]:
+    @property
+    def _only_threshold(self) -> None:
+        return None
+
+    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> Routes:
         if len(outputs) == 1:
             raise InputError(_NOT_A_BATCH)
-        selected = rule.select(np.array([output.standing for output in outputs]), strata).tolist()
-        return [
-            Route(output, 0, None if chosen else "low_confidence")
-            for output, chosen in zip(outputs, selected, strict=True)
-        ]
+        selected = rule.select(standings_of(outputs), strata)
+        return Routes.of_one_tier(outputs, selected, shut=np.zeros(len(outputs), dtype=np.bool_))
 
     def _promise(self, subject: Subject) -> str:
         scope = ", within each group" if self.provenance.group_by else ""

@@ -3,37 +3,61 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import TYPE_CHECKING, Self, Unpack
+
+import numpy as np
 
 from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core.arrays import Ints
 from llmconf.core.risk.cascades import Cascade
 from llmconf.core.risk.gates import Gate
-from llmconf.core.risk.walks import SHUT, Bound
+from llmconf.core.risk.walks import Bound
 from llmconf.core.statements import Subject
+from llmconf.data.cells import column_name, is_missing
+from llmconf.data.columns import (
+    Array,
+    Columns,
+    Computed,
+    Ragged,
+    Records,
+    Same,
+    any_true,
+    column_of,
+    only_where,
+    sizes_of,
+    take,
+    truthy,
+    with_fields,
+)
+from llmconf.data.distinct import codes_of_values
+from llmconf.data.examples import names_of
 from llmconf.data.tables import Row
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
-from llmconf.tasks.calibrated import CalibratedTask, common_fields
+from llmconf.tasks.calibrated import OF_OTHER_SOURCES, CalibratedTask, common_fields
 from llmconf.tasks.escalation.adapter import EscalationAdapter
 from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.loss import EscalationLoss, GivenAnswer
 from llmconf.tasks.escalation.proposals import held_to
 from llmconf.tasks.escalation.restoring import TierOptions, restore_tiers
-from llmconf.tasks.escalation.rows import Case, views_of
+from llmconf.tasks.escalation.routes import NO_TIER, Routes, through_cascade, through_gate
+from llmconf.tasks.escalation.rows import FIELDS, Case, views_of
 from llmconf.tasks.escalation.sentences import guarantee_of
 from llmconf.tasks.escalation.tiers import AnyTier, ChoiceTier, RecordedTier, TierOutput
 from llmconf.tasks.escalation.tiers.extraction import ExtractionTier
-from llmconf.tasks.evaluation import EscalationEvaluation, Miss, Outcome
+from llmconf.tasks.escalation.tiers.recorded import candidates_for
+from llmconf.tasks.evaluation import EscalationEvaluation, FieldOutcome, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
 from llmconf.text.json_replies import storable
 
 if TYPE_CHECKING:
     from llmconf.tasks.escalation.batches import BatchSelection
 
-_NOBODY_ASKED = TierOutput(None, [], -math.inf, "nothing_certified")
-_PLAIN_FIELDS = frozenset({"confidence", "prediction", "id", "question"})
+# The columns that must be read and checked, beside a confidence.
+_NOT_PLAIN = FIELDS.union(OF_OTHER_SOURCES) - {"confidence", "prediction", "id", "question"}
+_SIMPLE = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +91,14 @@ class EscalationPrediction(Prediction):
             del fields["doubtful"]
         return fields
 
-
-class Route(NamedTuple):
-    """The output of the `last_tier` that was asked, and the `reason` if it is not given as the answer."""
-
-    output: TierOutput
-    last_tier: int | None
-    reason: Reason | None
-    cost: float | None = None
+    @classmethod
+    def _to_records(cls, predictions: Sequence[Self]) -> Sequence[Row]:
+        """Texts and numbers are written as they are. An answer is one of its row's candidates."""
+        offered = column_of(predictions, "candidates")
+        members = offered.flat().tolist() if isinstance(offered, Ragged) else chain.from_iterable(offered)
+        if any_true(column_of(predictions, "doubtful")) or not _SIMPLE.issuperset(map(type, members)):
+            return [prediction.to_dict() for prediction in predictions]
+        return Records({name: column_of(predictions, name) for name in cls.__slots__ if name != "doubtful"})
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -204,52 +228,63 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         failed = {name: None for name in ("confidence", "prediction", "samples") if name in fields}
         return failed | row
 
-    def predict_row(self, row: Row) -> EscalationPrediction:
+    def predict_rows(self, rows: Sequence[Row]) -> list[EscalationPrediction]:
         # Serving a recorded confidence: nothing else about the row matters.
         threshold = self._only_threshold
-        confidence = row.get("confidence")
-        if threshold is None or type(confidence) is not float or not math.isfinite(confidence):
-            return super().predict_row(row)
-        if not row.keys() <= _PLAIN_FIELDS:
-            return super().predict_row(row)
-        output = RecordedTier.output(row.get("prediction"), confidence)
-        return self._prediction(
-            row.get("id", 0), Route(output, 0, None if confidence > threshold else "low_confidence")
-        )
+        if threshold is None or not all(map(_is_a_plain_confidence, rows)):
+            return super().predict_rows(rows)
+        return [self._at_threshold(row, at, threshold) for at, row in enumerate(rows)]
 
-    def decide(self, rows: Sequence[Case], run: Run) -> list[EscalationPrediction]:
-        return [self._prediction(row.name, route) for row, route in zip(rows, self._routes(rows, run), strict=True)]
+    def decide(self, rows: Sequence[Case], run: Run) -> Sequence[EscalationPrediction]:
+        routes = self._routes(rows, run)
+        outputs, answered = routes.outputs, routes.answered
+        columns = {
+            "id": names_of(rows),
+            "answer": only_where(answered, column_of(outputs, "answer")),
+            "candidates": column_of(outputs, "candidates"),
+            "confidence": only_where(~truthy(column_of(outputs, "failure")), column_of(outputs, "confidence")),
+            "escalate": Array(~answered),
+            "reason": Array(routes.reasons()),
+            "tier": only_where(answered, Array(routes.last_tiers)),
+            "calibration_id": Same(self.calibration_id, len(rows)),
+        }
+        if any_true(doubtful := column_of(outputs, "doubtful")):
+            columns["doubtful"] = [
+                () if is_given else paths for is_given, paths in zip(answered, doubtful, strict=True)
+            ]
+        return Columns(EscalationPrediction, columns)
 
-    def outcomes(self, rows: Sequence[Case]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[Case]) -> Sequence[Outcome]:
         """An escalated row's answer is judged too, for the accuracy, though it is no miss."""
-        routes = self._routes(rows, JOB)
-        losses = self.loss.of(rows, [GivenAnswer(route.last_tier or 0, route.output.answer) for route in routes])
+        last_tiers, outputs, answered, _, costs = self._routes(rows, JOB)
+        asked = last_tiers != NO_TIER
+        tiers = Array(np.maximum(last_tiers, 0))
+        answers = column_of(outputs, "answer")
+        right = asked & ~truthy(self.loss.of(rows, Columns(GivenAnswer, {"tier": tiers, "answer": answers})))
         is_final = self.bound == "final"
-        outcomes = []
-        for row, (output, last_tier, reason, cost), loss in zip(rows, routes, losses, strict=True):
-            tier = last_tier or 0
-            right = last_tier is not None and not loss
-            miss = None
-            if not (right or reason):
-                miss = Miss.of(row, output.answer, self.tiers[tier].truth_of(row.views[tier]), output.confidence)
-            asked = self.tiers[tier]
-            fields = []
-            if isinstance(asked, ExtractionTier):
-                fields = asked.field_outcomes(views_of([row], tier)[0], output.answer, automatic=reason is None)
-            outcome = Outcome(
-                covered=right or (is_final and reason is not None),
-                size=len(output.candidates),
-                escalated=reason is not None,
-                failed=last_tier is not None and output.failure is not None,
-                miss=miss,
-                top_is_right=right,
-                abstained=reason is not None and not is_final,
-                tier=None if reason else tier,
-                cost=cost,
-                fields=fields,
-            )
-            outcomes.append(outcome)
-        return outcomes
+        missed = Array(answered & ~right)
+        columns = {
+            "covered": Array(right | ~answered if is_final else right),
+            "size": Array(sizes_of(column_of(outputs, "candidates"))),
+            "escalated": Array(~answered),
+            "failed": Array(asked & truthy(column_of(outputs, "failure"))),
+            "miss": Computed(self._miss, missed, rows, tiers, answers, column_of(outputs, "confidence")),
+            "top_is_right": Array(right),
+            "abstained": Array(~answered & (not is_final)),
+            "tier": only_where(answered, tiers),
+            "cost": Same(None, len(rows)) if costs is None else Array(costs),
+        }
+        if any(isinstance(tier, ExtractionTier) for tier in self.tiers):
+            columns["fields"] = list(map(self._field_outcomes, rows, tiers, answers, answered.tolist()))
+        return Columns(Outcome, columns)
+
+    def _miss(self, missed: bool, row: Case, tier: int, answer: object, confidence: float) -> Miss | None:
+        return Miss.of(row, answer, self.tiers[tier].truth_of(row.views[tier]), confidence) if missed else None
+
+    def _field_outcomes(self, row: Case, tier: int, answer: object, automatic: bool) -> Sequence[FieldOutcome]:
+        if isinstance(asked := self.tiers[tier], ExtractionTier):
+            return asked.field_outcomes(views_of([row], tier)[0], answer, automatic=automatic)
+        return ()
 
     @cached_property
     def _only_threshold(self) -> float | None:
@@ -257,53 +292,36 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
         plain = isinstance(self.tiers[0], RecordedTier) and self.certified and not self.details.guards
         return self.threshold if plain and isinstance(self.threshold, float) else None
 
-    def _prediction(self, name: object, route: Route) -> EscalationPrediction:
-        output = route.output
-        escalate = route.reason is not None
+    def _at_threshold(self, row: Row, position: int, threshold: float) -> EscalationPrediction:
+        answer, confidence = row.get("prediction"), row["confidence"]
+        escalate = confidence <= threshold
         return EscalationPrediction(
-            name,
-            None if escalate else output.answer,
-            output.candidates,
-            None if output.failure else output.confidence,
-            escalate,
-            output.failure or output.barred or route.reason,
-            None if escalate else route.last_tier,
-            self.calibration_id,
-            output.doubtful if escalate else (),
+            id=position if is_missing(row.get("id")) else row["id"],
+            answer=None if escalate else answer,
+            candidates=candidates_for(answer),
+            confidence=confidence,
+            escalate=escalate,
+            reason="low_confidence" if escalate else None,
+            tier=None if escalate else 0,
+            calibration_id=self.calibration_id,
         )
 
-    def _routes(self, rows: Sequence[Case], run: Run) -> list[Route]:
+    def _routes(self, rows: Sequence[Case], run: Run) -> Routes:
         if isinstance(self.rule, Cascade):
-            return self._through_cascade(self.rule, rows, run)
-        strata = self.rule.strata_of(self._groups(rows), len(rows))
-        return self._through_gate(self.rule, self._outputs(0, rows, run), strata)
+            return through_cascade(self.rule, len(rows), lambda tier, at: self._outputs(tier, take(rows, at), run))
+        groups = self._groups(rows)
+        firsts, codes = codes_of_values(groups or Same(None, len(rows)))
+        strata = self.rule.strata_of(groups and list(take(groups, firsts)), len(firsts))
+        return self._through_gate(self.rule, self._outputs(0, rows, run), strata[codes])
 
-    def _outputs(self, tier: int, rows: Sequence[Case], run: Run) -> list[TierOutput]:
+    def _outputs(self, tier: int, rows: Sequence[Case], run: Run) -> Sequence[TierOutput]:
         outputs = self.tiers[tier].outputs(views_of(rows, tier), run)
         if self.format_version == 1:  # whose thresholds were set with ties among the answers
-            return [output._replace(barred=None) for output in outputs]
+            return with_fields(TierOutput, outputs, barred=Same(None, len(outputs)))
         return list(map(held_to, outputs, rows)) if self.details.guards else outputs
 
-    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> list[Route]:
-        walks = [*rule.walks, SHUT]  # an unseen group is -1
-        routes = []
-        for output, stratum in zip(outputs, strata.tolist(), strict=True):
-            walk = walks[stratum]
-            reason: Reason = "nothing_certified" if walk.shut else "low_confidence"
-            routes.append(Route(output, 0, None if output.standing > walk.threshold else reason))
-        return routes
-
-    def _through_cascade(self, rule: Cascade, rows: Sequence[Case], run: Run) -> list[Route]:
-        routes = [Route(_NOBODY_ASKED, None, "nothing_certified", cost=0.0)] * len(rows)
-        waiting = list(range(len(rows)))
-        for tier, step in enumerate(rule.policy):
-            if step.skipped or not waiting:
-                continue
-            for at, output in zip(waiting, self._outputs(tier, [rows[at] for at in waiting], run), strict=True):
-                reason: Reason | None = None if output.standing >= step.answer_from else "low_confidence"
-                routes[at] = Route(output, tier, reason, cost=(routes[at].cost or 0) + rule.costs[tier])
-            waiting = [at for at in waiting if step.pass_from <= routes[at].output.standing < step.answer_from]
-        return routes
+    def _through_gate(self, rule: Gate, outputs: Sequence[TierOutput], strata: Ints) -> Routes:
+        return through_gate(rule, outputs, strata)
 
     def _answers_ties(self) -> bool:
         """Format 1 answers a tie with its first option. That matters where the order is the row's own, and where a
@@ -345,3 +363,13 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             **common_fields(document),
         )
         return loaded.for_batches() if document.get("selects") else loaded
+
+
+def _is_a_plain_confidence(row: Row) -> bool:
+    confidence = row.get("confidence")
+    return type(confidence) is float and math.isfinite(confidence) and _are_plain(tuple(row))
+
+
+@lru_cache(maxsize=64)
+def _are_plain(names: tuple[str, ...]) -> bool:
+    return all(column_name(name) == name and name not in _NOT_PLAIN for name in names)

@@ -12,10 +12,12 @@ from llmconf.backends.rehearsal import replies_are_made_up
 from llmconf.checks import one_of
 from llmconf.core import labels_needed
 from llmconf.core.arrays import Ints
-from llmconf.core.partitions import Partition
 from llmconf.core.risk.cascades import Cascade, TierOutcomes
 from llmconf.core.risk.gates import Gate, check_tries
 from llmconf.core.risk.walks import Bound
+from llmconf.data.columns import Same, any_true, column_of, ints_of, joined, truthy, where
+from llmconf.data.distinct import partition_of
+from llmconf.data.examples import categories_of
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.choice.adapter import ChoiceAdapter
@@ -26,6 +28,7 @@ from llmconf.tasks.escalation.details import EscalationDetails
 from llmconf.tasks.escalation.proposals import carry_proposals, carry_whole_calls, held_to
 from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier, TierOutput
+from llmconf.tasks.escalation.tiers.base import standings_of
 from llmconf.tasks.escalation.tiers.rating import check_tolerance, with_tolerance
 from llmconf.tasks.escalation.tiers.sources import learn_tier
 from llmconf.tasks.escalation.tuning import can_learn, tuning_share
@@ -73,7 +76,7 @@ class TieredRows(NamedTuple):
     """Rows as each tier reads them, and the read-outs that each tier may use."""
 
     adapter: EscalationAdapter
-    cases: list[Case]
+    cases: Sequence[Case]
     readouts: Sequence[Sequence[str]]
 
 
@@ -93,7 +96,7 @@ def fit(
         method.check_for_a_guard()
     whole_calls = guards and carry_whole_calls(cases)
     random_tuning, rows = _split_off_tuning(read, parts, bool(costs), method) if trains else ([], parts.kept)
-    tuning = [*parts.chosen, *random_tuning] if trains else []
+    tuning = joined(parts.chosen, random_tuning) if trains else []
     tiers = [make_tier(adapter.tiers[at], at, names, tuning, rows, method) for at, names in enumerate(readouts)]
     if replies_are_made_up():  # a dry run certifies no tier, and evaluating would then call none
         outputs_of(tiers, parts.held_out, guards)
@@ -112,11 +115,11 @@ def fit(
     return Fitted(calibrated, parts.held_out)
 
 
-def refit(present: CalibratedEscalation, cases: list[Case], method: EscalationMethod) -> CalibratedEscalation:
+def refit(present: CalibratedEscalation, cases: Sequence[Case], method: EscalationMethod) -> CalibratedEscalation:
     """Certify the same tiers on new labelled rows. What they have learnt stays, so a gate tunes on none of them."""
     costs = present.rule.costs if isinstance(present.rule, Cascade) else ()
     parts = split(cases, present.adapter.examples, method)
-    tuning: list[Case] = []
+    tuning: Sequence[Case] = []
     rows = parts.kept
     if costs:
         tuning, rows = split_off_tuning(rows, [""] * len(rows), method.needed, fewest=_FEWEST_FOR_A_CASCADE)
@@ -153,7 +156,7 @@ def _certify(
         tuning_trials = trials_of(tiers, tuning, outputs_of(tiers, tuning, guards))
         rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
     else:
-        groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+        groups = partition_of(categories_of(rows, method.group_by)) if method.group_by else None
         settings = method.alpha, method.risk, method.seed, groups, method.tries, resample, method.bound
         rule = Gate(trials.confidences[0], trials.wrong[0], *settings, top_tie=tiers[0].top_tie)
     return rule.checked(), failed
@@ -161,21 +164,20 @@ def _certify(
 
 def _split_off_tuning(
     read: TieredRows, parts: Split[Case], cascade: bool, method: EscalationMethod
-) -> tuple[list[Case], list[Case]]:
+) -> tuple[Sequence[Case], Sequence[Case]]:
     """Divide the random rows into those that tune and those that certify. Chosen rows tune in their place."""
     rows = parts.kept
-    strata = [case.category(method.group_by) if method.group_by else "" for case in rows]
+    strata = categories_of(rows, method.group_by) if method.group_by else Same("", len(rows))
     if cascade:
         return split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_FOR_A_CASCADE)
     # A group's last rows may not be spared, so those that would tune are found before any is looked at.
     spared, _ = split_off_tuning(rows, strata, method.needed, share=1.0, fewest=0)
-    candidates = views_of([*parts.chosen, *spared], 0)
+    candidates = views_of(joined(parts.chosen, spared), 0)
     if len(candidates) < FEWEST_TUNING_ROWS:
         return [], rows
     share = tuning_share(read.adapter.tiers[0], read.readouts[0], len(rows) + len(parts.chosen), candidates)
     tuning = spared[: max(share.set_aside - len(parts.chosen), 0)]
-    taken = set(map(id, tuning))
-    return tuning, [case for case in rows if id(case) not in taken]
+    return tuning, where(rows, ~np.isin(ints_of(rows, "position"), ints_of(tuning, "position")))
 
 
 def make_tier(
@@ -190,7 +192,7 @@ def make_tier(
     return with_tolerance(learn_tier(adapter, tier, readouts, tuning, rows, method), method.tolerance)
 
 
-def outputs_of(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) -> list[list[TierOutput]]:
+def outputs_of(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) -> Sequence[Sequence[TierOutput]]:
     """Run every tier on these rows. For a guard, an answer that is not the proposed call is barred."""
     by_tier = [tier.outputs(views_of(cases, at), JOB) for at, tier in enumerate(tiers)]
     return [list(map(held_to, outputs, cases)) for outputs in by_tier] if guards else by_tier
@@ -198,18 +200,19 @@ def outputs_of(tiers: Sequence[AnyTier], cases: Sequence[Case], guards: bool) ->
 
 def trials_of(tiers: Sequence[AnyTier], cases: Sequence[Case], by_tier: Sequence[Sequence[TierOutput]]) -> TierOutcomes:
     wrong = [
-        tier.losses(views_of(cases, at), [output.answer for output in outputs])
+        truthy(tier.losses(views_of(cases, at), column_of(outputs, "answer")))
         for at, (tier, outputs) in enumerate(zip(tiers, by_tier, strict=True))
     ]
-    confidences = [[output.standing for output in outputs] for outputs in by_tier]
+    confidences = list(map(standings_of, by_tier))
     return TierOutcomes(np.array(confidences, dtype=np.float64), np.array(wrong, dtype=np.bool_))
 
 
 def _count_failures(by_tier: Sequence[Sequence[TierOutput]]) -> dict[str, int]:
     """How many rows some tier failed on, by the first reason."""
-    of_rows = [[output.failure for output in outputs if output.failure] for outputs in zip(*by_tier, strict=True)]
-    failed = Counter[str](failures[0] for failures in of_rows if failures)
-    warn_of_failures(failed, len(of_rows))
+    failures = [column for outputs in by_tier if any_true(column := column_of(outputs, "failure"))]
+    firsts = (next(filter(None, of_row), None) for of_row in zip(*failures, strict=True))
+    failed = Counter[str](filter(None, firsts))
+    warn_of_failures(failed, len(by_tier[0]))
     return dict(failed)
 
 

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from llmconf.core.risk.walks import Bound
 from llmconf.data.cells import category, is_missing, truth_value
+from llmconf.data.columns import Array, as_array, column_of, ints_of, where
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
-from llmconf.tasks.escalation.rows import Case
+from llmconf.tasks.escalation.rows import Case, views_of
 from llmconf.tasks.escalation.tiers import AnyTier
 from llmconf.tasks.loss import LoggedLoss, Loss
 
@@ -31,15 +34,14 @@ class EscalationLoss(Loss[Case, GivenAnswer]):
     truth_field: str = "answer"
     bound: Bound = "automatic"
 
-    def of(self, rows: Sequence[Case], given: Sequence[GivenAnswer]) -> list[float]:
-        losses = [0.0] * len(rows)
-        for tier, answered in self._by_tier(given).items():
-            found = self.tiers[tier].losses(
-                [rows[at].views[tier] for at in answered], [given[at].answer for at in answered]
-            )
-            for at, loss in zip(answered, found, strict=True):
-                losses[at] = loss
-        return losses
+    def of(self, rows: Sequence[Case], given: Sequence[GivenAnswer]) -> Sequence[float]:
+        losses = np.zeros(len(rows))
+        tiers, answers = ints_of(given, "tier"), column_of(given, "answer")
+        for at, tier in enumerate(self.tiers):
+            if (answered := tiers == at).any():
+                found = tier.losses(views_of(where(rows, answered), at), where(answers, answered))
+                losses[answered] = as_array(found, np.float64)
+        return Array(losses)
 
     def of_log(self, table: Table, given: Sequence[GivenAnswer], answer_format: str | None) -> list[LoggedLoss]:
         """A row of a log has the truth for the tier that answered it, and need have none for the others."""

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from llmconf.data.cells import category, is_missing
+from llmconf.data.columns import column_of
 from llmconf.data.examples import Example
+from llmconf.data.other_columns import cells_in, names_in
 from llmconf.errors import InputError
 from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.escalation.rows import Case
@@ -20,7 +22,8 @@ NAMES_ONLY = (
 
 
 def carry_proposals(rows: Sequence[Example]) -> bool:
-    return any(not is_missing(row.columns.get(PROPOSED)) for row in rows)
+    others = column_of(rows, "columns")
+    return PROPOSED in names_in(others) and not all(map(is_missing, cells_in(others, PROPOSED)))
 
 
 def carry_whole_calls(rows: Sequence[Case]) -> bool:

@@ -8,6 +8,7 @@ from typing import Unpack, get_args
 from llmconf.backends import Backend, Pipeline
 from llmconf.core.arrays import numbers
 from llmconf.core.risk.walks import Bound
+from llmconf.data.collector import collector_paused
 from llmconf.data.drawn import Mark
 from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, option
@@ -280,7 +281,8 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         if is_a_draw(table):
             return Fitted(starting.gate_of_marked(table, self._reader(reading), method, reading), [])
         read = self._read(table, method.seed, reading, labelled=True)
-        return fit(read, self._costs, method.for_table(table), reading)
+        with collector_paused(not read.adapter.models):
+            return fit(read, self._costs, method.for_table(table), reading)
 
     def _read(self, table: Table, seed: int, reading: Reading, labelled: bool) -> TieredRows:
         sources = [task_for(source, table) for source in self._sources]

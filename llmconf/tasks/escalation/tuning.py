@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
+from llmconf.data.columns import truthy, where
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.choice.adapter import ChoiceAdapter
 from llmconf.tasks.choice.batch import Batch
+from llmconf.tasks.choice.questions import failures_of
 from llmconf.tasks.choice.rows import Question
 from llmconf.tasks.judges.pairwise import PairwiseAdapter
 from llmconf.tasks.splits import FEWEST_TUNING_ROWS, MOST_TUNING_ROWS, TUNING_SHARE
@@ -66,7 +68,7 @@ def tuning_share(
 
 def _agree(rows: Sequence[Question], readouts: Sequence[str]) -> bool:
     """Tell whether recorded read-outs score these rows alike, so that their plain mean is hard to beat."""
-    scored = [row for row in rows if not row.failure(readouts)]
+    scored = where(rows, ~truthy(failures_of(rows, readouts)))
     if 2 * len(scored) < _ROWS_TO_COMPARE:
         return False
     batch = Batch(scored, live=False)

@@ -1,14 +1,22 @@
 """Means over outcomes: coverage for every task, and what else each is judged by."""
 
 import math
-import statistics
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import chain
 from typing import ClassVar, Self
 
+import numpy as np
+
 from llmconf.core import wilson_interval
+from llmconf.data.columns import (
+    column_of,
+    floats_of,
+    where,
+)
 from llmconf.data.tables import Row
+from llmconf.tasks.evaluation.means import coverage_of, effective_n, flags_of, mean, mean_of, promised, weighted_mean
 from llmconf.tasks.evaluation.outcomes import FieldOutcome, Outcome
 
 
@@ -44,16 +52,16 @@ class Figures:
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
         """Work out the figures of some outcomes."""
-        given = [outcome for outcome in outcomes if not outcome.abstained]
+        given = where(outcomes, ~flags_of(outcomes, "abstained"))
         promises = promised(given)
-        coverage, effective = _coverage(promises), _effective_n(promises)
+        coverage, effective = coverage_of(promises), effective_n(promises)
         return cls(
             n=len(outcomes),
             coverage=coverage,
             coverage_interval=None if coverage is None else wilson_interval(coverage * effective, effective),
             effective_n=effective,
-            escalation_rate=sum(outcome.escalated for outcome in outcomes) / len(outcomes),
-            failed=sum(outcome.failed for outcome in outcomes),
+            escalation_rate=int(flags_of(outcomes, "escalated").sum()) / len(outcomes),
+            failed=int(flags_of(outcomes, "failed").sum()),
             **cls._task_figures(outcomes, given),
         )
 
@@ -126,19 +134,20 @@ class SetFigures(Figures):
 
     @staticmethod
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
-        sizes = Counter(outcome.size for outcome in given)
+        sizes = Counter(column_of(given, "size"))
+        promises = promised(given)
         return {
-            "mean_size": _mean(outcome.size for outcome in given),
+            "mean_size": mean_of(given, "size"),
             "singleton_rate": sizes[1] / len(outcomes),
-            "error_among_singletons": _mean(not outcome.covered for outcome in outcomes if not outcome.escalated),
+            "error_among_singletons": mean(~flags_of(outcomes, "covered")[~flags_of(outcomes, "escalated")]),
             "empty_rate": sizes[0] / len(outcomes),
-            "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
+            "accuracy": mean_of(outcomes, "top_is_right"),
             "size_counts": dict(sorted(sizes.items())),
-            "mean_draws": _mean(outcome.draws for outcome in outcomes),
-            "abstention_rate": _mean(outcome.abstained for outcome in outcomes),
-            "sentence_coverage": _mean(outcome.sentences_right for outcome in outcomes),
-            "available_rate": _mean(outcome.available for outcome in promised(given)),
-            "coverage_where_available": _coverage([outcome for outcome in promised(given) if outcome.available]),
+            "mean_draws": mean_of(outcomes, "draws"),
+            "abstention_rate": mean_of(outcomes, "abstained"),
+            "sentence_coverage": mean_of(outcomes, "sentences_right"),
+            "available_rate": mean_of(promises, "available"),
+            "coverage_where_available": coverage_of(where(promises, flags_of(promises, "available"))),
         }
 
 
@@ -167,9 +176,9 @@ class ClaimFigures(Figures):
     @staticmethod
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         return {
-            "retention": _mean(outcome.size for outcome in outcomes),
-            "empty_rate": _mean(not outcome.size for outcome in outcomes),
-            "false_share": _mean(outcome.false_share for outcome in outcomes),
+            "retention": mean_of(outcomes, "size"),
+            "empty_rate": mean(~flags_of(outcomes, "size")),
+            "false_share": mean_of(outcomes, "false_share"),
         }
 
 
@@ -198,9 +207,9 @@ class ExtractionFigures(Figures):
     @staticmethod
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
         return {
-            "retention": _mean(outcome.size for outcome in outcomes),
-            "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
-            "error_among_automated": _mean(not outcome.top_is_right for outcome in outcomes if not outcome.escalated),
+            "retention": mean_of(outcomes, "size"),
+            "accuracy": mean_of(outcomes, "top_is_right"),
+            "error_among_automated": mean(~flags_of(outcomes, "top_is_right")[~flags_of(outcomes, "escalated")]),
         }
 
 
@@ -224,15 +233,14 @@ class FieldFigures:
     def by_pattern(cls, outcomes: Sequence[Outcome]) -> dict[str, Self]:
         """Work out the figures of each field, in the order in which the fields first appear."""
         found: dict[str, list[FieldOutcome]] = {}
-        for outcome in outcomes:
-            for each in outcome.fields:
-                found.setdefault(each.pattern, []).append(each)
+        for each in chain.from_iterable(column_of(outcomes, "fields")):
+            found.setdefault(each.pattern, []).append(each)
         return {
             pattern: cls(
                 n=len(own),
                 accuracy=sum(each.right for each in own) / len(own),
                 vouched=sum(each.vouched for each in own) / len(own),
-                error_among_vouched=_mean(not each.right for each in own if each.vouched),
+                error_among_vouched=mean(np.array([not each.right for each in own if each.vouched])),
             )
             for pattern, own in found.items()
         }
@@ -276,14 +284,14 @@ class EscalationFigures(Figures):
 
     @staticmethod
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
-        answered = [outcome for outcome in given if not outcome.escalated]
-        tiers = Counter(outcome.tier or 0 for outcome in answered)
+        answered = where(given, ~flags_of(given, "escalated"))
+        tiers = Counter(np.nan_to_num(floats_of(answered, "tier")).astype(int).tolist())
         return {
             "automated": len(answered) / len(outcomes),
-            "error_among_automated": _coverage([each._replace(covered=1 - each.covered) for each in answered]),
-            "accuracy": _mean(outcome.top_is_right for outcome in outcomes),
+            "error_among_automated": weighted_mean(1 - floats_of(answered, "covered"), answered),
+            "accuracy": mean_of(outcomes, "top_is_right"),
             "by_tier": {tier: count / len(outcomes) for tier, count in sorted(tiers.items())},
-            "mean_cost": _mean(outcome.cost for outcome in outcomes),
+            "mean_cost": mean_of(outcomes, "cost"),
         }
 
 
@@ -307,39 +315,12 @@ class IntervalFigures(Figures):
 
     @staticmethod
     def _task_figures(outcomes: Sequence[Outcome], given: Sequence[Outcome]) -> Row:
-        widths = [outcome.size for outcome in outcomes]
+        widths = floats_of(outcomes, "size")
         return {
-            "mean_width": _mean(widths),
-            "median_width": statistics.median(widths),
-            "infinite_rate": widths.count(math.inf) / len(widths),
+            "mean_width": mean(widths),
+            "median_width": float(np.median(widths)),
+            "infinite_rate": int((widths == math.inf).sum()) / len(widths),
         }
-
-
-def promised(outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
-    """One outcome for each thing that the promise is about: a row, or an episode's worst step."""
-    if not outcomes or outcomes[0].episode is None:
-        return outcomes
-    # Of an episode's steps the last one stays: a miss, and best one whose truth was not available.
-    ordered = sorted(outcomes, key=lambda step: (-step.covered, step.available is False))
-    return list({step.episode: step._replace(weight=1.0) for step in ordered}.values())
-
-
-def _coverage(outcomes: Sequence[Outcome]) -> float | None:
-    if not outcomes:
-        return None
-    return sum(outcome.weight * outcome.covered for outcome in outcomes) / sum(outcome.weight for outcome in outcomes)
-
-
-def _effective_n(outcomes: Sequence[Outcome]) -> float:
-    weights: dict[Hashable, float] = {}
-    for outcome in outcomes:
-        weights[outcome.unit] = weights.get(outcome.unit, 0.0) + outcome.weight
-    return sum(weights.values()) ** 2 / (sum(weight**2 for weight in weights.values()) or 1)
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
 
 
 def _shown(value: float | None, form: str) -> str:

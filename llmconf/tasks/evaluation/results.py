@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
+from llmconf.data.columns import take
+from llmconf.data.distinct import rows_by_name
 from llmconf.data.tables import Row
 from llmconf.tasks.evaluation.figures import (
     ClaimFigures,
@@ -16,7 +18,7 @@ from llmconf.tasks.evaluation.figures import (
     SetFigures,
 )
 from llmconf.tasks.evaluation.outcomes import Outcome
-from llmconf.terminal import Tabular, html_table, text_table
+from llmconf.terminal import Tabular, abridged, html_table, text_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -53,14 +55,12 @@ class Evaluation(Tabular, Figures):
         cls, outcomes: Sequence[Outcome], alpha: float, calibration_id: str, by: str | None, slice_names: Sequence[str]
     ) -> Self:
         """Work out the figures of these outcomes. `slice_names` is empty, or has each outcome's value of `by`."""
-        parts: dict[str, list[Outcome]] = {}
-        for name, outcome in zip(slice_names, outcomes, strict=False):
-            parts.setdefault(name, []).append(outcome)
+        parts = rows_by_name(slice_names)
         figures = cls._figures_type.of(outcomes)
         return cls(
             **vars(figures),
             figures=figures,
-            slices={name: cls._figures_type.of(parts[name]) for name in sorted(parts)},
+            slices={name: cls._figures_type.of(take(outcomes, parts[name])) for name in sorted(parts)},
             alpha=alpha,
             calibration_id=calibration_id,
             by=by,
@@ -89,9 +89,19 @@ class Evaluation(Tabular, Figures):
         return pandas.DataFrame([figures.to_dict() for figures in (self.figures, *self.slices.values())], index=names)
 
     def table(self) -> tuple[Sequence[str], list[list[str]]]:
-        parts = [(_ALL_ROWS, self.figures), *self.slices.items()]
-        header = (f"target {1 - self.alpha:.1%}", *self.figures.cells())
-        return header, [[name, *figures.cells().values()] for name, figures in parts]
+        overall = self.figures.cells()
+        # A slice may lack a figure, as when none of its rows has its truth available.
+        cells = {name: figures.cells() for name, figures in self.slices.items()}
+        rows = [[name, *(own.get(title, "-") for title in overall)] for name, own in cells.items()]
+        header = (f"target {1 - self.alpha:.1%}", *overall)
+        return header, [[_ALL_ROWS, *overall.values()], *self.worst_slices(rows)]
+
+    def worst_slices(self, rows: Sequence[list[str]]) -> list[list[str]]:
+        """Cut a table with a row for each of very many slices to those whose coverage is most surely low."""
+        ranks = [
+            (each.coverage_interval[1] if each.coverage_interval else 1.0, -each.n) for each in self.slices.values()
+        ]
+        return abridged(rows, ranks, "worst")
 
     def field_table(self) -> tuple[Sequence[str], list[list[str]]] | None:
         """The header and the rows of a table by field, or None if the answers have no fields.

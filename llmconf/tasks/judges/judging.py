@@ -1,20 +1,19 @@
 """What both judges change in multiple choice: which columns a row needs, and how a verdict is read."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import ClassVar, Self, Unpack
 
 from llmconf.backends import Model
 from llmconf.data import shipped
-from llmconf.data.recorded import has_scores, is_record
+from llmconf.data.recorded import all_have_scores, is_record
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
 from llmconf.storage.documents import Document
 from llmconf.tasks.choice import CalibratedChoice, MultipleChoice
 from llmconf.tasks.choice.adapter import ChoiceAdapter, ChoiceOptions
 from llmconf.tasks.choice.prompts import question_reader
-from llmconf.tasks.choice.rows import SCORE_FIELDS, Question, QuestionReader
+from llmconf.tasks.choice.rows import SCORE_FIELDS, QuestionReader
 from llmconf.tasks.choice.spec import ChoiceSpec, TemplateKind
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.task import Fitted
@@ -24,6 +23,7 @@ class VerdictReader(QuestionReader):
     """Reads rows whose `responses` are judged. They need no question, and an answer is a label and not a position."""
 
     responses: ClassVar[tuple[str, ...]]
+    usual_answer_format = "text"
 
     @classmethod
     def for_spec(cls, spec: ChoiceSpec) -> "VerdictReader":
@@ -31,16 +31,10 @@ class VerdictReader(QuestionReader):
         return cls(plain.labels, variables={*plain.variables} - {"question"} if spec.template else cls.responses)
 
     def check_columns(self, table: Table, labelled: bool) -> None:
-        if not all(has_scores(row, SCORE_FIELDS) for row in table.rows):
-            for column in self.responses:
-                if column in self.variables and not table.has(column):
-                    raise table.missing_column(column, " (nor probs or logits)")
+        lacking = [column for column in self.responses if column in self.variables and not table.has(column)]
+        if lacking and not all_have_scores(table, SCORE_FIELDS):
+            raise table.missing_column(lacking[0], " (nor probs or logits)")
         super().check_columns(table, labelled)
-
-    def add_answers(
-        self, table: Table, questions: Sequence[Question], answer_format: str | None, required: bool
-    ) -> None:
-        super().add_answers(table, questions, answer_format or "text", required)
 
 
 class JudgeAdapter(ChoiceAdapter):

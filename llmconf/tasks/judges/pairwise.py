@@ -9,7 +9,9 @@ import numpy as np
 
 from llmconf.backends import BackendOptions, Model, Run
 from llmconf.data.cells import column_name
-from llmconf.data.tables import Row, Table
+from llmconf.data.columns import Ragged, column_of, starts_of, with_fields
+from llmconf.data.score_lists import ScoreLists
+from llmconf.data.tables import Table
 from llmconf.errors import InputError
 from llmconf.storage.files import PathLike
 from llmconf.tasks.choice import CalibratedChoice
@@ -43,8 +45,7 @@ class PairwiseSpec(ChoiceSpec):
 class PairReader(VerdictReader):
     responses = _RESPONSES
 
-    def _answer(self, row: Row) -> object:
-        answer = row.get("answer")
+    def _answer(self, answer: object, own_format: object) -> object:
         return _SPELLINGS.get(column_name(answer), answer) if isinstance(answer, str) else answer
 
 
@@ -96,12 +97,16 @@ class PairwiseAdapter(JudgeAdapter):
     spec_type = PairwiseSpec
     reader_type = PairReader
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[Question]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> Sequence[Question]:
         questions = super()._read(table, labelled, answer_format)
-        for question in questions:
-            if shown := question.scores.get(_SWAPPED):
-                question.scores[_SWAPPED] = _turned_back(shown)
-        return questions
+        scores = ScoreLists.of(column_of(questions, "scores"))
+        if (shown := scores.lists.get(_SWAPPED)) is None:
+            return questions
+        starts = starts_of(np.maximum(shown.sizes, 0))[shown.sizes > 0]
+        values = shown.flat().copy()
+        values[starts], values[starts + 1] = values[starts + 1], values[starts]
+        turned_back = ScoreLists({**scores.lists, _SWAPPED: Ragged(values, shown.sizes)}, len(questions))
+        return with_fields(Question, questions, scores=turned_back)
 
     @cached_property
     def prompts(self) -> OptionPrompts:

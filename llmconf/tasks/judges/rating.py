@@ -9,7 +9,7 @@ from llmconf.backends import BackendOptions, Model
 from llmconf.core.sets.ranges import UnbrokenRanges
 from llmconf.core.statements import Subject
 from llmconf.data.cells import category, excerpt, is_missing, items, number
-from llmconf.data.tables import Row, Table
+from llmconf.data.tables import Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
 from llmconf.storage.files import PathLike
@@ -33,10 +33,9 @@ class RatingSpec(ChoiceSpec):
 class RatingReader(VerdictReader):
     responses = ("response",)
 
-    def _answer(self, row: Row) -> object:
+    def _answer(self, answer: object, own_format: object) -> object:
         """The label that has the answer's value, so that 4, 4.0 and "4" are one rating."""
-        answer = row.get("answer")
-        if is_missing(answer) or not is_missing(row.get("answer_format")):
+        if is_missing(answer) or not is_missing(own_format):
             return answer
         by_value = {float(label): label for label in self.labels or ()}
         labels = [by_value.get(number(each, "a rating")) for each in items(answer) or [answer]]

@@ -12,6 +12,8 @@ from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core import Regressor
 from llmconf.core.arrays import BadEntryError, Floats
 from llmconf.core.statements import Subject
+from llmconf.data.columns import Array, Columns, Computed, Same, as_matrix, column_of, floats_of, rows_of_matrix, truthy
+from llmconf.data.examples import names_of
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
@@ -19,7 +21,7 @@ from llmconf.tasks.calibrated import CalibratedTask, common_fields
 from llmconf.tasks.evaluation import IntervalEvaluation, Miss, Outcome
 from llmconf.tasks.predictions import Prediction, Reason
 from llmconf.tasks.regression.adapter import RegressionAdapter
-from llmconf.tasks.regression.loss import RegressionLoss, distance_beyond
+from llmconf.tasks.regression.loss import RegressionLoss, distances_beyond
 from llmconf.tasks.regression.rows import Forecast
 from llmconf.tasks.regression.spec import RegressionSpec
 
@@ -89,28 +91,38 @@ class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction, Interv
     def row_of(self, prediction: float | None = None, **fields: object) -> Row:
         return self._row({"prediction": prediction}, fields)
 
-    def decide(self, rows: Sequence[Forecast], run: Run) -> list[RegressionPrediction]:
+    def decide(self, rows: Sequence[Forecast], run: Run) -> Sequence[RegressionPrediction]:
         pred, scale = arrays_of(rows, self.adapter.spec.inputs)
         with naming_rows(rows):
             intervals = self.rule.predict(pred, self._groups(rows), scale=scale)
-        open_ends = self.rule.sides.count(None)
-        predictions = []
-        for row, lower, upper in zip(rows, intervals.lower.tolist(), intervals.upper.tolist(), strict=True):
-            reason: Reason | None = None
-            if (lower == -math.inf) + (upper == math.inf) > open_ends:
-                reason = "too_few_labels"
-            elif lower > upper:
-                reason = "empty_set"
-            predictions.append(RegressionPrediction(row.name, lower, upper, bool(reason), reason, self.calibration_id))
-        return predictions
+        lower, upper = intervals.lower, intervals.upper
+        unbounded = (lower == -math.inf).astype(int) + (upper == math.inf) > self.rule.sides.count(None)
+        reasons = np.full(len(rows), None)
+        reasons[lower > upper] = "empty_set"
+        reasons[unbounded] = "too_few_labels"
+        columns = {
+            "id": names_of(rows),
+            "lower": Array(lower),
+            "upper": Array(upper),
+            "escalate": Array(unbounded | (lower > upper)),
+            "reason": Array(reasons),
+            "calibration_id": Same(self.calibration_id, len(rows)),
+        }
+        return Columns(RegressionPrediction, columns)
 
-    def outcomes(self, rows: Sequence[Forecast]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[Forecast]) -> Sequence[Outcome]:
         predictions = self.decide(rows, JOB)
-        losses = self.loss.of(rows, [prediction.answer for prediction in predictions])
-        return [
-            Outcome(not loss, prediction.width, prediction.escalate, miss=_miss(row, prediction) if loss else None)
-            for row, prediction, loss in zip(rows, predictions, losses, strict=True)
-        ]
+        lower, upper = floats_of(predictions, "lower"), floats_of(predictions, "upper")
+        intervals = rows_of_matrix(np.column_stack([lower, upper]))
+        missed = truthy(self.loss.of(rows, intervals))
+        about = column_of(predictions, "id"), column_of(rows, "text"), column_of(rows, "y")
+        columns = {
+            "covered": Array(~missed),
+            "size": Array(np.maximum(upper - lower, 0.0)),
+            "escalated": column_of(predictions, "escalate"),
+            "miss": Computed(_miss, Array(missed), intervals, Array(distances_beyond(intervals, rows)), *about),
+        }
+        return Columns(Outcome, columns)
 
     def _promise(self, subject: Subject) -> str:
         return self.rule.sentence(subject)
@@ -124,13 +136,13 @@ class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction, Interv
         return cls(adapter=adapter, rule=Regressor.from_dict(document), **common_fields(document))
 
 
-def _miss(row: Forecast, given: RegressionPrediction) -> Miss:
-    return Miss.of(row, f"{given.lower:.6g} to {given.upper:.6g}", f"{row.y:.6g}", distance_beyond(given.answer, row))
+def _miss(missed: bool, given: Sequence[float], distance: float, name: object, asked: str, y: float) -> Miss | None:
+    return Miss(name, asked, f"{given[0]:.6g} to {given[1]:.6g}", f"{y:.6g}", distance) if missed else None
 
 
 def arrays_of(rows: Sequence[Forecast], inputs: Sequence[str]) -> tuple[Floats, Floats | None]:
     """The forecasts, and any scales."""
-    values = np.array([row.values for row in rows], dtype=np.float64).reshape(len(rows), len(inputs))
+    values = as_matrix(column_of(rows, "values"), len(inputs))
     return values[:, :2] if "lower" in inputs else values[:, 0], values[:, -1] if "scale" in inputs else None
 
 

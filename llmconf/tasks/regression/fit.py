@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from llmconf.core import calibrate_regressor
 from llmconf.core.intervals.interval_scores import IntervalScoreName
+from llmconf.data.columns import floats_of
+from llmconf.data.examples import categories_of
 from llmconf.data.tables import Table
 from llmconf.errors import InputError
 from llmconf.tasks.provenance import Provenance
@@ -50,13 +50,13 @@ def fit(
     with naming_rows(rows):
         rule = calibrate_regressor(
             pred,
-            np.array([row.y for row in rows]),
+            floats_of(rows, "y"),
             method.tails,
             delta=method.delta,
             score=method.score or ("cqr" if "lower" in inputs else None),
             scale=scale,
             power=method.power,
-            groups=[row.category(method.group_by) for row in rows] if method.group_by else None,
+            groups=list(categories_of(rows, method.group_by)) if method.group_by else None,
         )
     provenance = Provenance.of(method, reading, parts, {}, rows, ())
     return Fitted(

@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from llmconf.core.arrays import Floats
+from llmconf.data.columns import Array, as_matrix, floats_of
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.tasks.loss import LoggedLoss, Loss
@@ -15,8 +19,8 @@ class RegressionLoss(Loss[Forecast, Interval]):
     logged_field = "lower"
     drift_signal = "interval's middle"
 
-    def of(self, rows: Sequence[Forecast], given: Sequence[Interval]) -> list[float]:
-        return [float(distance_beyond(interval, row) > 0) for row, interval in zip(rows, given, strict=True)]
+    def of(self, rows: Sequence[Forecast], given: Sequence[Interval]) -> Sequence[float]:
+        return Array((distances_beyond(given, rows) > 0).astype(np.float64))
 
     def given_in(self, logged: Row, place: str) -> Interval:
         try:
@@ -31,6 +35,8 @@ class RegressionLoss(Loss[Forecast, Interval]):
         return float(logged["lower"]) / 2 + float(logged["upper"]) / 2
 
 
-def distance_beyond(interval: Interval, row: Forecast) -> float:
-    assert row.y is not None
-    return max(interval[0] - row.y, row.y - interval[1])
+def distances_beyond(intervals: Sequence[Interval], rows: Sequence[Forecast]) -> Floats:
+    """How far each row's true value lies outside its interval. It is negative inside."""
+    lower, upper = as_matrix(intervals, 2).T
+    truths = floats_of(rows, "y")
+    return np.asarray(np.maximum(lower - truths, truths - upper))

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias
 
+import numpy as np
+
 from llmconf.backends import Run
+from llmconf.core.arrays import Floats
+from llmconf.data.columns import column_of, floats_of, truthy
 from llmconf.data.tables import Table
 from llmconf.tasks.adapter import Adapter, RowT
 from llmconf.tasks.loss import Loss
@@ -33,6 +37,11 @@ class TierOutput(NamedTuple):
         return -math.inf if self.barred else self.confidence
 
 
+def standings_of(outputs: Sequence[TierOutput]) -> Floats:
+    """Give the `standing` of each output."""
+    return np.where(truthy(column_of(outputs, "barred")), -math.inf, floats_of(outputs, "confidence"))
+
+
 @dataclass(frozen=True)
 class Tier(ABC, Generic[RowT]):
     """One model of a cascade, or the only one of a gate. An answer is judged as a set of one, by its task's loss."""
@@ -42,10 +51,10 @@ class Tier(ABC, Generic[RowT]):
     adapter: Adapter[RowT, Any]
 
     @abstractmethod
-    def outputs(self, rows: Sequence[RowT], run: Run) -> list[TierOutput]: ...
+    def outputs(self, rows: Sequence[RowT], run: Run) -> Sequence[TierOutput]: ...
 
     @abstractmethod
-    def losses(self, rows: Sequence[RowT], answers: Sequence[Any]) -> list[float]:
+    def losses(self, rows: Sequence[RowT], answers: Sequence[Any]) -> Sequence[float]:
         """1 for each wrong answer to a labelled row. No answer is a wrong one."""
 
     @abstractmethod

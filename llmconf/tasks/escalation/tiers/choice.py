@@ -3,33 +3,33 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Self
 
 import numpy as np
 
 from llmconf.backends import Run
-from llmconf.core.arrays import Floats
+from llmconf.core.arrays import Bools, Floats
 from llmconf.core.ranks import labels_needed
 from llmconf.core.sets.combiner import Combiner
 from llmconf.core.sets.label_scores import LabelScore
 from llmconf.core.thresholds import Thresholds
+from llmconf.data.columns import Array, Columns, Ragged, Same, as_array, ints_of, joined, starts_of, truthy, where
 from llmconf.data.tables import Table
 from llmconf.storage.documents import Document
 from llmconf.tasks.choice import tuning
 from llmconf.tasks.choice.adapter import ChoiceAdapter
-from llmconf.tasks.choice.batch import Batch, steadied
-from llmconf.tasks.choice.loss import ChoiceLoss, GivenSet
+from llmconf.tasks.choice.batch import Batch, PerRow, highest, in_batches, scores_of_truths, steadied
+from llmconf.tasks.choice.loss import ChoiceLoss, given_sets
+from llmconf.tasks.choice.questions import failures_of, members_at, shown_truth
 from llmconf.tasks.choice.rows import Member, Question
 from llmconf.tasks.choice.teaching import restored, stored_lessons, teach
 from llmconf.tasks.choice.unlabelled import without_units
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput, as_sets_of_one
-from llmconf.tasks.predictions import failure_reason
+from llmconf.tasks.predictions import reason_where
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.splits import Method
 
 _LAC = LabelScore()
-_NO_DRAWS = np.empty(0)
 _UNCALIBRATED_CANDIDATES = 0.95  # every option with a probability of 5% or more
 
 
@@ -91,56 +91,63 @@ class ChoiceTier(Tier[Question]):
         seed: int,
     ) -> Self:
         considered = sources if tuning_rows else tuning.plain_combiner(sources, adapter.live).sources
-        plan = adapter.plan([*tuning_rows, *rows], considered)
+        plan = adapter.plan(joined(tuning_rows, rows), considered)
         plan.complete(tuning_rows, considered)
         combiner, _ = tuning.learn(adapter, tuning_rows, sources, _LAC, alpha, 0)
         plan.complete(rows, combiner.sources)
-        scored = [row for row in rows or tuning_rows if not row.failure(combiner.sources)]
+        sizing = rows or tuning_rows
+        scored = where(sizing, ~truthy(failures_of(sizing, combiner.sources)))
         if not rows and len(scored) < labels_needed(alpha):
             return cls(adapter, combiner, _UNCALIBRATED_CANDIDATES, RowDraws(seed))
-        batch = Batch(scored, adapter.live)
-        probs = batch.probabilities(combiner)
-        scores = _LAC.of_truth(probs, batch.truths(probs), _NO_DRAWS)
+        scores, _ = scores_of_truths(scored, adapter.live, combiner, _LAC, RowDraws(seed), steady=False)
         return cls(adapter, combiner, float(Thresholds(scores, alpha).table[0, 0]), RowDraws(seed))
 
-    def outputs(self, rows: Sequence[Question], run: Run) -> list[TierOutput]:
-        sources = self.combiner.sources
-        self.adapter.complete(rows, sources, run)
-        batch = Batch(rows, self.adapter.live)
+    def outputs(self, rows: Sequence[Question], run: Run) -> Sequence[TierOutput]:
+        self.adapter.complete(rows, self.combiner.sources, run)
+        failures = as_array(failures_of(rows, self.combiner.sources), np.object_)
+        failures[~truthy(Array(failures)) & (ints_of(rows, "width") == 0)] = "empty_set"
+        failed = truthy(Array(failures))
+        ranked, confidences, tied = in_batches(rows, self.adapter.live, lambda batch, at: self._rank(batch, failed[at]))
+        candidates = members_at(rows, ranked.owners(), ranked.flat())
+        answers = np.full(len(rows), None)
+        answers[~failed] = candidates[starts_of(ranked.sizes)[~failed]]
+        columns = {
+            "answer": Array(answers),
+            "candidates": Ragged(candidates, ranked.sizes),
+            "confidence": Array(np.where(failed, -math.inf, confidences)),
+            "failure": Array(failures) if failed.any() else Same(None, len(rows)),
+            "barred": reason_where(tied & ~failed, "ambiguous"),
+        }
+        return Columns(TierOutput, columns)
+
+    def _rank(self, batch: Batch, failed: Bools) -> list[PerRow]:
+        """The positions of each row's candidates, its confidence, and whether its top is tied.
+
+        A row that the model failed on offers all its options, in their own order.
+        """
         probs = batch.probabilities(self.combiner)
         orders = batch.ranked(probs, self.draws)
         kept = np.take_along_axis((1 - probs <= self.candidates) & batch.offered, orders, axis=1)
-        columns = (
-            orders.tolist(),
-            kept.tolist(),
-            self._confidences(probs).tolist(),
-            batch.tied_for_top(probs).tolist(),
-        )
-        outputs = []
-        for row, order, keep, top, tied in zip(rows, *columns, strict=True):
-            members = row.members
-            if failure := failure_reason(row.failure(sources)) or (None if members else "empty_set"):
-                outputs.append(TierOutput(None, list(dict.fromkeys(members)), -math.inf, failure))
-            else:
-                candidates = [members[at] for at in compress(order, [True, *keep[1:]])]
-                outputs.append(TierOutput(candidates[0], candidates, top, barred="ambiguous" if tied else None))
-        return outputs
+        kept[:, 0] = True
+        orders[failed] = np.arange(orders.shape[1])
+        kept[failed] = batch.offered[failed]
+        sizes = np.bincount(kept.nonzero()[0], minlength=len(kept))
+        return [Ragged(orders[kept], sizes), self._confidences(probs), batch.tied_for_top(probs)]
 
     def _confidences(self, probs: Floats) -> Floats:
         if not (self.adapter.learns_from_labels and len(probs)):
-            return np.asarray(probs.max(axis=1))
+            return highest(probs)
         second, top = np.partition(probs, -2, axis=1)[:, -2:].T
         return steadied(top / (top + second))
 
-    def losses(self, rows: Sequence[Question], answers: Sequence[Member | None]) -> list[float]:
-        given = [GivenSet([] if answer is None else [answer]) for answer in answers]
-        return ChoiceLoss(self.adapter.reader).of(rows, given)
+    def losses(self, rows: Sequence[Question], answers: Sequence[Member | None]) -> Sequence[float]:
+        return ChoiceLoss(self.adapter.reader).of(rows, given_sets(list(zip(answers))))
 
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
         return as_sets_of_one(ChoiceLoss(self.adapter.reader), table, answers, answer_format)
 
     def truth_of(self, row: Question) -> object:
-        return row.shown_truth
+        return shown_truth(row.members, row.truths)
 
     def to_dict(self) -> dict[str, object]:
         return {"combiner": self.combiner.to_dict(), "candidates": self.candidates} | stored_lessons(self.adapter)

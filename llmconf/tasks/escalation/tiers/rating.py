@@ -7,6 +7,7 @@ from functools import cached_property
 
 from llmconf.backends import Run
 from llmconf.data.cells import category
+from llmconf.data.columns import column_of, with_fields
 from llmconf.data.tables import Table
 from llmconf.errors import InputError, option
 from llmconf.tasks.choice.batch import Batch
@@ -26,17 +27,18 @@ class TolerantTier(ChoiceTier):
 
     tolerance: float
 
-    def outputs(self, rows: Sequence[Question], run: Run) -> list[TierOutput]:
+    def outputs(self, rows: Sequence[Question], run: Run) -> Sequence[TierOutput]:
         outputs = super().outputs(rows, run)
         probs = Batch(rows, self.adapter.live).probabilities(self.combiner).tolist()
-        for at, (row, output) in enumerate(zip(rows, outputs, strict=True)):
-            if not output.failure:
-                near = self._near(output.answer).members
-                mass = math.fsum(prob for label, prob in zip(row.members, probs[at], strict=True) if label in near)
-                outputs[at] = output._replace(confidence=min(mass, 1.0))
-        return outputs
+        labels = self.adapter.reader.labels or ()
+        confidences = []
+        for answer, of_row in zip(column_of(outputs, "answer"), probs, strict=True):
+            near = self._near(answer).members
+            mass = math.fsum(prob for label, prob in zip(labels, of_row, strict=True) if label in near)
+            confidences.append(-math.inf if answer is None else min(mass, 1.0))
+        return with_fields(TierOutput, outputs, confidence=confidences)
 
-    def losses(self, rows: Sequence[Question], answers: Sequence[Member | None]) -> list[float]:
+    def losses(self, rows: Sequence[Question], answers: Sequence[Member | None]) -> Sequence[float]:
         return ChoiceLoss(self.adapter.reader).of(rows, list(map(self._near, answers)))
 
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:

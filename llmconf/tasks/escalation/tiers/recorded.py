@@ -4,8 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from llmconf.backends import Run
 from llmconf.data.cells import is_missing, truth_value
+from llmconf.data.columns import (
+    Array,
+    Columns,
+    Computed,
+    column_of,
+    floats_of,
+    truthy,
+)
 from llmconf.data.tables import Table
 from llmconf.errors import InputError
 from llmconf.tasks.escalation.adapter import ConfidenceAdapter
@@ -13,6 +23,7 @@ from llmconf.tasks.escalation.rows import Rated, are_right, cell_of_tier
 from llmconf.tasks.escalation.tiers.base import Tier, TierOutput
 from llmconf.tasks.extraction.calls import holds_calls, is_whole_call, read_calls, same_calls
 from llmconf.tasks.extraction.rows import object_in
+from llmconf.tasks.predictions import reason_where
 
 
 @dataclass(frozen=True)
@@ -23,19 +34,23 @@ class RecordedTier(Tier[Rated]):
 
     adapter: ConfidenceAdapter
 
-    def outputs(self, rows: Sequence[Rated], run: Run) -> list[TierOutput]:
-        if lacking := next((row for row in rows if row.confidence is None), None):
+    def outputs(self, rows: Sequence[Rated], run: Run) -> Sequence[TierOutput]:
+        confidences = floats_of(rows, "confidence")
+        if np.isnan(confidences).any():
             name = self.adapter.spec.name
+            lacking = rows[int(np.isnan(confidences).argmax())]
             raise InputError(f"{lacking.place}: it needs a confidence{f' for {name!r}' if name else ''}.")
-        return [self.output(row.prediction, row.confidence or 0.0) for row in rows]
+        answers = column_of(rows, "prediction")
+        columns = {
+            "answer": answers,
+            "candidates": Computed(candidates_for, answers),
+            "confidence": Array(confidences + 0.0),  # which makes -0.0 plain zero
+            "failure": reason_where(confidences == -math.inf, "no_confidence"),
+        }
+        return Columns(TierOutput, columns)
 
-    @staticmethod
-    def output(answer: object, confidence: float) -> TierOutput:
-        candidates = [] if answer is None else [answer]
-        return TierOutput(answer, candidates, confidence, None if confidence > -math.inf else "no_confidence")
-
-    def losses(self, rows: Sequence[Rated], answers: Sequence[object]) -> list[float]:
-        return [float(not row.correct) for row in rows]
+    def losses(self, rows: Sequence[Rated], answers: Sequence[object]) -> Sequence[float]:
+        return Array(1.0 - truthy(column_of(rows, "correct")))
 
     def logged_losses(self, table: Table, answers: Sequence[object], answer_format: str | None) -> list[float]:
         """A row without a verdict may give the right answer instead."""
@@ -59,3 +74,8 @@ class RecordedTier(Tier[Rated]):
 
     def truth_of(self, row: Rated) -> object:
         return "another answer"
+
+
+def candidates_for(answer: object) -> list[object]:
+    """A recorded answer is the only candidate."""
+    return [] if answer is None else [answer]
