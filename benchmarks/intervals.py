@@ -11,6 +11,7 @@ from common import best_times, public, report, timed
 from crepes import ConformalPredictiveSystem, ConformalRegressor
 from mapie.regression import CrossConformalRegressor, SplitConformalRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import QuantileRegressor, Ridge, TweedieRegressor
 from sklearn.neighbors import KNeighborsRegressor
@@ -129,18 +130,24 @@ def houses():
     report("House prices whose noise grows with size: coverage", ["score", "all", "smaller half", "larger half"], table)
 
 
-def local_against_single(draws):
-    """The single candidate is the best in hindsight, and is calibrated on all the rows."""
+def local_against_single(draws, seeds):
+    """The single candidate is the best in hindsight, and is calibrated on all the rows.
+
+    Which half of a few hundred rows sets the threshold moves the width by several percent, so each draw of real data
+    is halved with several `seeds`.
+    """
     local, single = [], []
-    for seed, ((x, candidates, y), (new_x, new_candidates, new_y)) in enumerate(draws):
-        result = core.calibrate_local(x, candidates, y, seed=seed).predict(new_x, new_candidates)
-        local.append([result.covers(new_y).mean(), result.width.mean()])
+    for draw, ((x, candidates, y), (new_x, new_candidates, new_y)) in enumerate(draws):
+        for seed in range(draw * seeds, (draw + 1) * seeds):
+            rule = core.calibrate_local(x, candidates, y, seed=seed)
+            result = rule.predict(new_x, new_candidates)
+            local.append([result.covers(new_y).mean(), result.width.mean(), rule.single_candidate is not None])
         given = [each if isinstance(each, core.Candidate) else core.Candidate(each) for each in candidates.values()]
         rules = [core.calibrate_regressor(each.pred, y, score=each.score, power=each.power) for each in given]
         new = [getattr(each, "pred", each) for each in new_candidates.values()]
         single.append([rule.predict(pred).width.mean() for rule, pred in zip(rules, new, strict=True)])
-    (coverage, width), best = np.mean(local, axis=0), np.mean(single, axis=0).min()
-    return [f"{coverage:.3f}", f"{width:.4g}", f"{best:.4g}", f"{width / best - 1:+.0%}"]
+    (coverage, width, one_model), best = np.mean(local, axis=0), np.mean(single, axis=0).min()
+    return [f"{coverage:.3f}", f"{width:.4g}", f"{best:.4g}", f"{width / best - 1:+.1%}", f"{one_model:.0%}"]
 
 
 def on_data(x, y, make_candidates, splits):
@@ -152,7 +159,7 @@ def on_data(x, y, make_candidates, splits):
         yield [(x[rows], candidates(x[rows]), y[rows]) for rows in parts]
 
 
-def three_models(x, y):
+def four_models(x, y):
     models = {
         "ridge": Ridge(),
         "knn": KNeighborsRegressor(),
@@ -176,18 +183,21 @@ def selection():
         pd.read_parquet(public("aus_auto_insurance/policies.parquet")),
     )
     risks = pd.get_dummies(policies[["Exposure", "VehValue", "VehAge", "DrivAge"]]).to_numpy(float)
-    designs = {
-        f"three regional models, noise {s}": [(regional(1000, s), regional(2000, s)) for _ in range(200)]
-        for s in (0.3, 1, 3)
-    }
-    designs["concrete, four models"] = on_data(
-        concrete.to_numpy()[:, :-1], concrete.strength_mpa.to_numpy(), three_models, 20
-    )
-    designs["aus_auto_insurance, three Tweedie scores"] = on_data(
-        risks, policies.ClaimAmount.to_numpy(), tweedie_scores, 5
-    )
-    table = [[name, *local_against_single(draws)] for name, draws in designs.items()]
-    report("Local selection, alpha 0.1", ["design", "coverage", "mean width", "best single", "change"], table)
+    prices = pd.read_parquet(public("france_spot_prices/prices.parquet")).sample(4000, random_state=0)
+    known = prices.filter(regex="^(hour|lag_24|dow_|conso)").to_numpy(float)
+    table = []
+    for noise in (0.3, 1, 3):
+        draws = [(regional(1000, noise), regional(2000, noise)) for _ in range(200)]
+        table.append([f"three regional models, noise {noise}", *local_against_single(draws, 1)])
+    for name, x, y, make_candidates, splits, seeds in (
+        ("concrete, four models", concrete.to_numpy()[:, :-1], concrete.strength_mpa.to_numpy(), four_models, 20, 20),
+        ("diabetes, four models", *load_diabetes(return_X_y=True), four_models, 20, 20),
+        ("france_spot_prices, four models", known, prices.Spot.to_numpy(), four_models, 4, 20),
+        ("aus_auto_insurance, three Tweedie scores", risks, policies.ClaimAmount.to_numpy(), tweedie_scores, 5, 1),
+    ):
+        table.append([name, *local_against_single(on_data(x, y, make_candidates, splits), seeds)])
+    header = ["design", "coverage", "mean width", "best single", "change", "took one model"]
+    report("Local selection, alpha 0.1", header, table)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 
 import tracemalloc
 import warnings
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -106,6 +109,26 @@ def speed():
     report("One step: predict, then update", header, table)
 
 
+def state_files():
+    """A call on one group, as a new process would make it: nothing of the file is in memory."""
+    y = np.random.default_rng(0).normal(size=WARM_UP).tolist()
+    stored = llmconf.Online(by="shop").warm_up([{"shop": 0, "prediction": 0, "y": each} for each in y]).to_dict()
+    table = []
+    for groups in (1, 1000, 10_000):
+        streams = dict.fromkeys(map(str, range(groups)), stored["streams"]["0"])
+        with TemporaryDirectory() as folder:
+            path = Path(folder) / "state.sqlite"
+            llmconf.OnlineFile.create(path, llmconf.Online.from_dict(stored | {"streams": streams}))
+            predicts, updates = [], []
+            for _ in range(30):
+                seconds, issued = timed(partial(llmconf.OnlineFile(path).predict, 0, group=0))
+                predicts.append(seconds)
+                updates.append(timed(partial(llmconf.OnlineFile(path).update, issued.id, 0, group=0))[0])
+            medians = [f"{1000 * np.median(times):.1f}" for times in (predicts, updates)]
+            table.append([f"{groups:,}", f"{path.stat().st_size / 1e6:.2f}", *medians])
+    report("A state file with a year of outcomes for each group", ["groups", "MB", "predict ms", "update ms"], table)
+
+
 def alarms():
     rng, spent = np.random.default_rng(0), 0.1 * CALIBRATION_SHARE
     rank, tolerated = core.rank(1000, 0.1), 1 - core.CoverageLaw.of(1000, 0.1).quantile(spent)
@@ -128,3 +151,4 @@ if __name__ == "__main__":
     alarms()
     prices()
     speed()
+    state_files()

@@ -37,7 +37,7 @@ class _Commands(click.Group):
                 raise  # click ends quietly, as `| head` expects
             except Exception as error:
                 if is_out_of_memory(error) and not isinstance(error, BackendError):  # a model has its own remedies
-                    message = out_of_memory_message(context.invoked_subcommand)
+                    message = out_of_memory_message(context.invoked_subcommand, error)
                 elif isinstance(error, LlmconfError | OSError):
                     message = str(error)
                 else:

@@ -10,6 +10,7 @@ from types import FrameType
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _SECONDS_TO_CLEAN_UP = 5.0
+_LONGEST_CAUSE = 200
 _IN_PARTS = "split the data file and run the command on each part"
 _A_SAMPLE = "use a random sample of the rows, of which a few thousand are enough"
 _WITH_LESS_MEMORY = {
@@ -57,10 +58,11 @@ def cleaning_up_when_stopped() -> Iterator[None]:
             atexit.unregister(die)
 
 
-def out_of_memory_message(command: str | None) -> str:
+def out_of_memory_message(command: str | None, error: BaseException) -> str:
     """Say that a command ran out of memory, and how it could do with less."""
     fix = _WITH_LESS_MEMORY.get(command or "", "use smaller files")
+    cause = str(error.__cause__ or error).strip().partition("\n")[0][:_LONGEST_CAUSE]
     return (
-        f"llmconf ran out of memory. Give it more, or {fix}. No file was left half written, and model calls that were "
-        "cached need not be made again."
+        f"llmconf ran out of memory{f' ({cause})' if cause else ''}. Give it more, or {fix}. No file was left half "
+        "written, and model calls that were cached need not be made again."
     )

@@ -59,14 +59,16 @@ class OnlineFile(OnlineCalibrator):
         return self._look(lambda state: state.guarantee)
 
     def status(self) -> Status:
-        """The figures of `Online.status`. Reading them needs no file lock, and no right to write."""
-        return self._look(OnlineState.status)
+        """The figures of `Online.status`. It checks the whole file, and needs no lock and no right to write."""
+        return self._look(OnlineState.status, check_all=True)
 
-    def _look(self, at: Callable[[OnlineState], Result]) -> Result:
+    def _look(self, at: Callable[[OnlineState], Result], check_all: bool = False) -> Result:
         with self._explaining(DamagedFileError):
             if state := self._from_json():
                 return at(state)
             with self._database.opened() as stored:
+                if check_all:
+                    stored.check()
                 return at(stored.state)
 
     @contextmanager

@@ -192,7 +192,8 @@ class Stream:
         stream.outstanding = stored["outstanding"]
         stream.largest_backlog = stored.get("crowd", 1)  # version 1 has none
         stream.rule = type(stream.rule)(**stored["rule"])
-        stream.tally = Tally(**stored["tally"])
+        # The size of an infinite interval is stored as text.
+        stream.tally = Tally(**{name: math.inf if n == "Infinity" else n for name, n in stored["tally"].items()})
         stream.recentring = Recentring(**stored["recentring"]) if stored["recentring"] else None
         stream.window = Window(stream.window.size, stream.window.seconds, stored["window"])
         stream.recent.extend(stored["recent"])

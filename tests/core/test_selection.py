@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import llmconf
 from llmconf import core
+from llmconf.core.intervals.candidates import split_for_choosing
 from llmconf.core.intervals.localisers import LOCALISERS
 
 
@@ -54,3 +58,33 @@ def test_the_candidate_that_covers_evenly_is_selected():
     constant = selection.unevenness["constant"]
     assert selection.chosen == "scaled" and constant.cvi == pytest.approx(constant.under + constant.over)
     assert constant.cvi > 2 * selection.unevenness["scaled"].cvi and len(selection.rule.sides[0].scores) == 1500
+
+
+def one_model_is_best(rng, n):
+    x = rng.uniform(size=(n, 3))
+    return x, {name: rng.normal(0, error, n) for name, error in (("fair", 0.7), ("good", 0.4))}, rng.normal(size=n)
+
+
+def test_one_model_is_taken_everywhere_if_choosing_by_place_gains_nothing():
+    rng = np.random.default_rng(0)
+    rules = [core.calibrate_local(*one_model_is_best(rng, 2000), seed=seed) for seed in range(10)]
+    assert [rule.single_candidate for rule in rules].count("good") >= 9
+    rule = next(rule for rule in rules if rule.single_candidate == "good")
+    assert set(rule.predict(*one_model_is_best(rng, 50)[:2]).chosen) == {"good"}
+    assert rule.to_dict()["rule"]["localiser"]["points"] == [] and rule.to_dict()["format_version"] == 2
+
+
+@pytest.mark.parametrize("design", [regional, one_model_is_best])
+def test_the_rows_that_set_the_threshold_have_no_part_in_the_choice(design):
+    x, models, y = design(np.random.default_rng(0), 400)
+    _, second = split_for_choosing(len(y), 9, seed=0)
+    other = y.copy()
+    other[second] = next(iter(models.values()))[second]  # by these rows, the first model is perfect
+    before, after = (core.calibrate_local(x, models, each).to_dict()["rule"] for each in (y, other))
+    assert before.pop("threshold") != after.pop("threshold") and before == after
+
+
+def test_a_stored_choice_of_one_model():
+    rule = llmconf.load(Path(__file__).parents[1] / "formats/v2/single_selection.json")
+    result = rule.predict([1], {"far": [3], "near": [0]})
+    assert (rule.single_candidate, result.upper[0]) == ("near", pytest.approx(1.27))

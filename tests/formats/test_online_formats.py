@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import llmconf
+from llmconf.online.state import OnlineState
+from llmconf.storage.databases import is_database
 from llmconf.storage.documents import as_stored
 
 FOLDER = Path(__file__).parent
@@ -36,3 +40,21 @@ def test_forecasts_that_version_1_left_unjudged_do_not_scale_the_step():
     reopened = llmconf.Online.from_dict(stored)
     reopened.update(latest.id, 1)
     assert reopened.status()["step"] == 0.005
+
+
+def test_a_database_of_version_3(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
+        database.executescript((FOLDER / "v3/online.sql").read_text(encoding="utf-8"))
+    state = llmconf.OnlineFile(tmp_path / "state.sqlite")
+    assert state.update("judged", 0, group="a") is None and state.update("waiting", 2.1, group="b") is True
+    assert state.predict(5, group="b")[:3] == ("online-step-1", pytest.approx(3.73), pytest.approx(6.27))
+    assert state.status()["states"]["new"]["pending"] == 1
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_older_state_becomes_a_database_with_all_that_it_held(tmp_path, version):
+    twin = llmconf.Online.from_dict(json.loads((FOLDER / version / "online.json").read_text()))
+    state = llmconf.OnlineFile(shutil.copy(FOLDER / version / "online.json", tmp_path / "state"))
+    assert state.predict(5, id="new", time="2027-01-01") == twin.predict(5, id="new", time="2027-01-01")
+    assert is_database(state.path)
+    assert as_stored(state._look(OnlineState.to_dict)) == as_stored(twin.to_dict())

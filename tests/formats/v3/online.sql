@@ -1,0 +1,14 @@
+BEGIN TRANSACTION;
+CREATE TABLE judged (position INTEGER PRIMARY KEY, key TEXT UNIQUE, value TEXT, checksum INTEGER);
+INSERT INTO "judged" VALUES(1,'"c71560a04e0d9919"','"472993"',2092145762);
+CREATE TABLE online_head (position INTEGER PRIMARY KEY, key TEXT UNIQUE, value TEXT, checksum INTEGER);
+INSERT INTO "online_head" VALUES(1,'"head"','{"updated": "2027-01-04T18:03:33+00:00", "kind": "intervals", "settings": {"alpha": 0.2, "method": "aci", "step": 0.005, "window": 365, "by": ["shop"], "bounds": ["-Infinity", "Infinity"], "max_width": null, "isotonic": null}, "serial": 1, "expired": 0, "revision": "ada61fb312464dc5", "names": 4580835410, "sizes": {"streams": 3, "pending": 2, "judged": 1}}',2167970225);
+CREATE TABLE pending (position INTEGER PRIMARY KEY, key TEXT UNIQUE, value TEXT, checksum INTEGER);
+INSERT INTO "pending" VALUES(1,'["b", "waiting"]','{"id": "waiting", "lower": 0.73, "upper": 3.27, "raw_lower": 0.73, "raw_upper": 3.27, "prediction": 2.0, "time": null, "forecast": 2.0, "shift": 0.0, "scale": 1.0, "features": [], "turn": 13}',2290520929);
+INSERT INTO "pending" VALUES(2,'["new", "online-step-0"]','{"id": "online-step-0", "lower": "-Infinity", "upper": "Infinity", "raw_lower": "-Infinity", "raw_upper": "Infinity", "prediction": 0.0, "time": null, "forecast": 0.0, "shift": 0.0, "scale": 1.0, "features": [], "turn": 1}',2923860901);
+CREATE TABLE streams (position INTEGER PRIMARY KEY, key TEXT UNIQUE, value TEXT, checksum INTEGER);
+INSERT INTO "streams" VALUES(1,'"a"','{"issued": 13, "learnt": 13, "outstanding": 0, "crowd": 1, "rule": {"alpha": 0.2, "step": 0.005, "level": 0.20800000000000002}, "tally": {"first_level": 0.20700000000000002, "outcomes": 1, "covered": 1, "covered_as_published": 1, "most_outstanding": 0, "last_size": 2.5999999999999996, "last_raw_size": 2.5999999999999996}, "recentring": null, "recent": [1], "window": [[1, 0.13], [2, 0.64], [3, 0.54], [4, 1.3], [5, 0.7], [6, 0.62], [7, 2.33], [8, 1.25], [9, 0.54], [10, 0.41], [11, 0.13], [12, 0.67], [13, 0.5]]}',1802036182);
+INSERT INTO "streams" VALUES(2,'"b"','{"issued": 13, "learnt": 12, "outstanding": 1, "crowd": 1, "rule": {"alpha": 0.2, "step": 0.005, "level": 0.197}, "tally": {"first_level": 0.197, "outcomes": 0, "covered": 0, "covered_as_published": 0, "most_outstanding": 0, "last_size": 2.54, "last_raw_size": 2.54}, "recentring": null, "recent": [], "window": [[1, 0.13], [2, 0.1], [3, 0.36], [4, 0.95], [5, 1.27], [6, 0.04], [7, 0.22], [8, 0.73], [9, 0.32], [10, 1.04], [11, 1.37], [12, 0.35]]}',1672179481);
+INSERT INTO "streams" VALUES(3,'"new"','{"issued": 1, "learnt": 0, "outstanding": 1, "crowd": 1, "rule": {"alpha": 0.2, "step": 0.005, "level": 0.2}, "tally": {"first_level": 0.2, "outcomes": 0, "covered": 0, "covered_as_published": 0, "most_outstanding": 0, "last_size": "Infinity", "last_raw_size": "Infinity"}, "recentring": null, "recent": [], "window": []}',1651878749);
+COMMIT;
+PRAGMA user_version = 3;
