@@ -1,11 +1,11 @@
-"""The manual as a site, which `make docs` builds. Its source folder is the repository, so relative links just work."""
+"""The manual as a site, which `make docs` builds. Its source folder is the repository, so that relative links hold."""
 
 import ast
 import inspect
 import re
 import textwrap
 from pathlib import Path
-from typing import Literal, get_origin
+from typing import Literal, TypeVar, get_origin
 
 from pygments.lexers import BashLexer, TextLexer
 
@@ -54,6 +54,7 @@ html_theme = "furo"
 html_title = project
 html_static_path = ["site.css"]
 html_css_files = ["site.css"]
+html_show_search_summary = False  # a browser may not fetch those from a folder
 html_copy_source = html_show_copyright = html_show_sphinx = False
 
 
@@ -98,14 +99,24 @@ def signature_as_written(app, what, name, documented, options, signature, return
         function = documented.__init__
 
     def spelt_out(name):
-        """A list of allowed values, and a default, say more than their names."""
+        """A list of allowed values, a default and a type variable's bound say more than their names."""
         value = function.__globals__.get(name[0])
-        return repr(value) if get_origin(value) is Literal or isinstance(value, int | float) else name[0]
+        if isinstance(value, TypeVar) and inspect.isclass(value.__bound__):
+            return value.__bound__.__name__
+        return repr(value) if get_origin(value) is Literal or isinstance(value, str | int | float) else name[0]
+
+    def shown(part):
+        return re.sub(r"\b_?[A-Z]\w+", spelt_out, ast.unparse(part))
 
     definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    arguments = re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(definition.args))
-    arguments = re.sub(r"\b_?[A-Z]\w+", spelt_out, arguments)
-    return f"({arguments})", None if inspect.isclass(documented) else ast.unparse(definition.returns)
+    arguments = re.sub(r"^(self|cls)\b(, )?", "", shown(definition.args))
+    return f"({arguments})", None if inspect.isclass(documented) else shown(definition.returns).strip("'")
+
+
+def keep_colons(app, what, name, documented, options, lines):
+    """Napoleon takes whatever stands before a property's first colon for its type, so give it an empty one."""
+    if what == "property" and lines:
+        lines[0] = f": {lines[0]}"
 
 
 def link_by_last_name(app, environment, reference, text):
@@ -131,5 +142,6 @@ def setup(app):
     app.connect("source-read", add_navigation)
     app.connect("autodoc-skip-member", is_hidden)
     app.connect("autodoc-process-signature", signature_as_written)
+    app.connect("autodoc-process-docstring", keep_colons, priority=400)
     app.connect("missing-reference", link_by_last_name)
     app.connect("build-finished", write_index)
