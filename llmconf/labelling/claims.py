@@ -180,7 +180,7 @@ class Labelling:
         return self
 
     def resume(self, path: PathLike) -> Self:
-        """Take over the verdicts of an earlier output, if there is one."""
+        """Take over the verdicts that an earlier `save` wrote to `path`, if that file exists."""
         if not Path(path).is_file():
             return self
         try:

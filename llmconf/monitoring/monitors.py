@@ -62,8 +62,10 @@ def monitor(
 class Monitor:
     """A `monitor` for a program that checks again and again, and that learns truths as it runs.
 
-    It takes the arguments of `monitor`. The log need not exist yet, and may be None if the truths are a queue. Threads
-    can share it.
+    Threads can share it. The arguments that are not listed here are as for `monitor`.
+
+    Args:
+        log: The logged predictions. The file need not exist yet, and it may be None if the truths are a queue.
     """
 
     _log_may_be_missing = True

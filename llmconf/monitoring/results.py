@@ -11,9 +11,17 @@ Status = Literal["ok", "alarm", "inconclusive"]
 
 @dataclass(frozen=True)
 class StratumMonitoring:
-    """The test of one stratum, such as a group or a class, against its own `tolerated_miss_rate`.
+    """The test of one group or class against its own bound.
 
-    `false_alarm` is the chance that it ever raises one falsely, which includes that of an unlucky calibration.
+    Attributes:
+        name: Which group or class it is.
+        calibration_rows: The number of labelled rows that its guarantee rests on.
+        n: The number of its rows that were judged against a truth.
+        coverage: The share of those on which the promise was kept.
+        tolerated_miss_rate: The miss rate that the alarm tests against.
+        false_alarm: The chance that it ever raises a false alarm, which includes that of an unlucky calibration.
+        evidence: How close its alarm is. It is raised where this reaches 1.
+        alarm_at: Where the truth that raised its alarm stands, or None.
     """
 
     name: str

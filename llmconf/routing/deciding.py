@@ -185,7 +185,7 @@ class Decider(Generic[PredictionT]):
     def _in_time(self, rows: Sequence[Row], ends_at: float) -> list[PredictionT | LlmconfError]:
         def predict() -> list[PredictionT | LlmconfError]:
             if not self.has_a_model:
-                return [self._together([row])[0] for row in rows]
+                return self._together(rows)
             # Rows whose time ran out while they waited for a local model must not use it, or it never catches up.
             with self._model_turn if self.prefers_batches and self.deadline else nullcontext():
                 require_time_left()

@@ -24,7 +24,14 @@ _OPEN_FOLDER = "/static/"
 
 @dataclass(frozen=True)
 class Access:
-    """The address to listen on, the token that requests must carry, and further names by which it may be reached."""
+    """Where a server listens, and whose requests it takes.
+
+    Args:
+        host: The address to listen on. One that other machines can reach needs a token.
+        port: The port, or 0 for any free one.
+        token: A secret that requests must carry, in the header `Authorization: Bearer TOKEN`.
+        allowed_hosts: Further names by which the server is reached, such as a proxy's.
+    """
 
     host: str = "127.0.0.1"
     port: int = 8000

@@ -60,8 +60,7 @@ class GateLabelling:
         self._method = EscalationMethod(
             alpha=settings.alpha, delta=settings.delta, tolerance=settings.tolerance, seed=settings.seed
         )
-        self._read = read(draw.table())
-        self._scoring = PoolScorer(draw, self._read, self._method)
+        self._scoring = PoolScorer(draw, read(draw.table()), self._method)
         self._positions = {row.key: at for at, row in enumerate(draw.rows)}
         self._wrong: dict[int, bool] = {}
 
@@ -193,7 +192,7 @@ class GateLabelling:
             )
         if drawn.use == "pilot":
             return
-        self._scoring = PoolScorer(self._draw, self._read, self._method)
+        self._scoring.forget_training()
         if self._draw.rows[-1].scored is not None:
             vars(self).pop("_scored", None)
             for row in self._draw.rows:

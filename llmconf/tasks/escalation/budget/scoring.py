@@ -39,7 +39,7 @@ def tier_without_a_sample(read: TieredRows, training: Sequence[Case], method: Es
 
 
 class PoolScorer:
-    """The tier of a draw. It is made anew whenever a training label changes."""
+    """The tier of a draw, and what it makes of the rows."""
 
     def __init__(self, draw: Draw, read: TieredRows, method: EscalationMethod) -> None:
         self._draw = draw
@@ -55,6 +55,11 @@ class PoolScorer:
         given = tier.spec.dump() | {"depends_on": self.adapter.spec.depends_on}
         expected = draw.settings.fingerprint | {"depends_on": draw.settings.depends_on}
         require_match(expected, dict.fromkeys(expected) | given, "The model", f"the one that {draw.name} was drawn for")
+
+    def forget_training(self) -> None:
+        """Have the tier made anew, since a training label changes."""
+        for name in ("_training", "tier"):
+            vars(self).pop(name, None)
 
     @property
     def is_taught(self) -> bool:
