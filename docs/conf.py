@@ -46,6 +46,7 @@ default_role = "py:obj"
 autodoc_default_options = {"members": True, "inherited-members": True}
 autodoc_member_order = "groupwise"
 autodoc_typehints = "none"  # see `signature_as_written`
+napoleon_numpy_docstring = False
 napoleon_custom_sections = [("Attributes", "params_style")]
 python_maximum_signature_line_length = 100
 toc_object_entries_show_parents = "hide"
