@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from llmconf.core.statements import percent
+from llmconf.data.columns import take
+from llmconf.data.distinct import rows_by_name
 from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
 from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 from llmconf.tasks.evaluation import Evaluation, Outcome, Sweep
+from llmconf.tasks.evaluation.means import flags_of
 
 CellTable = tuple[Sequence[str], list[list[str]]]
 
@@ -21,8 +24,8 @@ class GateCounts(NamedTuple):
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
-        automated = [outcome for outcome in outcomes if not outcome.escalated]
-        return cls(len(outcomes), len(automated), sum(not outcome.covered for outcome in automated))
+        automated = ~flags_of(outcomes, "escalated")
+        return cls(len(outcomes), int(automated.sum()), int((automated & ~flags_of(outcomes, "covered")).sum()))
 
     def cells(self) -> dict[str, str]:
         """The counts with their shares, by title."""
@@ -36,9 +39,8 @@ class GateCounts(NamedTuple):
 
 def tally_table(evaluation: Evaluation, slice_names: Sequence[str]) -> CellTable:
     """The counts of all rows, and of each slice."""
-    parts: dict[str, list[Outcome]] = {name: [] for name in evaluation.slices}
-    for name, outcome in zip(slice_names, evaluation.outcomes, strict=False):
-        parts[name].append(outcome)
+    rows = rows_by_name(slice_names)
+    parts = {name: take(evaluation.outcomes, rows[name]) for name in evaluation.slices}
     return _table(evaluation.by or "", [("all", evaluation.outcomes), *parts.items()])
 
 

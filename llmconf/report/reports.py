@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING, Unpack
 from llmconf import __version__
 from llmconf.core.statements import percent
 from llmconf.data.cells import column_name
-from llmconf.data.examples import Example
+from llmconf.data.columns import column_of, floats_of
+from llmconf.data.examples import Example, categories_of
+from llmconf.data.identities import identities
 from llmconf.data.tables import Data, is_file
 from llmconf.errors import InputError, LlmconfWarning, option
 from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
@@ -88,7 +90,7 @@ class Report:
         self.rows: Sequence[Example] = labelled_rows(calibrated, data, reading)
         self.evaluation: Evaluation = evaluate_unseen(calibrated, self.rows, by)
         column = self.evaluation.by
-        self._slice_names = [row.category(column) for row in self.rows] if column else []
+        self._slice_names = categories_of(self.rows, column) if column else []
         is_batch = isinstance(calibrated, BatchSelection)
         checks = None if is_batch else Checks(calibrated, self.evaluation, self._slice_names)
         self._checks = checks
@@ -174,7 +176,7 @@ class Report:
         return [Line(check.name, check.coverage, check.band, check.too_low) for check in checks]
 
     def _of_any_page(self) -> dict[str, object]:
-        misses = {number: each.miss for number, each in enumerate(self.evaluation.outcomes, 1) if each.miss}
+        misses = {number: miss for number, miss in enumerate(column_of(self.evaluation.outcomes, "miss"), 1) if miss}
         promised = {each.check.name for each in self._checks.strata if each.check} if self._checks else set()
         return {
             "report": self,
@@ -216,8 +218,8 @@ class Report:
         if isinstance(self._data, str | os.PathLike) and Path(self._data).is_file():
             with Path(self._data).open("rb") as file:
                 return Path(self._data).name, f"SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
-        pairs = zip(self.rows, self.evaluation.outcomes, strict=True)
-        content = digest([[row.identity().hex(), float(outcome.covered)] for row, outcome in pairs]).hex()
+        pairs = zip(identities(self.rows), floats_of(self.evaluation.outcomes, "covered").tolist(), strict=True)
+        content = digest([[identity.hex(), covered] for identity, covered in pairs]).hex()
         return str(self._data) if is_file(self._data) else "rows in memory", f"{content} (of the inputs and outcomes)"
 
 

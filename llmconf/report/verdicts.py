@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from llmconf.core.partitions import few
 from llmconf.core.statements import percent
 from llmconf.core.strata import least_share
+from llmconf.data.columns import column_of
 from llmconf.report.checks import ERROR, Check, Checks
 from llmconf.report.summaries import CheckStatus
 from llmconf.tasks.calibrated import AnyCalibrated
@@ -116,9 +117,9 @@ def verdict_on(
 
 def _on_automation(evaluation: Evaluation, least: float) -> Verdict:
     """It is too little only if chance does not explain the shortfall. The rows of one unit count as one draw."""
-    automated = sum(not outcome.escalated for outcome in evaluation.outcomes)
+    automated = evaluation.n - sum(column_of(evaluation.outcomes, "escalated"))
     share = automated / evaluation.n
-    draws = len({outcome.unit for outcome in evaluation.outcomes})
+    draws = len(set(column_of(evaluation.outcomes, "unit")))
     measured = (
         f"{automated:,} of {evaluation.n:,} rows ({share:.1%}) were automated, against a required {percent(least)}."
     )

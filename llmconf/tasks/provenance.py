@@ -7,6 +7,7 @@ from pydantic import Field
 
 from llmconf.core.statements import Subject
 from llmconf.data.examples import Example
+from llmconf.data.identities import short_hashes
 from llmconf.storage.calibrations import FORMAT_VERSION
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.reading import Reading
@@ -47,8 +48,8 @@ class Provenance(Stored):
             columns=dict(reading.get("columns") or {}),
             repeated_rows=split.repeated,
             failed_rows=failed,
-            row_hashes=[row.short_hash() for row in rows],
-            tuning_hashes=[row.short_hash() for row in tuning],
+            row_hashes=short_hashes(rows),
+            tuning_hashes=short_hashes(tuning),
             episodes=episodes,
             merged=split.merged,
             data_hash=split.data_hash,
