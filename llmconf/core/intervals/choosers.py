@@ -14,7 +14,7 @@ from llmconf.core.intervals.localisers import Localiser
 _FOLDS = 10
 _RESAMPLES = 200
 _SURE_OF_A_GAIN = 0.8  # the share of the resamples in which the local choice must be the narrower
-_STANDARD_ERRORS = np.array([-3, -1.5, 0, 1.5, 3])
+_STANDARD_ERRORS = np.linspace(-6, 3, 7)  # more of them below the level, where the scores lie closer together
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class _Trial(NamedTuple):
     mean_width: Callable[[float], float]
 
     def usual_width(self, level: float) -> float:
-        """Average the width over the levels that so few rows cannot tell apart. One quantile alone is mostly noise."""
+        """Average the width over nearby levels, since one quantile of few rows is noisy. More rows bring them nearer."""
         levels = level + _STANDARD_ERRORS * math.sqrt(level * (1 - level) / len(self.scores))
         return float(np.mean(list(map(self.mean_width, np.quantile(self.scores, levels.clip(0, 1))))))
 
