@@ -64,7 +64,7 @@ class ConformalEstimator(BaseEstimator, Generic[Given, Calibrated]):
         return other if alpha is None else other.set_params(alpha=alpha)
 
     def save(self, path: PathLike) -> None:
-        """Write the rule alone. `llmconf.load(path, model=estimator)` joins them again."""
+        """Write the calibrated rule, without the estimator. `llmconf.load(path, model=estimator)` joins the two."""
         self._fitted.save(path)
 
     def get_params(self, deep: bool = True) -> dict[str, object]:

@@ -41,8 +41,11 @@ class CalibratedEstimator(Generic[Rule, Fitted]):
         return replace(self, rule=call(self.rule.at, "This method", alpha=alpha, delta=delta))  # type: ignore[attr-defined]
 
     def save(self, path: PathLike) -> None:
-        """Write the rule alone. `llmconf.load(path, model=estimator)` joins them again, with `scale=` and
-        `group_column=` if there were any."""
+        """Write the calibrated rule, without the estimator.
+
+        `llmconf.load(path, model=estimator)` joins the two. Give it `scale=` and `group_column=` too, if there were
+        any.
+        """
         self.rule.save(path)
 
 
@@ -56,7 +59,7 @@ class _ScaledAndGrouped(CalibratedEstimator[Rule, Forecaster]):
 
 
 class CalibratedRegressor(_ScaledAndGrouped[core.Regressor]):
-    """Split conformal intervals around a regressor, or around a pair of quantile regressors."""
+    """Intervals around a regressor, or around a pair of quantile regressors."""
 
     def predict(
         self, features: Features, groups: Column | None = None, *, weights: ArrayLike | None = None
@@ -125,9 +128,9 @@ class CalibratedSelection(CalibratedEstimator[core.LocalSelection, Mapping[str, 
 
 @dataclass(frozen=True, eq=False)
 class CalibratedClassifier(CalibratedEstimator[core.Classifier, ProbabilityEstimator]):
-    """Split conformal label sets around a classifier. The columns of every result follow `classes`.
+    """Sets of classes around a classifier. The columns of every result follow `classes`.
 
-    `groups` and `weights` are needed if the calibration had them. `ids` give equal rows draws of their own.
+    Pass `groups` and `weights` if the calibration had them. `ids` give equal rows random draws of their own.
     """
 
     group_column: str | None = None

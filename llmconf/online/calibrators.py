@@ -36,9 +36,9 @@ class OnlineCalibrator(ABC):
         """The figures for a health check. With several states they are totals, and `states` has those of each."""
 
     @property
+    @abstractmethod
     def guarantee(self) -> str:
         """The sentence that says what is guaranteed."""
-        return self.status()["guarantee"]
 
     @overload
     def predict(

@@ -67,6 +67,11 @@ class Online(OnlineCalibrator):
         replays.warm_up(self._state, replays.read_history(self._state, table, reading.get("answer_format")))
         return self
 
+    @property
+    def guarantee(self) -> str:
+        """The sentence that says what is guaranteed."""
+        return self._state.guarantee
+
     def status(self) -> Status:
         """The figures for a health check. With several states they are totals, and `states` has those of each."""
         return self._state.status()

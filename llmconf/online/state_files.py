@@ -26,11 +26,14 @@ Result = TypeVar("Result")
 
 
 class OnlineFile(OnlineCalibrator):
-    """An online calibration in a file, which `create` makes. It predicts and learns as `Online` does.
+    """An online calibration in a file. It predicts and learns as `Online` does.
 
     Each call locks the file and takes up what other processes have written, and it happens wholly or not at all.
-    `PATH.backup` is a second copy. The file is SQLite, so a call reads and writes only the groups that it is about.
-    A file whose name ends in `.json` is JSON instead, for as long as it stays under 64 kB.
+    `PATH.backup` is a second copy. The file is SQLite, so a call reads and writes only the groups that it is about. A
+    file whose name ends in .json is JSON instead, for as long as it stays under 64 kB.
+
+    Args:
+        path: A file that `create` or `llmconf online init` has made.
     """
 
     def __init__(self, path: PathLike) -> None:

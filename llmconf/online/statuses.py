@@ -25,7 +25,12 @@ class _OfOneState(TypedDict, total=False):
 
 
 class StateStatus(_Figures, _OfOneState):
-    """How one state is doing. `step` is the one in use, and `bound` how far ACI's miss rate can be from alpha."""
+    """How the state of one group or horizon is doing, as a dict. It has the counts and shares of `Status`, and these.
+
+    Attributes:
+        step: The step size in use.
+        bound: How far the miss rate can be from alpha by now, for the methods "aci" and "adaptive".
+    """
 
 
 class Status(_Figures, _OfOneState):

@@ -96,7 +96,7 @@ def _read_options(
 ) -> dict[int, tuple[Forecast, Outcome | None]]:
     reader = QuestionReader(variables=())
     reader.check_columns(table, labelled)
-    rows = []
+    rows: Sequence[questions.Question] = []
     with gathering(faults):
         rows = reader.read(table, labelled=False)
         if labelled:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconf import InputError, LlmconfWarning, core
-from llmconf.core.sets.label_scores import SCORES, LabelScore
+from llmconf.core.sets.label_scores import LabelScore, LabelScoreName
 from tests.support import classified, softmax, voted
 
+SCORES = get_args(LabelScoreName)
 every_score = pytest.mark.parametrize("score", SCORES)
 
 

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import llmconf
 from llmconf import core
 from llmconf.core.intervals.candidates import split_for_choosing
-from llmconf.core.intervals.localisers import LOCALISERS
+from llmconf.core.intervals.localisers import LocaliserName
 
 
 def regional(rng, n, noise=0.3):
@@ -15,7 +16,7 @@ def regional(rng, n, noise=0.3):
     return x, {f"model {j}": 1.0 * (x // 1 != j) for j in range(3)}, rng.normal(0, noise, n)
 
 
-@pytest.mark.parametrize("localiser", LOCALISERS)
+@pytest.mark.parametrize("localiser", get_args(LocaliserName))
 def test_local_selection_is_much_narrower_than_the_best_model(localiser):
     rng, figures = np.random.default_rng(0), []
     for seed in range(25):

@@ -113,7 +113,7 @@ class _Trial(NamedTuple):
     mean_width: Callable[[float], float]
 
     def usual_width(self, level: float) -> float:
-        """Average the width over nearby levels, since one quantile of few rows is noisy. More rows bring them nearer."""
+        """Average the width over nearby levels, since one quantile is noisy. With more rows they are nearer."""
         levels = level + _STANDARD_ERRORS * math.sqrt(level * (1 - level) / len(self.scores))
         return float(np.mean(list(map(self.mean_width, np.quantile(self.scores, levels.clip(0, 1))))))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self, get_args
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
@@ -22,7 +22,6 @@ _KERNELS: dict[str, tuple[Callable[[Floats], Floats], float]] = {
     "uniform": (lambda distances: np.where(distances <= 1, 1 + 1e-14, 1e-14), 1.0),
 }
 LocaliserName = Literal["knn", "gaussian", "exponential", "uniform"]
-LOCALISERS = get_args(LocaliserName)
 _NEIGHBOURS = 40
 _BLOCK_CELLS = 2**17
 

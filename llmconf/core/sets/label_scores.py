@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from llmconf.core.ranks import conformal_quantile
 from llmconf.errors import InputError
 
 LabelScoreName = Literal["lac", "aps", "raps", "saps"]
-SCORES = get_args(LabelScoreName)
 _DEFAULT_PENALTY = {"raps": 0.05, "saps": 0.2}
 _PENALTIES = {"raps": (0.001, 0.01, 0.1, 0.2, 0.5), "saps": (0.02, 0.05, 0.1, 0.35, 0.5)}
 _NARROW = 16  # NumPy is slow along short rows, so these are laid out column by column
