@@ -21,7 +21,7 @@ _ASIDE = re.compile(
     r"<<[^<>]*>>|(?<=\w )\[\d+\]|\bstep \d+(?=[:,)](?!\d))|^[ *-]{0,8}confidence\b.*",
     re.IGNORECASE | re.MULTILINE,
 )
-_EMPHASIS = re.compile(r"(?<![\w*)])\*\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])")
+_EMPHASIS = re.compile(r"\*(?<![\w*)]\*)\*?(?=[^\s*])([^*\n]{1,80})\*\*?(?![\w*])")
 # A number is not the answer where it is a piece of a formula, a range, a list, a bound or a name.
 _PIECE_BEFORE = re.compile(
     r"(?:[a-zA-Z_.](?! )|[\d)}%π] ?(?:[-+*/\u00d7÷·,&]|\*\*)|\d:|\b[a-z] ?[-+*/]|[a-zA-Z]-"
@@ -46,7 +46,7 @@ _PIECE_AFTER = re.compile(
     r"|is (?:not|wrong|incorrect))\b"
 )
 _FACTORIAL = re.compile(r"[)\]]* ?!")
-_EXCLAIMS = re.compile(r"(?<=\d\*\*)!|(?<=\d\$)!")  # outside the emphasis or the formula, it is no factorial
+_EXCLAIMS = re.compile(r"!(?:(?<=\d\*\*!)|(?<=\d\$!))")  # outside the emphasis or the formula, it is no factorial
 _LEADS_TO_A_RESULT = "=≈≅≃~\u223c→⇒⟶⟹∴"
 _BRACKETS_AND_PRIMES = "⌊⌋⌈⌉\u2032"
 _EXPLAINS = re.compile(r",? (?:for|because|since|as|after|in|on|at|which|when|with|not|\(|- [a-z])")
@@ -54,6 +54,8 @@ _UNKNOWN_UNIT = re.compile(
     r" (?!(?:left|total|each|more|now|altogether|remain\w*|overall|exactly|today|too)\b)([^\W\d_]+)(?=[.,]?(?:\n|\Z))"
 )
 _MORE_THAN_ONE_CLAUSE = re.compile(r"\b(?:or|and|not|if)\b|, |\(")
+_LAST_DIGIT = re.compile(r".*\d", re.DOTALL)
+_SPACES = re.compile(r" [ \t]+|\t[ \t]*")
 _PAIR = re.compile(r"[-\d.]+,(?!\d{3}\b)")
 _NEARBY = 40
 
@@ -101,7 +103,7 @@ def reference_number(reference: str) -> Answer | None:
 def _plain(text: str) -> str:
     text = _EXCLAIMS.sub(".", _ASIDE.sub("", plain_characters(text)))
     text = _EMPHASIS.sub(r"\1", _INLINE_FORMULA.sub(r"\1\2", text))
-    return re.sub(r"[ \t]+", " ", plain_latex(text))
+    return _SPACES.sub(" ", plain_latex(text))
 
 
 def _only_a_number(text: str) -> Answer | None:
@@ -114,7 +116,10 @@ def _only_a_number(text: str) -> Answer | None:
 
 def _last_number(reply: str) -> Answer | None:
     text = _plain(reply)
-    if not (found := list(quantities(text))):
+    last_digit = _LAST_DIGIT.match(text)
+    # Only a LaTeX fraction can run over two lines, so the lines before that of the last digit need no reading.
+    start = text.rfind("\n", 0, last_digit.end()) + 1 if last_digit and "\\frac" not in text else 0
+    if not (found := list(quantities(text, start))):
         return None
     last = found[-1]
     if takes_back(text[last.end :]) or (len(found) > 1 and _are_one_measure(text, found[-2], last)):

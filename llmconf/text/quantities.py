@@ -43,13 +43,12 @@ class Quantity(NamedTuple):
     end: int
 
 
-def quantities(text: str) -> Iterator[Quantity]:
-    """Find the numbers of a text whose notation is plain.
+def quantities(text: str, position: int = 0) -> Iterator[Quantity]:
+    """Find the numbers of a text whose notation is plain, from `position` on.
 
     >>> [(str(found.value), found.unit.name) for found in quantities("-$1,250.50, then 3,75 km and 2 1/2")]
     [('-2501/2', '$'), ('15/4', 'km'), ('5/2', '')]
     """
-    position = 0
     while match := _NUMBER.search(text, position):
         found = _quantity(match)
         position = found.end

@@ -225,7 +225,7 @@ class ClaimsAdapter(Adapter[Response, ClaimsSpec]):
             split_into_atoms(self.backend(), self.spec, rows, run)
         for row in rows:
             if row.claims is None:
-                row.claims = sentence_claims(row.response or "", self.spec.language, self.spec.splitting)
+                row.claims = sentence_claims(row.response or "", self.spec.language, self.spec.splitting, row.document)
 
     def _prepare(self, row: Response, index: Indexer) -> None:
         """Read each claim in its response, and find its evidence."""

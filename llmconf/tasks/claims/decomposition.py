@@ -9,7 +9,7 @@ from llmconf.errors import InputError, option
 from llmconf.tasks.asking import generate_for
 from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.tasks.claims.spec import ClaimsSpec, Splitting
-from llmconf.text.markdown.blocks import COLONS, Span, parse
+from llmconf.text.markdown.blocks import COLONS, Block, Span, parse
 from llmconf.text.markdown.inline import plain
 from llmconf.text.markdown.pieces import pieces
 from llmconf.text.overlap import sentences
@@ -35,19 +35,25 @@ def language_code(language: str) -> str:
     return code[1]
 
 
-def sentence_claims(response: str, language: str = "en", splitting: Splitting = "markdown") -> list[Claim]:
+def sentence_claims(
+    response: str, language: str = "en", splitting: Splitting = "markdown", document: Block | None = None
+) -> list[Claim]:
     """Make a claim of each sentence and each row of a table. Headings and code are none.
+
+    `document` is the parsed response, if the caller has it.
 
     >>> [(claim.text, claim.span) for claim in sentence_claims("# News\\n1. Dr. Lee left. She won.")]
     [('Dr. Lee left.', (10, 23)), ('She won.', (24, 32))]
     """
-    spans = pieces(response, parse(response), language) if splitting == "markdown" else _spans_by_line(response)
+    spans = (
+        _spans_by_line(response) if splitting == "lines" else pieces(response, document or parse(response), language)
+    )
     return [Claim(response[start:end], (start, end)) for start, end in spans]
 
 
 def sentence_spans_of(row: Response, language: str, splitting: Splitting) -> list[Span | None] | None:
     """Give the places of a row's claims if they are exactly its response's sentences, and else None."""
-    found = sentence_claims(row.response or "", language, splitting)
+    found = sentence_claims(row.response or "", language, splitting, row.document)
     same = [text(claim.text) for claim in row.claims or ()] == [text(claim.text) for claim in found]
     return [claim.span for claim in found] if same else None
 
@@ -78,7 +84,7 @@ def split_into_atoms(backend: Backend, spec: ClaimsSpec, rows: Sequence[Response
     for row in rows:
         row.claims = []
         table_rows = {(leaf.start, leaf.end) for leaf in row.document.leaves() if leaf.kind == "row"}
-        parts = sentence_claims(row.response or "", spec.language, spec.splitting)
+        parts = sentence_claims(row.response or "", spec.language, spec.splitting, row.document)
         for at, part in enumerate(parts):
             whole = spec.splitting == "markdown" and (part.span in table_rows or plain(part.text).endswith(COLONS))
             sources.append((row.claims, part, whole))

@@ -9,6 +9,7 @@ from llmconf.backends import JOB
 from llmconf.checks import one_of
 from llmconf.core.partitions import Partition
 from llmconf.core.risk.claims import ClaimRule, Promise, PromiseName, equal_weights
+from llmconf.data.examples import Example, categories_of
 from llmconf.errors import BackendError, InputError, option, warn
 from llmconf.tasks.claims.adapter import ClaimsAdapter, count_unscored
 from llmconf.tasks.claims.batch import ClaimBatcher, false_among
@@ -35,6 +36,13 @@ class ClaimsMethod(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.promised = Promise.named(self.promise, self.max_false)
+
+    def strata_of(self, rows: Sequence[Example]) -> Sequence[str]:
+        """Give each row's group, which is the same for all if there are none."""
+        return categories_of(rows, self.group_by) if self.group_by else [""] * len(rows)
+
+    def groups_of(self, rows: Sequence[Example]) -> Partition | None:
+        return Partition.of(self.strata_of(rows), len(rows)) if self.group_by else None
 
 
 @dataclass(kw_only=True)
@@ -65,7 +73,7 @@ class InheritedMethod(FilterMethod):
 
 
 def fit(
-    adapter: ClaimsAdapter, responses: list[Response], names: Sequence[str], method: FilterMethod, reading: Reading
+    adapter: ClaimsAdapter, responses: Sequence[Response], names: Sequence[str], method: FilterMethod, reading: Reading
 ) -> Fitted[CalibratedClaims]:
     """Calibrate with the scorers of these names, or with all that there are if none is named."""
     named = bool(names)
@@ -73,10 +81,10 @@ def fit(
     labelled_by = _labellers(responses)
     parts = split(responses, (), method)
     if adapter.is_dry_run:  # the estimate is for every scorer on every row
-        adapter.complete(parts.kept + parts.held_out, names, run=JOB)
+        adapter.complete([*parts.kept, *parts.held_out], names, run=JOB)
     tuning, rows, weighing = _weigh(adapter, parts.kept, names, method, named)
     product = method.uses_product(weighing)
-    adapter.complete(rows + parts.held_out, weighing.scorers, run=JOB)
+    adapter.complete([*rows, *parts.held_out], weighing.scorers, run=JOB)
     failed = count_unscored(parts.kept, weighing.scorers)
 
     batcher = ClaimBatcher(weighing.scorers, RowDraws(method.seed), weighing.grounding, leaning=True)
@@ -90,7 +98,7 @@ def fit(
         method.promised,
         method.alpha,
         method.delta,
-        Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None,
+        method.groups_of(rows),
         weighing.intercept,
         product,
         weighing.sharpness,
@@ -121,13 +129,13 @@ def _scorers(adapter: ClaimsAdapter, rows: Sequence[Response], names: Sequence[s
 
 
 def _weigh(
-    adapter: ClaimsAdapter, rows: list[Response], names: Sequence[str], method: FilterMethod, named: bool
-) -> tuple[list[Response], list[Response], Weighing]:
+    adapter: ClaimsAdapter, rows: Sequence[Response], names: Sequence[str], method: FilterMethod, named: bool
+) -> tuple[Sequence[Response], Sequence[Response], Weighing]:
     """Give the tuning rows, the calibration rows, and the weighing that comes from the former alone."""
     fixed = fixed_weighing(names, grounds=adapter.live and GROUNDING in names)
     nothing_to_learn = len(names) == 1 and not fixed.grounding and method.rule != "product"
-    strata = [row.category(method.group_by) if method.group_by else "" for row in rows]
-    tuning: list[Response] = []
+    strata = method.strata_of(rows)
+    tuning: Sequence[Response] = []
     others = rows
     if method.tune and not nothing_to_learn:
         tuning, others = split_off_tuning(rows, strata, method.needed)

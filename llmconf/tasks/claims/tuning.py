@@ -10,6 +10,7 @@ import numpy as np
 from llmconf.core.arrays import Bools, Floats
 from llmconf.core.logistic import fit_logistic
 from llmconf.core.risk.claims import Claims
+from llmconf.data.identities import short_hashes
 from llmconf.tasks.claims.batch import ClaimBatcher, false_among
 from llmconf.tasks.claims.rows import Claim, Response
 from llmconf.tasks.claims.scorers import cost_rank
@@ -72,7 +73,7 @@ def learn_weighing(rows: Sequence[Response], batcher: ClaimBatcher, live: bool, 
     if min(false.sum(), (~false).sum()) < _FEWEST_OF_EACH_LABEL:
         return None
     chosen = list(batcher.names)
-    learner = _Learner(claims, scored, [row.short_hash() for row in rows], chosen)
+    learner = _Learner(claims, scored, short_hashes(rows), chosen)
     dear = [name for name in chosen if live and name != GROUNDING]
     for name in sorted(dear, key=cost_rank, reverse=True):
         others = [other for other in chosen if other != name]

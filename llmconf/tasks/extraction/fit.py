@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from llmconf.backends import JOB
-from llmconf.core.partitions import Partition
 from llmconf.core.risk.claims import ClaimRule
 from llmconf.errors import BackendError
 from llmconf.tasks.claims.fit import ClaimsMethod
@@ -26,14 +25,14 @@ _LEAST_SHARE_WITH_A_USUAL_KEY = 0.01  # a key that few rows have is data, such a
 
 
 def fit(
-    adapter: Extractor, forms: list[FormRow], method: ClaimsMethod, reading: Reading
+    adapter: Extractor, forms: Sequence[FormRow], method: ClaimsMethod, reading: Reading
 ) -> Fitted[CalibratedExtraction]:
     for form in forms:
         if form.offered is not None:
             require_the_truth(form.label, form.place)  # before a model is called
     parts = split(forms, adapter.examples, method)
     # The held-out rows are drawn in the same job, and keep their draws for the evaluation.
-    of_kept = adapter.extract(parts.kept + parts.held_out, JOB)[: len(parts.kept)]
+    of_kept = adapter.extract([*parts.kept, *parts.held_out], JOB)[: len(parts.kept)]
     if all(each.failure for each in of_kept):
         reasons = ", ".join(dict.fromkeys(str(each.failure) for each in of_kept))
         advice = adapter.advice_on_failures(parts.kept, of_kept)
@@ -46,19 +45,17 @@ def fit(
         extracted = adapter.extract(rows, JOB)  # which the rows have kept
         return extracted, [wrong for row, own in zip(rows, extracted, strict=True) for wrong in _labels(loss, row, own)]
 
-    strata = [row.category(method.group_by) if method.group_by else "" for row in parts.kept]
-    tuning: list[FormRow] = []
+    tuning: Sequence[FormRow] = []
     rows = parts.kept
     if method.tune:
-        tuning, rows = split_off_tuning(rows, strata, method.needed, fewest=_FEWEST_TUNING_DOCUMENTS)
+        tuning, rows = split_off_tuning(rows, method.strata_of(rows), method.needed, fewest=_FEWEST_TUNING_DOCUMENTS)
     tuned_on, wrong = labelled(tuning)
     scorer = FieldScorer.learn([field for each in tuned_on for field in each.fields], wrong) or FIXED
 
     extracted, wrong = labelled(rows)
     claims = fields_as_claims(rows, extracted, scorer, method.seed)
-    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
     false = np.array(wrong, dtype=np.bool_)
-    rule = ClaimRule(claims, false, [1.0], method.promised, method.alpha, method.delta, groups)
+    rule = ClaimRule(claims, false, [1.0], method.promised, method.alpha, method.delta, method.groups_of(rows))
     calibrated = CalibratedExtraction(
         adapter=adapter,
         rule=rule.checked(),

@@ -32,6 +32,8 @@ def shows_calls(table: Table) -> bool:
 
 def shows_objects(table: Table) -> bool:
     """Tell whether recorded rows are for an extraction: its score records, or rows whose draws are objects."""
+    if table.names.isdisjoint(("format_version", "samples", "proposed")):
+        return any(isinstance(answer, dict) for answer in table.column("answer"))
     for row in table.rows:
         if is_record(row):
             fingerprint = structure(row.get("fingerprint"))

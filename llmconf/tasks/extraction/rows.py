@@ -11,13 +11,13 @@ from pydantic import JsonValue
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, excerpt, is_missing, listed, number, structure, text, truth_value
+from llmconf.data.draw_lists import lists_by_draw
 from llmconf.data.examples import COMMON_FIELDS, Example, read_examples
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 from llmconf.tasks.extraction.calls import calls_in, is_no_call
 from llmconf.tasks.extraction.spec import ExtractionSpec
-from llmconf.tasks.sampling.rows import lists_by_draw
 from llmconf.text.json_replies import plain_json, written_json
 
 if TYPE_CHECKING:

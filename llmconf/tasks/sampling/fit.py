@@ -12,6 +12,7 @@ from llmconf.core.arrays import check_rate
 from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
 from llmconf.core.sets.stopping import SET_SCORES, Abstaining, ExpectedVotes, FewDraws, Rejecting, SetScoreName
+from llmconf.data.examples import categories_of
 from llmconf.errors import InputError, option
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
@@ -66,14 +67,14 @@ class SamplingMethod(Method):
 
 
 def fit(
-    adapter: Sampler, questions: list[OpenQuestion], method: SamplingMethod, reading: Reading
+    adapter: Sampler, questions: Sequence[OpenQuestion], method: SamplingMethod, reading: Reading
 ) -> Fitted[CalibratedSampling]:
     if not adapter.stops_early and (method.method != "frequency" or method.abstain):
         raise InputError("This method calibrates when to stop. Leave out --no-stop-early (stop_early= in Python).")
     parts = split(questions, adapter.examples, method)
     kept = parts.kept
     sentence_scorer = _sentence_scorer(adapter, method, questions) if method.sentence_alpha else None
-    adapter.check(kept + parts.held_out)
+    adapter.check([*kept, *parts.held_out])
     adapter.draw(kept, [adapter.most_draws] * len(kept), run=JOB)
     adapter.label(kept)
     failed = count_failed_draws(kept)
@@ -98,7 +99,7 @@ def _nested(adapter: Sampler, rows: Sequence[OpenQuestion], method: SamplingMeth
     for part in parts_of_batch(len(rows), most):
         draws = draws_of(rows[part], most, RowDraws(method.seed), family)
         scores[part] = family.least_thresholds(draws, verdicts_of(rows[part], most))
-    groups = Partition.of([row.category(method.group_by) for row in rows], len(rows)) if method.group_by else None
+    groups = Partition.of(categories_of(rows, method.group_by), len(rows)) if method.group_by else None
     return NestedRule.calibrate(family, scores, method.alpha, method.delta, groups)
 
 

@@ -5,16 +5,23 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Self
 
 from llmconf.data import limits
 from llmconf.data.batch_outputs import FAILURE
-from llmconf.data.cells import category, excerpt, is_missing, items, listed, structure, text, truth_value
-from llmconf.data.examples import COMMON_FIELDS, Example, read_examples, require_question, require_question_column
+from llmconf.data.cells import excerpt, is_missing, items, listed, structure, text, truth_value
+from llmconf.data.draw_lists import lists_by_draw
+from llmconf.data.examples import (
+    COMMON_FIELDS,
+    ColumnarExample,
+    read_examples,
+    require_question,
+    require_question_column,
+)
+from llmconf.data.json_columns import json_of
 from llmconf.data.recorded import has_scores, is_record
 from llmconf.data.tables import Row, Table
 from llmconf.errors import InputError, option
-from llmconf.storage.documents import digest
 
 SCORE_FIELDS = ("samples",)
 _PER_DRAW = ("correct", "logprobs", "confidences", "same_as")
@@ -23,7 +30,7 @@ FIELDS = COMMON_FIELDS | {"aliases", "samples", *_ABOUT_DRAWS}
 
 
 @dataclass
-class OpenQuestion(Example):
+class OpenQuestion(ColumnarExample):
     """`references` are the answer and its aliases. The lists follow the order of the draws.
 
     `same_as` gives each draw the first with the same answer. A failed draw is an empty sample.
@@ -47,8 +54,9 @@ class OpenQuestion(Example):
         if failure:
             self.failed_draws.append(failure)
 
-    def identity(self) -> bytes:
-        return super().identity() if self.has_content else digest([self.samples, category(self.id)])
+    @classmethod
+    def _recorded_as_json(cls, rows: Sequence[Self]) -> list[Sequence[str]]:
+        return [json_of([row.samples for row in rows])]
 
     def to_row(self) -> Row:
         answer, *aliases = self.references or (None,)
@@ -99,15 +107,6 @@ def _read_about_draws(question: OpenQuestion, row: Row, draws: int, recorded_ver
         question.failed_draws = list(map(text, listed(row.get("failed_draws"), "failed_draws")))
         if not all(type(first) is int and -1 <= first <= at for at, first in enumerate(question.same_as)):
             raise InputError("same_as was changed. Remove it, and it is worked out again.")
-
-
-def lists_by_draw(row: Row, names: Sequence[str], draws: int) -> dict[str, list[Any]]:
-    """Read the columns of these names that a row fills in, each with an entry for each of its draws."""
-    filled = {name: values for name in names if name in row and (values := listed(row[name], name))}
-    for name, values in filled.items():
-        if len(values) != draws:
-            raise InputError(f"it has {draws} samples and {len(values)} entries in {name}.")
-    return filled
 
 
 def _failed(question: OpenQuestion, reason: str, draws: int, recorded_verdicts: bool) -> OpenQuestion:

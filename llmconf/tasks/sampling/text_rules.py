@@ -70,7 +70,17 @@ class OverlapRule:
 
     def accepts(self, draw: str, references: Sequence[str]) -> bool:
         text = self._part(draw)
-        return any(self._is_close(text, reference) for reference in references)
+        value = _unless_words(read(text))
+        own_words = set(words(text))
+        for reference in references:
+            if value and _unless_words(read(reference)):
+                is_close = agree(read(text), read(reference))
+            else:
+                shares_nothing = own_words and own_words.isdisjoint(words(reference))
+                is_close = not shares_nothing and self._overlaps(text, reference)
+            if is_close:
+                return True
+        return False
 
     def fault_in(self, references: Sequence[str]) -> str | None:
         return None
@@ -78,9 +88,7 @@ class OverlapRule:
     def _part(self, draw: str) -> str:
         return final_answer(draw).text if self.final_only else draw
 
-    def _is_close(self, text: str, reference: str) -> bool:
-        if _unless_words(read(text)) and _unless_words(read(reference)):
-            return agree(read(text), read(reference))
+    def _overlaps(self, text: str, reference: str) -> bool:
         overlap = token_f1(text, reference) if self.measure == "f1" else rouge_l([text], [reference]).item()
         return overlap >= self.least - 1e-9
 
