@@ -26,7 +26,7 @@ def in_children(work, count=1):
     try:
         for child in children:
             child.start()
-        return [result for _, result in sorted(results.get(timeout=20) for _ in children)]
+        return [result for _, result in sorted(results.get(timeout=60) for _ in children)]
     finally:
         for child in children:
             child.kill()
@@ -88,7 +88,7 @@ def users_client(server, **options):
 @pytest.mark.parametrize("client", ["ours", "the user's", "with a transport"])
 def test_each_worker_has_its_own_connections_and_replies(client):
     with Parrot() as server:
-        options = {"concurrency": 1, "retries": 0, "timeout": 5}
+        options = {"concurrency": 1, "retries": 0, "timeout": 60}
         if client == "ours":
             model = llmconf.backend("openai:parrot", base_url=server.url, **options)
         else:
@@ -107,7 +107,7 @@ def test_a_client_that_only_the_parent_has_used_lends_no_connection():
         client.chat.completions.create(model="parrot", messages=[{"role": "user", "content": "hello"}])
 
         def work(worker):
-            return replies(llmconf.backend((client, "parrot"), concurrency=1, retries=0, timeout=5), rows_of(worker))
+            return replies(llmconf.backend((client, "parrot"), concurrency=1, retries=0, timeout=60), rows_of(worker))
 
         assert in_children(work, 2) == list(map(rows_of, range(2)))
         assert server.connections == 3

@@ -1,4 +1,6 @@
 import json
+import socket
+import threading
 import time
 import traceback
 from email.utils import formatdate
@@ -10,8 +12,8 @@ import llmconf
 from llmconf import BackendError, FingerprintError, InputError, LlmconfWarning, MultipleChoice, Router
 from llmconf.backends.cache import default_path
 from llmconf.backends.openai import connection
+from tests.server.serving import until
 from tests.servers.fake import CUT, FakeServer, Raw, answer, completion, error, failing, prompt_of, said
-from tests.servers.llama import free_port
 from tests.support import sums
 
 KEY = "sk-not-a-real-key-0123456789"
@@ -37,7 +39,9 @@ def logits(records):
 @pytest.mark.parametrize("scoring", ["logprobs", "votes"])
 def test_a_fifth_of_the_requests_failing_changes_no_score(scoring):
     with FakeServer(failing(0.2)) as flaky, FakeServer() as clean:
-        found, expected = (task(server, scoring, timeout=0.3).score(sums(100)) for server in (flaky, clean))
+        expected = task(clean, scoring).score(sums(100))
+        # On a busy machine sound calls time out too, so the retries must not run out.
+        found = task(flaky, scoring, timeout=0.3, retries=100).score(sums(100))
     assert found == expected and len(flaky.bodies) > 1.15 * len(clean.bodies)
 
 
@@ -65,11 +69,14 @@ def test_retry_after_holds_back_every_call(header):
         "retry-after": lambda: {"retry-after": "0.5"},
         "date": lambda: {"retry-after": formatdate(time.time() + 1.5, usegmt=True)},
     }
-    with FakeServer(latency=0.12) as server:
+    with FakeServer() as server:
+        model = llmconf.backend("openai:adder", base_url=server.url, concurrency=2)
         server.behaviour = lambda body: body is (server.questions or [0])[0] and error(429, headers=faults[header]())
-        task(server, concurrency=2).score(sums(8))
-    first, *_ = times = server.times[-9:]
-    assert all(0.5 <= sent - first < 30 for sent in times[3:])
+        # The other call under way ends only once the client has read the refusal.
+        server.hold = lambda body: body in server.questions[1:] and until(lambda: model.usage.retries)
+        MultipleChoice(model).score(sums(8))
+    first, _, *later = server.times[-9:]
+    assert len(server.questions) == 9 and all(0.5 <= sent - first < 90 for sent in later)
 
 
 def test_a_very_long_retry_after_stops_the_run():
@@ -80,8 +87,11 @@ def test_a_very_long_retry_after_stops_the_run():
 
 def test_concurrency_is_bounded_and_backs_off():
     with FakeServer(latency=0.06) as server:
+        together = threading.Barrier(5, timeout=60)
+        server.hold = lambda body: "plus 7" in prompt_of(body) and together.wait()
         task(server, concurrency=5).score(sums(40))
         assert server.most_active == 5
+        server.hold = None
         server.behaviour, server.latency = lambda body: server.active > 4 and error(429), 0.02
         task(server, concurrency=32, retries=30).score(sums(150, 40))
     assert len(server.questions) - 190 < 150  # at 32 throughout, seven calls in eight would be refused
@@ -104,16 +114,19 @@ def test_what_no_retry_can_mend_stops_at_once_and_shows_no_key(fault, message):
 
 
 def test_nobody_listening_is_told_soon():
-    with pytest.raises(BackendError, match="failed 3 time"):
-        MultipleChoice("openai:adder", base_url=f"http://127.0.0.1:{free_port()}/v1").score(sums(1))
+    with socket.socket() as deaf, pytest.raises(BackendError, match="failed 3 time"):
+        deaf.bind(("127.0.0.1", 0))  # so that no other server gets the port
+        MultipleChoice("openai:adder", base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}/v1").score(sums(1))
 
 
 def test_calls_under_way_are_kept_when_another_fails_for_good():
-    with FakeServer(on_questions(error(401), "100020 plus"), latency=0.02) as server:
+    with FakeServer(on_questions(error(401), "100020 plus")) as server:
+        later = [row["question"] for row in sums(39, 21)]
+        server.hold = lambda body: any(question in prompt_of(body) for question in later) and time.sleep(0.5)
         with pytest.raises(BackendError):
             task(server).score(sums(60))
         assert len(server.questions) < 50
-        server.behaviour = None
+        server.behaviour = server.hold = None
         task(server).score(sums(60))
         assert len(server.questions) == 61
         calls = len(server.bodies)

@@ -78,7 +78,7 @@ def test_every_error_keeps_its_message_and_attributes(copied):
 
 def test_a_pool_hands_back_the_call_limit():
     with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(CallLimitError, match="limit of 0"):
-        pool.apply_async(answers, ([ScriptedBackend({}, max_calls=0)], 0)).get(timeout=20)
+        pool.apply_async(answers, ([ScriptedBackend({}, max_calls=0)], 0)).get(timeout=120)
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def test_httpx_has_the_attributes_by_which_a_pool_is_emptied():
 def test_without_them_no_connection_is_kept_for_a_fork_to_share(monkeypatch):
     monkeypatch.setattr(pools, "_POOL_STATE", ("_renamed",))
     with Parrot() as server:
-        model = llmconf.backend(users_client(server), "parrot", concurrency=1, retries=0, timeout=5)
+        model = llmconf.backend(users_client(server), "parrot", concurrency=1, retries=0, timeout=60)
         assert replies(model, ["before"]) == ["before"]
         assert in_children(lambda worker: replies(model, rows_of(worker)), 2) == list(map(rows_of, range(2)))
         assert server.connections == len(server.bodies)

@@ -5,13 +5,14 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
 from llmconf.backends.cache import CallCache
 from tests.cli.test_commands import run
-from tests.servers.fake import FakeServer
+from tests.servers.fake import FakeServer, prompt_of
 from tests.support import sums, write_lines
 
 ROWS = 300
@@ -74,13 +75,15 @@ def test_after_each_kill_only_the_calls_in_flight_are_repeated(server, tmp_path)
 
 
 def test_ctrl_c_keeps_what_was_paid_for(server):
-    server.latency = 0.6
+    may_reply = threading.Event()
+    server.hold = lambda body: "plus 7" in prompt_of(body) and may_reply.wait(60)
     process = start(score(server), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(server, 8, process)
     time.sleep(0.1)
     process.send_signal(signal.SIGINT)
+    time.sleep(0.05)
+    may_reply.set()
     assert "Traceback" not in process.communicate()[1] and process.returncode
-    server.latency = 0
     run(score(server))
     assert len(server.questions) == ROWS
 
@@ -92,7 +95,8 @@ def test_several_processes_share_one_new_cache(server, tmp_path):
     assert run(score(server)).stderr.startswith("0 model calls")
 
 
-def test_a_full_disk_stops_the_spending_and_loses_nothing_stored(server):
+def test_a_full_disk_stops_the_spending_and_loses_nothing_stored(server, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would leave a large compiled module cut off
     process = start(score(server), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000)))
     message = process.communicate()[1]
     assert process.returncode == 1 and "disk is full" in message and "Traceback" not in message

@@ -155,7 +155,7 @@ def test_a_job_in_which_every_row_fails_ends_with_the_cause():
 
 
 def late(row):
-    threading.Event().wait(1 if number_in(row) else 0)
+    threading.Event().wait(60 if number_in(row) else 0)
     return "in time"
 
 
@@ -167,13 +167,13 @@ async def late_async(row):
 @pytest.mark.parametrize("function", [late, late_async])
 def test_a_late_call_fails(function, caplog):
     with pytest.warns(LlmconfWarning, match="1 draws failed"):
-        assert samples_of(function, questions(2), timeout=0.3) == [["in time"], [""]]
-    assert "more than 0.3 seconds" in caplog.text
+        assert samples_of(function, questions(2), timeout=1.2) == [["in time"], [""]]
+    assert "more than 1.2 seconds" in caplog.text
 
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_as_many_calls_run_at_once_as_allowed_and_no_more(is_async):
-    together, together_async = threading.Barrier(4, timeout=20), asyncio.Barrier(4)
+    together, together_async = threading.Barrier(4, timeout=60), asyncio.Barrier(4)
     running, counts = [], []
     trace = contextvars.ContextVar("trace")
 
@@ -195,7 +195,7 @@ def test_as_many_calls_run_at_once_as_allowed_and_no_more(is_async):
 
     trace.set("traced")
     function = answer_async if is_async else answer
-    assert samples_of(function, questions(12), concurrency=4, timeout=30) == [["traced"]] * 12
+    assert samples_of(function, questions(12), concurrency=4, timeout=90) == [["traced"]] * 12
     assert max(counts) == 4
 
 

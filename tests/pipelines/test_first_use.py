@@ -64,7 +64,7 @@ def test_a_variable_that_is_read_in_the_call_starts_the_cache_afresh(monkeypatch
 
 
 def test_a_pipeline_that_always_fails_is_stopped_early():
-    model = Pipeline(lambda row: time.sleep(0.005) or row["typo"])
+    model = Pipeline(lambda row: time.sleep(0.05) or row["typo"])
     with pytest.raises(BackendError, match=r"every row that was tried.*typo"):
         Sampling(model, max_samples=2).calibrate(numbered(2000))
     assert model.usage.calls < 1000

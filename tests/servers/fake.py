@@ -77,11 +77,12 @@ def echo(body):
 class FakeServer(ThreadingHTTPServer):
     """`behaviour` takes a request's body, and gives a reply, a `Raw`, CUT, HANG, DRIP, or None for the usual.
 
-    With a barrier as its `gate`, no request is answered until so many are there at once.
+    With a barrier as its `gate`, no request is answered until so many are there at once. With an event, none is
+    answered until that is set. `hold` takes a request's body, and returns when the reply may go.
     """
 
     request_queue_size = 256
-    gate = None
+    gate = hold = None
     decides = None  # a function that answers the decisions endpoint
 
     def __init__(self, behaviour=None, latency=0.0, echoes=False):
@@ -132,6 +133,8 @@ class _Handler(BaseHTTPRequestHandler):
                 reply = echo(body) if server.echoes else error(404)
         if server.gate:
             server.gate.wait()
+        if server.hold:
+            server.hold(body)
         if reply == DRIP:
             self._drip()
         time.sleep(1.0 if reply == HANG else max(0, arrived + server.latency - time.monotonic()))

@@ -28,6 +28,7 @@ def test_an_endless_formula_is_stopped_from_a_thread_and_the_next_one_is_answere
     with ThreadPoolExecutor() as pool:
         assert pool.submit(worker.ask, [r"\binom{99999999}{9999999}"]).result() is None
     assert worker._process is None
+    monkeypatch.undo()
     assert worker.ask(["2"]) == {"fraction": ["0x2", "0x1"]}
     worker.stop()
 
