@@ -115,7 +115,7 @@ class Thresholds(Levelled):
         p_values = np.ones(scores.shape)
         for stratum, label, rows in self._strata_of(codes):
             known, cumulative = self._sorted[stratum]
-            cells = np.ix_(rows, [label] if self.classes else np.arange(scores.shape[1]))
+            cells = np.ix_(rows, np.array([label]) if self.classes else np.arange(scores.shape[1]))
             weight = new_weights[rows, None]
             as_bad = cumulative[-1] + weight - cumulative[np.searchsorted(known, scores[cells])]
             if u is not None:

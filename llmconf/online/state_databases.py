@@ -28,13 +28,14 @@ class StoredState:
     """The state in an open transaction. `state` reads rows as it needs them, and `save` writes what has changed.
 
     The head is the one row with all that belongs to no series. Its `revision` is new after every change, and so tells
-    whether a copy of the file is up to date.
+    whether a copy of the file is up to date. `head` is given only for a new file, which has none yet.
     """
 
     def __init__(self, log: ChangeLog, head: Document | None = None) -> None:
         self.log = log
         self._heads = StoredMapping[str, Document](log, "online_head", 0, dict, dict)
-        if head is None and (head := self._heads.get("head")) is None:
+        head = head or self._heads.get("head")
+        if head is None:
             raise log.damage()
         self._head = head
         sizes = head["sizes"]
@@ -65,8 +66,8 @@ class StoredState:
         """Write the series that have changed, and the head if anything has."""
         self._streams.save_changed_values()
         state = self.state
-        sizes = {"streams": len(state.streams), "pending": len(state.ledger.pending)}
-        sizes["judged"] = len(state.ledger.judged)
+        ledger = state.ledger
+        sizes = {"streams": len(state.streams), "pending": len(ledger.pending), "judged": len(ledger.judged)}
         head = {**self._head, **as_stored(state.head()), "sizes": sizes}
         if sizes["streams"] != self._head["sizes"]["streams"]:
             head["names"] = self._check_names()
@@ -98,9 +99,26 @@ class StateDatabase:
     @contextmanager
     def opened(self) -> Iterator[StoredState]:
         """Yield the state in a transaction, which is committed if the block ends well."""
-        with self._database.transaction() as database:
+        with self._transaction() as database:
             database.execute("BEGIN")
             yield StoredState(ChangeLog(database, self.path))
+
+    @contextmanager
+    def checked_copy(self) -> Iterator[StoredState]:
+        """Yield the state from a copy in memory, which holds up no writer, once every row has been checked."""
+        with self._transaction() as database, closing(sqlite3.connect(":memory:")) as copy:
+            database.backup(copy)
+            stored = StoredState(ChangeLog(copy, self.path))
+            stored.check()
+            yield stored
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database.transaction() as database:
+                yield database
+        finally:
+            self._database.disconnect()  # or it would keep damaged pages in memory after the backup is copied back
 
     def follow(self, revision: str, changes: Sequence[Change]) -> bool:
         """Make the changes that the original made since this revision. Return False if this is no copy of that."""

@@ -69,9 +69,7 @@ class OnlineFile(OnlineCalibrator):
         with self._explaining(DamagedFileError):
             if state := self._from_json():
                 return at(state)
-            with self._database.opened() as stored:
-                if check_all:
-                    stored.check()
+            with self._database.checked_copy() if check_all else self._database.opened() as stored:
                 return at(stored.state)
 
     @contextmanager
@@ -105,8 +103,7 @@ class OnlineFile(OnlineCalibrator):
     def _renew_backup(self) -> None:
         """Replace a backup that is missing, damaged, or behind after a kill. Every row is checked first."""
         try:
-            with self._database.opened() as stored:
-                stored.check()
+            with self._database.checked_copy() as stored:
                 content = stored.log.database.serialize()
             self._backup_database.replace_with(content)
         except (LlmconfError, OSError) as error:  # the change itself is stored, so the call has not failed

@@ -192,8 +192,10 @@ class Stream:
         stream.outstanding = stored["outstanding"]
         stream.largest_backlog = stored.get("crowd", 1)  # version 1 has none
         stream.rule = type(stream.rule)(**stored["rule"])
-        # The size of an infinite interval is stored as text.
-        stream.tally = Tally(**{name: math.inf if n == "Infinity" else n for name, n in stored["tally"].items()})
+        stream.tally = tally = Tally(**stored["tally"])
+        if tally.last_size is not None and tally.last_raw_size is not None:  # infinity is stored as text
+            tally.last_size = float(tally.last_size)
+            tally.last_raw_size = float(tally.last_raw_size)
         stream.recentring = Recentring(**stored["recentring"]) if stored["recentring"] else None
         stream.window = Window(stream.window.size, stream.window.seconds, stored["window"])
         stream.recent.extend(stored["recent"])

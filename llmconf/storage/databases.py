@@ -115,7 +115,7 @@ class Database:
 
     def release(self) -> None:
         """Close the file and drop its journals, before it is deleted or replaced. They would damage the next one."""
-        self._disconnect()
+        self.disconnect()
         self._remove_beside("journal", "wal", "shm")
 
     def _remove_beside(self, *endings: str) -> None:
@@ -139,7 +139,8 @@ class Database:
             for database in self._connections.values():
                 database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
+        """Close the connection. The next transaction opens the file again."""
         with self._lock:
             while self._connections:
                 self._connections.popitem()[1].close()
@@ -156,7 +157,7 @@ class Database:
             found = self.path.stat()
         owner = os.getpid(), found.st_ino
         if owner not in self._connections:
-            self._disconnect()
+            self.disconnect()
             self._connections[owner] = self._connect()
         return self._connections[owner]
 
@@ -224,7 +225,7 @@ def _before_a_fork() -> None:
     _REGISTERING.acquire()
     for database in list(_OPEN):
         _HELD_FOR_A_FORK.enter_context(database._lock)
-        database._disconnect()
+        database.disconnect()
 
 
 def _after_a_fork() -> None:
@@ -237,7 +238,7 @@ def _close_all() -> None:
     """The last connection to close moves a write-ahead log into its file, and removes it."""
     for database in list(_OPEN):
         if database._lock.acquire(timeout=_SECONDS_UNTIL_CHECKPOINT):
-            database._disconnect()
+            database.disconnect()
             database._lock.release()
 
 

@@ -172,3 +172,12 @@ def test_a_damaged_state_is_not_copied_to_its_backup(folder):
 def test_the_status_of_a_state_whose_last_interval_was_infinite(name):
     OnlineFile.create(name, Online()).predict(0)
     assert OnlineFile(name).status()["raw_width"] == np.inf and " inf " in run(f"online status {name}").stdout
+
+
+def test_a_running_server_goes_on_once_the_backup_is_copied_back(folder):
+    state = OnlineFile.create("state.sqlite", shops(1))
+    state.path.write_bytes(state.path.read_bytes().replace(b'"level": 0', b'"level": 1'))
+    with pytest.raises(InputError, match=r"Copy state\.sqlite\.backup over it"):
+        state.predict(0, group=0)
+    state.path.write_bytes((folder / "state.sqlite.backup").read_bytes())
+    assert state.predict(0, group=0) == shops(1).predict(0, group=0)
