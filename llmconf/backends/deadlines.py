@@ -7,7 +7,7 @@ from concurrent.futures import wait
 from contextvars import ContextVar
 from typing import TypeVar
 
-from llmconf.backends.threads import started
+from llmconf.backends.threads import OneThread, started
 from llmconf.errors import BackendError
 
 Value = TypeVar("Value")
@@ -21,10 +21,11 @@ class DeadlineError(BackendError):
         super().__init__("The deadline has passed.")
 
 
-def until(ends_at: float, work: Callable[[], Value]) -> Value:
+def until(ends_at: float, work: Callable[[], Value], thread: OneThread | None = None) -> Value:
     """Return what a function returns, or raise `DeadlineError` when `time.monotonic()` reaches `ends_at`.
 
-    A thread cannot be stopped, so late work goes on unheard until it next calls `require_time_left`.
+    A thread cannot be stopped, so late work goes on unheard until it next calls `require_time_left`. It runs in
+    a new thread, or waits for its turn in the given one. Work whose time ran out meanwhile is not begun.
     """
     if ends_at == math.inf:
         return work()
@@ -34,7 +35,7 @@ def until(ends_at: float, work: Callable[[], Value]) -> Value:
         require_time_left()
         return work()
 
-    outcome = started(limited)
+    outcome = started(limited) if thread is None else thread.started(limited)
     if not wait([outcome], max(0.0, ends_at - time.monotonic())).done:
         raise DeadlineError
     return outcome.result()

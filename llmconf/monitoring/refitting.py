@@ -34,7 +34,7 @@ def refitted(present: AnyCalibrated, table: Table, alpha: float, delta: float | 
         "seed": present.seed,
     }
     present.adapter.check_source(table)
-    rows = present.adapter.read(table, labelled=True)
+    rows = list(present.adapter.read(table, labelled=True))
     made: AnyCalibrated
     if isinstance(present, CalibratedEscalation):
         tries = present.rule.tries

@@ -3,13 +3,13 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from threading import Event
 from typing import Generic, Literal, NamedTuple
 
-from llmconf.backends.deadlines import DeadlineError, require_time_left, until
+from llmconf.backends.deadlines import DeadlineError, until
 from llmconf.backends.openai.pacing import in_parallel
 from llmconf.backends.requests import RequestError, TooLongError
+from llmconf.backends.threads import OneThread
 from llmconf.core.statements import percent
 from llmconf.data.bad_rows import BadRowsError
 from llmconf.data.cells import category, is_missing, text
@@ -20,7 +20,7 @@ from llmconf.routing.decisions import Decision
 from llmconf.routing.guards import Guard, Proposed, extractor_of
 from llmconf.routing.retries import RequestKey
 from llmconf.routing.verdicts import OBJECT
-from llmconf.storage.forks import ProcessLock
+from llmconf.storage.forks import PerProcess
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.calibrated import CalibratedTask, EvaluationT
 from llmconf.tasks.claims import CalibratedClaims, ClaimsPrediction
@@ -71,7 +71,7 @@ class Decider(Generic[PredictionT]):
         usual_deadline = API_DEADLINE_SECONDS if any(_API in name for name in models) else None
         self.deadline = usual_deadline if settings.deadline == "auto" else settings.deadline
         self.has_a_model = bool(models)
-        self._model_turn = ProcessLock()
+        self._model_thread = PerProcess(OneThread)
 
     @property
     def guarantee(self) -> str:
@@ -183,16 +183,10 @@ class Decider(Generic[PredictionT]):
         return [found[at] for at in range(len(rows))]
 
     def _in_time(self, rows: Sequence[Row], ends_at: float) -> list[PredictionT | LlmconfError]:
-        def predict() -> list[PredictionT | LlmconfError]:
-            if not self.has_a_model:
-                return self._together(rows)
-            # Rows whose time ran out while they waited for a local model must not use it, or it never catches up.
-            with self._model_turn if self.prefers_batches and self.deadline else nullcontext():
-                require_time_left()
-                return self._together(rows)
-
+        is_a_local_model = self.has_a_model and self.prefers_batches
+        thread = self._model_thread.get() if is_a_local_model else None
         try:
-            return until(ends_at, predict) if rows else []
+            return until(ends_at, lambda: self._together(rows), thread) if rows else []
         except DeadlineError as error:
             return [error] * len(rows)
 

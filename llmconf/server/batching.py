@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from llmconf.backends.event_loops import in_thread
+from llmconf.backends.threads import OneThread
 from llmconf.data.tables import Row
 from llmconf.errors import StorageError
 from llmconf.routing import Decision, Router
@@ -23,7 +24,6 @@ _SHARE_FOR_WAITING = 0.55
 _SHARE_FOR_A_BATCH = 0.35
 _SHARE_TO_LINGER = 0.15  # of the last batch's time
 _LONGEST_LINGER_SECONDS = 0.05
-_IDLE_SECONDS = 5  # after which the thread ends
 _QUICK_SECONDS_A_ROW = 0.001
 
 _Result = Decision[Prediction] | Exception
@@ -56,7 +56,7 @@ class Batcher:
         self._arrived: list[_Waiting] = []
         self._waiting: deque[_Waiting] = deque()
         self._arrival = threading.Condition()
-        self._is_working = False
+        self._thread = OneThread()
         self._is_quick = False
         self._syncs = QueueSyncs(router.queue) if router.queue else None
         self._size = _FIRST_ROWS if router.deadline else _MOST_ROWS
@@ -93,12 +93,10 @@ class Batcher:
             self._waiting.extend(self._arrived)
             self._arrived.clear()
             self._arrival.notify()
-            if not self._is_working:
-                threading.Thread(target=self._work, name="llmconf-batches", daemon=True).start()
-                self._is_working = True
+        self._thread.started(self._work)
 
     def _work(self) -> None:
-        while self._has_rows():
+        while self._waiting:
             deadline = self._router.deadline
             if deadline is not None and (late := self._late(deadline)):
                 self._run(late, waited=deadline)
@@ -112,11 +110,6 @@ class Batcher:
             clients = len(batch) + len(self._waiting)
             if clients > 1 and self._router.calibrated.adapter.models:
                 self._linger(min(clients, self._size), _SHARE_TO_LINGER * seconds)
-
-    def _has_rows(self) -> bool:
-        with self._arrival:
-            self._is_working = bool(self._arrival.wait_for(lambda: self._waiting, _IDLE_SECONDS))
-            return self._is_working
 
     def _linger(self, rows: int, seconds: float) -> None:
         """Give the clients that were just answered a moment to ask again, or they would stay in separate batches."""

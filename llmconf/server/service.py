@@ -12,6 +12,7 @@ from typing import Literal
 
 from llmconf.backends.cache import default_path
 from llmconf.backends.event_loops import in_thread
+from llmconf.backends.threads import started
 from llmconf.errors import InputError, option
 from llmconf.monitoring import Monitor
 from llmconf.routing import Decision, ReviewQueue, Router
@@ -70,7 +71,8 @@ class Service:
             min_retention=settings.min_retention,
             max_width=settings.max_width,
         )
-        _warm_up(calibrated)
+        # In this thread, torch would keep idle threads for ever, and then share the cores among them too.
+        started(partial(_warm_up, calibrated)).result()
         self.metrics = ServerMetrics()
         route_many = partial(self.router.route_many, return_errors=True, sync=False)
         self.routing = Batcher(self.router, route_many, self.metrics.batch_rows.observe)

@@ -356,3 +356,27 @@ def test_a_retry_gets_its_first_decision_from_a_calibration_that_would_refuse_th
     assert router.route(id=1, **UNSURE) == first
     with pytest.raises(InputError, match="team"):
         router.route(id=2, **UNSURE)
+
+
+def test_a_local_model_keeps_its_thread_and_never_begins_a_row_whose_time_ran_out(monkeypatch):
+    model = Adder(cache=False)
+    qa = MultipleChoice(model, readouts=["text"]).calibrate(sums(20), 0.2, tune=False)
+    compute, may_answer, threads = model.compute, threading.Event(), []
+
+    def held_up(requests):
+        threads.append(threading.current_thread())
+        may_answer.wait(60)
+        return compute(requests)
+
+    monkeypatch.setattr(model, "compute", held_up)
+    monkeypatch.setattr("llmconf.backends.threads._IDLE_SECONDS", 60)
+    router = Router(qa, lambda decision: None, deadline=60)
+    row = {name: sums(1)[0][name] for name in ("question", "choices")}
+    with ThreadPoolExecutor(1) as caller:
+        first = caller.submit(router.route, **row)
+        until(lambda: threads)
+        assert router.route_many([row], waited=59.9)[0].reason == "timeout"
+        may_answer.set()
+        assert first.result().error is None
+    router.route(**row)
+    assert threads == [threads[0]] * 2

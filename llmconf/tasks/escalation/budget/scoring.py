@@ -188,7 +188,7 @@ class PoolScorer:
 
     def _read(self, positions: Sequence[int]) -> list[Case]:
         table = self._draw.table(positions, labelled=True)
-        return self.adapter.read(table, True, self._draw.settings.answer_format) if positions else []
+        return list(self.adapter.read(table, True, self._draw.settings.answer_format)) if positions else []
 
 
 def confidences_of(scored: Sequence[Scored]) -> Floats:
