@@ -70,7 +70,7 @@ class Decider(Generic[PredictionT]):
         self.prefers_batches = not any(name.startswith(_CALLED_ROW_BY_ROW) for name in models)
         usual_deadline = API_DEADLINE_SECONDS if any(_API in name for name in models) else None
         self.deadline = usual_deadline if settings.deadline == "auto" else settings.deadline
-        self.has_a_model = bool(models)
+        self._has_a_local_model = bool(models) and self.prefers_batches
         self._model_thread = PerProcess(OneThread)
 
     @property
@@ -183,8 +183,7 @@ class Decider(Generic[PredictionT]):
         return [found[at] for at in range(len(rows))]
 
     def _in_time(self, rows: Sequence[Row], ends_at: float) -> list[PredictionT | LlmconfError]:
-        is_a_local_model = self.has_a_model and self.prefers_batches
-        thread = self._model_thread.get() if is_a_local_model else None
+        thread = self._model_thread.get() if self._has_a_local_model else None
         try:
             return until(ends_at, lambda: self._together(rows), thread) if rows else []
         except DeadlineError as error:

@@ -208,26 +208,19 @@ class Router(Generic[PredictionT]):
             if strict and isinstance(error := results[at], LlmconfError):
                 raise error
 
-        def settle_retries(positions: Iterable[int]) -> None:
-            with_ids = {at: key for at in positions if (key := keys[at])}
-            earlier = self._records.recall(list(with_ids.values()), decider.typed)
-            for at, key in with_ids.items():
-                if key.id in earlier:
-                    settle(at, earlier[key.id].as_retried())
-
         for at, request in enumerate(asked):
             if isinstance(request, InputError):
                 settle(at, request)
         try:
-            if decider.has_a_model:  # without one, it is quicker to decide again. `add` then finds the retries.
-                settle_retries(requests)
+            earlier = self._records.recall([key for key in keys.values() if key], decider.typed)
+            for at, key in keys.items():
+                if key and key.id in earlier:
+                    settle(at, earlier[key.id].as_retried())
             waiting = [at for at in requests if at not in results]
             new: dict[int, NewDecision[PredictionT]] = {}
             for at, made in zip(waiting, decider.decide([requests[at] for at in waiting], waited), strict=True):
                 if isinstance(made, LlmconfError):
-                    settle_retries([at])  # an earlier calibration may have taken the row
-                    if at not in results:
-                        settle(at, made)
+                    settle(at, made)
                 else:
                     new[at] = NewDecision(keys[at], made)
             for at, routed in zip(new, self._records.add(list(new.values()), decider), strict=True):

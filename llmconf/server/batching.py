@@ -57,7 +57,7 @@ class Batcher:
         self._waiting: deque[_Waiting] = deque()
         self._arrival = threading.Condition()
         self._thread = OneThread()
-        self._is_quick = False
+        self._is_quick = False  # whether the last batch could have run in the event loop without holding it up
         self._syncs = QueueSyncs(router.queue) if router.queue else None
         self._size = _FIRST_ROWS if router.deadline else _MOST_ROWS
 
@@ -93,7 +93,7 @@ class Batcher:
             self._waiting.extend(self._arrived)
             self._arrived.clear()
             self._arrival.notify()
-        self._thread.started(self._work)
+        self._thread.started(self._work)  # which finds nothing to do if an earlier call has taken these rows too
 
     def _work(self) -> None:
         while self._waiting:

@@ -380,3 +380,11 @@ def test_a_local_model_keeps_its_thread_and_never_begins_a_row_whose_time_ran_ou
         assert first.result().error is None
     router.route(**row)
     assert threads == [threads[0]] * 2
+
+
+def test_a_list_with_an_id_that_is_taken_stores_none_of_its_rows():
+    router = stored_router()
+    router.route(id=1, **SURE)
+    with pytest.raises(IdConflictError):
+        router.route_many([UNSURE | {"id": 2}, UNSURE | {"id": 1}])
+    assert not router.queue.open_items()
