@@ -76,6 +76,32 @@ def split_jobs(n):
     )
 
 
+def one_row_jobs():
+    """A calibration on 10,000 rows answers one row, a hundred times."""
+    pred, y = RNG.normal(size=(2, 10_000))
+    groups = RNG.integers(50, size=10_000)
+    new, group = pred[:1], groups[:1]
+    plain, binned = ConformalRegressor().fit(y - pred), ConformalRegressor().fit(y - pred, bins=groups)
+    mapie = SplitConformalRegressor(GivenForecasts().fit(pred, y), 0.9).conformalize(pred[:, None], y)
+    rule, grouped = core.calibrate_regressor(pred, y), core.calibrate_regressor(pred, y, groups=groups)
+
+    def repeated(function, *arguments, **options):
+        return lambda: [function(*arguments, **options) for _ in range(100)]
+
+    return {
+        "split, 100 single rows": (
+            repeated(plain.predict_int, new, confidence=0.9),
+            repeated(mapie.predict_interval, new[:, None]),
+            repeated(rule.predict, new),
+        ),
+        "Mondrian, 100 single rows": (
+            repeated(binned.predict_int, new, bins=group, confidence=0.9),
+            None,
+            repeated(grouped.predict, new, group),
+        ),
+    }
+
+
 def cross_job(n):
     x, new, y = RNG.normal(size=(n, 10)), RNG.normal(size=(n, 10)), RNG.normal(size=n)
     return (
@@ -87,10 +113,11 @@ def cross_job(n):
 
 def speed():
     table = []
-    for name, runs in (split_jobs(1_000_000) | split_jobs(10_000) | {"CV+, 5,000 by 5,000": cross_job(5000)}).items():
+    jobs = split_jobs(1_000_000) | split_jobs(10_000) | one_row_jobs() | {"CV+, 5,000 by 5,000": cross_job(5000)}
+    for name, runs in jobs.items():
         times = iter(best_times([run for run in runs if run], rounds=7))
         *peers, own = [next(times) if run else np.inf for run in runs]
-        shown = ["-" if time == np.inf else f"{1000 * time:.1f}" for time in (*peers, own)]
+        shown = ["-" if time == np.inf else f"{1000 * time:.2f}" for time in (*peers, own)]
         table.append([name, *shown, f"{min(peers) / own:.1f}x"])
     report("Calibrate on n rows and predict n", ["work", "crepes ms", "MAPIE ms", "llmconf ms", "ratio"], table)
 

@@ -3,10 +3,12 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import llmconf
 from llmconf import core
-from llmconf.core.intervals.candidates import split_for_choosing
+from llmconf.core.intervals.local_selection import _split
 from llmconf.core.intervals.localisers import LocaliserName
 
 
@@ -78,7 +80,7 @@ def test_one_model_is_taken_everywhere_if_choosing_by_place_gains_nothing():
 @pytest.mark.parametrize("design", [regional, one_model_is_best])
 def test_the_rows_that_set_the_threshold_have_no_part_in_the_choice(design):
     x, models, y = design(np.random.default_rng(0), 400)
-    _, second = split_for_choosing(len(y), 9, seed=0)
+    _, second = _split(len(y), 0.1, None, seed=0)
     other = y.copy()
     other[second] = next(iter(models.values()))[second]  # by these rows, the first model is perfect
     before, after = (core.calibrate_local(x, models, each).to_dict()["rule"] for each in (y, other))
@@ -89,3 +91,11 @@ def test_a_stored_choice_of_one_model():
     rule = llmconf.load(Path(__file__).parents[1] / "formats/v2/single_selection.json")
     result = rule.predict([1], {"far": [3], "near": [0]})
     assert (rule.single_candidate, result.upper[0]) == ("near", pytest.approx(1.27))
+
+
+@given(st.integers(1, 3000), st.sampled_from([0.05, 0.1, 0.3]), st.sampled_from([None, 0.1]))
+def test_every_row_either_tunes_or_sets_the_threshold(rows, alpha, delta):
+    tuning, others = _split(rows, alpha, delta, seed=0)
+    assert len(tuning) and sorted([*tuning, *others]) == list(range(rows))
+    if rows >= 400 and alpha == 0.1 and delta is None:
+        assert len(others) % 10 == 9  # so that no rank is rounded up

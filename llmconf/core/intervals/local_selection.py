@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmconf.core.arrays import Bools, Floats, Rows, check_rate, finite
+from llmconf.core.arrays import Bools, Floats, Ints, Rows, check_rate, finite
 from llmconf.core.coverage import CoverageTable
 from llmconf.core.intervals.candidates import (
     Candidates,
@@ -24,7 +24,7 @@ from llmconf.core.intervals.choosers import Chooser
 from llmconf.core.intervals.interval_scores import Intervals, IntervalScore, raised_until
 from llmconf.core.intervals.localisers import Localiser, LocaliserName
 from llmconf.core.intervals.regression import HOLDS, UNBOUNDED
-from llmconf.core.ranks import labels_needed
+from llmconf.core.ranks import labels_needed, rank
 from llmconf.core.stored import from_fields, to_fields
 from llmconf.core.thresholds import Thresholds
 from llmconf.core.units import RowsOrUnits
@@ -175,7 +175,7 @@ def calibrate_local(
     forecasts = forecasts_of(candidates, scores, len(places))
     table = score_table(scores, forecasts, y)
     truths = finite("y", y, 1)
-    first, second = split_for_choosing(len(places), labels_needed(alpha, delta), seed)
+    first, second = _split(len(places), alpha, delta, seed)
     around = Localiser.around(places[first], localiser, bandwidth)
     chooser = Chooser.tuned(scores, around, [each.part(first) for each in forecasts], table[first], level, seed)
 
@@ -188,3 +188,14 @@ def calibrate_local(
 
     common = raised_until(holds, chooser.common_scores(table[second], chosen))
     return LocalSelection(chooser, Thresholds(common, alpha, delta).checked(UNBOUNDED))
+
+
+def _split(rows: int, alpha: float, delta: float | None, seed: int) -> tuple[Ints, Ints]:
+    """Split off the tuning rows, and give a few back if the threshold's rank then needs less rounding up.
+
+    At alpha 0.1, 208 rows cover 90.4% and 209 rows cover exactly 90%, with intervals that are about 1% narrower.
+    """
+    tuning, others = split_for_choosing(rows, labels_needed(alpha, delta), seed)
+    sizes = range(len(others), len(others) + min(len(tuning) // 10, int(1 / alpha)) + 1)
+    given_back = min(sizes, key=lambda size: rank(size, alpha, delta) / (size + 1)) - len(others)
+    return tuning[given_back:], np.concatenate([tuning[:given_back], others])
