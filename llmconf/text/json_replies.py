@@ -49,7 +49,11 @@ def plain_json(value: object, depth: int = 0) -> JsonValue:
     if depth > limits.NESTING:
         raise InputError(_TOO_DEEP)
     if isinstance(value, dict):
-        return {str(key): item if type(item) in _PLAIN else plain_json(item, depth + 1) for key, item in value.items()}
+        fields = {}
+        for key, item in value.items():
+            name = key if type(key) is str else str.__str__(str(key))  # which is never a subclass
+            fields[name] = item if type(item) in _PLAIN else plain_json(item, depth + 1)
+        return fields
     return [item if type(item) in _PLAIN else plain_json(item, depth + 1) for item in cast(list[Any], value)]
 
 
@@ -76,9 +80,10 @@ def _of_another_type(value: object, depth: int) -> JsonValue:
         raise InputError(f"it holds {excerpt(value)}, which is no JSON value.") from None
 
 
-def exact_key(value: JsonValue) -> bytes:
+def exact_key(value: JsonValue) -> str | bytes:
     """Give a key that is equal only for values that are written alike. Python takes 1, 1.0 and true for the same."""
-    return marshal.dumps(value, 2)  # later versions also write down which objects are shared
+    # Later versions of marshal also write down which objects are shared.
+    return value if isinstance(value, str) else marshal.dumps(value, 2)
 
 
 def storable(value: object) -> object:

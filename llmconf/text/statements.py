@@ -87,7 +87,7 @@ def statements(text: str) -> list[Statement]:
     boxed = [Statement(start, inner, end - 1, not _is_denied(text, start)) for start, inner, end in boxes(text)]
     starts = [box.marker for box in boxed]
     found = list(boxed)
-    for statement in _in_words(text):
+    for statement in _in_words(text) if may_state_an_answer(text) else ():
         earlier = bisect(starts, statement.marker)
         if not earlier or statement.marker > (boxed[earlier - 1].end or 0):  # outside every box
             found.append(statement)

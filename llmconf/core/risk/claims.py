@@ -252,9 +252,8 @@ class ClaimRule(Levelled):
 
     def strata_of(self, groups: ArrayLike | None, responses: int) -> Ints:
         """Give the code of each response's group, or -1 where that has too few labels or none."""
-        needed = labels_needed(self.alpha, self.delta)
-        codes = codes_of(self.groups, groups, responses, needed, _NOTHING_KEPT)
-        return np.where(self._size_table[codes] >= needed, codes, -1)
+        codes = codes_of(self.groups, groups, responses, self._labels_needed, _NOTHING_KEPT)
+        return np.where(self._size_table[codes] >= self._labels_needed, codes, -1)
 
     def filter(self, new: Claims, strata: Ints) -> tuple[Floats, Bools]:
         """Give each claim's confidence, and whether it is kept. With an intercept, a confidence is a probability."""
@@ -288,6 +287,10 @@ class ClaimRule(Levelled):
     @cached_property
     def _sizes(self) -> list[int]:
         return list(map(len, self.groups.members())) if self.groups else [len(self.claims.u)]
+
+    @cached_property
+    def _labels_needed(self) -> int:
+        return labels_needed(self.alpha, self.delta)
 
     @cached_property
     def _size_table(self) -> Ints:

@@ -127,9 +127,10 @@ class Frequency:
 
     def _support(self, draws: Draws, votes: Ints, taken: Ints) -> tuple[Floats, Ints]:
         """Give each answer's votes, with less than one more for shared words, and the draws that they are out of."""
-        seen = draws.positions < taken
-        overlap = np.where(seen[:, None, :], draws.similarity, 0.0).sum(axis=2) - votes
-        return votes + 0.4 * np.maximum(overlap, 0) / len(draws.positions), taken
+        rows, columns = np.nonzero(votes)
+        overlap = np.zeros(votes.shape)
+        overlap[rows, columns] = (draws.similarity[rows, columns] * (draws.positions < taken[rows])).sum(axis=1)
+        return votes + 0.4 * np.maximum(overlap - votes, 0) / len(draws.positions), taken
 
     def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
         """Give, for each prompt, the least threshold whose set holds a correct answer."""

@@ -137,7 +137,7 @@ class Comparison:
     def _node(self, value: JsonValue, shape: Shape, steps: Steps, path: str, pattern: str, like: Node | None) -> Node:
         if value is None and not shape.nullable:  # as a table has it for an absent field
             value = _when_absent(shape)
-        if like and like.value == value and (type(value) is str or exact_key(like.value) == exact_key(value)):
+        if like and like.value == value and exact_key(like.value) == exact_key(value):
             return like
         node = Node(value, shape, steps, path, pattern, "null", None, _NO_CHILDREN)
         if value is None:

@@ -153,7 +153,7 @@ class Consensus:
         by_reply: dict[Hashable, _Candidate | None] = {}
         first = None
         for draw in draws:
-            reply = draw.reply if isinstance(draw.reply, str) else exact_key(draw.reply)
+            reply = exact_key(draw.reply)
             if reply not in by_reply:
                 by_reply[reply] = self._candidate(draw.reply, first)
                 first = first or by_reply[reply]
@@ -206,7 +206,7 @@ class Consensus:
         if any(found.is_thorough for found in aligned.values()):  # each field has a probability of its own
             return [self._votes(path, node, aligned) for path, node in zip_longest(paths, fields)]
         disputed = _disputed(aligned)
-        unanimous = self._votes("", None, aligned)
+        unanimous = self._votes("", None, aligned)  # no field has this path, so no draw disputes it
         pairs = zip_longest(paths, fields)
         return [self._votes(path, node, aligned) if path in disputed else unanimous for path, node in pairs]
 

@@ -1,7 +1,7 @@
 """Documents, with the draws that they carry or have been given."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -18,7 +18,7 @@ from llmconf.errors import InputError
 from llmconf.storage.documents import digest
 from llmconf.tasks.extraction.calls import calls_in, is_no_call
 from llmconf.tasks.extraction.spec import ExtractionSpec
-from llmconf.text.json_replies import plain_json, written_json
+from llmconf.text.json_replies import exact_key, plain_json, written_json
 
 if TYPE_CHECKING:
     from llmconf.tasks.extraction.comparing import Node
@@ -159,7 +159,8 @@ def _draws(row: Row, most: int) -> list[ObjectDraw]:
     replies = listed(row.get("samples"), "samples")
     limits.check(len(replies), limits.SAMPLES, "samples")
     if not (per_draw := lists_by_draw(row, _PER_DRAW, len(replies))):
-        return list(map(ObjectDraw.of, replies[:most]))
+        distinct: dict[Hashable, ObjectDraw] = {}  # most draws are the same, and need not each be kept
+        return [distinct.setdefault(exact_key(draw.reply), draw) for draw in map(ObjectDraw.of, replies[:most])]
     columns = [per_draw.get(name, [None] * len(replies)) for name in _PER_DRAW]
     return [
         ObjectDraw.of(reply, _logprobs(logprobs), _confidence(confidence), text(failure) or None)

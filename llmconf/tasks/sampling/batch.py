@@ -52,6 +52,7 @@ def _similarities(questions: Sequence[OpenQuestion], counts: Ints, width: int) -
         numbers += [distinct.setdefault(text, len(distinct)) for text in question.samples[:count]]
         tables.append(_table_of(list(distinct)))
         sizes.append(max(len(distinct), 1))
+    # The tables lie end to end. Two draws have their cell in the line of one's text and the column of the other's.
     is_compared = np.arange(width) < counts[:, None]
     texts_of_draws = np.zeros(is_compared.shape, dtype=np.int64)
     texts_of_draws[is_compared] = numbers
@@ -67,11 +68,11 @@ def _table_of(texts: list[str]) -> Floats:
         every_word = [word for text in texts for word in words(text) or [""]]
         if len(set(every_word)) < len(every_word):
             return rouge_l(texts, texts).ravel()
-    return _table_of_strangers(max(len(texts), 1))
+    return _table_without_shared_words(max(len(texts), 1))
 
 
 @lru_cache(maxsize=32)
-def _table_of_strangers(texts: int) -> Floats:
+def _table_without_shared_words(texts: int) -> Floats:
     return np.eye(texts).ravel()
 
 

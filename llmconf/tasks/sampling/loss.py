@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from llmconf.data.cells import is_missing, listed, text
 from llmconf.data.tables import Row, Table
@@ -26,14 +27,11 @@ class SamplingLoss(Loss[OpenQuestion, Sequence[str]]):
         if not any(row.correct for row in rows):
             return self._admission.verdicts(list(zip(rows, given, strict=True)))
         known = [_judged(row, members) for row, members in zip(rows, given, strict=True)]
-        unjudged = [
-            [member for member in members if member not in own] for members, own in zip(given, known, strict=True)
-        ]
+        unjudged = [list(filterfalse(own.__contains__, members)) for own, members in zip(known, given, strict=True)]
         waiting = [at for at, members in enumerate(unjudged) if members]
-        for at, found in zip(
-            waiting, self._admission.verdicts([(rows[at], unjudged[at]) for at in waiting]), strict=True
-        ):
-            known[at].update(zip(unjudged[at], found, strict=True))
+        found = self._admission.verdicts([(rows[at], unjudged[at]) for at in waiting])
+        for at, verdicts in zip(waiting, found, strict=True):
+            known[at].update(zip(unjudged[at], verdicts, strict=True))
         return [[own[member] for member in members] for own, members in zip(known, given, strict=True)]
 
     def given_in(self, logged: Row, place: str) -> Sequence[str]:
