@@ -16,7 +16,8 @@ from llmconf.data.literals import read_literal
 from llmconf.errors import InputError
 
 # Decimals keep a number as it was typed, so that an option 1.50 does not become 1.5.
-parse_json = json.JSONDecoder(parse_float=Decimal).decode
+JSON_AS_TYPED = json.JSONDecoder(parse_float=Decimal)
+parse_json = JSON_AS_TYPED.decode
 _TOO_DEEP = f"it is nested more deeply than the {limits.NESTING} levels that llmconf takes."
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 # A text that opens with a word, other than one that JSON, Python or NumPy would read as a value or a call.

@@ -3,16 +3,15 @@
 import gc
 from contextlib import AbstractContextManager, nullcontext
 
+_NO_PAUSE = nullcontext()
+
 
 class _Pause(AbstractContextManager[None]):
     def __enter__(self) -> None:
-        self._resumes = gc.isenabled()
-        if self._resumes:
-            gc.disable()
+        gc.disable()
 
     def __exit__(self, *error: object) -> None:
-        if self._resumes:
-            gc.enable()
+        gc.enable()
 
 
 def collector_paused(pause: bool = True) -> AbstractContextManager[None]:
@@ -20,4 +19,4 @@ def collector_paused(pause: bool = True) -> AbstractContextManager[None]:
 
     It is not for the time that a model runs, whose large tensors may be held by cycles.
     """
-    return _Pause() if pause else nullcontext()
+    return _Pause() if pause and gc.isenabled() else _NO_PAUSE

@@ -4,167 +4,72 @@
 """
 
 import inspect
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, compress, repeat
-from operator import attrgetter, eq, is_
-from typing import Any, Generic, TypeVar, cast, overload
+from operator import attrgetter, is_
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.data.collector import collector_paused
+from llmconf.data.sequences import (
+    Array,
+    Bools,
+    Column,
+    Computed,
+    Floats,
+    Ints,
+    Positions,
+    Ragged,
+    Records,
+    Same,
+    SameWhenAsked,
+    cut_into,
+    starts_of,
+    take,
+)
+
+__all__ = [
+    "PART_ROWS",
+    "Array",
+    "Bools",
+    "Column",
+    "Columns",
+    "Computed",
+    "Floats",
+    "Ints",
+    "Positions",
+    "Ragged",
+    "Records",
+    "Same",
+    "SameWhenAsked",
+    "all_or_none",
+    "any_true",
+    "are_none",
+    "as_array",
+    "as_matrix",
+    "column_of",
+    "cut_into",
+    "floats_of",
+    "ints_of",
+    "is_empty",
+    "joined",
+    "listed_once",
+    "only_where",
+    "parts_of_rows",
+    "rows_of_matrix",
+    "sizes_of",
+    "starts_of",
+    "take",
+    "truthy",
+    "where",
+    "with_fields",
+]
 
 Item = TypeVar("Item")
-Positions = Ints | Sequence[int]
 PART_ROWS = 4096
-
-
-class Column(Sequence[Item]):
-    """A sequence that works out its items only when they are asked for. It compares and pickles as their list."""
-
-    @abstractmethod
-    def take(self, positions: Ints) -> Sequence[Item]:
-        """Give the items at these positions."""
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Item]: ...
-
-    @overload
-    def __getitem__(self, at: int) -> Item: ...
-
-    @overload
-    def __getitem__(self, at: slice) -> Sequence[Item]: ...
-
-    def __getitem__(self, at: int | slice) -> Item | Sequence[Item]:
-        span = range(len(self))[at]
-        if isinstance(span, int):
-            return self._item(span)
-        return self if span == range(len(self)) else self.take(np.arange(span.start, span.stop, span.step))
-
-    def _item(self, at: int) -> Item:
-        return next(iter(self.take(np.array([at]))))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Column | list) and len(self) == len(other) and all(map(eq, self, other))
-
-    def __reduce__(self) -> tuple[type, tuple[list[Item]]]:
-        return list, (list(self),)
-
-    def __repr__(self) -> str:
-        return repr(list(self))
-
-
-class Same(Column[Item]):
-    """One value in every row. If it is a dict, each row gets a copy."""
-
-    def __init__(self, value: Item, rows: int) -> None:
-        self.value = value
-        self._rows = rows
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def __iter__(self) -> Iterator[Item]:
-        values: Iterator[Any] = repeat(self.value, self._rows)
-        return map(dict.copy, values) if type(self.value) is dict else values  # type: ignore[arg-type]
-
-    def take(self, positions: Ints) -> "Same[Item]":
-        return Same(self.value, len(positions))
-
-
-class Computed(Column[Item]):
-    """A function of each row's items in the `sources`.
-
-    >>> Computed("line {}".format, [3, 5, 8])[1:]
-    ['line 5', 'line 8']
-    """
-
-    def __init__(self, function: Callable[..., Item], *sources: Sequence[object]) -> None:
-        self._function = function
-        self.sources = sources
-
-    def __len__(self) -> int:
-        return len(self.sources[0])
-
-    def __iter__(self) -> Iterator[Item]:
-        return map(self._function, *self.sources)
-
-    def _item(self, at: int) -> Item:
-        return self._function(*[source[at] for source in self.sources])
-
-    def take(self, positions: Ints) -> "Computed[Item]":
-        return Computed(self._function, *[take(source, positions) for source in self.sources])
-
-
-class Array(Column[Any]):
-    """A NumPy array, whose items come out as Python's own numbers."""
-
-    def __init__(self, values: NDArray[Any]) -> None:
-        self.values = values
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __iter__(self) -> Iterator[Any]:
-        items: list[Any] = self.values.tolist()
-        return iter(items)
-
-    def take(self, positions: Ints) -> "Array":
-        return Array(self.values[positions])
-
-
-class Ragged(Column[Any]):
-    """A list in each row, cut from one array of `values`. A row whose size is -1 has None."""
-
-    def __init__(self, values: NDArray[Any], sizes: Ints, starts: Ints | None = None) -> None:
-        self._values = values
-        self.sizes = sizes
-        self._starts = starts  # None where the lists follow each other, and fill the array
-
-    def __len__(self) -> int:
-        return len(self.sizes)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(cut_into(self.flat().tolist(), self.sizes.tolist()))
-
-    def flat(self) -> NDArray[Any]:
-        """Give the items of all the lists, in order."""
-        if self._starts is None:
-            return self._values
-        sizes = np.maximum(self.sizes, 0)
-        return self._values.take(np.repeat(self._starts - starts_of(sizes), sizes) + np.arange(sizes.sum()))
-
-    def with_none(self, rows: Bools) -> "Ragged":
-        """Give the same lists, with None in these rows."""
-        return Ragged(self.flat(), np.where(rows, -1, self.sizes), starts_of(np.maximum(self.sizes, 0)))
-
-    def owners(self) -> Ints:
-        """Give the row of each item in `flat`."""
-        return np.arange(len(self)).repeat(np.maximum(self.sizes, 0))
-
-    def take(self, positions: Ints) -> "Ragged":
-        if self._starts is None:
-            self._starts = starts_of(np.maximum(self.sizes, 0))
-        return Ragged(self._values, self.sizes[positions], self._starts[positions])
-
-
-class Records(Column[dict[str, Any]]):
-    """Dicts that all have the same keys."""
-
-    def __init__(self, columns: Mapping[str, Sequence[object]]) -> None:
-        self.columns = columns
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(dict, map(zip, repeat(list(self.columns)), zip(*self.columns.values(), strict=True)))
-
-    def take(self, positions: Ints) -> "Records":
-        return Records({name: take(column, positions) for name, column in self.columns.items()})
 
 
 class _Store(Generic[Item]):
@@ -184,7 +89,7 @@ class _Store(Generic[Item]):
         return self.columns[name] if positions is None else take(self.columns[name], positions)
 
     def new(self, positions: Positions | None) -> list[Item]:
-        with collector_paused():
+        with collector_paused(self.rows > PART_ROWS):
             return list(map(self.kind, *[self.column(name, positions) for name in self.defaults]))
 
 
@@ -222,15 +127,6 @@ class Columns(Column[Item]):
     def take(self, positions: Ints) -> "Columns[Item]":
         return self._at(positions if self._positions is None else self._positions[positions])
 
-    @property
-    def is_untouched(self) -> bool:
-        """Whether no object has been made, so that the columns are as they were given."""
-        return not self._store.made
-
-    def column(self, name: str) -> Sequence[Any]:
-        """Give a field as it was given."""
-        return self._store.column(name, self._positions)
-
     def remembered(self, work_out: Callable[["Columns[Item]"], Sequence[Any]]) -> Sequence[Any]:
         """Give a function's column for these rows. It is worked out once, for all the rows of the store."""
         known = self._store.remembered
@@ -258,8 +154,8 @@ def _defaults(kind: type) -> dict[str, object]:
 
 def column_of(rows: Sequence[object], name: str) -> Sequence[Any]:
     """Give one field of each of some objects."""
-    if type(rows) is Columns and rows.is_untouched:
-        return rows.column(name)
+    if type(rows) is Columns and not rows._store.made:
+        return rows._store.column(name, rows._positions)
     return list(map(attrgetter(name), rows))
 
 
@@ -272,23 +168,12 @@ def with_fields(kind: type[Item], rows: Sequence[Item], **columns: Sequence[obje
 
 def listed_once(rows: Sequence[Item]) -> list[Item]:
     """Give the objects as a list, for a caller who is the last to use them."""
-    return rows._store.new(rows._positions) if type(rows) is Columns and rows.is_untouched else list(rows)
-
-
-def take(items: Sequence[Item], positions: Positions) -> Sequence[Item]:
-    """Give the items at these positions.
-
-    >>> take("abc", [2, 0])
-    ['c', 'a']
-    """
-    if type(items) is not list and isinstance(items, Column):
-        return items.take(np.asarray(positions, dtype=np.int64))
-    return list(map(items.__getitem__, positions.tolist() if isinstance(positions, np.ndarray) else positions))
+    return rows._store.new(rows._positions) if type(rows) is Columns and not rows._store.made else list(rows)
 
 
 def where(items: Sequence[Item], kept: Bools) -> Sequence[Item]:
     """Give the items for which `kept` is true."""
-    if kept.all():
+    if np.count_nonzero(kept) == len(kept):
         return items
     return items.take(np.flatnonzero(kept)) if isinstance(items, Column) else list(compress(items, kept.tolist()))
 
@@ -324,7 +209,7 @@ def as_array(column: Sequence[object], dtype: type[np.generic]) -> NDArray[Any]:
 
 def only_where(kept: Bools, column: Sequence[Item]) -> Sequence[Item | None]:
     """Give the column with None in the other rows."""
-    if kept.all():
+    if np.count_nonzero(kept) == len(kept):
         return column
     items = as_array(column, np.object_).copy()
     items[~kept] = None
@@ -352,10 +237,16 @@ def ints_of(rows: Sequence[object], name: str) -> Ints:
     return as_array(column_of(rows, name), np.int64)
 
 
+def all_or_none(rows: int, value: bool) -> Bools:
+    """Give one truth value for all of so many rows."""
+    none = np.zeros(rows, dtype=np.bool_)
+    return ~none if value else none
+
+
 def truthy(column: Sequence[object]) -> Bools:
     """Tell which items are true, as `bool` does."""
     if type(column) is Same:
-        return np.full(len(column), bool(column.value))
+        return all_or_none(len(column), bool(column.value))
     if type(column) is Array:
         return column.values.astype(np.bool_, copy=False)
     return np.fromiter(map(bool, column), dtype=np.bool_, count=len(column))
@@ -364,8 +255,13 @@ def truthy(column: Sequence[object]) -> Bools:
 def are_none(column: Sequence[object]) -> Bools:
     """Tell which items are None."""
     if type(column) is Same:
-        return np.full(len(column), column.value is None)
+        return all_or_none(len(column), column.value is None)
     return np.fromiter(map(is_, column, repeat(None)), dtype=np.bool_, count=len(column))
+
+
+def is_empty(column: Sequence[object]) -> bool:
+    """Tell whether every item is None."""
+    return column.value is None if type(column) is Same else all(map(is_, column, repeat(None)))
 
 
 def any_true(column: Sequence[object]) -> bool:
@@ -380,18 +276,3 @@ def sizes_of(lists: Sequence[Sequence[object]]) -> Ints:
     if type(lists) is Same:
         return np.full(len(lists), len(lists.value))
     return np.fromiter(map(len, lists), dtype=np.int64, count=len(lists))
-
-
-def starts_of(sizes: Ints) -> Ints:
-    """Give the place at which each list starts, where all follow each other."""
-    return np.asarray(sizes.cumsum() - sizes)
-
-
-def cut_into(items: list[Item], sizes: Iterable[int]) -> list[list[Item] | None]:
-    """Cut a list into lists of these sizes. A size of -1 gives None.
-
-    >>> cut_into([1, 2, 3], [2, -1, 1])
-    [[1, 2], None, [3]]
-    """
-    end = 0
-    return [items[end : (end := end + size)] if size >= 0 else None for size in sizes]

@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from llmconf.core.arrays import Ints
-from llmconf.core.partitions import Partition
-from llmconf.data.columns import Array, Same, take
+from llmconf.data.columns import Array, Ints, Same, take
 
 Name = TypeVar("Name", str, int)
 # Cells of these types are equal only if they are typed alike. True equals 1, so they are not mixed.
@@ -33,15 +31,8 @@ def codes_of_values(values: Sequence[Hashable]) -> tuple[Ints, Ints]:
 def rows_by_name(names: Sequence[Name]) -> dict[Name, Ints]:
     """Give the positions of the rows that have each name, in order."""
     firsts, codes = codes_of_values(names)
-    distinct = tuple(take(names, firsts))
-    return dict(zip(distinct, Partition(tuple(map(str, distinct)), codes).members(), strict=True))
-
-
-def partition_of(names: Sequence[str]) -> Partition:
-    """Give what `Partition.of` does, without sorting every row's name."""
-    firsts, codes = codes_of_values(names)
-    distinct = Partition.of(list(take(names, firsts)), len(firsts))
-    return Partition(distinct.names, distinct.codes[codes])
+    in_order = np.argsort(codes.astype(np.min_scalar_type(len(firsts))), kind="stable")  # narrow integers sort quickly
+    return dict(zip(take(names, firsts), np.split(in_order, np.bincount(codes).cumsum()), strict=False))
 
 
 def distinct_rows(*columns: Sequence[Any]) -> tuple[Ints, Ints]:

@@ -7,11 +7,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from llmconf.core.arrays import Bools
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, is_missing, text
-from llmconf.data.columns import Columns, Records, Same, any_true, column_of, truthy, where
+from llmconf.data.columns import Bools, Columns, Records, Same, any_true, column_of, truthy, where
 from llmconf.data.conversations import Message, read_messages
 from llmconf.data.json_columns import digests, json_of, json_of_lists
 from llmconf.data.other_columns import OtherColumns, cells_in

@@ -1,7 +1,6 @@
 """The rows of JSON text: one on each line, a list of them, or one object that holds them all."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic_core import from_json
 from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError
 from llmconf.data.blocks import Block
-from llmconf.data.cells import column_name, read_json
+from llmconf.data.cells import JSON_AS_TYPED, column_name, read_json
 from llmconf.data.delimited import Layout
 from llmconf.errors import InputError
 
@@ -19,7 +18,6 @@ _PLAIN_FIELDS = frozenset({"question", "response", "y", "total"})
 _ROW_FIELDS = _PLAIN_FIELDS.union(
     ("messages", "context", "answer", "choices", "probs", "logits", "samples", "claims", "prediction", "confidence")
 )
-_SCALARS = frozenset({str, int, bool, type(None)})
 _MOST_COLUMNS_TO_SEARCH = 200  # where each row has names of its own, the search would cost more than it saves
 _FENCES = ("```", "```json", "```jsonl")  # around what was pasted from a chat
 
@@ -34,17 +32,18 @@ class JsonLines:
     def __init__(self, name: str, holds_numbers: Callable[[str], bool]) -> None:
         self._name = name
         self._holds_numbers = holds_numbers
-        self._has_typed_decimals = False
 
     def values(self, first: int, lines: Sequence[str]) -> Block:
         """The value of each of these lines, whose numbers start at `first`."""
-        if not self._has_typed_decimals:
-            with suppress(ValueError):
-                values = list(map(from_json, lines))
-                self._has_typed_decimals = self._loses_digits(values)
-                if not self._has_typed_decimals:
-                    return Block(range(first, first + len(lines)), values)
-        return Block.of(list(self._as_typed(first, lines)))
+        try:
+            rows = list(map(from_json, lines))
+            if names := self._columns_with_decimals(rows):
+                for row, (typed, _) in zip(rows, map(JSON_AS_TYPED.raw_decode, map(str.lstrip, lines)), strict=True):
+                    for name in names.intersection(typed):
+                        row[name] = typed[name]
+        except (ValueError, ArithmeticError):
+            return Block.of(list(self._as_typed(first, lines)))
+        return Block(range(first, first + len(lines)), rows)
 
     def _as_typed(self, first: int, lines: Iterable[str]) -> Iterator[tuple[int, object]]:
         """Each line's value, or the error that it gave, so that the other lines are checked too."""
@@ -56,26 +55,26 @@ class JsonLines:
                 except BadRowsError as error:
                     yield number, error
 
-    def _loses_digits(self, values: list[Any]) -> bool:
-        """Whether a float stands where text may be meant. Values that are nested too deeply count as such."""
-        if set(map(type, values)) != {dict}:
-            return True
-        names = [name for name in set().union(*values) if not self._holds_numbers(name)]
-        if len(names) > _MOST_COLUMNS_TO_SEARCH:
-            return True
-        level: list[Any] = []
-        for name in names:
-            cells = list(map(dict.get, values, repeat(name)))
-            if not _SCALARS.issuperset(map(type, cells)):
-                level += cells
-        for _ in range(limits.NESTING - 1):
-            kinds = set(map(type, level))
-            if float in kinds or kinds <= _SCALARS:
-                return float in kinds
-            if kinds != {list}:
-                level = [each.values() if type(each) is dict else each for each in level if type(each) not in _SCALARS]
-            level = list(chain.from_iterable(level))
-        return True
+    def _columns_with_decimals(self, rows: list[Any]) -> set[str]:
+        """The columns with a float where text may be meant. It is a ValueError if the rows are not plain objects."""
+        if set(map(type, rows)) != {dict} or len(names := set().union(*rows)) > _MOST_COLUMNS_TO_SEARCH:
+            raise ValueError
+        others = (name for name in names if not self._holds_numbers(name))
+        return {name for name in others if _hold_a_float(list(map(dict.get, rows, repeat(name))))}
+
+
+def _hold_a_float(cells: list[Any]) -> bool:
+    """Look through the cells a level at a time. It is a ValueError if they are nested too deeply."""
+    found = False
+    for _ in range(limits.NESTING - 1):
+        kinds = set(map(type, cells))
+        found |= float in kinds
+        if kinds.isdisjoint((list, dict)):
+            return found
+        if kinds != {list}:
+            cells = [each.values() if type(each) is dict else each for each in cells if type(each) in (list, dict)]
+        cells = list(chain.from_iterable(cells))
+    raise ValueError
 
 
 def rows_within(document: object, name: str, layout: Layout) -> list[object] | None:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
-from llmconf.core.arrays import Ints
-from llmconf.data.columns import Column, Records, Same, take
+from llmconf.data.columns import Column, Ints, Records, Same, take
 from llmconf.data.tables import Row
 
 

@@ -5,7 +5,7 @@ import json
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -185,8 +185,9 @@ def _write_workbook(path: PathLike, spool: _Spool) -> None:
     with replacing_bytes(path) as file, temporary_file() as sheet_file:
         sheet._writer = SheetWriter(sheet, str(sheet_file))
         sheet._writer.write_top()
-        for line in _sheet_lines(spool, has_formulas=False):
-            sheet.append(list(map(typed, strict(line))))
+        with closing(sheet):  # or after Ctrl-C its half-written XML prints tracebacks
+            for line in _sheet_lines(spool, has_formulas=False):
+                sheet.append(list(map(typed, strict(line))))
         book.save(file)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from llmconf.data.cells import excerpt, is_missing, structure
-from llmconf.data.columns import Same
 from llmconf.data.row_faults import RowFaults
 from llmconf.data.score_lists import UNNAMED as UNNAMED
 from llmconf.data.score_lists import Scores, read_score_lists
@@ -34,7 +33,7 @@ def is_record(row: Row) -> bool:
 def read_scores(row: Row) -> Scores:
     """One row's named lists of scores, as logarithms."""
     faults = RowFaults()
-    (scores,) = read_score_lists(Same(row.get("probs"), 1), Same(row.get("logits"), 1), faults)
+    (scores,) = read_score_lists([row.get("probs")], [row.get("logits")], faults)
     if faults.causes:
         raise InputError(faults.causes[0])
     return scores

@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from llmconf.core.arrays import Bools
 from llmconf.data.bad_rows import Fault
-from llmconf.data.columns import Same, take
+from llmconf.data.columns import Bools, Same, take
 from llmconf.data.distinct import distinct_rows
 from llmconf.errors import InputError
 
@@ -38,6 +37,8 @@ class RowFaults:
 
     def read_distinct(self, function: Callable[..., Read], *columns: Sequence[Any], otherwise: Any) -> Sequence[Read]:
         """Give what `read` does, with one call for all the rows that have the same cells. They share its result."""
+        if len(columns[0]) < 2:
+            return self.read(function, *columns, otherwise=otherwise)
         firsts, codes = distinct_rows(*columns)
         if len(firsts) == len(codes):
             return self.read(function, *columns, otherwise=otherwise)

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from llmconf.core.arrays import Bools, Floats, Ints
 from llmconf.data.cells import excerpt, is_missing, structure
-from llmconf.data.columns import Column, Ragged, Same, sizes_of, starts_of
+from llmconf.data.columns import Column, Ints, Ragged, is_empty, sizes_of, starts_of, truthy
 from llmconf.data.json_columns import json_of
 from llmconf.data.row_faults import RowFaults
 from llmconf.errors import InputError
@@ -55,10 +54,8 @@ class ScoreLists(Column[Scores]):
 
     def widths(self) -> Ints:
         """Give the length of each row's lists, or -1 where it has none."""
-        widths = np.full(self._rows, -1)
-        for lists in self.lists.values():
-            np.maximum(widths, lists.sizes, out=widths)
-        return widths
+        sizes = [lists.sizes for lists in self.lists.values()]
+        return reduce(np.maximum, sizes) if sizes else np.full(self._rows, -1)
 
     def names(self) -> list[str]:
         """List the names that some row has, in their alphabetical order."""
@@ -84,37 +81,28 @@ class ScoreLists(Column[Scores]):
 
 def read_score_lists(probs: Sequence[Any], logits: Sequence[Any], faults: RowFaults) -> ScoreLists:
     """Read each row's cell under one of the two names. It is a list, or a map of named lists."""
-    rows = len(probs)
-    if type(probs) is Same and type(logits) is Same and probs.value is None and logits.value is None:
-        return ScoreLists({}, rows)
-    cells, are_probs = _one_cell(probs, logits, faults)
+    given = {field: cells for field, cells in (("probs", probs), ("logits", logits)) if not is_empty(cells)}
+    if len(given) < 2:
+        return _read(*given.popitem(), faults) if given else ScoreLists({}, len(probs))
+    both = [not (is_missing(one) or is_missing(other)) for one, other in zip(probs, logits, strict=True)]
+    faults.add(truthy(both), lambda at: "it has both probs and logits. Keep one.")
+    either = zip(_read("probs", probs, faults), _read("logits", logits, faults), strict=True)
+    return ScoreLists.of([one or other for one, other in either])
+
+
+def _read(field: str, cells: Sequence[Any], faults: RowFaults) -> ScoreLists:
     if set(map(type, cells)) == {list}:
-        with suppress(TypeError, ValueError, OverflowError):  # which is told for each row below
-            return ScoreLists({UNNAMED: _logarithms(_as_ragged(cells), are_probs, faults)}, rows)
-    fields = ["probs" if is_probs else "logits" for is_probs in are_probs.tolist()]
-    named = _by_name(faults.read(_named_lists, fields, cells, otherwise={}))
-    scores = ScoreLists(
-        {name: _logarithms(_as_ragged(lists), are_probs, faults) for name, lists in named.items()}, rows
-    )
+        try:
+            return ScoreLists({UNNAMED: _logarithms(field, _as_ragged(cells), faults)}, len(cells))
+        except (TypeError, ValueError, OverflowError):  # which is told for each row below
+            pass
+    named = _by_name(faults.read(partial(_named_lists, field), cells, otherwise={}))
+    scores = ScoreLists({name: _logarithms(field, _as_ragged(own), faults) for name, own in named.items()}, len(cells))
     widths = scores.widths()
     for lists in scores.lists.values():
         differs = (lists.sizes >= 0) & (lists.sizes != widths)
-        faults.add(differs, lambda at: f"the lists in {fields[at]} must all have one score for each option.")
+        faults.add(differs, lambda at: f"the lists in {field} must all have one score for each option.")
     return scores
-
-
-def _one_cell(probs: Sequence[Any], logits: Sequence[Any], faults: RowFaults) -> tuple[Sequence[Any], Bools]:
-    """Each row's scores, and whether they are probabilities."""
-    if type(logits) is Same and logits.value is None:
-        return probs, np.ones(len(probs), dtype=np.bool_)
-    if type(probs) is Same and probs.value is None:
-        return logits, np.zeros(len(probs), dtype=np.bool_)
-    are_probs = ~np.fromiter(map(is_missing, probs), dtype=np.bool_)
-    are_logits = ~np.fromiter(map(is_missing, logits), dtype=np.bool_)
-    faults.add(are_probs & are_logits, lambda at: "it has both probs and logits. Keep one.")
-    return [
-        own if is_probs else other for own, other, is_probs in zip(probs, logits, are_probs, strict=True)
-    ], are_probs
 
 
 def _named_lists(field: str, given: object) -> Scores:
@@ -147,31 +135,30 @@ def _as_ragged(lists: Sequence[Any]) -> Ragged:
     return Ragged(np.fromiter(map(float, chain.from_iterable(filter(None, lists))), dtype=np.float64), sizes)
 
 
-def _logarithms(lists: Ragged, are_probs: Bools, faults: RowFaults) -> Ragged:
+def _logarithms(field: str, lists: Ragged, faults: RowFaults) -> Ragged:
     values = lists.flat()
-    sizes = np.maximum(lists.sizes, 0)
-    filled = sizes > 0
-    starts = starts_of(sizes)[filled]
-    least, most = np.ones((2, len(lists)))
-    least[filled] = np.minimum.reduceat(values, starts)
-    most[filled] = np.maximum.reduceat(values, starts)
-    acceptable = np.where(are_probs, (least >= 0) & (most > 0) & (most <= 1 + _ROUNDING), np.isfinite(most))
-    faults.add(~acceptable, lambda at: _what_is_wrong(lists[at], are_probs[at]))
-    if not are_probs.any():
+    rows = (lists.sizes > 0).nonzero()[0]
+    starts = starts_of(lists.sizes[rows])
+    most = np.maximum.reduceat(values, starts)
+    if field == "logits":
+        acceptable = np.isfinite(most)
+    else:
+        acceptable = (np.minimum.reduceat(values, starts) >= 0) & (most > 0) & (most <= 1 + _ROUNDING)
+    for at in rows[~acceptable].tolist():
+        faults.causes.setdefault(at, _what_is_wrong(field, lists[at]))
+    if field == "logits":
         return lists
-    of_probs = are_probs.repeat(sizes)
-    positive = of_probs & (values > 0)
-    logs: Floats = np.where(of_probs, -np.inf, values)
     # NumPy's logarithm can differ in the last bit, and stored hashes are of these values.
-    logs[positive] = np.fromiter(map(math.log, values[positive].data), dtype=np.float64)
+    is_zero = values <= 0
+    logs = np.fromiter(map(math.log, np.where(is_zero, 1.0, values).data), dtype=np.float64, count=len(values))
+    logs[is_zero] = -math.inf
     return Ragged(logs, lists.sizes)
 
 
-def _what_is_wrong(values: list[float], are_probs: bool) -> str:
+def _what_is_wrong(field: str, values: list[float]) -> str:
     if any(map(math.isnan, values)):
-        field = "probs" if are_probs else "logits"
         return f"{field} has NaN. Score the row again: dropping it would break the guarantee."
-    if not are_probs:
+    if field == "logits":
         return "logits must have a finite largest value."
     return (
         f"probs must lie between 0 and 1 and not all be 0; found {excerpt(values)}. "

@@ -4,7 +4,7 @@ import os
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any, Literal
 
@@ -32,6 +32,8 @@ _NUMBER_FIELDS = frozenset(
 _ANY_TASKS_FIELDS = frozenset(
     {"id", "question", "context", "answer", "choices", "response", "prediction", "confidence", "correct", "probs", "y"}
 )
+IN_MEMORY = "the data"  # its name in a message
+_PLAIN = frozenset({str, int, float, bool, list, dict, type(None)})
 _MOST_FAULTS = 1000  # of rows that cannot be read at all, after which it is the wrong kind of file
 
 
@@ -203,6 +205,21 @@ def read_parts(
     yield table_of(len(rows))
 
 
+def as_they_are(rows: Sequence[Row], start: int) -> Table | None:
+    """Live rows as a table, if reading would change nothing about them. The first is at the position `start`."""
+    if not all(
+        type(row) is dict and _are_final(tuple(row)) and _PLAIN.issuperset(map(type, row.values())) for row in rows
+    ):
+        return None
+    places = [f"{IN_MEMORY}, row {at + 1}" for at in range(start, start + len(rows))]
+    return Table(IN_MEMORY, list(rows), places, start=start)
+
+
+@lru_cache(maxsize=256)
+def _are_final(names: tuple[str, ...]) -> bool:
+    return "messages" not in names and Renaming({}).leaves_as_they_are([dict.fromkeys(names)])
+
+
 def _number_fields(known: Collection[str]) -> frozenset[str]:
     """Some depend on the task. An extraction's objects hold numbers, where another task's answers are texts."""
     numeric = _NUMBER_FIELDS.intersection(known)
@@ -235,7 +252,7 @@ def _renamed(block: Block, renaming: Renaming, untyped: bool, prefix: str, fault
 
 def _name_of(data: object) -> str:
     if not isinstance(data, str | os.PathLike):
-        return "the data"
+        return IN_MEMORY
     return "standard input" if data == STDIN else str(os.fspath(data))
 
 

@@ -11,6 +11,7 @@ from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
 from llmconf.tasks.escalation.tiers.rating import tolerance_sentences
 from llmconf.tasks.evaluation import Evaluation, Outcome, Sweep
 from llmconf.tasks.evaluation.means import flags_of
+from llmconf.terminal import abridged
 
 CellTable = tuple[Sequence[str], list[list[str]]]
 
@@ -41,7 +42,8 @@ def tally_table(evaluation: Evaluation, slice_names: Sequence[str]) -> CellTable
     """The counts of all rows, and of each slice."""
     rows = rows_by_name(slice_names)
     parts = {name: take(evaluation.outcomes, rows[name]) for name in evaluation.slices}
-    return _table(evaluation.by or "", [("all", evaluation.outcomes), *parts.items()])
+    header, (overall, *slices) = _table(evaluation.by or "", [("all", evaluation.outcomes), *parts.items()])
+    return header, [overall, *evaluation.worst_slices(slices)]
 
 
 def trade_off_table(sweep: Sweep[Evaluation]) -> CellTable:
@@ -74,7 +76,7 @@ def plain_promise(gate: CalibratedEscalation) -> str:
     return " ".join([", ".join(parts) + ".", *tolerance_sentences(gate.tiers[0])])
 
 
-def thresholds(gate: CalibratedEscalation) -> list[tuple[str, str]]:
+def thresholds(gate: CalibratedEscalation) -> Sequence[Sequence[str]]:
     """When a row is automated: of all rows, of each group, or at each tier of a cascade."""
     if isinstance(gate, BatchSelection):
         return [("any", "if it is among the most confident of its batch")]
@@ -83,8 +85,9 @@ def thresholds(gate: CalibratedEscalation) -> list[tuple[str, str]]:
         return [(f"at tier {tier}", _confidence("of at least", value)) for tier, value in enumerate(threshold)]
     if isinstance(threshold, dict):
         column = gate.provenance.group_by
-        known = [(f"of {column} {name}", _confidence("above", value)) for name, value in threshold.items()]
-        return [*known, (f"of any other {column}", _confidence("above", math.inf))]
+        known = [[f"of {column} {name}", _confidence("above", value)] for name, value in threshold.items()]
+        shown = abridged(known, [(value,) for value in threshold.values()], "lowest")
+        return [*shown, (f"of any other {column}", _confidence("above", math.inf))]
     return [("any", _confidence("above", threshold))]
 
 

@@ -136,7 +136,7 @@ def trade_off_plot(sweep: Sweep[Evaluation], alpha: float, price: str) -> Plot:
         axes.set_xlabel("wrong answers allowed (this gate is circled)", color=MUTED)
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     else:
-        axes.set_xlabel("alpha, the share of errors allowed (this one is circled)", color=MUTED)
+        axes.set_xlabel("errors allowed (this alpha is circled)", color=MUTED)
     axes.set_ylabel(price.replace("_", " "), color=MUTED)
     axes.set_ylim(bottom=0)
     if price in ("retention", "automated"):

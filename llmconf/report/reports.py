@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Unpack
 from llmconf import __version__
 from llmconf.core.statements import percent
 from llmconf.data.cells import column_name
+from llmconf.data.collector import collector_paused
 from llmconf.data.columns import column_of, floats_of
 from llmconf.data.examples import Example, categories_of
 from llmconf.data.identities import identities
@@ -31,7 +32,7 @@ from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
 from llmconf.tasks.evaluating import evaluate_unseen, labelled_rows, sweep_rows
 from llmconf.tasks.evaluation import Evaluation, IntervalFigures, Sweep
 from llmconf.tasks.reading import Reading
-from llmconf.terminal import printable
+from llmconf.terminal import abridged, printable
 
 if TYPE_CHECKING:
     from llmconf.report.plots import Line, Plot
@@ -87,8 +88,9 @@ class Report:
         self._title = title
         self._owner = owner
         self._text = text
-        self.rows: Sequence[Example] = labelled_rows(calibrated, data, reading)
-        self.evaluation: Evaluation = evaluate_unseen(calibrated, self.rows, by)
+        with collector_paused(not calibrated.adapter.models):
+            self.rows: Sequence[Example] = labelled_rows(calibrated, data, reading)
+            self.evaluation: Evaluation = evaluate_unseen(calibrated, self.rows, by)
         column = self.evaluation.by
         self._slice_names = categories_of(self.rows, column) if column else []
         is_batch = isinstance(calibrated, BatchSelection)
@@ -196,9 +198,10 @@ class Report:
     def _of_coverage(self) -> dict[str, object]:
         strata = self._checks.strata if self._checks else []
         floor = floor_for(self._calibrated.alpha)
+        p_values = [(each.check.band.p_value if each.check else 1.0,) for each in strata]
         return {
             "title": self._title or f"Coverage report \u00b7 {self._calibrated.task}",
-            "strata": [_stratum_cells(each, floor) for each in strata],
+            "strata": abridged([_stratum_cells(each, floor) for each in strata], p_values, "worst"),
             "flagged_strata": [each.stratum.name for each in strata if each.check and each.check.too_low],
             "floor": floor,
         }

@@ -12,6 +12,7 @@ _WORDS = {None: "null", True: "true", False: "false"}
 # Between these, every writer of shortest decimals uses no exponent, and so writes what Python does.
 _LEAST_PLAIN = 1e-4
 _MOST_PLAIN = 1e15
+_FEWEST_FOR_ARRAYS = 4
 
 
 class JsonStyle(NamedTuple):
@@ -44,22 +45,24 @@ class JsonStyle(NamedTuple):
             insides = map(self.comma.join, map(islice, repeat(items), sizes))
         return [f"[{inside}]" for inside in insides]
 
-    def floats(self, values: Sequence[float]) -> list[str]:
-        """Give the texts of values that are all floats."""
-        texts = to_json(values).decode()[1:-1].split(",")
-        return [
-            text if _LEAST_PLAIN <= abs(value) < _MOST_PLAIN else self._unusual(value)
-            for value, text in zip(values, texts, strict=False)
-        ]
+    def _floats(self, values: Sequence[float]) -> list[str]:
+        import numpy as np  # which some commands that read documents do not need
 
-    def _unusual(self, value: float) -> str:
-        return repr(value) if math.isfinite(value) else self.encode(value)
+        texts = to_json(values).decode()[1:-1].split(",")
+        sizes = np.abs(np.array(values, dtype=np.float64))
+        is_plain = ((sizes >= _LEAST_PLAIN) & (sizes < _MOST_PLAIN)) | (sizes == 0)
+        written: dict[str, str] = {}
+        for at in np.flatnonzero(~is_plain).tolist():
+            if (text := texts[at]) not in written:
+                written[text] = repr(values[at]) if math.isfinite(values[at]) else self.encode(values[at])
+            texts[at] = written[text]
+        return texts
 
     def _of_one_kind(self, kind: type, values: Sequence[Any]) -> list[str]:
         if kind is str:
             return list(map(encode_basestring_ascii, values))
-        if kind is float:
-            return self.floats(values)
+        if kind is float and len(values) >= _FEWEST_FOR_ARRAYS:
+            return self._floats(values)
         if kind is int:
             return list(map(repr, values))
         if kind is bool or kind is type(None):

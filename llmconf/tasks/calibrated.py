@@ -7,18 +7,26 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
+import numpy as np
+
 from llmconf.backends import JOB, SERVING, Run
+from llmconf.core.arrays import Ints
 from llmconf.core.partitions import few
 from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
 from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import column_name
+from llmconf.data.collector import collector_paused
 from llmconf.data.columns import (
+    Same,
+    SameWhenAsked,
     joined,
     listed_once,
+    take,
 )
+from llmconf.data.distinct import codes_of_values
 from llmconf.data.examples import categories_of
-from llmconf.data.tables import PART_ROWS, Data, Row, Table, is_file
+from llmconf.data.tables import PART_ROWS, Data, Row, Table, as_they_are, is_file
 from llmconf.errors import InputError
 from llmconf.storage.calibrations import Calibration
 from llmconf.storage.documents import Document
@@ -213,8 +221,11 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
 
         A file, or 32 rows or more, goes through the cache, so that an interrupted run resumes.
         """
-        (table,) = parts_to_predict(self, data, reading, None)
-        return Predictions(listed_once(predict_table(self, table, _run_for(data, table))))
+        with collector_paused(not self.adapter.models):
+            (table,) = parts_to_predict(self, data, reading, None)
+            predictions = predict_table(self, table, _run_for(data, table))
+            del table  # which takes as much memory as the predictions will
+            return Predictions(listed_once(predictions))
 
     def predict_stream(self, data: Data, **reading: Unpack[Reading]) -> Iterator[PredictionT]:
         """Yield the predictions of `predict_many` while the data is read, so that memory does not grow with it.
@@ -231,15 +242,23 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
             data: Labelled rows that were not used to calibrate.
             by: A column whose values each get figures of their own too. By default it is that of `group_by`.
         """
-        return evaluate_unseen(self, labelled_rows(self, data, reading), by)
+        with collector_paused(not self.adapter.models):
+            return evaluate_unseen(self, labelled_rows(self, data, reading), by)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.calibration_id}: {self.guarantee}>"
 
+    def _ids(self, rows: int) -> Sequence[str]:
+        """A column of its id. That is a hash of all its scores, which a sweep's levels need never work out."""
+        if "calibration_id" in vars(self):
+            return Same(self.calibration_id, rows)
+        return SameWhenAsked(lambda: self.calibration_id, rows)
+
     def _read_live(self, rows: Sequence[Row], start: int) -> Sequence[RowT]:
-        (table,) = parts_to_predict(self, rows, {"columns": {}}, None)
-        if start:
-            table = replace(table, start=start, places=[f"{table.name}, row {start + 1}"])
+        if (table := as_they_are(rows, start)) is None:
+            (table,) = parts_to_predict(self, rows, {"columns": {}}, None)
+            if start:
+                table = replace(table, start=start, places=[f"{table.name}, row {start + 1}"])
         self.adapter.check_source(table)
         return self.adapter.read(table, labelled=False)
 
@@ -272,6 +291,14 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
     def _groups(self, rows: Sequence[RowT]) -> list[str] | None:
         column = self.provenance.group_by
         return list(categories_of(rows, column)) if column else None
+
+    def _distinct_groups(self, rows: Sequence[RowT]) -> tuple[list[str] | None, Ints]:
+        """The groups that the rows have, if it has groups, and each row's position among them."""
+        groups = self._groups(rows)
+        if groups is None:
+            return None, np.zeros(len(rows), dtype=np.int64)
+        firsts, codes = codes_of_values(groups)
+        return list(take(groups, firsts)), codes
 
     @cached_property
     def _draws(self) -> RowDraws:

@@ -80,7 +80,7 @@ def evaluate_rows(
     weights = 1 / np.bincount(units)[units]
     outcomes = with_fields(Outcome, of_rows, unit=Array(units), weight=Array(weights), group=groups)
     measured = calibrated.evaluation_type.measure(
-        outcomes, calibrated.alpha, calibrated.calibration_id, by, slice_names
+        outcomes, calibrated.alpha, lambda: calibrated.calibration_id, by, slice_names
     )
     return cast("EvaluationT", measured)
 

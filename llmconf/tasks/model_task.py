@@ -9,7 +9,6 @@ from llmconf.backends import Backend, BackendOptions, Model, Pipeline, backend
 from llmconf.backends.options import check_backend_options
 from llmconf.backends.rehearsal import whole_job
 from llmconf.core.randomness import check_seed
-from llmconf.data.collector import collector_paused
 from llmconf.data.outputs import check_rows_output, write_rows
 from llmconf.data.recorded import shared_fingerprint
 from llmconf.data.tables import Data, Row, Table
@@ -43,6 +42,10 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
     def calls_a_pipeline(self) -> bool:
         """Whether its model is the user's own function. Asking opens no language model."""
         return isinstance(self._model, Pipeline) or (isinstance(self._model, str) and self._model.startswith("py:"))
+
+    @property
+    def _has_a_model(self) -> bool:
+        return self._model is not None
 
     @abstractmethod
     def _settings(self, base: SpecT, reading: Reading) -> Mapping[str, object]:
@@ -98,9 +101,7 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
 
     def _fit(self, data: Data, method: MethodT, reading: Reading) -> Fitted[CalibratedT]:
         table = labelled_table(data, self.adapter_type.fields, reading)
-        adapter = self.adapter_for(table, method.seed, reading)
-        with collector_paused(not adapter.models):
-            return self._fit_rows(adapter, table, method.for_table(table), reading)
+        return self._fit_rows(self.adapter_for(table, method.seed, reading), table, method.for_table(table), reading)
 
     def _live_adapter(self, spec: SpecT, table: Table, seed: int) -> AdapterT:
         if self._model is None:

@@ -95,7 +95,7 @@ def as_dicts(predictions: Sequence[Prediction]) -> Sequence[Row]:
 
 def reason_where(applies: Bools, reason: Reason) -> Sequence[Reason | None]:
     """A column with the reason in the rows that it applies to, and None in the others."""
-    if not applies.any():
+    if not np.count_nonzero(applies):
         return Same(None, len(applies))
     return Array(np.array([None, reason])[applies.astype(np.intp)])
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from llmconf.core import labels_needed
 from llmconf.core.arrays import Ints, check_rate
+from llmconf.core.partitions import Partition
 from llmconf.core.randomness import check_seed
 from llmconf.data.cells import column_name
 from llmconf.data.columns import column_of, take, truthy, where
@@ -83,6 +84,16 @@ class Split(Generic[RowT]):
     repeated: int
     data_hash: str | None
     other_columns: list[str]
+
+
+def groups_of(rows: Sequence[Example], column: str | None) -> Partition | None:
+    """Divide the rows by a column, if one is named."""
+    if not column:
+        return None
+    names = categories_of(rows, column)
+    firsts, codes = codes_of_values(names)
+    distinct = Partition.of(list(take(names, firsts)), len(firsts))
+    return Partition(distinct.names, distinct.codes[codes])
 
 
 def unit_codes(rows: Sequence[Example], column: str | None, merged: bool) -> Ints:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, Typ
 
 from llmconf.backends.rehearsal import whole_job
 from llmconf.core.arrays import check_rate
+from llmconf.data.collector import collector_paused
 from llmconf.data.examples import Example
 from llmconf.data.tables import Data
 from llmconf.errors import InputError
@@ -47,6 +48,10 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
     @abstractmethod
     def _fit(self, data: Data, method: MethodT, reading: Reading) -> Fitted[CalibratedT]: ...
 
+    @property
+    def _has_a_model(self) -> bool:
+        return False
+
     def sweep(
         self, data: Data, alphas: Sequence[float] | None = None, *, holdout: float = 0.3, **arguments: Any
     ) -> Sweep[EvaluationT]:
@@ -67,12 +72,12 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
             field.name: arguments.pop(field.name) for field in fields(self._method_type) if field.name in arguments
         }
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), sweeps=True, **given)
-        with whole_job():
+        with whole_job(), collector_paused(not self._has_a_model):
             calibrated, held_out = self._fit(data, method, checked_reading(arguments))
             return sweep_rows(calibrated, held_out, ordered)
 
     def _calibrate(self, data: Data, method: MethodT, reading: Reading) -> CalibratedT:
-        with whole_job():
+        with whole_job(), collector_paused(not self._has_a_model):
             calibrated, held_out = self._fit(data, method, reading)
             return replace(calibrated, holdout=evaluate_rows(calibrated, held_out)) if held_out else calibrated
 

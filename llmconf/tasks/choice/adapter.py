@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice
 from typing import NamedTuple, Self, Unpack, cast
 
@@ -16,7 +16,7 @@ from llmconf.backends import JOB, BackendOptions, Failure, Labels, Model, Reques
 from llmconf.backends.embeddings import Embedder
 from llmconf.backends.requests import Result
 from llmconf.backends.specs import reopen
-from llmconf.data.columns import are_none, column_of, truthy, where
+from llmconf.data.columns import any_true, are_none, column_of, truthy, where
 from llmconf.data.recorded import as_record
 from llmconf.data.score_lists import ScoreLists, Scores
 from llmconf.data.tables import Row, Table
@@ -276,12 +276,10 @@ class ScoringPlan:
 def _lacking_scores(questions: Sequence[Question], readouts: Sequence[str]) -> Sequence[Question]:
     """Those of the rows that may lack a read-out."""
     scores = column_of(questions, "scores")
-    if not isinstance(scores, ScoreLists):
+    if type(scores) is not ScoreLists or not readouts:
         return questions
-    lacking = np.zeros(len(questions), dtype=np.bool_)
-    for readout in readouts:
-        lacking |= scores.sizes(readout) < 0
-    return where(questions, lacking) if lacking.any() else []
+    lacking = reduce(np.minimum, map(scores.sizes, readouts)) < 0
+    return where(questions, lacking) if np.count_nonzero(lacking) else []
 
 
 def letter_mass(questions: Sequence[Question]) -> float | None:
@@ -301,8 +299,10 @@ def letter_mass(questions: Sequence[Question]) -> float | None:
 
 
 def count_failures(questions: Sequence[Question], readouts: Sequence[str], tell: bool = True) -> dict[str, int]:
-    counts = Counter(filter(None, failures_of(questions, readouts)))
-    if counts and tell:
+    if not any_true(failures := failures_of(questions, readouts)):
+        return {}
+    counts = Counter(filter(None, failures))
+    if tell:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
         warn(
             f"The model failed on {counts.total():,} of {len(questions):,} rows ({reasons}). Their sets hold every "

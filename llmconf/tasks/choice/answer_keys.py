@@ -94,10 +94,11 @@ def key_values(cell: object, options: Sequence[str] | None) -> list[str] | None:
     """
     if type(cell) is int:
         return [str(cell)]
-    if isinstance(cell, WrittenList) and text(cell.typed) in (options or ()):
+    if type(cell) is WrittenList and text(cell.typed) in (options or ()):
         return [text(cell.typed)]
-    if isinstance(cell, str) and len(typed := text(cell)) > 1:
-        if typed in (options or ()):
+    if isinstance(cell, str):
+        typed = text(cell)
+        if len(typed) == 1 or (typed and typed in (options or ())):
             return [typed]
         if _SEVERAL_LETTERS.fullmatch(typed):
             return re.findall("[A-Z]", typed)

@@ -1,7 +1,6 @@
 """Scored questions as arrays. Calibration and prediction both go through here."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,10 +35,16 @@ class Batch:
         self.questions = questions
         self._live = live
         self.widths = ints_of(questions, "width")
-        self._listed = np.arange(self.widths.max(initial=1)) < self.widths[:, None]
+        self._scores = ScoreLists.of(column_of(questions, "scores"))
+        self._repeats = _repeated_options(column_of(questions, "options"))
+        self._listed = np.arange(np.maximum.reduce(self.widths, initial=1)) < self.widths[:, None]
         # An empty pool gets a stand-in option, which keeps the arithmetic finite and is never offered.
         self.present = self._listed.copy()
         self.present[:, 0] = True
+        # The options that a set can hold. Of two equal ones, the first stands for both.
+        self.offered = self._listed.copy()
+        for row, column, _ in self._repeats:
+            self.offered[row, column] = False
 
     def truths(self, probs: Floats) -> Ints:
         """Each row's right option or, of several, the most probable one: a set holds any of them if it holds that."""
@@ -48,14 +53,6 @@ class Batch:
         for row in np.flatnonzero(sizes_of(every) > 1).tolist():
             truths[row] = max(every[row], key=probs[row].__getitem__)
         return truths
-
-    @cached_property
-    def offered(self) -> Bools:
-        """The options that a set can hold. Of two equal ones, the first stands for both."""
-        offered = self._listed.copy()
-        for row, column, _ in self._repeats:
-            offered[row, column] = False
-        return offered
 
     def features(self, sources: Sequence[str]) -> Features:
         return {source: self._features(source) for source in sources}
@@ -89,26 +86,23 @@ class Batch:
             top[row] = tied[0]
         return top
 
-    def ranked(self, probs: Floats, draws: RowDraws) -> Ints:
-        """Each row's columns from the most probable. A tie for the top is decided by a draw, not by its order."""
-        orders = np.argsort(-probs, axis=1, kind="stable")
+    def ranked(self, probs: Floats, draws: RowDraws) -> tuple[Ints, Bools]:
+        """Each row's columns from the most probable, and whether its top is tied. A draw decides such a tie."""
+        orders = (-probs).argsort(axis=1, kind="stable")
+        is_tied = np.zeros(len(probs), dtype=np.bool_)
         for row, tied in self._ties(probs, draws).items():
             orders[row, : len(tied)] = tied
-        return orders
-
-    def tied_for_top(self, probs: Floats) -> Bools:
-        return np.asarray(self._on_top(probs).sum(axis=1) > 1)
-
-    def _on_top(self, probs: Floats) -> Bools:
-        by_option = np.asfortranarray(probs)  # NumPy reduces short rows slowly
-        return np.asarray((by_option == by_option.max(axis=1, keepdims=True)) & self.offered)
+            is_tied[row] = True
+        return orders, is_tied
 
     def _ties(self, probs: Floats, draws: RowDraws) -> dict[int, list[int]]:
-        """For each row whose top is tied, those columns in the order of a draw."""
-        on_top = self._on_top(probs)
-        if draws.format_1 or np.count_nonzero(on_top) == np.count_nonzero(self.widths):
+        """For each row whose top is tied, those columns in the order of a draw. Format 1 has their own order."""
+        on_top = (probs == highest(probs)[:, None]) & self.offered
+        if np.count_nonzero(on_top) == np.count_nonzero(self.widths):
             return {}
         rows = np.flatnonzero(on_top.sum(axis=1) > 1)
+        if draws.format_1:
+            return {row: np.flatnonzero(on_top[row]).tolist() for row in rows.tolist()}
         questions = take(self.questions, rows)
         ties = {}
         for row, key, members in zip(rows.tolist(), draw_keys(questions, True), members_of(questions), strict=True):
@@ -135,35 +129,33 @@ class Batch:
             "prior_per_character": prior / length,
         }
 
-    @cached_property
-    def _scores(self) -> ScoreLists:
-        return ScoreLists.of(column_of(self.questions, "scores"))
-
     def _padded(self, name: str) -> Floats:
         """A row that the model failed on has zeros, which keep the arithmetic finite. Its result is not used."""
         padded = np.zeros(self._listed.shape)
         scored = self._scores.sizes(name) >= self.widths
-        if not scored.all():
+        listed = self._listed
+        if np.count_nonzero(scored) < len(scored):
+            listed = listed & scored[:, None]
             lost = ~scored & (self.widths > 0) & ~truthy(column_of(self.questions, "failures"))
             if lost.any():
                 place = column_of(self.questions, "place")[int(lost.argmax())]
                 raise InputError(f"{place}: this score record has lost its {name!r} scores. Score it again.")
         if name in self._scores.lists:
-            padded[self._listed & scored[:, None]] = self._scores.lists[name].flat()
+            padded[listed] = self._scores.lists[name].flat()
         return padded
 
-    @cached_property
-    def _repeats(self) -> list[tuple[int, int, int]]:
-        options = column_of(self.questions, "options")
-        if type(options) is Same and len(set(options.value or ())) == len(options.value or ()):
-            return []
-        return [
-            (row, column, first)
-            for row, texts in enumerate(options)
-            if texts and len(set(texts)) < len(texts)
-            for column, text in enumerate(texts)
-            if (first := texts.index(text)) < column
-        ]
+
+def _repeated_options(options: Sequence[Sequence[str] | None]) -> list[tuple[int, int, int]]:
+    """The row and the column of each option that repeats another, and the column of that other."""
+    if type(options) is Same and not _repeated_options([options.value]):
+        return []
+    return [
+        (row, column, first)
+        for row, texts in enumerate(options)
+        if texts and len(set(texts)) < len(texts)
+        for column, text in enumerate(texts)
+        if (first := texts.index(text)) < column
+    ]
 
 
 def in_batches(
@@ -173,7 +165,7 @@ def in_batches(
 
     A batch is small, and its rows have about as many options as each other, so that little of it is padding.
     """
-    parts = _of_similar_width(ints_of(questions, "width"))
+    parts = _of_similar_width(ints_of(questions, "width")) if len(questions) > 1 else []
     if len(parts) < 2:
         return work(Batch(questions, live), np.arange(len(questions)))
     results = [work(Batch(take(questions, part), live), part) for part in parts]
@@ -182,8 +174,6 @@ def in_batches(
 
 
 def _of_similar_width(widths: Ints) -> list[Ints]:
-    if len(widths) < 2:
-        return []
     doublings = np.ceil(np.log2(np.maximum(widths, _NARROW)))
     parts: list[Ints] = []
     for doubling in np.unique(doublings):
@@ -217,7 +207,7 @@ def scores_of_truths(
 
 def highest(probs: Floats) -> Floats:
     """Give each row's highest probability."""
-    return np.asarray(np.asfortranarray(probs).max(axis=1))
+    return np.asarray(np.maximum.reduce(np.asfortranarray(probs), axis=1))  # NumPy reduces short rows slowly
 
 
 def steadied(probs: Floats) -> Floats:

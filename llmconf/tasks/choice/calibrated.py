@@ -23,15 +23,12 @@ from llmconf.data.columns import (
     Columns,
     Computed,
     Ragged,
-    Same,
     as_array,
     column_of,
     sizes_of,
-    take,
     truthy,
     where,
 )
-from llmconf.data.distinct import codes_of_values
 from llmconf.data.examples import categories_of, names_of
 from llmconf.data.tables import Row
 from llmconf.storage.documents import Document
@@ -156,34 +153,34 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
         return self._row({"question": question, "choices": choices}, fields)
 
     def decide(self, rows: Sequence[Question], run: Run) -> Sequence[ChoicePrediction]:
-        if not rows:
+        count = len(rows)
+        if not count:
             return []
-        groups = self._groups(rows)
-        firsts, strata = codes_of_values(groups or Same(None, len(rows)))
-        thresholds = self.rule.for_rows(groups and list(take(groups, firsts)), len(firsts))
+        groups, strata = self._distinct_groups(rows)
+        thresholds = self.rule.for_rows(groups, len(groups or ()))
         self.adapter.complete(rows, self.readouts, run)
-        count_failures(rows, self.readouts, tell=run.cache)
         failures = failures_of(rows, self.readouts)
         failed = truthy(failures)
         sets, probs, top, trivial = in_batches(
             rows, self.adapter.live, lambda batch, at: self._sets(batch, thresholds[strata[at]], failed[at])
         )
-        reasons = _REASON_BY_SIZE[np.minimum(sets.sizes, 2)]
-        reasons[trivial & (sets.sizes == 1)] = "too_few_labels"  # a pool of one
-        has_top = np.flatnonzero((probs.sizes > 0) & ~failed)
-        tops = np.full(len(rows), None)
-        tops[has_top] = members_at(rows, has_top, top[has_top])
-        if failed.any():
+        is_single = sets.sizes == 1
+        reasons = _REASON_BY_SIZE.take(sets.sizes, mode="clip")
+        reasons[trivial & is_single] = "too_few_labels"  # a pool of one
+        if count_failures(rows, self.readouts, tell=run.cache):
             reasons[failed] = as_array(where(failures, failed), np.object_)
             probs = probs.with_none(failed)
+        has_top = (probs.sizes > 0).nonzero()[0]
+        tops = np.empty(count, dtype=np.object_)  # which fills it with None
+        tops[has_top] = members_at(rows, has_top, top[has_top])
         columns = {
             "id": names_of(rows),
             "set": Ragged(members_at(rows, sets.owners(), sets.flat()), sets.sizes),
             "top": Array(tops),
             "probs": probs,
-            "escalate": Array(failed | trivial | (sets.sizes != 1)),
+            "escalate": Array(failed | trivial | ~is_single),
             "reason": Array(reasons),
-            "calibration_id": Same(self.calibration_id, len(rows)),
+            "calibration_id": self._ids(count),
         }
         return Columns(ChoicePrediction, columns)
 
@@ -224,7 +221,12 @@ class CalibratedChoice(CalibratedTask[Question, ChoicePrediction, SetEvaluation]
             sets = self.score.within(held, thresholds, batch.draws(self.score, self._draws))
         owners, positions = ((sets | failed[:, None]) & batch.offered).nonzero()
         kept = Ragged(positions, np.bincount(owners, minlength=len(probs)))
-        return [kept, batch.unpadded(probs), batch.top(probs, self._draws), (thresholds == math.inf).all(axis=1)]
+        return [
+            kept,
+            batch.unpadded(probs),
+            batch.top(probs, self._draws),
+            np.minimum.reduce(thresholds, axis=1) == math.inf,
+        ]
 
     def _full_conformal_sets(self, rule: FullConformal, questions: Sequence[Question]) -> Bools:
         sets = np.ones((len(questions), questions[0].width), dtype=np.bool_)

@@ -21,7 +21,7 @@ from llmconf.data.columns import (
     truthy,
     where,
 )
-from llmconf.data.distinct import distinct_rows, partition_of
+from llmconf.data.distinct import distinct_rows
 from llmconf.data.examples import categories_of
 from llmconf.errors import BackendError, InputError, option
 from llmconf.tasks.choice import tuning
@@ -39,7 +39,7 @@ from llmconf.tasks.episodes import EPISODE
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.splits import TUNING_SHARE, Method, Split, split, split_off_tuning
+from llmconf.tasks.splits import TUNING_SHARE, Method, Split, groups_of, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
 _CONFIDENCES_KEPT = 2000
@@ -157,7 +157,7 @@ class _Strata:
 
     def thresholds(self, rows: Sequence[Question], scores: Floats) -> Thresholds:
         method = self.method
-        groups = partition_of(categories_of(rows, method.group_by)) if method.group_by else None
+        groups = groups_of(rows, method.group_by)
         classes = Partition(self.classes, ints_of(rows, "truth")) if self.classes else None
         kind = PositionThresholds if self.by_position else Thresholds
         return kind(scores, method.alpha, method.delta, groups, classes, among_available=self.pools)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from llmconf.core.arrays import Ints
 from llmconf.data.columns import (
     Computed,
+    Ints,
     Same,
     any_true,
     as_array,

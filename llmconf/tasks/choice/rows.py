@@ -15,7 +15,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from llmconf.core.arrays import Bools, Ints
 from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
 from llmconf.data.batch_outputs import FAILURE
@@ -23,7 +22,9 @@ from llmconf.data.cells import category, excerpt, is_missing, items, letters, st
 from llmconf.data.columns import (
     Array,
     Columns,
+    Ints,
     Same,
+    all_or_none,
     column_of,
     ints_of,
     take,
@@ -177,39 +178,47 @@ class QuestionReader:
     def _columns(self, table: Table, bad: RowFaults) -> dict[str, Sequence[Any]]:
         """The fields of all the rows' questions, but for their answers."""
         rows = len(table.rows)
-        has_choices = table.has("choices") and all(map(dict.__contains__, table.rows, repeat("choices")))
-        option_columns = [] if self.labels or has_choices else _option_columns(table)
-        common = common_columns(table, FIELDS.union(option_columns), self.variables, bad)
+        option_columns = [] if self.labels else _option_columns(table)
+        if option_columns and all("choices" in row for row in table.rows):
+            option_columns = []
+        common = common_columns(table, FIELDS.union(option_columns) if option_columns else FIELDS, self.variables, bad)
         options, labels = self._options_and_labels(table, option_columns, bad)
         probs, options = _in_order_of_options("probs", table.column("probs"), options, bad)
         logits, options = _in_order_of_options("logits", table.column("logits"), options, bad)
         scores = read_score_lists(probs, logits, bad)
-        counts = _counts(options)
         widths = scores.widths()
-        scored = widths >= 0
-        widths = np.where(scored, widths, np.maximum(counts, 0))
+        counts = _counts(options)
         failures: Sequence[dict[str, str]] = Same({}, rows)
-        checked = np.ones(rows, dtype=np.bool_)
-        if table.has(FAILURE) and scored.any():
-            checked = scored | truthy(list(map(is_missing, table.column(FAILURE))))
-        self._check_widths(widths, counts, scored, checked, bad)
-        if "question" in self.variables and not scored.all():
-            is_asked = truthy(common["text"]) | truthy(common["history"])
-            bad.add(checked & ~(scored | is_asked), lambda at: EMPTY_QUESTION)
-        if table.has("failures") or not checked.all():
-            usual = scores[int(scored.argmax())]  # the read-outs that a row whose request failed is without
-            failures = bad.read(partial(_failures, usual), table.rows, checked.tolist(), otherwise={})
-            widths[~checked & (counts <= 0)] = widths[scored.argmax()]
+        unscored = widths < 0
+        asked = unscored  # the rows that a model is to score
+        answered = all_or_none(rows, True)  # all but those whose request failed
+        if np.count_nonzero(unscored):
+            widths = np.where(unscored, np.maximum(counts, 0), widths)
+            if table.has(FAILURE) and not unscored.all():
+                answered = ~unscored | truthy(list(map(is_missing, table.column(FAILURE))))
+                asked = unscored & answered
+                widths[~answered & (counts <= 0)] = widths[unscored.argmin()]
+        faulty = answered & ((widths > limits.OPTIONS) | (widths < 2) | ((counts >= 0) & (counts != widths)))
+        for at in faulty.nonzero()[0].tolist():
+            if cause := self._fault_of_width(widths[at], counts[at], is_scored=not unscored[at]):
+                bad.causes.setdefault(at, cause)
+        if np.count_nonzero(asked) and "question" in self.variables:
+            bad.add(asked & ~(truthy(common["text"]) | truthy(common["history"])), lambda at: EMPTY_QUESTION)
+        if table.has("failures") or table.has(FAILURE):
+            usual = scores[int(unscored.argmin())]  # the read-outs that a row whose request failed is without
+            failures = bad.read(partial(_failures, usual), table.rows, answered.tolist(), otherwise={})
         own = {"options": options, "width": Array(widths), "scores": scores, "failures": failures}
         return common | own | {"choice_labels": labels}
 
-    def _check_widths(self, widths: Ints, counts: Ints, scored: Bools, checked: Bools, bad: RowFaults) -> None:
-        """`counts` are those of the options' texts, and -1 for a row that has none."""
-        has_texts = counts >= 0
-        bad.add(checked & (widths > limits.OPTIONS), lambda at: limits.too_many(limits.OPTIONS, "options"))
-        bad.add(has_texts & (counts != widths), lambda at: f"it has {counts[at]} options and {widths[at]} scores.")
-        too_few = checked & (widths < 2)
-        bad.add(too_few & ~(scored | has_texts) if self.pools else too_few, lambda at: _too_few(widths[at]))
+    def _fault_of_width(self, width: int, texts: int, is_scored: bool) -> str | None:
+        """`texts` is the number of the options' texts, and -1 for a row that has none."""
+        if width > limits.OPTIONS:
+            return limits.too_many(limits.OPTIONS, "options")
+        if texts not in (-1, width):
+            return f"it has {texts} options and {width} scores."
+        if self.pools and (is_scored or texts >= 0):
+            return None
+        return f"it has {width} option(s), and needs two or more unless `calibrate` is given {option('pools')}."
 
     def _options_and_labels(
         self, table: Table, option_columns: Sequence[str], bad: RowFaults
@@ -218,7 +227,7 @@ class QuestionReader:
         rows = len(table.rows)
         if not (table.has("choices") or option_columns):
             return Same(self.labels or None, rows), Same(None, rows)
-        cells = [table.column(name) for name in ("choices", "choice_labels", *option_columns)]
+        cells = list(map(table.column, ("choices", "choice_labels", *option_columns)))
         with_scores: Sequence[bool] = Same(False, rows)
         if option_columns:
             with_scores = [has_scores(row, SCORE_FIELDS) for row in table.rows]
@@ -263,13 +272,9 @@ def _first_truth(truths: tuple[int, ...] | None) -> int:
     return truths[0] if truths else OUTSIDE
 
 
-def _too_few(width: int) -> str:
-    return f"it has {width} option(s), and needs two or more unless `calibrate` is given {option('pools')}."
-
-
 def _counts(options: Sequence[Options]) -> Ints:
     if type(options) is Same:
-        return np.full(len(options), -1 if options.value is None else len(options.value))
+        return _counts([options.value]).repeat(len(options))
     return np.array([-1 if texts is None else len(texts) for texts in options], dtype=np.int64)
 
 

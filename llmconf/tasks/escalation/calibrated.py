@@ -31,7 +31,6 @@ from llmconf.data.columns import (
     truthy,
     with_fields,
 )
-from llmconf.data.distinct import codes_of_values
 from llmconf.data.examples import names_of
 from llmconf.data.tables import Row
 from llmconf.errors import InputError, option
@@ -246,7 +245,7 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
             "escalate": Array(~answered),
             "reason": Array(routes.reasons()),
             "tier": only_where(answered, Array(routes.last_tiers)),
-            "calibration_id": Same(self.calibration_id, len(rows)),
+            "calibration_id": self._ids(len(rows)),
         }
         if any_true(doubtful := column_of(outputs, "doubtful")):
             columns["doubtful"] = [
@@ -309,10 +308,9 @@ class CalibratedEscalation(CalibratedTask[Case, EscalationPrediction, Escalation
     def _routes(self, rows: Sequence[Case], run: Run) -> Routes:
         if isinstance(self.rule, Cascade):
             return through_cascade(self.rule, len(rows), lambda tier, at: self._outputs(tier, take(rows, at), run))
-        groups = self._groups(rows)
-        firsts, codes = codes_of_values(groups or Same(None, len(rows)))
-        strata = self.rule.strata_of(groups and list(take(groups, firsts)), len(firsts))
-        return self._through_gate(self.rule, self._outputs(0, rows, run), strata[codes])
+        groups, codes = self._distinct_groups(rows)
+        strata = codes if groups is None else self.rule.strata_of(groups, len(groups))[codes]
+        return self._through_gate(self.rule, self._outputs(0, rows, run), strata)
 
     def _outputs(self, tier: int, rows: Sequence[Case], run: Run) -> Sequence[TierOutput]:
         outputs = self.tiers[tier].outputs(views_of(rows, tier), run)

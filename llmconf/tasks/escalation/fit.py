@@ -16,7 +16,6 @@ from llmconf.core.risk.cascades import Cascade, TierOutcomes
 from llmconf.core.risk.gates import Gate, check_tries
 from llmconf.core.risk.walks import Bound
 from llmconf.data.columns import Same, any_true, column_of, ints_of, joined, truthy, where
-from llmconf.data.distinct import partition_of
 from llmconf.data.examples import categories_of
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.adapter import Adapter
@@ -34,7 +33,7 @@ from llmconf.tasks.escalation.tiers.sources import learn_tier
 from llmconf.tasks.escalation.tuning import can_learn, tuning_share
 from llmconf.tasks.provenance import Provenance
 from llmconf.tasks.reading import Reading
-from llmconf.tasks.splits import FEWEST_TUNING_ROWS, Method, Split, split, split_off_tuning
+from llmconf.tasks.splits import FEWEST_TUNING_ROWS, Method, Split, groups_of, split, split_off_tuning
 from llmconf.tasks.task import Fitted
 
 _DELTA = 0.1
@@ -156,7 +155,7 @@ def _certify(
         tuning_trials = trials_of(tiers, tuning, outputs_of(tiers, tuning, guards))
         rule = Cascade(tuning_trials, trials, costs, method.alpha, method.risk, method.tries, resample)
     else:
-        groups = partition_of(categories_of(rows, method.group_by)) if method.group_by else None
+        groups = groups_of(rows, method.group_by)
         settings = method.alpha, method.risk, method.seed, groups, method.tries, resample, method.bound
         rule = Gate(trials.confidences[0], trials.wrong[0], *settings, top_tie=tiers[0].top_tie)
     return rule.checked(), failed

@@ -23,6 +23,7 @@ from llmconf.data.columns import (
 from llmconf.tasks.escalation.tiers.base import TierOutput, standings_of
 
 NO_TIER = -1
+_REASONS = np.array([["low_confidence", "nothing_certified"], [None, None]])  # by whether answered, and whether shut
 _NOBODY_ASKED = TierOutput(None, [], -math.inf, "nothing_certified")
 
 
@@ -44,9 +45,7 @@ class Routes(NamedTuple):
 
     def reasons(self) -> NDArray[Any]:
         """Why each row is escalated, or None."""
-        reasons = np.full(len(self.answered), None)
-        reasons[~self.answered] = "low_confidence"
-        reasons[self.shut & ~self.answered] = "nothing_certified"
+        reasons = _REASONS[self.answered.view(np.int8), self.shut.view(np.int8)]
         for name in ("barred", "failure"):
             if any_true(causes := column_of(self.outputs, name)):
                 applies = truthy(causes)

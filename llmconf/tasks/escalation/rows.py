@@ -9,14 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from llmconf.core.arrays import Bools, Floats
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, is_missing, items, structure, truth_value
 from llmconf.data.columns import (
     Array,
+    Bools,
     Columns,
     Computed,
+    Floats,
     Same,
     as_array,
     column_of,
@@ -151,8 +152,11 @@ def _confidences(table: Table, tier: str | None, faults: list[Fault]) -> Floats:
     given, cells = _column_of_tier(table, "confidence", tier)
     holder = table if tier is None else replace(table, rows=[{"confidence": cell} for cell in cells])
     (values,) = read_numbers(holder, ["confidence"], faults=faults)
-    was_called = given | ~_are_missing(table.column(FAILURE))
-    return np.where(was_called, np.where(np.isnan(values), -math.inf, values), math.nan)
+    values[np.isnan(values)] = -math.inf
+    if table.has(FAILURE):
+        given |= ~_are_missing(table.column(FAILURE))
+    values[~given] = math.nan
+    return values
 
 
 def _are_missing(cells: Sequence[object]) -> Bools:

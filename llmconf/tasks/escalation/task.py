@@ -8,7 +8,6 @@ from typing import Unpack, get_args
 from llmconf.backends import Backend, Pipeline
 from llmconf.core.arrays import numbers
 from llmconf.core.risk.walks import Bound
-from llmconf.data.collector import collector_paused
 from llmconf.data.drawn import Mark
 from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, option
@@ -274,6 +273,12 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
             )
         return task.score(data, output, seed=seed, **reading)
 
+    @property
+    def _has_a_model(self) -> bool:
+        """A calibration or a pipeline is taken to have one."""
+        given = [source for source in self._sources if not isinstance(source, str | None)]
+        return any(not isinstance(source, Task) or source._has_a_model for source in given)
+
     def _fit(self, data: Data, method: EscalationMethod, reading: Reading) -> Fitted[CalibratedEscalation]:
         if self._costs:
             method.check_for_a_cascade()
@@ -281,8 +286,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         if is_a_draw(table):
             return Fitted(starting.gate_of_marked(table, self._reader(reading), method, reading), [])
         read = self._read(table, method.seed, reading, labelled=True)
-        with collector_paused(not read.adapter.models):
-            return fit(read, self._costs, method.for_table(table), reading)
+        return fit(read, self._costs, method.for_table(table), reading)
 
     def _read(self, table: Table, seed: int, reading: Reading, labelled: bool) -> TieredRows:
         sources = [task_for(source, table) for source in self._sources]

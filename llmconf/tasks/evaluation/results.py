@@ -1,8 +1,8 @@
 """What `evaluate` and `sweep` return."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
 from llmconf.data.columns import take
@@ -45,14 +45,19 @@ class Evaluation(Tabular, Figures):
     figures: Figures
     slices: Mapping[str, Figures]
     alpha: float
-    calibration_id: str
+    _identify: Callable[[], str] = field(compare=False)
     by: str | None
     outcomes: Sequence[Outcome]
     overlap: int = 0
 
     @classmethod
     def measure(
-        cls, outcomes: Sequence[Outcome], alpha: float, calibration_id: str, by: str | None, slice_names: Sequence[str]
+        cls,
+        outcomes: Sequence[Outcome],
+        alpha: float,
+        calibration_id: str | Callable[[], str],
+        by: str | None,
+        slice_names: Sequence[str],
     ) -> Self:
         """Work out the figures of these outcomes. `slice_names` is empty, or has each outcome's value of `by`."""
         parts = rows_by_name(slice_names)
@@ -62,10 +67,19 @@ class Evaluation(Tabular, Figures):
             figures=figures,
             slices={name: cls._figures_type.of(take(outcomes, parts[name])) for name in sorted(parts)},
             alpha=alpha,
-            calibration_id=calibration_id,
+            _identify=calibration_id if callable(calibration_id) else partial(str, calibration_id),
             by=by,
             outcomes=outcomes,
         )
+
+    @property
+    def calibration_id(self) -> str:
+        """The id of the calibration that was evaluated."""
+        return self._identify()
+
+    def __getstate__(self) -> dict[str, object]:
+        """With the id in place of the calibration, which works it out only when it is asked for."""
+        return vars(self) | {"_identify": partial(str, self.calibration_id)}
 
     @cached_property
     def by_field(self) -> dict[str, FieldFigures]:

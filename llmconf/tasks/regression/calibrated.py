@@ -12,7 +12,7 @@ from llmconf.backends import JOB, BackendOptions, Model, Run
 from llmconf.core import Regressor
 from llmconf.core.arrays import BadEntryError, Floats
 from llmconf.core.statements import Subject
-from llmconf.data.columns import Array, Columns, Computed, Same, as_matrix, column_of, floats_of, rows_of_matrix, truthy
+from llmconf.data.columns import Array, Columns, Computed, as_matrix, column_of, floats_of, rows_of_matrix, truthy
 from llmconf.data.examples import names_of
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
@@ -24,6 +24,8 @@ from llmconf.tasks.regression.adapter import RegressionAdapter
 from llmconf.tasks.regression.loss import RegressionLoss, distances_beyond
 from llmconf.tasks.regression.rows import Forecast
 from llmconf.tasks.regression.spec import RegressionSpec
+
+_REASONS = np.array([[None, "empty_set"], ["too_few_labels"] * 2])  # by whether unbounded, and whether empty
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,17 +98,16 @@ class CalibratedRegression(CalibratedTask[Forecast, RegressionPrediction, Interv
         with naming_rows(rows):
             intervals = self.rule.predict(pred, self._groups(rows), scale=scale)
         lower, upper = intervals.lower, intervals.upper
-        unbounded = (lower == -math.inf).astype(int) + (upper == math.inf) > self.rule.sides.count(None)
-        reasons = np.full(len(rows), None)
-        reasons[lower > upper] = "empty_set"
-        reasons[unbounded] = "too_few_labels"
+        unbounded = np.add(lower == -math.inf, upper == math.inf, dtype=np.int8) > self.rule.sides.count(None)
+        empty = lower > upper
+        reasons = _REASONS[unbounded.view(np.int8), empty.view(np.int8)]
         columns = {
             "id": names_of(rows),
             "lower": Array(lower),
             "upper": Array(upper),
-            "escalate": Array(unbounded | (lower > upper)),
+            "escalate": Array(unbounded | empty),
             "reason": Array(reasons),
-            "calibration_id": Same(self.calibration_id, len(rows)),
+            "calibration_id": self._ids(len(rows)),
         }
         return Columns(RegressionPrediction, columns)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from llmconf.backends import Run
 from llmconf.core.arrays import Floats
-from llmconf.data.columns import column_of, floats_of, truthy
+from llmconf.data.columns import any_true, column_of, floats_of, truthy
 from llmconf.data.tables import Table
 from llmconf.tasks.adapter import Adapter, RowT
 from llmconf.tasks.loss import Loss
@@ -39,7 +39,8 @@ class TierOutput(NamedTuple):
 
 def standings_of(outputs: Sequence[TierOutput]) -> Floats:
     """Give the `standing` of each output."""
-    return np.where(truthy(column_of(outputs, "barred")), -math.inf, floats_of(outputs, "confidence"))
+    confidences, barred = floats_of(outputs, "confidence"), column_of(outputs, "barred")
+    return np.where(truthy(barred), -math.inf, confidences) if any_true(barred) else confidences
 
 
 @dataclass(frozen=True)

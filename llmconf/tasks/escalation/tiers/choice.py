@@ -13,7 +13,7 @@ from llmconf.core.ranks import labels_needed
 from llmconf.core.sets.combiner import Combiner
 from llmconf.core.sets.label_scores import LabelScore
 from llmconf.core.thresholds import Thresholds
-from llmconf.data.columns import Array, Columns, Ragged, Same, as_array, ints_of, joined, starts_of, truthy, where
+from llmconf.data.columns import Array, Columns, Ragged, column_of, joined, starts_of, truthy, where
 from llmconf.data.tables import Table
 from llmconf.storage.documents import Document
 from llmconf.tasks.choice import tuning
@@ -104,19 +104,24 @@ class ChoiceTier(Tier[Question]):
 
     def outputs(self, rows: Sequence[Question], run: Run) -> Sequence[TierOutput]:
         self.adapter.complete(rows, self.combiner.sources, run)
-        failures = as_array(failures_of(rows, self.combiner.sources), np.object_)
-        failures[~truthy(Array(failures)) & (ints_of(rows, "width") == 0)] = "empty_set"
-        failed = truthy(Array(failures))
+        failures = failures_of(rows, self.combiner.sources)
+        if 0 in (widths := column_of(rows, "width")):
+            failures = [
+                cause or (None if width else "empty_set") for cause, width in zip(failures, widths, strict=True)
+            ]
+        failed = truthy(failures)
         ranked, confidences, tied = in_batches(rows, self.adapter.live, lambda batch, at: self._rank(batch, failed[at]))
+        scored = ~failed
         candidates = members_at(rows, ranked.owners(), ranked.flat())
-        answers = np.full(len(rows), None)
-        answers[~failed] = candidates[starts_of(ranked.sizes)[~failed]]
+        answers = np.empty(len(failed), dtype=np.object_)  # which fills it with None
+        answers[scored] = candidates[starts_of(ranked.sizes)[scored]]
+        confidences[failed] = -math.inf
         columns = {
             "answer": Array(answers),
             "candidates": Ragged(candidates, ranked.sizes),
-            "confidence": Array(np.where(failed, -math.inf, confidences)),
-            "failure": Array(failures) if failed.any() else Same(None, len(rows)),
-            "barred": reason_where(tied & ~failed, "ambiguous"),
+            "confidence": Array(confidences),
+            "failure": failures,
+            "barred": reason_where(tied & scored, "ambiguous"),
         }
         return Columns(TierOutput, columns)
 
@@ -126,13 +131,14 @@ class ChoiceTier(Tier[Question]):
         A row that the model failed on offers all its options, in their own order.
         """
         probs = batch.probabilities(self.combiner)
-        orders = batch.ranked(probs, self.draws)
-        kept = np.take_along_axis((1 - probs <= self.candidates) & batch.offered, orders, axis=1)
+        orders, tied = batch.ranked(probs, self.draws)
+        kept = ((1 - probs <= self.candidates) & batch.offered)[np.arange(len(probs))[:, None], orders]
         kept[:, 0] = True
-        orders[failed] = np.arange(orders.shape[1])
-        kept[failed] = batch.offered[failed]
+        if np.count_nonzero(failed):
+            orders[failed] = np.arange(orders.shape[1])
+            kept[failed] = batch.offered[failed]
         sizes = np.bincount(kept.nonzero()[0], minlength=len(kept))
-        return [Ragged(orders[kept], sizes), self._confidences(probs), batch.tied_for_top(probs)]
+        return [Ragged(orders[kept], sizes), self._confidences(probs), tied]
 
     def _confidences(self, probs: Floats) -> Floats:
         if not (self.adapter.learns_from_labels and len(probs)):
