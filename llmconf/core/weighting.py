@@ -69,8 +69,7 @@ class WeightedThresholds(Thresholds):
         new_weights = self._new_weights(weights, rows)
         codes = self.group_codes(groups, rows)
         thresholds = np.full((rows, self._shape[1]), math.inf)
-        for stratum, (group, label) in enumerate(np.ndindex(self._shape)):
-            members = codes == group
+        for stratum, label, members in self._strata_of(codes):
             thresholds[members, label] = self._at(stratum, new_weights[members])
         if heavy := int((thresholds == math.inf).all(axis=1).sum()):
             warn(f"{heavy:,} of {rows:,} rows weigh too much against the calibration rows: there, {NOTHING_RULED_OUT}.")
@@ -90,7 +89,9 @@ class WeightedThresholds(Thresholds):
         scores, cumulative = self._sorted[stratum]
         # Equal weights must reach the exact rank, and a decay must not reach what its endless sum only nears.
         ranks = weighted_ranks(cumulative, weights, self.alpha, strict=self.by_age)
-        return np.asarray(np.append(scores, math.inf)[ranks - 1])
+        if not len(scores):
+            return np.full(len(weights), math.inf)
+        return np.where(ranks > len(scores), math.inf, scores.take(ranks - 1, mode="clip"))
 
     def guarantee(self, event: str, row: str | Subject = "row") -> str:
         """Word the guarantee for a new `row`, with what the weights assume."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +13,12 @@ from llmconf.errors import InputError, UnreachableLevelError
 
 def check_labels(labels: ArrayLike, classes: Iterable[Hashable] = ()) -> None:
     """Refuse a missing label, and one that differs from a class only in its type, as "1" does from 1."""
+    known = set(np.asarray(list(classes), dtype=object).tolist())
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "iub" and known.issuperset(np.unique(labels).tolist()):
+        return
     import pandas
 
     given = without_single_column(np.asarray(labels, dtype=object))  # or NaN among texts would become "nan"
-    known = set(np.asarray(list(classes), dtype=object).tolist())
     by_text = {_text(name): name for name in known}
     for row, (label, missing) in enumerate(zip(given.tolist(), pandas.isna(given).tolist(), strict=True)):
         if not missing and label in known:
@@ -69,12 +72,12 @@ def columns_of(
         columns = {name: column for column, name in enumerate(classes)}
         if not len(columns) == len(classes) == width:
             raise InputError(f"classes must name each of the {width} columns once; got {list(classes)!r}.")
-        truths = np.array([columns.get(label, -1) for label in y.tolist()], dtype=np.int64)
+        truths = np.fromiter(map(columns.get, y.tolist(), repeat(-1)), np.int64, rows)
     elif y.dtype.kind in "iub":
         truths = y.astype(np.int64, copy=False)
     else:
         columns = {column: column for column in range(width)}
-        truths = np.array([columns.get(label, -1) for label in y.tolist()], dtype=np.int64)
+        truths = np.fromiter(map(columns.get, y.tolist(), repeat(-1)), np.int64, rows)
     if len(truths) and (truths.min() < 0 or truths.max() >= width):
         check_labels(labels, range(width) if classes is None else classes)
         others = (truths < 0) | (truths >= width)
