@@ -79,7 +79,8 @@ def test_an_older_choice_calibration_keeps_its_prompts_and_is_outdated_by_votes_
     (question,) = scorer.read(read_table([{"question": "Which?", "choices": ["(A)x", "(B)y"]}]), labelled=False)
     assert sorted(scorer.prompts.asks(question, "letter")[0].request.options) == ["(A)x", "(B)y"]
     assert scorer.outdated is None
-    assert "votes" in ChoiceAdapter(ChoiceSpec.read(stored | {"scoring": {"way": "votes", "votes": 3}}, "")).outdated
+    by_votes = ChoiceAdapter(ChoiceSpec.read(stored | {"scoring": {"way": "votes", "votes": 3}}, ""))
+    assert "read the model's replies differently" in by_votes.outdated
 
 
 def test_older_choice_records_are_refused_only_where_their_prompt_has_changed():
