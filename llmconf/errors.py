@@ -1,21 +1,17 @@
 """What llmconf raises and warns. Every message gives the cause and, where there is one, the remedy."""
 
 import errno
+import re
 import sys
 import traceback
 import warnings
 from itertools import takewhile
 
-# What torch's allocators, C++, the loader of compiled modules and threads say when they cannot get memory.
-_SIGNS_OF_NO_MEMORY = (
-    "out of memory",
-    "allocate memory",
-    "not enough memory",
-    "bad_alloc",
-    "alloc_failed",
-    "failed to map segment",
-    "can't start new thread",
-    "failed to launch worker thread",
+# What torch's allocators, C++, oneDNN, the loader of compiled modules and threads say when they cannot get memory.
+_SIGNS_OF_NO_MEMORY = re.compile(
+    "out of memory|allocate memory|not enough memory|bad_alloc|alloc_failed|could not create a primitive$"
+    "|failed to map segment|can't start new thread|failed to launch worker thread",
+    re.IGNORECASE,
 )
 
 
@@ -81,7 +77,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return True
     # llmconf's own messages may quote a user's text or a server's reply.
-    if not isinstance(error, LlmconfError) and any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY):
+    if not isinstance(error, LlmconfError) and _SIGNS_OF_NO_MEMORY.search(str(error)):
         return isinstance(error, RuntimeError | ImportError | OSError) or type(error).__module__ == "pyarrow.lib"
     return error.__cause__ is not None and is_out_of_memory(error.__cause__)
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from llmconf import __version__
-from llmconf.cli.endings import cleaning_up_when_stopped, out_of_memory_message
+from llmconf.cli.endings import cleaning_up_when_stopped, hide_further_lack_of_memory, out_of_memory_message
 from llmconf.cli.output import note
 from llmconf.errors import BackendError, LlmconfError, LlmconfWarning, is_out_of_memory
 from llmconf.terminal import printable
@@ -36,7 +36,9 @@ class _Commands(click.Group):
             except BrokenPipeError:
                 raise  # click ends quietly, as `| head` expects
             except Exception as error:
-                if is_out_of_memory(error) and not isinstance(error, BackendError):  # a model has its own remedies
+                if lacks_memory := is_out_of_memory(error):
+                    hide_further_lack_of_memory()
+                if lacks_memory and not isinstance(error, BackendError):  # a model has its own remedies
                     message = out_of_memory_message(context.invoked_subcommand, error)
                 elif isinstance(error, LlmconfError | OSError):
                     message = str(error)

@@ -3,10 +3,13 @@
 import atexit
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+from llmconf.errors import is_out_of_memory
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _SECONDS_TO_CLEAN_UP = 5.0
@@ -66,3 +69,14 @@ def out_of_memory_message(command: str | None, error: BaseException) -> str:
         f"llmconf ran out of memory{f' ({cause})' if cause else ''}. Give it more, or {fix}. No file was left half "
         "written, and model calls that were cached need not be made again."
     )
+
+
+def hide_further_lack_of_memory() -> None:
+    """Keep libraries from printing tracebacks when their clean-up at exit runs out of memory too, as torch's does."""
+    report = sys.unraisablehook
+
+    def report_others(unraisable: "sys.UnraisableHookArgs") -> None:
+        if not (unraisable.exc_value and is_out_of_memory(unraisable.exc_value)):
+            report(unraisable)
+
+    sys.unraisablehook = report_others

@@ -66,6 +66,7 @@ class OnlineFile(OnlineCalibrator):
         return self._look(OnlineState.status, check_all=True)
 
     def _look(self, at: Callable[[OnlineState], Result], check_all: bool = False) -> Result:
+        self._require_file()
         with self._explaining(DamagedFileError):
             if state := self._from_json():
                 return at(state)
@@ -75,8 +76,7 @@ class OnlineFile(OnlineCalibrator):
     @contextmanager
     def _state_to_change(self) -> Iterator[OnlineState]:
         """The stored state, under the lock. It is written back unless the block fails."""
-        if not self.path.exists():
-            self._from_json()  # fails with a better message than the lock would
+        self._require_file()
         with self._locked(), self._explaining(DamagedFileError):
             whole = self._from_json()
             with self._changing_whole(whole) if whole else self._changing_rows() as state:
@@ -121,6 +121,11 @@ class OnlineFile(OnlineCalibrator):
         content = as_database(state)
         self._database.replace_with(content)
         self._backup_database.replace_with(content)
+
+    def _require_file(self) -> None:
+        if not self.path.exists():
+            with self._explaining(InputError):
+                raise InputError(f"Cannot read {self.path}: there is no such file.")
 
     def _from_json(self) -> OnlineState | None:
         """The whole state if the file is JSON, and None if it is SQLite."""
