@@ -61,6 +61,7 @@ class Database:
 
     def _start(self) -> None:
         self._lock = threading.RLock()
+        self._real_path = os.path.realpath(self.path)
         self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
         self._next_checkpoint: threading.Timer | None = None
         with _REGISTERING:
@@ -212,8 +213,9 @@ def is_database(path: Path) -> bool:
         return False
     # Closing any handle on a file drops this process's SQLite locks on it, so no transaction may be open meanwhile.
     with _REGISTERING, ExitStack() as stack:
+        real_path = os.path.realpath(path)
         for database in list(_OPEN):
-            if database.path.resolve() == path.resolve():
+            if database._real_path == real_path:
                 stack.enter_context(database._lock)
         with path.open("rb") as file:
             return file.read(16) == b"SQLite format 3\0"
