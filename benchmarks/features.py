@@ -1,4 +1,8 @@
-"""Every task on recorded scores, through Python and the command line, at three sizes. Then a million rows streamed."""
+"""Every task on recorded scores: time and peak memory, as ratios to `pandas.read_json` on the same file.
+
+Each figure comes from a process of its own. From Python, one call is held against one call of `read_json`. A command
+is held against a process that imports pandas and reads the file. Time is CPU time.
+"""
 
 import json
 import os
@@ -6,137 +10,176 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-from common import best_times, report
+import recorded_rows
+from common import report
 
 import llmconf
 
-RNG = np.random.default_rng(7)
-SIZES = (1, 5000, 50_000)
-WORDS = ["river", "stone", "copper", "violet", "seven", "harbour", "lantern", "meadow"]
+CALIBRATION_ROWS = 2000
+JOBS = ("calibrate", "predict", "evaluate", "sweep")
 
 
-def choice(at):
-    probs = RNG.dirichlet(np.full(5, 0.4))
-    return {"choices": WORDS[:5], "probs": probs.round(6).tolist(), "answer": WORDS[RNG.choice(5, p=probs)]}
+class Case(NamedTuple):
+    """A file of so many `rows`, each made by the function of `recorded_rows` that is named `source`."""
+
+    title: str
+    command: str
+    task: str
+    source: str
+    rows: int
 
 
-def sampling(at):
-    return {"samples": [WORDS[min(k, 8) - 1] for k in RNG.geometric(RNG.uniform(0.3, 0.9), 12)], "answer": WORDS[0]}
+CASES = [
+    Case("choice, scores alone", "choice", "MultipleChoice", "bare_choice", 300_000),
+    Case("choice, with texts", "choice", "MultipleChoice", "choice", 300_000),
+    Case("gate on confidences", "escalation", "Escalation", "confidence", 300_000),
+    Case("gate on probabilities", "escalation", "Escalation", "bare_choice", 300_000),
+    Case("regression", "regression", "Regression", "regression", 300_000),
+    Case("rating", "rating", "Rating", "rating", 100_000),
+    Case("pairwise", "pairwise", "Pairwise", "pairwise", 100_000),
+    Case("sampling", "sampling", "Sampling", "sampling", 20_000),
+    Case("claims", "claims", "ClaimFilter", "claims", 20_000),
+    Case("extraction", "extraction", "Extraction", "extraction", 3000),
+]
 
 
-def claims(at):
-    labels = (RNG.random(8) > 0.15).tolist()
-    scores = (RNG.normal(size=(8, 2)) + 2 * np.c_[labels]).round(4).tolist()
-    parts = zip(WORDS, labels, scores, strict=True)
-    return {"claims": [{"text": f"It is {w}.", "label": ok, "scores": {"a": a, "b": b}} for w, ok, (a, b) in parts]}
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def against(self, other):
+        return f"{self.seconds / other.seconds:.1f} / {self.megabytes / other.megabytes:.2f}"
 
 
-def escalation(at):
-    return {"confidence": (confidence := RNG.beta(6, 1)), "correct": bool(RNG.random() < confidence)}
+def process(*arguments):
+    """The cost of a whole Python process, and the last line that it printed.
+
+    A child's peak memory is at least its parent's, so this process never holds the rows or runs a task.
+    """
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=output)
+        _, status, usage = os.wait4(child.pid, 0)
+        output.seek(max(output.tell() - 2000, 0))
+        printed = output.read().decode(errors="replace")
+    if status:
+        sys.exit(f"{' '.join(arguments)} failed:\n{printed}")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024), printed.splitlines()[-1]
 
 
-def regression(at):
-    return {"prediction": (mean := RNG.normal()), "y": mean + RNG.normal()}
+def in_python(job, task, path):
+    whole, seconds = process(__file__, job, task, path)
+    return whole._replace(seconds=float(seconds))
 
 
-TASKS = {
-    choice: llmconf.MultipleChoice,
-    sampling: llmconf.Sampling,
-    claims: llmconf.ClaimFilter,
-    escalation: llmconf.Escalation,
-    regression: llmconf.Regression,
-}
+def on_the_command_line(line):
+    return process("-m", "llmconf", *line.split())[0]
 
 
-def command(arguments):
-    """Seconds, and peak megabytes."""
-    start, peak = time.perf_counter(), 0
-    process = subprocess.Popen(
-        [sys.executable, "-m", "llmconf", *arguments.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+def with_pandas(path):
+    """The cost of the call, and that of the whole process."""
+    script = (
+        "import pandas, time; start = time.process_time(); "
+        f"pandas.read_json({path!r}, lines=True); print(time.process_time() - start)"
     )
-    while process.poll() is None:
-        # A child inherits its parent's high-water mark, but not this one.
-        peak = max(
-            [
-                peak,
-                *(
-                    int(line.split()[1])
-                    for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
-                    if "VmHWM" in line
-                ),
-            ]
-        )
-        time.sleep(0.005)
-    assert not process.returncode, arguments
-    return time.perf_counter() - start, peak // 1024
+    whole, seconds = process("-c", script)
+    return whole._replace(seconds=float(seconds)), whole
 
 
-def write(name, rows, copies=1):
-    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows) * copies)
+def time_one_call(job, task_name, path):
+    """Runs in a child. The job is first done on a few rows, so that no import is timed."""
+    task = getattr(llmconf, task_name)()
+    calibrated = llmconf.load("small.json")
+    with Path(path).open() as file:
+        few = list(map(json.loads, islice(file, 200)))
+    if job == "one row":
+        rounds = timeit.repeat(lambda: list(map(calibrated.predict_row, few)), timer=time.process_time, number=1)
+        print(min(rounds) / len(few))
+        return
+    calls = [task.calibrate, calibrated.predict_many, calibrated.evaluate, task.sweep]
+    call = calls[JOBS.index(job)]
+    call(few)
+    start = time.process_time()
+    call(path)
+    print(time.process_time() - start)
 
 
-def cells(python, arguments, rows):
-    return [
-        f"{1000 * best_times([python], 2 if len(rows) > 1 else 200)[0]:,.{3 if len(rows) == 1 else 0}f}",
-        f"{1000 * command(arguments)[0]:,.0f}",
+def written(source, first, rows):
+    """The name of a file with these rows."""
+    path = Path(f"{source}-{first}-{rows}.jsonl")
+    if not path.exists():
+        with path.open("w") as file:
+            for at in range(first, first + rows):
+                print(json.dumps(getattr(recorded_rows, source)(at)), file=file)
+    return str(path)
+
+
+def measure(case):
+    """The case's row in the table for Python, and its row in that for the command line."""
+    path = written(case.source, 0, case.rows)
+    on_the_command_line(f"calibrate {case.command} {written(case.source, case.rows, CALIBRATION_ROWS)} -o small.json")
+    read, whole = with_pandas(path)
+    lines = [
+        f"calibrate {case.command} {path} -o large.json",
+        f"predict small.json {path}",
+        f"evaluate small.json {path}",
+        f"sweep {case.command} {path}",
     ]
+    python = [in_python(job, case.task, path).against(read) for job in JOBS]
+    one_row = f"{1e6 * in_python('one row', case.task, path).seconds:,.0f}"
+    commands = [on_the_command_line(line).against(whole) for line in lines]
+    about = [case.title, f"{case.rows:,}"]
+    return [*about, shown(read), *python, one_row], [*about, shown(whole), *commands]
 
 
-def tasks():
-    table, streamed = [], []
-    for draw, task in TASKS.items():
-        name, rows = draw.__name__, [{"id": at, "question": f"Question {at}?"} | draw(at) for at in range(SIZES[-1])]
-        calibrated = task().calibrate(rows[:1000])
-        calibrated.save("c.json")
-        jobs = {
-            "calibrate": (lambda part, task=task: task().calibrate(part), f"calibrate {name} rows.jsonl -o new.json"),
-            "predict": (calibrated.predict_many, "predict c.json rows.jsonl"),
-            "evaluate": (calibrated.evaluate, "evaluate c.json rows.jsonl"),
-        }
-        for job, (python, arguments) in jobs.items():
-            table.append([f"{job} {name}"])
-            for part in (rows[-size:] for size in SIZES):
-                write("rows.jsonl", part)
-                table[-1] += cells(lambda part=part, python=python: python(part), arguments, part)
-        figures = []
-        for copies in (2, 20):
-            write("rows.jsonl", rows, copies)
-            figures += command("predict c.json rows.jsonl")
-        streamed.append([name, f"{figures[2]:.0f}", str(figures[1]), str(figures[3])])
-    header = [f"{size:,}: {way}" for size in SIZES for way in ("Python", "command")]
-    report("Milliseconds for so many rows", ["work", *header], table)
-    report("predict on the command line", ["task", "seconds for 1,000,000", "MB at 100,000", "at 1,000,000"], streamed)
+def shown(cost):
+    return f"{cost.seconds:.2f} s / {cost.megabytes:,.0f} MB"
 
 
-def operations():
-    table = []
-    for size in SIZES[1:]:
-        rows = [{"id": at} | regression(at) for at in range(size)]
-        write("rows.jsonl", rows)
-        calibrated = llmconf.Regression().calibrate([regression(at) for at in range(1000)])
-        calibrated.save("c.json")
-        write("log.jsonl", log := [each.to_dict() for each in calibrated.predict_many(rows)])
-        jobs = {
-            "monitor c.json log.jsonl rows.jsonl --false-alarm 1e-9": lambda c=calibrated, given=(log, rows): (
-                llmconf.monitor(c, *given)
-            ),
-            "online backtest rows.jsonl": lambda rows=rows: llmconf.backtest(rows),
-            "evaluate c.json rows.jsonl --html page.html": lambda c=calibrated, rows=rows: llmconf.Report(c, rows).html,
-        }
-        table += [
-            [f"{name.partition(' c.json')[0].partition(' rows')[0]}, {size:,}", *cells(job, name, rows)]
-            for name, job in jobs.items()
-        ]
-    report("Milliseconds; evaluate is with --html", ["work", "Python", "command"], table)
+def other_work():
+    """What `predict` takes for a million rows and with one very wide row, and the commands that follow it."""
+    path = written("bare_choice", 0, 100_000)
+    on_the_command_line(f"calibrate choice {written('bare_choice', 100_000, CALIBRATION_ROWS)} -o small.json")
+    with Path("million.jsonl").open("w") as file:
+        file.writelines([Path(path).read_text()] * 10)
+    narrow = written("bare_choice", 0, 4000)
+    Path("wide.jsonl").write_text(Path(narrow).read_text() + json.dumps({"logits": [0] * 9999 + [5], "answer": 1}))
+    lines = {
+        "predict, 100,000 rows": f"predict small.json {path} -o log.jsonl",
+        "predict, 1,000,000 rows": "predict small.json million.jsonl",
+        "predict to CSV, 100,000 rows": f"predict small.json {path} -o log.csv",
+        "predict to Parquet, 100,000 rows": f"predict small.json {path} -o log.parquet",
+        "evaluate --html, 100,000 rows": f"evaluate small.json {path} --html page.html",
+        "predict, 4,000 rows": f"predict small.json {narrow}",
+        "the same and a row of 10,000 options": "predict small.json wide.jsonl",
+    }
+    report(
+        "Other work on choices",
+        ["command", "cost"],
+        [[name, shown(on_the_command_line(line))] for name, line in lines.items()],
+    )
+
+
+def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled once, and not at each start
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        process("-c", "import llmconf.report.gates, llmconf.cli.task_options, pandas; print()")
+        python, commands = zip(*map(measure, CASES), strict=True)
+        header = ["task", "rows", "pandas", *JOBS]
+        report("From Python: time / memory, as ratios to pandas", [*header, "one row, microseconds"], python)
+        report("On the command line: time / memory, as ratios to pandas", header, commands)
+        other_work()
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        tasks()
-        operations()
+    if sys.argv[1:]:
+        time_one_call(*sys.argv[1:])
+    else:
+        main()

@@ -13,6 +13,7 @@ COLUMN = "escaped_cells"
 OPENS_A_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 # Control characters, halves of characters, and what a workbook takes for a character's code.
 _UNSTORABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)|^\t")
+_readable_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Verbatim(str):
@@ -32,7 +33,7 @@ def escaped(cell: str, has_formulas: bool, may_be_list: bool) -> str:
 
 def as_json(value: object) -> str:
     """JSON that any cell can hold, with its letters readable."""
-    return _UNSTORABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value, ensure_ascii=False))
+    return _UNSTORABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", _readable_json(value))
 
 
 def unescape(row: dict[str, str]) -> None:

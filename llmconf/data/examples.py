@@ -10,7 +10,7 @@ import numpy as np
 from llmconf.data.bad_rows import Fault, refuse
 from llmconf.data.batch_outputs import FAILURE
 from llmconf.data.cells import category, is_missing, text
-from llmconf.data.columns import Bools, Columns, Records, Same, any_true, column_of, truthy, where
+from llmconf.data.columns import Bools, Columns, DictColumns, Same, any_true, column_of, truthy, where
 from llmconf.data.conversations import Message, read_messages
 from llmconf.data.json_columns import digests, json_of, json_of_lists
 from llmconf.data.other_columns import OtherColumns, cells_in
@@ -183,7 +183,7 @@ def read_examples(
     bad = RowFaults()
     common = common_columns(table, reserved, variables, bad)
     parsed = []
-    for at, (row, fields) in enumerate(zip(table.rows, Records(common), strict=True)):
+    for at, (row, fields) in enumerate(zip(table.rows, DictColumns(common), strict=True)):
         try:
             if at not in bad.causes:
                 parsed.append(parse(row, fields))

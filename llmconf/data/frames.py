@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from llmconf.data import public_sets
-from llmconf.data.columns import Records, cut_into
+from llmconf.data.columns import DictColumns, cut_into
 from llmconf.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def rows_in_memory(data: object) -> tuple[Iterable[object], bool]:
 def rows_of_arrow(batch: "RecordBatch") -> list[dict[str, Any]]:
     """The rows of some Arrow columns."""
     columns = dict(zip(batch.schema.names, map(_cells, batch.columns), strict=True))
-    return list(Records(columns)) if columns else []
+    return list(DictColumns(columns)) if columns else []
 
 
 def _cells(column: "Array") -> list[Any]:
@@ -86,7 +86,7 @@ def _pandas_rows(data: "DataFrame") -> Iterator[object]:
     for start in range(0, len(frame), _BLOCK_ROWS):
         block = frame.iloc[start : start + _BLOCK_ROWS]
         columns = {name: _cells_of_series(series) for name, series in block.items()}
-        yield from Records(columns) if columns else ({} for _ in block.index)
+        yield from DictColumns(columns) if columns else ({} for _ in block.index)
 
 
 def _cells_of_series(series: "Series") -> list[object]:

@@ -1,6 +1,9 @@
 """The hashes of many rows at once: what tells repeats, and what a randomised rule draws from."""
 
 from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
 
 from llmconf.data.cells import category
 from llmconf.data.columns import Columns, Same, column_of, parts_of_rows
@@ -10,7 +13,7 @@ from llmconf.data.json_columns import digests, json_of, json_of_lists
 
 def identities(rows: Sequence[Example]) -> list[bytes]:
     """Give the `identity` of each row."""
-    return [identity for part in parts_of_rows(rows) for identity in kind_of(part).identities(part)]
+    return list(chain.from_iterable(kind_of(part).identities(part) for part in parts_of_rows(rows)))
 
 
 def short_hashes(rows: Sequence[Example]) -> list[str]:
@@ -24,7 +27,11 @@ def short_hashes(rows: Sequence[Example]) -> list[str]:
 
 
 def _shortened(rows: Sequence[Example]) -> list[str]:
-    return [each[:SHORT_HASH_BYTES].hex() for part in parts_of_rows(rows) for each in identities(part)]
+    hashes: list[str] = []
+    for part in parts_of_rows(rows):
+        whole = np.frombuffer(b"".join(identities(part)), dtype=np.uint8).reshape(len(part), -1)
+        hashes += whole[:, :SHORT_HASH_BYTES].tobytes().hex(" ", SHORT_HASH_BYTES).split()
+    return hashes
 
 
 def draw_keys(rows: Sequence[Example], with_ids: bool) -> list[bytes]:

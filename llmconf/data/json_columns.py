@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import numpy as np
 
-from llmconf.data.columns import Ragged, Records, Same
+from llmconf.data.columns import Array, DictColumns, Ragged, Same
 from llmconf.storage.documents import CANONICAL, DIGEST_BYTES, WRITTEN
 from llmconf.storage.json_texts import JsonStyle
 
@@ -14,9 +14,11 @@ def json_of(column: Sequence[object], style: JsonStyle = CANONICAL) -> Sequence[
     """Give the JSON of each item."""
     if type(column) is Same:
         return Same(style.encode(column.value), len(column))
+    if type(column) is Array and column.values.dtype == np.float64:
+        return style.floats(column.values)
     if type(column) is not Ragged:
         return style.texts(column if type(column) is list else list(column))
-    texts = style.lists(style.texts(column.flat().tolist()), np.maximum(column.sizes, 0).tolist())
+    texts = style.lists(json_of(Array(column.flat()), style), np.maximum(column.sizes, 0).tolist())
     for at in np.flatnonzero(column.sizes < 0).tolist():
         texts[at] = "null"
     return texts
@@ -39,7 +41,7 @@ def digests(texts: Sequence[str]) -> list[bytes]:
 
 def as_json_lines(rows: Sequence[Mapping[str, object]]) -> str:
     """Give the rows as JSON Lines."""
-    if not isinstance(rows, Records):
+    if not isinstance(rows, DictColumns):
         return "".join([f"{text}\n" for text in map(WRITTEN.encode, rows)])
     pieces: list[Sequence[str]] = []
     for name, column in rows.columns.items():

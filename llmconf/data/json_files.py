@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from llmconf.data import limits
 from llmconf.data.bad_rows import BadRowsError
-from llmconf.data.blocks import Block
+from llmconf.data.blocks import RowBlock
 from llmconf.data.cells import JSON_AS_TYPED, column_name, read_json
 from llmconf.data.delimited import Layout
 from llmconf.errors import InputError
@@ -33,7 +33,7 @@ class JsonLines:
         self._name = name
         self._holds_numbers = holds_numbers
 
-    def values(self, first: int, lines: Sequence[str]) -> Block:
+    def values(self, first: int, lines: Sequence[str]) -> RowBlock:
         """The value of each of these lines, whose numbers start at `first`."""
         try:
             rows = list(map(from_json, lines))
@@ -42,8 +42,8 @@ class JsonLines:
                     for name in names.intersection(typed):
                         row[name] = typed[name]
         except (ValueError, ArithmeticError):
-            return Block.of(list(self._as_typed(first, lines)))
-        return Block(range(first, first + len(lines)), rows)
+            return RowBlock.of(list(self._as_typed(first, lines)))
+        return RowBlock(range(first, first + len(lines)), rows)
 
     def _as_typed(self, first: int, lines: Iterable[str]) -> Iterator[tuple[int, object]]:
         """Each line's value, or the error that it gave, so that the other lines are checked too."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
-from llmconf.data.columns import Column, Ints, Records, Same, take
+from llmconf.data.columns import Column, DictColumns, Ints, Same, take
 from llmconf.data.tables import Row
 
 
@@ -28,7 +28,7 @@ def cells_in(rows: Sequence[Row], name: str) -> Sequence[object]:
     """Give each row's cell under a name, or None."""
     if type(rows) is Same:
         return Same(rows.value.get(name), len(rows))
-    if type(rows) is Records:
+    if type(rows) is DictColumns:
         return rows.columns.get(name, Same(None, len(rows)))
     if type(rows) is OtherColumns:
         return cells_in(rows.rows, name) if name in rows.names else Same(None, len(rows))

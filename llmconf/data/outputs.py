@@ -2,34 +2,27 @@
 
 import csv
 import json
-import math
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import compress, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from llmconf.data import escapes
 from llmconf.data.cells import LIST_FIELDS, column_name
 from llmconf.data.json_columns import as_json_lines
+from llmconf.data.row_faults import RowFaults
 from llmconf.data.sheets import LONGEST_CELL
 from llmconf.data.sources import DELIMITED, JSON_COLUMNS, UNREAD
+from llmconf.data.spools import Part, Spool, spooled
 from llmconf.errors import InputError
-from llmconf.storage.documents import as_stored, json_lines, strict, to_json
+from llmconf.storage.documents import strict, to_json
 from llmconf.storage.files import PathLike, check_output, format_of, replacing, replacing_bytes
 from llmconf.storage.temporary import temporary_file
 
 _BLOCK_ROWS = 4096
 _SHEET_ROWS = 2**20
 _EXACT_IN_A_SHEET = 10**15
-
-
-class _Spool(NamedTuple):
-    """Rows that wait in a temporary file until all columns are known. `kinds` are those of each column's values."""
-
-    kinds: dict[str, set[str]]
-    rows: Callable[[], Iterator[dict[str, object]]]
 
 
 def check_rows_output(path: PathLike, inputs: Iterable[object]) -> None:
@@ -43,10 +36,17 @@ def write_rows(path: PathLike, rows: Iterable[Mapping[str, object]]) -> None:
 
     Memory stays flat, and the file appears whole or not at all. In a cell, a list or a map is JSON.
     """
+    remaining = iter(rows)
+    # Each row is copied, since a generator may change it and yield it again.
+    write_parts(path, iter(lambda: list(map(dict, islice(remaining, _BLOCK_ROWS))), []))
+
+
+def write_parts(path: PathLike, parts: Iterable[Part]) -> None:
+    """Do what `write_rows` does, for rows that come some thousand at a time and may be kept by column."""
     _check_format(path)
     kind = format_of(path)
     if kind in (*DELIMITED, ".xlsx", ".parquet"):
-        with _spooled(rows) as spool:
+        with spooled(parts) as spool:
             if kind == ".parquet":
                 _write_parquet(path, spool)
             elif kind == ".xlsx":
@@ -55,22 +55,14 @@ def write_rows(path: PathLike, rows: Iterable[Mapping[str, object]]) -> None:
                 _write_delimited(path, spool, "\t" if kind == ".tsv" else ",")
         return
     with replacing(path) as file:
+        texts = filter(None, map(as_json_lines, parts))
         if kind == ".json":
             file.write("[")
-            file.writelines(f"{',' if at else ''}\n{to_json(row)}" for at, row in enumerate(rows))
+            for at, lines in enumerate(texts):
+                file.write((",\n" if at else "\n") + lines.removesuffix("\n").replace("\n", ",\n"))
             file.write("\n]\n")
         else:
-            file.writelines(json_lines(rows))
-
-
-def write_parts(path: PathLike, parts: Iterable[Sequence[Mapping[str, object]]]) -> None:
-    """Do what `write_rows` does, for rows that come some thousand at a time and may be kept by column."""
-    _check_format(path)
-    if format_of(path) in (*DELIMITED, ".xlsx", ".parquet", ".json"):
-        write_rows(path, chain.from_iterable(parts))
-        return
-    with replacing(path) as file:
-        file.writelines(map(as_json_lines, parts))
+            file.writelines(texts)
 
 
 def _check_format(path: PathLike) -> None:
@@ -83,77 +75,52 @@ def _check_format(path: PathLike) -> None:
         )
 
 
-@contextmanager
-def _spooled(rows: Iterable[Mapping[str, object]]) -> Iterator[_Spool]:
-    kinds: dict[str, set[str]] = {}
-    with tempfile.TemporaryFile("w+", encoding="ascii") as file:
-        for row in rows:
-            plain = {str(name): _plain(value) for name, value in row.items()}
-            for name, value in plain.items():
-                kinds.setdefault(name, set()).update(_kinds(value))
-            file.write(json.dumps(plain) + "\n")
-
-        def again() -> Iterator[dict[str, object]]:
-            file.seek(0)
-            return map(json.loads, file)
-
-        yield _Spool(kinds, again)
-
-
-def _plain(value: object) -> object:
-    """The value as JSON has it, except that an infinite number stays a number."""
-    if isinstance(value, float):
-        return None if math.isnan(value) else value
-    return value if value is None or isinstance(value, str | int) else as_stored(value)
-
-
-def _kinds(value: object) -> set[str]:
-    if isinstance(value, list):
-        return {"list"} | {f"list of {_kind(item)}" for item in value}
-    return set() if value is None else {_kind(value)}
-
-
-def _kind(value: object) -> str:
-    return "long int" if type(value) is int and abs(value) >= 2**63 else type(value).__name__
-
-
-def _sheet_lines(spool: _Spool, has_formulas: bool) -> Iterator[list[object]]:
-    """The header and the rows, of text, numbers, truth values and None."""
+def _sheet_lines(spool: Spool, has_formulas: bool) -> Iterator[Sequence[object]]:
+    """The header and the rows, of text, finite numbers, truth values and None."""
     names = list(spool.kinds)
-
-    def line(row: Mapping[str, object]) -> tuple[list[object], list[str]]:
-        cells = []
-        changed = []
-        for name in names:
-            cell = value = row.get(name)
-            if isinstance(value, str):
-                if (cell := escapes.escaped(value, has_formulas, name in LIST_FIELDS)) != value:
-                    changed.append(column_name(name))
-            elif isinstance(value, list | dict):
-                cell = escapes.as_json(value)
-            cells.append(cell)
-        return cells, changed
-
-    any_escaped = any(line(row)[1] for row in spool.rows())
+    any_escaped = any(
+        escapes.escaped(text, has_formulas, name in LIST_FIELDS) != text
+        for block in spool.blocks()
+        for name, cells in block.items()
+        for text in {cell for cell in cells if type(cell) is str}
+    )
     header = [escapes.escaped(name, has_formulas, False) for name in names]
-    if any_escaped:
-        header.append(escapes.COLUMN)
     if names:
-        yield list(header)
-    for cells, changed in map(line, spool.rows()):
+        yield [*header, escapes.COLUMN] if any_escaped else header
+    for block in spool.blocks():
+        columns = [_sheet_cells(block[name], has_formulas, name in LIST_FIELDS) for name in names]
         if any_escaped:
-            cells.append(escapes.as_json(changed) if changed else None)
-        yield cells
+            columns.append(_escaped_cells(block, columns))
+        yield from zip(*columns, strict=True)
 
 
-def _write_delimited(path: PathLike, spool: _Spool, delimiter: str) -> None:
+def _sheet_cells(values: list[Any], has_formulas: bool, may_be_list: bool) -> Sequence[object]:
+    def cell_for(value: object) -> object:
+        if isinstance(value, str):
+            return escapes.escaped(value, has_formulas, may_be_list)
+        return escapes.as_json(value) if isinstance(value, list | dict) else strict(value)
+
+    return RowFaults().read_distinct(cell_for, values, otherwise=None)
+
+
+def _escaped_cells(block: Mapping[str, list[Any]], written: Sequence[Sequence[object]]) -> list[str | None]:
+    """For each row, the names of the columns whose text was changed."""
+    changed = [
+        [type(value) is str and value != cell for value, cell in zip(values, cells, strict=True)]
+        for values, cells in zip(block.values(), written, strict=True)
+    ]
+    names = list(map(column_name, block))
+    return [escapes.as_json(list(compress(names, row))) if any(row) else None for row in zip(*changed, strict=True)]
+
+
+def _write_delimited(path: PathLike, spool: Spool, delimiter: str) -> None:
     with replacing(path) as file:
         file.write("\ufeff")  # by which Excel knows UTF-8
         writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(strict, _sheet_lines(spool, has_formulas=True)))
+        writer.writerows(_sheet_lines(spool, has_formulas=True))
 
 
-def _write_workbook(path: PathLike, spool: _Spool) -> None:
+def _write_workbook(path: PathLike, spool: Spool) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.worksheet._writer import WorksheetWriter
@@ -187,11 +154,11 @@ def _write_workbook(path: PathLike, spool: _Spool) -> None:
         sheet._writer.write_top()
         with closing(sheet):  # or after Ctrl-C its half-written XML prints tracebacks
             for line in _sheet_lines(spool, has_formulas=False):
-                sheet.append(list(map(typed, strict(line))))
+                sheet.append(list(map(typed, line)))
         book.save(file)
 
 
-def _write_parquet(path: PathLike, spool: _Spool) -> None:
+def _write_parquet(path: PathLike, spool: Spool) -> None:
     """A column whose values share no simple type is stored as JSON text, and the file's metadata says so."""
     import pyarrow
     import pyarrow.parquet
@@ -207,10 +174,11 @@ def _write_parquet(path: PathLike, spool: _Spool) -> None:
         {name: pyarrow.string() if arrow_type is None else arrow_type for name, arrow_type in columns.items()},
         {JSON_COLUMNS: json.dumps(encoded)},
     )
-    rows = (row | {name: to_json(row[name]) for name in encoded if row.get(name) is not None} for row in spool.rows())
     try:
         with replacing_bytes(path) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
-            while block := list(islice(rows, _BLOCK_ROWS)):
-                writer.write_table(pyarrow.Table.from_pylist(block, schema))
+            for block in spool.blocks():
+                for name in encoded:
+                    block[name] = [None if value is None else to_json(value) for value in block[name]]
+                writer.write_table(pyarrow.Table.from_pydict(block, schema))
     except (pyarrow.ArrowException, UnicodeError) as error:
         raise InputError(f"Cannot write {path} as Parquet ({error}). Name a .jsonl file.") from error

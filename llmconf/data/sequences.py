@@ -163,7 +163,7 @@ class Ragged(Column[Any]):
         return Ragged(self._values, self.sizes[positions], self._starts[positions])
 
 
-class Records(Column[dict[str, Any]]):
+class DictColumns(Column[dict[str, Any]]):
     """Dicts that all have the same keys."""
 
     def __init__(self, columns: Mapping[str, Sequence[object]]) -> None:
@@ -175,8 +175,8 @@ class Records(Column[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(dict, map(zip, repeat(list(self.columns)), zip(*self.columns.values(), strict=True)))
 
-    def take(self, positions: Ints) -> "Records":
-        return Records({name: take(column, positions) for name, column in self.columns.items()})
+    def take(self, positions: Ints) -> "DictColumns":
+        return DictColumns({name: take(column, positions) for name, column in self.columns.items()})
 
 
 def take(items: Sequence[Item], positions: Positions) -> Sequence[Item]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
 from llmconf.data import frames, limits, public_sets, shipped
-from llmconf.data.blocks import Block, counted_blocks, numbered_blocks
+from llmconf.data.blocks import RowBlock, counted_blocks, numbered_blocks
 from llmconf.data.cells import read_json
 from llmconf.data.delimited import Layout, delimiter_of, is_list_of_messages, read_delimited, read_workbook
 from llmconf.data.json_files import JsonLines, rows_within
@@ -33,7 +33,7 @@ class Source(NamedTuple):
 
     name: str
     counted: Literal["line", "row"]
-    blocks: Iterable[Block]
+    blocks: Iterable[RowBlock]
     semicolons: bool = False
     named_set: bool = False
     untyped: bool = False
@@ -130,7 +130,7 @@ def _json(head: Sequence[str], file: TextIO, name: str, layout: Layout, kind: st
         document = read_json("".join(head) + file.read(), name)
         if isinstance(document, list):
             return Source(name, "row", counted_blocks(document))
-        blocks = iter([Block([len(head)], [document])])
+        blocks = iter([RowBlock([len(head)], [document])])
     else:
         parser = JsonLines(name, layout.holds_numbers)
         read = (parser.values(first, lines) for first, lines in _lines(head, file, name))

@@ -21,7 +21,7 @@ def one_of_each_shuffled(units: Ints, seed: int) -> Ints:
     np.minimum.at(first_met, units[order], np.arange(len(units)))
     rows = order[np.sort(first_met[first_met < len(units)])]
     # Shuffled again, because a large unit tends to be met first.
-    return rows.take(random.permutation(len(rows)))
+    return np.asarray(rows[random.permutation(len(rows))])
 
 
 def split_by_unit(

@@ -9,7 +9,7 @@ from itertools import repeat
 from typing import Any, Literal
 
 from llmconf.data.bad_rows import BadRowsError, Fault, refuse
-from llmconf.data.blocks import Block
+from llmconf.data.blocks import RowBlock
 from llmconf.data.cells import LIST_FIELDS, as_list_if_written
 from llmconf.data.collector import collector_paused
 from llmconf.data.columns import PART_ROWS as PART_ROWS
@@ -230,7 +230,7 @@ def _number_fields(known: Collection[str]) -> frozenset[str]:
     return numeric
 
 
-def _renamed(block: Block, renaming: Renaming, untyped: bool, prefix: str, faults: list[Fault]) -> Block:
+def _renamed(block: RowBlock, renaming: Renaming, untyped: bool, prefix: str, faults: list[Fault]) -> RowBlock:
     """The rows under llmconf's names. Those that cannot be read go to `faults` instead."""
     is_renamed = renaming.leaves_as_they_are(block.rows)
     if is_renamed and not (untyped and _may_hold_lists(block.rows)):
@@ -247,7 +247,7 @@ def _renamed(block: Block, renaming: Renaming, untyped: bool, prefix: str, fault
             faults += given.faults if isinstance(given, BadRowsError) else [Fault(f"{prefix}{number}", str(error))]
             if len(faults) >= _MOST_FAULTS:
                 refuse(faults)
-    return Block.of(kept)
+    return RowBlock.of(kept)
 
 
 def _name_of(data: object) -> str:

@@ -20,8 +20,8 @@ from llmconf.data.columns import (
     with_fields,
 )
 from llmconf.data.distinct import distinct_rows, rows_by_name
+from llmconf.report.kinds import is_gate
 from llmconf.tasks.calibrated import AnyCalibrated
-from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.evaluation import Evaluation, Outcome
 from llmconf.tasks.evaluation.means import coverage_of, effective_n, flags_of, promised
 from llmconf.tasks.judged_strata import JudgedStrata
@@ -76,7 +76,7 @@ class Checks:
         judged = JudgedStrata(calibrated)
         self._strata = judged.strata
         outcomes = evaluation.outcomes
-        if isinstance(calibrated, CalibratedEscalation) and calibrated.bound == "final":
+        if is_gate(calibrated) and calibrated.bound == "final":
             # That promise is about all rows, and takes the escalated ones to be answered rightly.
             covered = np.where(flags_of(outcomes, "abstained"), 1.0, floats_of(outcomes, "covered"))
             outcomes = with_fields(Outcome, outcomes, covered=Array(covered), abstained=Same(False, len(outcomes)))

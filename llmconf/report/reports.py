@@ -22,13 +22,12 @@ from llmconf.data.identities import identities
 from llmconf.data.tables import Data, is_file
 from llmconf.errors import InputError, LlmconfWarning, option
 from llmconf.report.checks import ALL_ROWS, Checks, StratumCheck
-from llmconf.report.gates import GateCounts, plain_promise, tally_table, thresholds, trade_off_table
+from llmconf.report.kinds import is_gate
 from llmconf.report.summaries import markdown_summary
 from llmconf.report.verdicts import Verdict, floor_for, verdict_on
 from llmconf.storage.documents import digest, to_json
 from llmconf.storage.files import PathLike, check_output, replacing
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
-from llmconf.tasks.escalation import BatchSelection, CalibratedEscalation
 from llmconf.tasks.evaluating import evaluate_unseen, labelled_rows, sweep_rows
 from llmconf.tasks.evaluation import Evaluation, IntervalFigures, Sweep
 from llmconf.tasks.reading import Reading
@@ -36,6 +35,7 @@ from llmconf.terminal import abridged, printable
 
 if TYPE_CHECKING:
     from llmconf.report.plots import Line, Plot
+    from llmconf.tasks.escalation import CalibratedEscalation
 
 _ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 _MISSES_SHOWN = 10
@@ -93,7 +93,7 @@ class Report:
             self.evaluation: Evaluation = evaluate_unseen(calibrated, self.rows, by)
         column = self.evaluation.by
         self._slice_names = categories_of(self.rows, column) if column else []
-        is_batch = isinstance(calibrated, BatchSelection)
+        is_batch = is_gate(calibrated) and calibrated.delta is None  # a selection within batches
         checks = None if is_batch else Checks(calibrated, self.evaluation, self._slice_names)
         self._checks = checks
         self.band = checks.overall.band if checks and checks.overall else None
@@ -136,8 +136,11 @@ class Report:
 
     def markdown(self) -> str:
         """The verdict, the guarantee and the figures as Markdown, for a pull request. It quotes no row."""
-        is_gate = isinstance(self._calibrated, CalibratedEscalation)
-        table = tally_table(self.evaluation, self._slice_names) if is_gate else self.evaluation.table()
+        table = self.evaluation.table()
+        if is_gate(self._calibrated):
+            from llmconf.report.gates import tally_table
+
+            table = tally_table(self.evaluation, self._slice_names)
         headline = f"{self._title}: {self.verdict.headline}" if self._title else self.verdict.headline
         paragraphs = [self.verdict.explanation, f"The guarantee: {self._calibrated.guarantee}"]
         return markdown_summary(self.verdict.status, headline, paragraphs, table)
@@ -155,7 +158,7 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters |= {"shown": _shown, "image": _image, "json": lambda value: to_json(value, indent=2)}
-        if isinstance(self._calibrated, CalibratedEscalation):
+        if is_gate(self._calibrated):
             return environment.get_template("gate.html").render(self._of_any_page() | self._of_gate(self._calibrated))
         return environment.get_template("coverage.html").render(self._of_any_page() | self._of_coverage())
 
@@ -206,7 +209,9 @@ class Report:
             "floor": floor,
         }
 
-    def _of_gate(self, gate: CalibratedEscalation) -> dict[str, object]:
+    def _of_gate(self, gate: "CalibratedEscalation") -> dict[str, object]:
+        from llmconf.report.gates import GateCounts, plain_promise, tally_table, thresholds, trade_off_table
+
         return {
             "title": self._title or "Report on automatic answers",
             "promise": plain_promise(gate),

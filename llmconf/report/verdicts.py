@@ -1,17 +1,20 @@
 """What a report's checks add up to, in words."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from llmconf.core.partitions import few
 from llmconf.core.statements import percent
 from llmconf.core.strata import least_share
 from llmconf.data.columns import column_of
 from llmconf.report.checks import ERROR, Check, Checks
+from llmconf.report.kinds import is_gate
 from llmconf.report.summaries import CheckStatus
 from llmconf.tasks.calibrated import AnyCalibrated
-from llmconf.tasks.escalation import CalibratedEscalation
 from llmconf.tasks.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from llmconf.tasks.escalation import CalibratedEscalation
 
 Tone = Literal["good", "bad", "unclear"]
 _STATUSES: dict[Tone, CheckStatus] = {"good": "pass", "bad": "fail", "unclear": "cannot_tell"}
@@ -81,7 +84,7 @@ class _GateWords(_CoverageWords):
     broken_in_part = "More answers are wrong than promised in a group"
     but_broken_for = "But too many are wrong for"
 
-    def __init__(self, evaluation: Evaluation, gate: CalibratedEscalation) -> None:
+    def __init__(self, evaluation: Evaluation, gate: "CalibratedEscalation") -> None:
         super().__init__(evaluation)
         self.answers = "final answers" if gate.bound == "final" else "automatic answers"
         self.unit = gate.provenance.unit
@@ -132,7 +135,7 @@ def _on_automation(evaluation: Evaluation, least: float) -> Verdict:
 
 def _on_the_promise(calibrated: AnyCalibrated, evaluation: Evaluation, checks: Checks | None) -> Verdict:
     words = _CoverageWords(evaluation)
-    if isinstance(calibrated, CalibratedEscalation):
+    if is_gate(calibrated):
         words = _GateWords(evaluation, calibrated)
     # Rows that calibrated can only flatter, so a promise that is broken on them is broken.
     if checks and (broken := _if_broken(checks, words)):

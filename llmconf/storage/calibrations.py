@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
 
 from llmconf.errors import InputError
+from llmconf.storage.databases import is_database
 from llmconf.storage.documents import Document, check_version, content_id, read_document, strict, write_document
 from llmconf.storage.files import PathLike
 
@@ -53,6 +55,11 @@ class Calibration(ABC):
 
 def read_calibration(path: PathLike) -> Document:
     """Read a calibration file, and refuse one that is too new or was changed."""
+    if is_database(Path(path)):
+        raise InputError(
+            f"{path} is a database, not a calibration file. For an online state, use `llmconf online`, or "
+            "llmconf.OnlineFile in Python."
+        )
     document = read_document(path)
     check_version(document.get("format_version"), FORMAT_VERSION, path)
     if document.get("task") == "online":

@@ -14,6 +14,7 @@ from llmconf.storage.json_texts import JsonStyle
 
 Document = Mapping[str, Any]  # a stored JSON object, as it was read
 DIGEST_BYTES = 16
+_LONG = 100  # a list of so many objects holds no long lists in them
 _UNCHANGED = frozenset({str, int, bool, type(None)})
 
 
@@ -41,11 +42,12 @@ def content_id(document: Mapping[str, object]) -> str:
 
 
 def _canonical(value: object) -> str:
-    """The same text as `CANONICAL.encode` gives, sooner for a document with long lists of floats."""
+    """The same text as `CANONICAL.encode` gives, sooner for a document with long lists."""
     if type(value) is dict and all(type(key) is str for key in value):
         return "{" + ",".join(f"{CANONICAL.encode(key)}:{_canonical(value[key])}" for key in sorted(value)) + "}"
-    if type(value) is list and float in map(type, value):
-        return f"[{','.join(CANONICAL.texts(value))}]"
+    if type(value) is list and value:
+        is_nested = type(value[0]) is dict and len(value) < _LONG
+        return f"[{','.join(map(_canonical, value)) if is_nested else CANONICAL.joined(value, ',')}]"
     return CANONICAL.encode(value)
 
 
@@ -131,8 +133,11 @@ def _indented(value: object, newline: str) -> str:
     if type(value) is dict and value and all(type(key) is str for key in value):
         entries = (f"{to_json(key)}: {_indented(item, deeper)}" for key, item in value.items())
         return "{" + deeper + f",{deeper}".join(entries) + newline + "}"
-    if type(value) is list and value and set(map(type, value)) <= _UNCHANGED | {float}:
-        return "[" + deeper + f",{deeper}".join(WRITTEN.texts(value)) + newline + "]"
+    if type(value) is list and value:
+        if set(map(type, value)) <= _UNCHANGED | {float}:
+            return f"[{deeper}{WRITTEN.joined(value, f',{deeper}')}{newline}]"
+        if len(value) < _LONG:
+            return f"[{deeper}{f',{deeper}'.join(_indented(item, deeper) for item in value)}{newline}]"
     return to_json(value, indent=1).replace("\n", newline)
 
 

@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain, islice, repeat
 from json.encoder import encode_basestring_ascii
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic_core import to_json
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 _WORDS = {None: "null", True: "true", False: "false"}
 # Between these, every writer of shortest decimals uses no exponent, and so writes what Python does.
@@ -36,6 +41,14 @@ class JsonStyle(NamedTuple):
         }
         return list(map(next, map(by_kind.__getitem__, map(type, values))))
 
+    def joined(self, values: Sequence[Any], separator: str) -> str:
+        """Give the `texts` with a separator between them. Letters and digits, as in hashes, need no escaping."""
+        if type(values[0]) is str:
+            with suppress(TypeError):
+                if "".join(values).encode(errors="replace").isalnum():
+                    return '"' + f'"{separator}"'.join(values) + '"'
+        return separator.join(self.texts(values))
+
     def lists(self, texts: Sequence[str], sizes: Sequence[int]) -> list[str]:
         """Put texts together into lists of these sizes."""
         items = iter(texts)
@@ -45,24 +58,26 @@ class JsonStyle(NamedTuple):
             insides = map(self.comma.join, map(islice, repeat(items), sizes))
         return [f"[{inside}]" for inside in insides]
 
-    def _floats(self, values: Sequence[float]) -> list[str]:
+    def floats(self, values: "Sequence[float] | NDArray[np.float64]") -> list[str]:
+        """Give the texts of values that are all floats."""
         import numpy as np  # which some commands that read documents do not need
 
-        texts = to_json(values).decode()[1:-1].split(",")
-        sizes = np.abs(np.array(values, dtype=np.float64))
+        texts = to_json(values.tolist() if isinstance(values, np.ndarray) else values).decode()[1:-1].split(",")
+        sizes = np.abs(np.asarray(values, dtype=np.float64))
         is_plain = ((sizes >= _LEAST_PLAIN) & (sizes < _MOST_PLAIN)) | (sizes == 0)
         written: dict[str, str] = {}
         for at in np.flatnonzero(~is_plain).tolist():
             if (text := texts[at]) not in written:
-                written[text] = repr(values[at]) if math.isfinite(values[at]) else self.encode(values[at])
+                value = float(values[at])
+                written[text] = repr(value) if math.isfinite(value) else self.encode(value)
             texts[at] = written[text]
-        return texts
+        return texts if len(values) else []
 
     def _of_one_kind(self, kind: type, values: Sequence[Any]) -> list[str]:
         if kind is str:
             return list(map(encode_basestring_ascii, values))
         if kind is float and len(values) >= _FEWEST_FOR_ARRAYS:
-            return self._floats(values)
+            return self.floats(values)
         if kind is int:
             return list(map(repr, values))
         if kind is bool or kind is type(None):

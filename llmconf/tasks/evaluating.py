@@ -23,7 +23,7 @@ from llmconf.tasks.evaluation import Outcome, Sweep
 from llmconf.tasks.overlap import count_overlap, data_hash, in_both, shared_counts
 from llmconf.tasks.predictions import PredictionT
 from llmconf.tasks.provenance import Provenance
-from llmconf.tasks.reading import Reading, table_of
+from llmconf.tasks.reading import Reading, refuse_answer_format, table_of
 from llmconf.tasks.splits import unit_codes
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def labelled_rows(
     calibrated: "CalibratedTask[RowT, PredictionT, EvaluationT]", data: Data, reading: Reading
 ) -> Sequence[RowT]:
     adapter = calibrated.adapter
+    refuse_answer_format(reading, adapter.fields)
     table = table_of(data, adapter.fields, reading, calibrated.provenance.columns)
     require_sample(table)
     adapter.check_source(table)
@@ -45,9 +46,12 @@ def evaluate_unseen(
 ) -> "EvaluationT":
     """Evaluate rows that should be new, with a warning if the calibration used them."""
     provenance = calibrated.provenance
-    used = Counter([*provenance.row_hashes, *provenance.tuning_hashes])
     hashes = short_hashes(rows)
-    overlap = 0 if used.keys().isdisjoint(hashes) else _overlap(used, hashes, provenance)
+    earlier = [*provenance.row_hashes, *provenance.tuning_hashes]
+    if set(earlier).isdisjoint(hashes):
+        return evaluate_rows(calibrated, rows, by)
+    used = Counter(earlier)
+    overlap = _overlap(used, hashes, provenance)
     if overlap:
         warn(f"{overlap} of these {len(rows)} rows were used to calibrate, so this is no fair test.")
     elif calibrated.adapter.models:

@@ -16,7 +16,7 @@ from llmconf.errors import InputError, option
 from llmconf.storage.files import PathLike
 from llmconf.tasks.adapter import Adapter, SpecT
 from llmconf.tasks.calibrated import EvaluationT
-from llmconf.tasks.reading import Reading, labelled_table, table_of
+from llmconf.tasks.reading import Reading, labelled_table, refuse_answer_format, table_of
 from llmconf.tasks.task import CalibratedT, Fitted, MethodT, Task
 
 AdapterT = TypeVar("AdapterT", bound=Adapter[Any, Any])
@@ -72,6 +72,7 @@ class ModelTask(Task[MethodT, CalibratedT, EvaluationT], Generic[SpecT, AdapterT
         """
         if output is not None:
             check_rows_output(output, [data])
+        refuse_answer_format(reading, self.adapter_type.fields)
         table = table_of(data, self.adapter_type.fields, reading)
         with whole_job():
             records = scoring_adapter(self, table, seed, reading).records(table, reading.get("answer_format"))

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress, groupby, islice, repeat
+from itertools import compress, repeat
 from operator import countOf
 
-from llmconf.storage.documents import digest
+import numpy as np
+
+from llmconf.data.examples import SHORT_HASH_BYTES
+from llmconf.data.json_columns import digests
 
 _FALSE_ALARM = 0.001
 _FEWEST_DISTINCT = 5
@@ -14,9 +17,15 @@ _FEWEST_WHERE_NONE_REPEAT = 4
 
 def data_hash(row_hashes: Sequence[str]) -> str | None:
     """A hash of the rows in any order. None where they are so alike that a fresh sample could have the same one."""
-    ordered = sorted(row_hashes)
-    varied = len(list(islice(groupby(ordered), _FEWEST_DISTINCT))) == min(_FEWEST_DISTINCT, len(ordered))
-    return digest(ordered).hex()[:16] if varied else None
+    # As numbers, hashes are sorted in a tenth of the time.
+    padded = np.zeros((len(row_hashes), 8), dtype=np.uint8)
+    given = np.frombuffer(bytes.fromhex("".join(row_hashes)), dtype=np.uint8)
+    padded[:, :SHORT_HASH_BYTES] = given.reshape(-1, SHORT_HASH_BYTES)
+    numbers = np.sort(padded.view(">u8").ravel())
+    if 1 + np.count_nonzero(np.diff(numbers)) < min(_FEWEST_DISTINCT, len(numbers)):
+        return None
+    ordered = numbers.view(np.uint8).reshape(-1, 8)[:, :SHORT_HASH_BYTES].tobytes().hex(",", SHORT_HASH_BYTES)
+    return digests(['["' + ordered.replace(",", '","') + '"]'])[0].hex()[:16]
 
 
 def count_overlap(used: Counter[str], new: Counter[str]) -> int:

@@ -10,7 +10,7 @@ from llmconf.core.arrays import Bools
 from llmconf.data.columns import (
     Array,
     Columns,
-    Records,
+    DictColumns,
     Same,
     column_of,
 )
@@ -68,9 +68,9 @@ class Prediction:
         return {name: getattr(self, name) for name in self.__slots__}
 
     @classmethod
-    def _to_records(cls, predictions: Sequence[Self]) -> Sequence[Row]:
+    def _to_dicts(cls, predictions: Sequence[Self]) -> Sequence[Row]:
         """The `to_dict` of each, by column. A class that changes one of the two must change the other."""
-        return Records({name: column_of(predictions, name) for name in cls.__slots__})
+        return DictColumns({name: column_of(predictions, name) for name in cls.__slots__})
 
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
@@ -89,7 +89,7 @@ class Predictions(list[PredictionT]):
 def as_dicts(predictions: Sequence[Prediction]) -> Sequence[Row]:
     """The `to_dict` of each prediction. Those that are kept by column stay so."""
     if isinstance(predictions, Columns):
-        return cast(type[Prediction], predictions.kind)._to_records(predictions)
+        return cast(type[Prediction], predictions.kind)._to_dicts(predictions)
     return [prediction.to_dict() for prediction in predictions]
 
 

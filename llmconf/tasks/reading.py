@@ -45,6 +45,18 @@ def checked_reading(keywords: Mapping[str, object]) -> Reading:
     return cast(Reading, keywords)
 
 
+def refuse_answer_format(reading: Reading, fields: Collection[str]) -> None:
+    """Refuse the option for a task whose `fields` show that it has no options for an answer to name."""
+    if reading.get("answer_format") is not None and "choices" not in fields:
+        raise InputError(f"{option('answer_format')} is for answers that name an option, and this task has none.")
+
+
+def refuse_options_for_labels(reading: Reading) -> None:
+    """Refuse the options that say how labels are read, where none are."""
+    if given := [name for name in ("answer_format", "alias_separator") if reading.get(name) is not None]:
+        raise InputError(f"{option(given[0])} says how labels are read, and predicting reads none. Leave it out.")
+
+
 def with_texts_as_rows(data: Data, row_of: Callable[[str], Row]) -> Data:
     """Rows for a list, an array or a column of bare texts, in which a gap is an empty text. Other data stays."""
     is_column = len(getattr(data, "shape", ())) == 1
@@ -104,6 +116,7 @@ def _standardise_times(table: Table, time_format: str | None) -> None:
 
 def labelled_table(data: Data, fields: Collection[str], reading: Reading, marks: Sequence[Mark] = ("chosen",)) -> Table:
     """Read the rows to calibrate on. They are a random sample, but for those with one of these `marks`."""
+    refuse_answer_format(reading, fields)
     table = table_of(data, fields, reading)
     if not table.rows:
         raise InputError(f"{table.name} has no rows.")

@@ -1,6 +1,7 @@
 """What a task's scores depend on. Its dump is the fingerprint that calibrations and score records store."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
@@ -52,6 +53,7 @@ class Spec(Stored):
         return spec
 
     @classmethod
+    @cache
     def of_defaults(cls, *, recorded: bool) -> Self:
         """A spec that states each of its defaults, for a model or for scores from elsewhere."""
         names = {"task", "model", "depends_on", *cls.recorded_fields} if recorded else set(cls.model_fields)

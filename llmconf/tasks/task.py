@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar, Unpack
 
 from llmconf.backends.rehearsal import whole_job
 from llmconf.core.arrays import check_rate
@@ -16,6 +16,7 @@ from llmconf.tasks.evaluating import evaluate_rows, sweep_rows
 from llmconf.tasks.evaluation import Sweep
 from llmconf.tasks.reading import Reading, checked_reading
 from llmconf.tasks.splits import Method
+from llmconf.tasks.sweep_options import SweepOptions
 
 CalibratedT = TypeVar("CalibratedT", bound=AnyCalibrated)
 MethodT = TypeVar("MethodT", bound=Method)
@@ -53,7 +54,12 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
         return False
 
     def sweep(
-        self, data: Data, alphas: Sequence[float] | None = None, *, holdout: float = 0.3, **arguments: Any
+        self,
+        data: Data,
+        alphas: Sequence[float] | None = None,
+        *,
+        holdout: float = 0.3,
+        **arguments: Unpack[SweepOptions],
     ) -> Sweep[EvaluationT]:
         """Measure what each of several alphas costs, to help you choose one. The model runs only once.
 
@@ -68,12 +74,12 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
         ordered = sorted({check_rate("alpha", alpha) for alpha in (self._sweep_alphas if alphas is None else alphas)})
         if not ordered:
             raise InputError("alphas is empty.")
-        given = {
-            field.name: arguments.pop(field.name) for field in fields(self._method_type) if field.name in arguments
-        }
+        of_method = {field.name for field in fields(self._method_type)} - {"sweeps"}
+        given: dict[str, Any] = {name: value for name, value in arguments.items() if name in of_method}
+        reading = checked_reading({name: value for name, value in arguments.items() if name not in of_method})
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), sweeps=True, **given)
         with whole_job(), collector_paused(not self._has_a_model):
-            calibrated, held_out = self._fit(data, method, checked_reading(arguments))
+            calibrated, held_out = self._fit(data, method, reading)
             return sweep_rows(calibrated, held_out, ordered)
 
     def _calibrate(self, data: Data, method: MethodT, reading: Reading) -> CalibratedT:

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from llmconf.backends.cache import default_path
+from llmconf.backends.cache import CallCache
 from llmconf.data.tables import read_table
 from tests.support import FLAN, GPT2, classified, recorded_rows, run, sampled, strict_json, write_lines
 
@@ -107,8 +107,8 @@ def test_a_killed_run_resumes_and_a_rerun_calls_no_model(folder):
     write_lines(folder / "more.jsonl", facts[400:420])
     command = f"score choice facts.jsonl --model {FLAN} -o scores.jsonl"
     process = subprocess.Popen([sys.executable, "-m", "llmconf", *command.split()])
-    while process.poll() is None and not (default_path().exists() and default_path().stat().st_size > 40_000):
-        time.sleep(0.02)
+    while process.poll() is None and not CallCache().entries():
+        time.sleep(0.05)
     process.kill()
     assert process.wait() == -signal.SIGKILL and not (folder / "scores.jsonl").exists()
     assert " 0 results from the cache" not in run(command).stderr

@@ -20,8 +20,8 @@ from llmconf.data.columns import (
     Array,
     Columns,
     Computed,
+    DictColumns,
     Ragged,
-    Records,
     Same,
     any_true,
     column_of,
@@ -91,13 +91,13 @@ class EscalationPrediction(Prediction):
         return fields
 
     @classmethod
-    def _to_records(cls, predictions: Sequence[Self]) -> Sequence[Row]:
+    def _to_dicts(cls, predictions: Sequence[Self]) -> Sequence[Row]:
         """Texts and numbers are written as they are. An answer is one of its row's candidates."""
         offered = column_of(predictions, "candidates")
         members = offered.flat().tolist() if isinstance(offered, Ragged) else chain.from_iterable(offered)
         if any_true(column_of(predictions, "doubtful")) or not _SIMPLE.issuperset(map(type, members)):
             return [prediction.to_dict() for prediction in predictions]
-        return Records({name: column_of(predictions, name) for name in cls.__slots__ if name != "doubtful"})
+        return DictColumns({name: column_of(predictions, name) for name in cls.__slots__ if name != "doubtful"})
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -25,7 +25,7 @@ from llmconf.tasks.escalation.rows import FIELDS
 from llmconf.tasks.escalation.tiers.sources import TierSource, adapter_of, readouts_of, task_for
 from llmconf.tasks.evaluation import EscalationEvaluation
 from llmconf.tasks.extraction import Extraction
-from llmconf.tasks.reading import Reading, labelled_table, table_of, with_texts_as_rows
+from llmconf.tasks.reading import Reading, labelled_table, refuse_answer_format, table_of, with_texts_as_rows
 from llmconf.tasks.sampling import Sampling
 from llmconf.tasks.sampling import rows as sampling_rows
 from llmconf.tasks.task import Fitted, Task
@@ -286,6 +286,7 @@ class Escalation(Task[EscalationMethod, CalibratedEscalation, EscalationEvaluati
         if is_a_draw(table):
             return Fitted(starting.gate_of_marked(table, self._reader(reading), method, reading), [])
         read = self._read(table, method.seed, reading, labelled=True)
+        refuse_answer_format(reading, read.adapter.fields)
         return fit(read, self._costs, method.for_table(table), reading)
 
     def _read(self, table: Table, seed: int, reading: Reading, labelled: bool) -> TieredRows:
