@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -15,14 +16,37 @@ from llmconf.data.tables import read_table
 from tests.support import FLAN, run, write_lines
 
 pytestmark = pytest.mark.model
+# By itself, Ray gives up on a process that starts slowly, and kills workers when other tests fill the memory.
+PATIENCE = {
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_memory_monitor_refresh_ms": "0",
+}
 
 
 def start(command):
     return subprocess.Popen(
         [sys.executable, "-m", "llmconf", *command.split(), "--engine", "ray", "--shard-rows", "20"],
+        env=os.environ | PATIENCE,
         stderr=subprocess.PIPE,
         text=True,
     )
+
+
+def workers_and_addresses(process):
+    """The workers below a process, and the addresses on which anything there listens."""
+    workers, listening = [], set()
+    for member in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Ray ends its idle processes at any time
+            listening |= {each.laddr.ip for each in member.net_connections() if each.status == "LISTEN"}
+            if "MapWorker" in " ".join(member.cmdline()):
+                workers.append(member)
+    return workers, listening
+
+
+def is_scoring(worker):
+    return ".submit" in " ".join(worker.cmdline())
 
 
 def rounded(path):
@@ -48,12 +72,14 @@ def test_two_workers_give_what_one_process_does_also_when_one_is_killed(tmp_path
     run(f"{scoring} --no-cache -o alone.jsonl")
 
     process = start(f"{scoring} -o scores")
-    while process.poll() is None and not CallCache().entries():
-        time.sleep(0.05)
-    family = psutil.Process(process.pid).children(recursive=True)
-    listening = {each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"}
-    workers = [member for member in family if "MapWorker" in " ".join(member.cmdline())]
-    os.kill(workers[0].pid, signal.SIGKILL)
+    workers = busy = []
+    while len(workers) < 2 or not busy:
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.1)
+        if CallCache().entries():
+            workers, listening = workers_and_addresses(process)
+            busy = list(filter(is_scoring, workers))
+    os.kill(busy[0].pid, signal.SIGKILL)
     assert len(workers) == 2 and not (tmp_path / "scores").exists()
     assert "Wrote 200" in process.communicate()[1] and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert exact("scores") == rounded("alone.jsonl") and len(list((tmp_path / "scores").iterdir())) == 10

@@ -1,5 +1,7 @@
 """A real server on loopback, against the same model run through transformers."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -52,14 +54,28 @@ def test_votes_follow_the_log_probabilities(served):
 
 
 @pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")  # so small a model may give every option 0
-def test_verbalised_confidence_is_held_to_its_schema(served):
-    records = MultipleChoice(served, scoring="verbalised").score(FACTS[:6])
-    assert sum(record.get("mass") == pytest.approx(1) for record in records) >= 3
+def test_verbalised_confidence_is_held_to_its_schema(served, monkeypatch):
+    """The draws differ between processors, and some are all zeros or are cut off in a long number."""
+    replies, records, answer = [], [], served.answer
+
+    def answer_and_keep(*arguments):
+        results = answer(*arguments)
+        replies.extend(results)
+        return results
+
+    monkeypatch.setattr(served, "answer", answer_and_keep)
+    while sum(record.get("mass") == pytest.approx(1) for record in records) < 3:
+        assert len(records) < 24
+        records += MultipleChoice(served, scoring="verbalised").score(FACTS[len(records) :][:6])
+    whole = [json.loads(reply.text) for reply in replies if not reply.truncated]
+    assert len(whole) >= 3 and all(list(shares) == list("ABCD") for shares in whole)
 
 
 def test_sampled_likelihoods_agree_with_transformers_or_are_withheld(served):
     chats = [Chat((Message("user", text),)) for text in ("Name a colour.", "Repeat this: 東京は日本の首都です")]
     english, japanese = served.sample(chats, 8, max_tokens=10)
+    # Half a character in one draw can fail its whole call, so some draws get a call of their own.
+    japanese += [served.sample(chats[1:], max_tokens=10, seed=seed)[0][0] for seed in range(1, 7)]
     english = [each for each in english if each.text.isascii()]
     (expected,) = llmconf.backend(SMOL).loglikelihoods(chats[:1], [[each.text for each in english]])
     assert len({each.text for each in english}) > 3
