@@ -25,8 +25,8 @@ INDEXES = {"docs/api": r"\]\((reference/\w+)\.rst\)", "notebooks/README": r"\]\(
 INTERNAL = """
     adapter_for asked_as audit_revision audited_table by_pattern cache_scope calls_a_pipeline calls_left cells
     cheapest_alpha check checked decide decision_model field_table format_version from_dict hides_object intake loss
-    measure note_handled of outcomes position_of prefers_batches readouts_for require_calibrated row_of sentence series
-    strata sync table text_column usual_confidences
+    measure note_handled of outcomes position_of prefers_batches preview readouts_for require_calibrated row_of
+    sentence series strata sync table text_column usual_confidences worst_slices
 """
 NOT_INTERNAL = {"CoverageLaw.of", "CoverageTable.of", "Labelling.decide", "Online.from_dict"}
 
