@@ -14,7 +14,9 @@ demo: $(VENV)/.local
 test: lint docs test-fast
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m model -n auto --maxprocesses 4
 
+# Many tests start a Python, and each would compile the package anew where bytecode is not written.
 test-fast: $(VENV)/.dev
+	$(BIN)/python -m compileall -q llmconf
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not model" -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.dev
