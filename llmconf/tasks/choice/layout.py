@@ -46,10 +46,12 @@ class AnswerPositions:
         truths = np.fromiter(chain.from_iterable(every), dtype=np.int64)
         widths = ints_of(questions, "width").repeat(sizes_of(every))
         counts = np.bincount(truths, minlength=min(widths.max(), _USUAL_POSITIONS))
-        rows_of_width = np.bincount(np.minimum(widths, len(counts)), minlength=len(counts) + 1)[1:]
-        # A row of some width puts an equal share of an answer on each position below that width.
-        shares = rows_of_width / np.arange(1, len(counts) + 1) / len(truths)
-        return cls(counts, shares[::-1].cumsum()[::-1], len(truths) == len(questions))
+        widths = np.minimum(widths, len(counts))
+        even = np.zeros(len(counts))
+        # Added up in the order of the rows: a stored gate's sample of shuffled questions depends on the last bit.
+        for width in np.unique(widths)[::-1]:
+            even[:width] = (1 / widths[widths >= width]).cumsum()[-1] / len(widths)
+        return cls(counts, even, len(truths) == len(questions))
 
     @classmethod
     def if_skewed(cls, adapter: ChoiceAdapter, questions: Sequence[Question]) -> Self | None:
