@@ -31,7 +31,7 @@ from llmconf import (
 from llmconf.backends import Chat, Message
 from tests.pipelines.support import Guesser, number_in, questions
 from tests.support import SMOL, run, write_lines
-from tests.test_docs import ROOT, samples
+from tests.test_docs import ROOT, SAMPLES, samples
 
 GUIDE = ROOT / "docs/pipelines.md"
 INTENTS = ["refund", "billing", "other"]
@@ -201,13 +201,10 @@ def test_an_agent_answers_with_its_last_message():
 def guide(tmp_path, monkeypatch):
     """The names that the guide's samples define."""
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(samples(GUIDE), names)
-    return names
-
-
-def test_the_guide_prints_what_it_shows(capsys, guide):
-    assert f"```text\n{capsys.readouterr().out}```" in GUIDE.read_text(encoding="utf-8")
+    with SAMPLES.PageRun() as page:
+        for block in samples(GUIDE):
+            page.refreshed(block)
+        return page.variables
 
 
 @pytest.mark.model
@@ -221,9 +218,11 @@ def test_the_guides_chain_on_a_real_model(guide):
             ((reply,),) = smol.sample([asked], max_tokens=8, temperature=0, stop=["."])
         return AIMessage(reply.text.split()[-1])
 
-    def retrieve(question):
-        return [Document(f"{name} lives in {city}.") for name, city in cities.items() if name in question]
+    def retrieve(row):
+        facts = [f"{name} lives in {city}." for name, city in cities.items() if name in row["question"]]
+        return {"passages": "\n".join(facts), "question": row["question"]}
 
+    prompt = ChatPromptTemplate.from_template("{passages}\n\nQuestion: {question}\nAnswer in a few words:")
     rows = [{"question": "Where does Bob live?", "answer": "Rome"}] * 24
-    gate = guide["guarded_chain"](RunnableLambda(chat), RunnableLambda(retrieve), rows)
+    gate = guide["gate_for"](RunnableLambda(retrieve) | prompt | RunnableLambda(chat), rows)
     assert gate.predict("Where does Eva live?").answer == "Oslo"
