@@ -41,8 +41,8 @@ def nested(family):
 def tested(family, grid):
     def calibrate(draws, correct, alpha, delta):
         tuning = round(0.3 * len(correct))
-        parts = [(draws[rows], correct[rows]) for rows in (slice(tuning), slice(tuning, None))]
-        return TestedRule.calibrate(family, grid(draws[:tuning]), *parts, alpha, delta)
+        parts = [[(draws[rows], correct[rows])] for rows in (slice(tuning), slice(tuning, None))]
+        return TestedRule.calibrate(family, grid([draws[:tuning]]), *parts, alpha, delta)
 
     return calibrate
 

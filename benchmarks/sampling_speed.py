@@ -78,7 +78,7 @@ def calibrating():
         spread = (similarity[:tuning], quality[:tuning], quality[:tuning].cumsum(axis=1))
         axes = [[-np.inf, *np.unique(np.quantile(values, np.linspace(0, 1, 25))), np.inf] for values in spread]
         grid = np.array(list(product(axes[0], axes[1], [SET_SCORES.index("sum")], axes[2])))
-        parts = [(draws[part], correct[part]) for part in (slice(tuning), slice(tuning, None))]
+        parts = [[(draws[part], correct[part])] for part in (slice(tuning), slice(tuning, None))]
         TestedRule.calibrate(Rejecting(), grid, *parts, 0.2, 0.1)
         return len(grid)
 

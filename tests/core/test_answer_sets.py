@@ -30,9 +30,10 @@ def calibrate(method, draws, correct, alpha, delta):
     if method in nested:
         return NestedRule.calibrate(nested[method], nested[method].least_thresholds(draws, correct), alpha, delta)
     family = Abstaining(Frequency(7)) if method == "abstaining" else Rejecting()
-    grid = abstaining_grid(family, draws[:90]) if method == "abstaining" else rejecting_grid(draws[:90], [method])[::3]
+    tuning = [draws[:90]]
+    grid = abstaining_grid(family, tuning) if method == "abstaining" else rejecting_grid(tuning, [method])[::3]
     return answer_sets.TestedRule.calibrate(
-        family, grid, (draws[:90], correct[:90]), (draws[90:], correct[90:]), alpha, delta
+        family, grid, [(draws[:90], correct[:90])], [(draws[90:], correct[90:])], alpha, delta
     )
 
 
@@ -86,7 +87,7 @@ def test_clm_is_the_papers_loop(seed, most_similar, least_quality, kind, enough)
     counts, costs = Rejecting().figures(draws, correct, setting[None])
     assert (counts[0, 0], costs[0]) == (
         sets.misses(correct).sum(),
-        pytest.approx((sets.draws + sets.kept.sum(1)).mean()),
+        pytest.approx((sets.draws + sets.kept.sum(1)).sum()),
     )
 
 

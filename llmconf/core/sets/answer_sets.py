@@ -1,7 +1,7 @@
 """Calibrated rules for sets of sampled answers. The loss is always that of the set that a user would get."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Self, get_args
@@ -183,20 +183,23 @@ class TestedRule(AnswerRule):
         cls,
         family: Rejecting | Abstaining,
         settings: Floats,
-        tuning: tuple[Draws, Bools],
-        testing: tuple[Draws, Bools],
+        tuning: Iterable[tuple[Draws, Bools]],
+        testing: Iterable[tuple[Draws, Bools]],
         alpha: float,
         delta: float,
     ) -> Self:
-        """Choose among the candidate `settings`, which must not depend on `testing`."""
+        """Choose among the candidate `settings`, which must not depend on `testing`.
+
+        The rows come in parts, each with its verdicts, so that only one part need be in memory.
+        """
         rejecting = isinstance(family, Rejecting)
         if rejecting:
             settings = np.vstack([Rejecting.KEEP_ALL, settings])
-        counts, costs = family.figures(*tuning, settings) if len(tuning[1]) else _untuned(len(settings))
+        counts, costs = _figures(family, tuning, settings)
         if rejecting:  # the front is the same at every level, so the rest need not be tested or kept
             front = np.union1d([0], pareto_order(counts[:, 0].astype(np.float64), costs))
             settings, counts, costs = settings[front], counts[front], costs[front]
-        test = ParetoTest(counts, costs, family.figures(*testing, settings)[0], alpha, delta, 0 if rejecting else None)
+        test = ParetoTest(counts, costs, _figures(family, testing, settings)[0], alpha, delta, 0 if rejecting else None)
         return cls(family, settings, test)._checked()
 
     @property
@@ -272,28 +275,40 @@ class TestedRule(AnswerRule):
         return self
 
 
-def rejecting_grid(tuning: Draws, set_scores: Sequence[SetScoreName]) -> Floats:
+def rejecting_grid(tuning: Iterable[Draws], set_scores: Sequence[SetScoreName]) -> Floats:
     """List candidate settings, spread over what the tuning rows show. Without likelihoods, only counting is left."""
-    qualities = tuning.quality[tuning.quality > 0]
+    quality, first = map(np.concatenate, zip(*((part.quality, part.first) for part in tuning), strict=True))
+    qualities = quality[quality > 0]
     least_qualities = np.union1d([0], np.quantile(qualities, _GRID[1:-3])) if len(qualities) else [0.0]
     stops: list[tuple[int, float]] = []
     for name in set_scores:
         kind = SET_SCORES.index(name)
         if name == "count":
-            stops += [(kind, count + 1) for count in tuning.positions]
+            stops += [(kind, count + 1) for count in range(quality.shape[1])]
         elif len(qualities):
-            scores = Rejecting().set_scores(tuning, tuning.first, kind)
+            scores = Rejecting().set_scores(quality, first, kind)
             stops += [(kind, enough) for enough in np.unique(np.quantile(scores, np.linspace(0, 1, 25)))]
     grid = [(*rejection, *stop) for *rejection, stop in product(_SIMILARITIES, least_qualities, stops)]
     return np.array(grid, dtype=np.float64).reshape(-1, 4)
 
 
-def abstaining_grid(family: Abstaining, tuning: Draws) -> Floats:
+def abstaining_grid(family: Abstaining, tuning: Iterable[Draws]) -> Floats:
     """List candidate settings, spread over the best scores of the tuning rows."""
-    best = family.frequency.scores(tuning)[1].min(axis=1)
+    best = np.concatenate([family.frequency.scores(part)[1].min(axis=1) for part in tuning])
     limits = np.quantile(best[best < np.inf], np.linspace(0.1, 1, 19)) if (best < np.inf).any() else [1.0]
     return np.unique([(limit, max(limit, keep)) for limit in limits for keep in _KEEP_THRESHOLDS], axis=0)
 
 
-def _untuned(candidates: int) -> tuple[Ints, Floats]:
-    return np.zeros((candidates, 2), dtype=np.int64), np.zeros(candidates)
+def _figures(
+    family: Rejecting | Abstaining, parts: Iterable[tuple[Draws, Bools]], settings: Floats
+) -> tuple[Ints, Floats]:
+    """Give the family's counts for each setting over all the parts, and its mean cost."""
+    counts = np.zeros((len(settings), 2), dtype=np.int64)
+    costs = np.zeros(len(settings))
+    rows = 0
+    for draws, correct in parts:
+        own_counts, own_costs = family.figures(draws, correct, settings)
+        counts += own_counts
+        costs += own_costs
+        rows += len(correct)
+    return counts, costs / max(rows, 1)

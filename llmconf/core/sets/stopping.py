@@ -92,7 +92,9 @@ def _sets(draws: Draws, taken: Ints, kept: Bools) -> Sets:
 
 def _until(stops: Bools) -> Ints:
     """The number of draws up to and including the first that stops."""
-    return np.asarray(np.where(stops.any(axis=-1), stops.argmax(axis=-1) + 1, stops.shape[-1]))
+    stops_at_the_latest = stops.copy()
+    stops_at_the_latest[..., -1] = True
+    return np.asarray(stops_at_the_latest.argmax(axis=-1) + 1)
 
 
 @dataclass(frozen=True)
@@ -228,25 +230,27 @@ class Rejecting:
         """Give each prompt's set under one setting."""
         most_similarity, least_quality, kind, enough = setting
         kept = self.kept(draws, most_similarity, least_quality)
-        return _sets(draws, _until(self.set_scores(draws, kept, int(kind)) >= enough), kept)
+        return _sets(draws, _until(self.set_scores(draws.quality, kept, int(kind)) >= enough), kept)
 
     def kept(self, draws: Draws, most_similarity: float, least_quality: float) -> Bools:
         """Say which draws are not rejected, before any stop."""
-        kept = (draws.answers != NO_ANSWER) & (draws.quality >= least_quality)
-        for at in draws.positions[1:]:
-            alike = (draws.similarity[:, at, :at] > most_similarity) | (draws.answers[:, :at] == draws.answers[:, [at]])
-            kept[:, at] &= ~(alike & kept[:, :at]).any(axis=1)
-        return np.asarray(kept)
+        # The prompts are moved to the last axis, along which each step is several times as fast.
+        answers = draws.answers.T.copy()
+        alike = np.moveaxis(draws.similarity > most_similarity, 0, -1).copy() | (answers[:, None] == answers)
+        kept = (answers != NO_ANSWER) & (draws.quality >= least_quality).T.copy()
+        for at in range(1, len(kept)):
+            kept[at] &= ~(alike[at, :at] & kept[:at]).any(axis=0)
+        return np.asarray(kept.T)
 
-    def set_scores(self, draws: Draws, kept: Bools, kind: int) -> Floats:
+    def set_scores(self, quality: Floats, kept: Bools, kind: int) -> Floats:
         """Give the set score of the kept draws after each draw. `kind` is an index into SET_SCORES."""
-        values = np.where(kept, 1.0 if SET_SCORES[kind] == "count" else draws.quality, 0.0)
+        values = np.where(kept, 1.0 if SET_SCORES[kind] == "count" else quality, 0.0)
         if SET_SCORES[kind] == "max":
             return np.maximum.accumulate(values, axis=1)
         return values.cumsum(axis=1)
 
     def figures(self, draws: Draws, correct: Bools, settings: Floats) -> tuple[Ints, Floats]:
-        """Give, for each setting, its misses out of all rows, and its mean draws plus mean size.
+        """Give, for each setting, its misses out of all rows, and the sum of its draws and sizes.
 
         Settings that differ in `enough` alone share all their work.
         """
@@ -262,9 +266,9 @@ class Rejecting:
                 sizes = kept.cumsum(axis=1)
                 covered = np.logical_or.accumulate(kept & correct, axis=1)
             sharing = np.flatnonzero(which.ravel() == number)
-            taken = _until(self.set_scores(draws, kept, int(kind)) >= settings[sharing, 3, None, None])
+            taken = _until(self.set_scores(draws.quality, kept, int(kind)) >= settings[sharing, 3, None, None])
             counts[sharing, 0] = (~covered[rows, taken - 1]).sum(axis=1)
-            costs[sharing] = (taken + sizes[rows, taken - 1]).mean(axis=1)
+            costs[sharing] = (taken + sizes[rows, taken - 1]).sum(axis=1)
         return counts, costs
 
 
@@ -293,12 +297,12 @@ class Abstaining:
         return self._from_scores(*self.frequency.scores(draws), setting)
 
     def figures(self, draws: Draws, correct: Bools, settings: Floats) -> tuple[Ints, Floats]:
-        """Give, for each setting, its misses out of the rows that it answers, and its mean cost. That is a set's size,
-        and to abstain costs half the most draws."""
+        """Give, for each setting, its misses out of the rows that it answers, and its total cost. That is the sets'
+        sizes, and to abstain costs half the most draws."""
         taken, scores = self.frequency.scores(draws)
         results = [self._from_scores(taken, scores, setting) for setting in settings]
         counts = [(sets.misses(correct).sum(), (~sets.abstained).sum()) for sets in results]
-        costs = [np.where(sets.abstained, len(draws.positions) / 2, sets.kept.sum(axis=1)).mean() for sets in results]
+        costs = [np.where(sets.abstained, len(draws.positions) / 2, sets.kept.sum(axis=1)).sum() for sets in results]
         return np.array(counts), np.array(costs)
 
     def _from_scores(self, taken: Ints, scores: Floats, setting: Floats) -> Sets:

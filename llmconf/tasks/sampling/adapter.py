@@ -10,6 +10,7 @@ from llmconf.backends.options import shared
 from llmconf.backends.pipeline import is_pipeline
 from llmconf.backends.settings import sampling_settings
 from llmconf.backends.specs import reopen
+from llmconf.data.columns import column_of, parts_of_rows, take
 from llmconf.data.conversations import merged
 from llmconf.data.recorded import as_record
 from llmconf.data.tables import Row, Table
@@ -20,7 +21,14 @@ from llmconf.tasks.asking import generate_for, naming_the_row, request_of
 from llmconf.tasks.pipelines import calls_for, replies_for, text_of_reply
 from llmconf.tasks.sampling.admission import RECORDED, Admission, Admit, check_admission
 from llmconf.tasks.sampling.equivalence import Equivalence, SameAnswer, check_equivalence, first_released_key, key_for
-from llmconf.tasks.sampling.rows import FIELDS, SCORE_FIELDS, OpenQuestion, read_open_questions
+from llmconf.tasks.sampling.rows import (
+    FIELDS,
+    SCORE_FIELDS,
+    OpenQuestion,
+    file_order,
+    read_open_questions,
+    without_verdicts,
+)
 from llmconf.tasks.sampling.spec import SamplingSpec
 from llmconf.tasks.sampling.text_rules import text_rule
 from llmconf.text.templates import Template
@@ -103,33 +111,33 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
         plugin = plugins.Plugin(argument, name, given)
         return Admission(plugin, text_rule(name, final_only), self._judge_backend, self.spec.judge)
 
-    def questions_in(self, table: Table, variables: Collection[str]) -> list[OpenQuestion]:
+    def questions_in(self, table: Table, variables: Collection[str]) -> Sequence[OpenQuestion]:
         """The table's rows, for a prompt that shows these variables."""
         questions = read_open_questions(table, variables, self.most_draws, self.admission.name == RECORDED)
-        for row, question in zip(table.rows, questions, strict=True):
-            self._bring_up_to_date(question, made_by_other_rules(row, current=not self._as_first_released))
+        current = not self._as_first_released
+        has_records = table.has("format_version")
+        for at, samples in enumerate(column_of(questions, "samples")):
+            answers = list(map(self._answer_in, samples)) if may_hold_thinking("".join(samples)) else samples
+            other_rules = has_records and made_by_other_rules(table.rows[at], current)
+            if other_rules or answers != samples:
+                self._bring_up_to_date(questions[at], answers)
         return questions
 
-    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> list[OpenQuestion]:
+    def _read(self, table: Table, labelled: bool, answer_format: str | None) -> Sequence[OpenQuestion]:
         questions = self.questions_in(table, self.variables)
         if labelled:
             if not (table.has("answer") or table.has("correct") or plugins.is_callable(self.admission.name)):
                 raise table.missing_column("answer")
-            self.admission.require_labels([question for question in questions if not question.correct])
+            self.admission.require_labels(without_verdicts(questions))
         return questions
 
-    def _bring_up_to_date(self, question: OpenQuestion, other_rules: bool) -> None:
-        """Drop the thinking from recorded draws, and forget what other text rules made of them."""
-        answers = question.samples
-        if may_hold_thinking("".join(answers)):
-            answers = list(map(self._answer_in, answers))
-        elif not other_rules:
-            return
-        if answers != question.samples or (other_rules and not plugins.is_callable(self.equivalence.name)):
-            question.same_as = []
-        if self.admission.rule and (other_rules or answers != question.samples):
-            question.correct = []
-        question.samples = answers
+    def _bring_up_to_date(self, question: OpenQuestion, answers: list[str]) -> None:
+        """Take recorded draws without their thinking, and forget what it or other text rules made of them."""
+        if answers != question.samples or not plugins.is_callable(self.equivalence.name):
+            question.same_as.clear()
+        if self.admission.rule:
+            question.correct.clear()
+        question.samples[:] = answers
 
     def _answer_in(self, draw: str) -> str:
         return (draw if self._as_first_released else without_thinking(draw)).strip()
@@ -163,11 +171,20 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
 
     def label(self, questions: Sequence[OpenQuestion]) -> None:
         """Extend each question's `correct` to all its samples."""
-        waiting = [
-            (each, each.samples[len(each.correct) :]) for each in questions if len(each.correct) < len(each.samples)
-        ]
-        for (question, _), verdicts in zip(waiting, self.admission.verdicts(waiting), strict=True):
-            question.correct += verdicts
+        samples = column_of(questions, "samples")
+        correct = column_of(questions, "correct")
+        waiting = [at for at, verdicts in enumerate(correct) if len(verdicts) < len(samples[at])]
+        unjudged = [samples[at][len(correct[at]) :] for at in waiting]
+        for at, verdicts in zip(waiting, self.admission.verdicts(take(questions, waiting), unjudged), strict=True):
+            correct[at].extend(verdicts)
+
+    def complete(self, questions: Sequence[OpenQuestion]) -> None:
+        """Give each question all its draws, merged and judged."""
+        # A model gets one batch. Without one, each part is judged while the readings of its texts are still cached.
+        asks_a_model = self.live or self.spec.judge or self.spec.nli
+        for part in [questions] if asks_a_model else parts_of_rows(take(questions, file_order(questions))):
+            self.draw(part, [self.most_draws] * len(part), JOB)
+            self.label(part)
 
     @cached_property
     def variables(self) -> frozenset[str]:
@@ -190,15 +207,16 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
 
     def _wanted(self, questions: Sequence[OpenQuestion], counts: Sequence[int]) -> list[_Draw]:
         wanted: list[_Draw] = []
-        for question, count in zip(questions, counts, strict=True):
-            if len(question.samples) >= count:
+        for at, (samples, count) in enumerate(zip(column_of(questions, "samples"), counts, strict=True)):
+            if len(samples) >= count:
                 continue
+            question = questions[at]
             if not self.live:
                 raise InputError(
-                    f"{question.place}: it has {len(question.samples)} samples, and {count} are needed. Give every "
+                    f"{question.place}: it has {len(samples)} samples, and {count} are needed. Give every "
                     f"row as many, or calibrate with a lower {option('max_samples')}."
                 )
-            wanted += [(question, number) for number in range(len(question.samples), count)]
+            wanted += [(question, number) for number in range(len(samples), count)]
         return wanted
 
     def _prompts(self, wanted: Sequence[_Draw]) -> list[tuple[OpenQuestion, Sample]]:
@@ -239,8 +257,9 @@ class Sampler(Adapter[OpenQuestion, SamplingSpec]):
 
 def count_failed_draws(questions: Sequence[OpenQuestion]) -> dict[str, int]:
     """How many rows had a draw fail, by the first reason."""
-    counts = Counter(question.failed_draws[0] for question in questions if question.failed_draws)
+    failed = list(filter(None, column_of(questions, "failed_draws")))
+    counts = Counter(reasons[0] for reasons in failed)
     if counts:
-        draws = sum(len(question.failed_draws) for question in questions)
+        draws = sum(map(len, failed))
         warn(f"{draws:,} draws failed, in {counts.total():,} rows ({', '.join(counts)}). They count as empty answers.")
     return dict(counts)

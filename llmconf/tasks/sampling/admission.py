@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import starmap
 
 from llmconf.backends import JOB, Backend, Failure
 from llmconf.data.bad_rows import Fault, refuse
+from llmconf.data.columns import column_of
 from llmconf.data.tables import Row
 from llmconf.errors import BackendError, InputError, warn
 from llmconf.tasks import plugins
@@ -17,7 +17,6 @@ from llmconf.tasks.yes_or_no import chances_of_first
 
 RECORDED = "recorded"
 
-Candidates = tuple[OpenQuestion, Sequence[str]]  # texts that answer one question
 # The name of a rule, or a function of a generation and its row.
 Admit = str | Callable[[str, Row], bool]
 
@@ -49,32 +48,33 @@ class Admission:
 
     def require_labels(self, questions: Sequence[OpenQuestion]) -> None:
         """Refuse a row that could not be judged, before any draw is paid for."""
-        refuse([Fault(question.place, cause) for question in questions if (cause := self._fault_in(question))])
+        causes = enumerate(map(self._fault_in, column_of(questions, "references")))
+        refuse([Fault(questions[at].place, cause) for at, cause in causes if cause])
 
-    def _fault_in(self, question: OpenQuestion) -> str | None:
+    def _fault_in(self, references: Sequence[str]) -> str | None:
         if self.name == RECORDED:
             return "it has no `correct`, which this calibration takes as the verdicts."
-        if not (question.references or plugins.is_callable(self.name)):
+        if not (references or plugins.is_callable(self.name)):
             return "it has no answer. Every row needs one here."
-        return self.rule.fault_in(question.references) if self.rule else None
+        return self.rule.fault_in(references) if self.rule else None
 
-    def verdicts(self, candidates: Sequence[Candidates]) -> list[list[bool]]:
-        """Decide each distinct text of a question once. An empty one is never acceptable."""
-        distinct = [(question, [text for text in dict.fromkeys(texts) if text]) for question, texts in candidates]
-        asked = ((question, text) for question, texts in distinct for text in texts)
-        found = iter(self._ask_the_judge(list(asked))) if self.name == "judge" else starmap(self._decide, asked)
-        verdicts = []
-        for (_, texts), (_, decided) in zip(candidates, distinct, strict=True):
-            of_text = {text: next(found) for text in decided}
-            of_text[""] = False
-            verdicts.append([of_text[text] for text in texts])
-        return verdicts
+    def verdicts(self, questions: Sequence[OpenQuestion], texts: Sequence[Sequence[str]]) -> list[list[bool]]:
+        """Decide each distinct one of each question's `texts` once. An empty one is never acceptable."""
+        by_text = [dict.fromkeys(own, False) for own in texts]
+        asked = [(at, text) for at, distinct in enumerate(by_text) for text in distinct if text]
+        for (at, text), verdict in zip(asked, self._decide(questions, asked), strict=True):
+            by_text[at][text] = verdict
+        return [[verdict_on[text] for text in own] for verdict_on, own in zip(by_text, texts, strict=True)]
 
-    def _decide(self, question: OpenQuestion, text: str) -> bool:
-        if self.rule:
-            return self.rule.accepts(text, question.references)
-        row = question.columns | question.to_row()
-        return self.plugin.verdict(question.place, text, row)
+    def _decide(self, questions: Sequence[OpenQuestion], asked: Sequence[tuple[int, str]]) -> list[bool]:
+        """Judge texts, each of which comes with the position of its question."""
+        if rule := self.rule:
+            references = column_of(questions, "references")
+            return [rule.accepts(text, references[at]) for at, text in asked]
+        candidates = [(questions[at], text) for at, text in asked]
+        if self.name == "judge":
+            return self._ask_the_judge(candidates)
+        return [self.plugin.verdict(q.place, text, q.columns | q.to_row()) for q, text in candidates]
 
     def _ask_the_judge(self, candidates: Sequence[tuple[OpenQuestion, str]]) -> list[bool]:
         assert self.judging is not None

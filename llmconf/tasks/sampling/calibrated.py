@@ -1,19 +1,21 @@
 """A calibrated sampling task, which draws in rounds until its rule stops."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Self, Unpack
 
 import numpy as np
 
 from llmconf.backends import JOB, BackendOptions, Model, Run
-from llmconf.core.arrays import Floats
+from llmconf.core.arrays import Bools, Floats
 from llmconf.core.sets.answer_sets import AnswerRule
 from llmconf.core.sets.stopping import Abstaining, FewDraws, Rejecting
 from llmconf.core.statements import Subject
 from llmconf.core.thresholds import available_share
+from llmconf.data.columns import Array, Columns, Computed, column_of, sizes_of, take, truthy, where
+from llmconf.data.examples import names_of
 from llmconf.data.tables import Row
 from llmconf.errors import InputError
 from llmconf.storage.documents import Document
@@ -128,106 +130,88 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
     def row_of(self, question: str | None = None, **fields: object) -> Row:
         return self._row({"question": question}, fields)
 
-    def decide(self, rows: Sequence[OpenQuestion], run: Run) -> list[SamplingPrediction]:
+    def decide(self, rows: Sequence[OpenQuestion], run: Run) -> Sequence[SamplingPrediction]:
         settings = self.rule.settings_for(self._groups(rows), len(rows))
         if run.cache:
             self.adapter.check(rows)
-        predictions: list[SamplingPrediction] = []
+        columns: dict[str, list[object]] = defaultdict(list)
         for part in parts_of_batch(len(rows), self.adapter.most_draws):
             self._draw_in_rounds(rows[part], settings[part], run)
-            predictions += self._sets(rows[part], settings[part])
+            for name, column in self._sets(rows[part], settings[part]).items():
+                columns[name] += column
         if run.cache:
             count_failed_draws(rows)
-        return predictions
+        return Columns(SamplingPrediction, {"id": names_of(rows), **columns, "calibration_id": self._ids(len(rows))})
 
-    def outcomes(self, rows: Sequence[OpenQuestion]) -> list[Outcome]:
+    def outcomes(self, rows: Sequence[OpenQuestion]) -> Sequence[Outcome]:
         if self.sentence_rule:
             self.sentence_rule.scorer.admission.require_labels(rows)
         predictions = self.decide(rows, JOB)
-        verdicts = self.loss.verdicts(rows, [prediction.set for prediction in predictions])
-        sentences = self._sentences_right(rows, predictions)
-        abstains = isinstance(self.rule.family, Abstaining)
-        available = [None] * len(rows) if abstains else self._available(rows, list(map(any, verdicts)))
-        outcomes = []
-        for row, prediction, right, sentences_right, in_reach in zip(
-            rows, predictions, verdicts, sentences, available, strict=True
-        ):
-            covered = any(right)
-            outcome = Outcome(
-                covered=covered,
-                size=len(prediction.set),
-                escalated=prediction.escalate,
-                top_is_right=covered and right[0],
-                failed=bool(row.failed_draws),
-                miss=None if covered else Miss.of(row, prediction.set, row.references[:1], _agreement(row, prediction)),
-                draws=prediction.draws,
-                abstained=prediction.reason == "abstained" if abstains else None,
-                sentences_right=sentences_right,
-                available=in_reach,
-            )
-            outcomes.append(outcome)
-        return outcomes
+        sets = column_of(predictions, "set")
+        draws = column_of(predictions, "draws")
+        verdicts = self.loss.verdicts(rows, sets)
+        covered = list(map(any, verdicts))
+        about = [column_of(rows, name) for name in ("text", "references", "samples", "same_as")]
+        columns = {
+            "covered": covered,
+            "size": Array(sizes_of(sets)),
+            "escalated": column_of(predictions, "escalate"),
+            "top_is_right": [bool(right) and right[0] for right in verdicts],
+            "miss": Computed(_miss, covered, column_of(predictions, "id"), sets, draws, *about),
+            "draws": draws,
+        }
+        if self.sentence_rule:
+            selected = self.sentence_rule.scorer.verdicts(rows, column_of(predictions, "sentences"))
+            columns["sentences_right"] = list(map(all, selected))
+        if isinstance(self.rule.family, Abstaining):
+            columns["abstained"] = [reason == "abstained" for reason in column_of(predictions, "reason")]
+        else:
+            columns["available"] = Array(self._available(rows, truthy(covered)))
+        columns["failed"] = Array(truthy(column_of(rows, "failed_draws")))
+        return Columns(Outcome, columns)
 
-    def _sentences_right(
-        self, rows: Sequence[OpenQuestion], predictions: Sequence[SamplingPrediction]
-    ) -> list[bool | None]:
-        if self.sentence_rule is None:
-            return [None for _ in rows]
-        selected = [prediction.sentences or [] for prediction in predictions]
-        return list(map(all, self.sentence_rule.scorer.verdicts(list(zip(rows, selected, strict=True)))))
-
-    def _available(self, rows: Sequence[OpenQuestion], covered: Sequence[bool]) -> Sequence[bool | None]:
+    def _available(self, rows: Sequence[OpenQuestion], covered: Bools) -> Bools:
         """A miss is drawn in full, to see whether the promise was about it. Recorded rows may lack those draws."""
-        most = self.adapter.most_draws
-        missed = [row for row, is_covered in zip(rows, covered, strict=True) if not is_covered]
-        missed = [row for row in missed if self.adapter.live or len(row.samples) >= most]
-        self.adapter.draw(missed, [most] * len(missed), JOB)
-        self.adapter.label(missed)
-        hopeless = {id(row) for row in missed if not any(row.correct[first] for first in row.same_as if first >= 0)}
-        return [id(row) not in hopeless for row in rows]
+        in_doubt = ~covered
+        if not self.adapter.live:
+            in_doubt &= sizes_of(column_of(rows, "samples")) >= self.adapter.most_draws
+        missed = where(rows, in_doubt)
+        self.adapter.complete(missed)
+        judged = zip(column_of(missed, "correct"), column_of(missed, "same_as"), strict=True)
+        available = ~in_doubt
+        available[in_doubt] = [any(correct[first] for first in same_as if first >= 0) for correct, same_as in judged]
+        return available
 
     def _draw_in_rounds(self, rows: Sequence[OpenQuestion], settings: Floats, run: Run) -> None:
         """Each round draws only what the rule is sure to need, for all the unfinished prompts together."""
         most = self.adapter.most_draws
+        samples = column_of(rows, "samples")
+        self.adapter.equivalence.assign(rows, run)
         wanted = dict.fromkeys(range(len(rows)), 0)
-        while wanted:
-            self.adapter.draw([rows[at] for at in wanted], list(wanted.values()), run)
-            unfinished = [at for at in wanted if len(rows[at].samples) < most]
-            if not unfinished:
-                return
-            draws = draws_of([rows[at] for at in unfinished], most, self._draws, self.rule.family)
+        while unfinished := [at for at in wanted if len(samples[at]) < most]:
+            draws = draws_of(take(rows, unfinished), most, self._draws, self.rule.family)
             needed = zip(unfinished, self.rule.draws_needed(draws, settings[unfinished]).tolist(), strict=True)
-            wanted = {at: count for at, count in needed if count > len(rows[at].samples)}
+            wanted = {at: count for at, count in needed if count > len(samples[at])}
+            self.adapter.draw(take(rows, list(wanted)), list(wanted.values()), run)
 
-    def _sets(self, rows: Sequence[OpenQuestion], settings: Floats) -> Iterator[SamplingPrediction]:
+    def _sets(self, rows: Sequence[OpenQuestion], settings: Floats) -> dict[str, Sequence[object]]:
+        """Give the fields of the rows' predictions that their draws decide."""
         draws = draws_of(rows, self.adapter.most_draws, self._draws, self.rule.family)
         sets = self.rule.sets(draws, settings)
-        votes = np.take_along_axis(draws.votes(sets.draws), np.maximum(draws.answers, 0), axis=1)
-        by_votes = np.argsort(np.where(sets.kept, -votes, 1), axis=1, kind="stable")
-        sizes = sets.kept.sum(axis=1)
-        positions = iter(by_votes[draws.positions < sizes[:, None]].tolist())
-        has_too_few = np.asarray(np.isinf(settings).all(axis=1)).tolist()
-        decided = zip(rows, sets.draws.tolist(), sizes.tolist(), sets.abstained.tolist(), has_too_few, strict=True)
-        for row, taken, size, abstained, too_few in decided:
-            kept = list(islice(positions, size))
-            reason: Reason | None
-            if abstained:
-                reason = "abstained"
-            elif too_few:
-                reason = "too_few_labels"
-            elif row.failed_draws and not kept:
-                reason = failure_reason(row.failed_draws[0])
-            else:
-                reason = reason_for(kept)
-            yield SamplingPrediction(
-                id=row.name,
-                set=[row.samples[position] for position in kept],
-                draws=taken,
-                escalate=reason is not None,
-                reason=reason,
-                sentences=self.sentence_rule.select(row, taken, kept) if self.sentence_rule else None,
-                calibration_id=self.calibration_id,
-            )
+        votes = draws.votes(sets.draws)[np.arange(len(rows))[:, None], draws.answers]
+        by_votes = np.argsort(np.where(sets.kept, -votes, 1), axis=1, kind="stable").tolist()
+        kept = [order[:size] for order, size in zip(by_votes, sets.kept.sum(axis=1).tolist(), strict=True)]
+        taken = sets.draws.tolist()
+        too_few = np.asarray(np.isinf(settings).all(axis=1)).tolist()
+        reasons = list(map(_reason, kept, sets.abstained.tolist(), too_few, column_of(rows, "failed_draws")))
+        sentences = self.sentence_rule
+        return {
+            "set": [[texts[at] for at in own] for texts, own in zip(column_of(rows, "samples"), kept, strict=True)],
+            "draws": taken,
+            "escalate": [reason is not None for reason in reasons],
+            "reason": reasons,
+            "sentences": list(map(sentences.select, rows, taken, kept)) if sentences else [None] * len(rows),
+        }
 
     def _promise(self, subject: Subject) -> str:
         if self.rule.availability is None:
@@ -287,8 +271,26 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         )
 
 
-def _agreement(row: OpenQuestion, prediction: SamplingPrediction) -> float:
-    """The share of the draws that gave the set's first answer."""
-    if not prediction.set:
-        return 0.0
-    return row.same_as[: prediction.draws].count(row.same_as[row.samples.index(prediction.set[0])]) / prediction.draws
+def _reason(kept: Sequence[int], abstained: bool, too_few: bool, failed_draws: Sequence[str]) -> Reason | None:
+    if abstained:
+        return "abstained"
+    if too_few:
+        return "too_few_labels"
+    return failure_reason(failed_draws[0]) if failed_draws and not kept else reason_for(kept)
+
+
+def _miss(
+    covered: bool,
+    name: object,
+    given: list[str],
+    draws: int,
+    asked: str,
+    references: tuple[str, ...],
+    samples: list[str],
+    same_as: list[int],
+) -> Miss | None:
+    """A miss is the worse, the greater the share of the draws that gave the set's first answer."""
+    if covered:
+        return None
+    agreement = same_as[:draws].count(same_as[samples.index(given[0])]) / draws if given else 0.0
+    return Miss(name, asked, given, references[:1], agreement)

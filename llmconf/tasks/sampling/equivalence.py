@@ -9,6 +9,7 @@ from typing import cast
 
 from llmconf.backends import Backend, Failure, Likelihoods, Run
 from llmconf.backends.specs import NLI_MODEL
+from llmconf.data.columns import column_of
 from llmconf.errors import InputError
 from llmconf.tasks import plugins
 from llmconf.tasks.asking import naming_the_row
@@ -75,21 +76,27 @@ class Equivalence:
     def assign(self, questions: Sequence[OpenQuestion], run: Run) -> None:
         """Extend each question's `same_as` to all its samples: -1 for an empty one."""
         by_meaning = self.name not in ("text", "final_answer")
-        while waiting := [question for question in questions if len(question.same_as) < len(question.samples)]:
-            undecided = [question for question in waiting if not self._assign_by_text(question, by_meaning)]
-            earlier = [(question, first) for question in undecided for first in sorted(set(question.same_as) - {-1})]
+        while questions := self._assign_by_text(questions, by_meaning):
+            earlier = [(question, first) for question in questions for first in sorted(set(question.same_as) - {-1})]
             pairs = [(q, q.samples[first], q.samples[len(q.same_as)]) for q, first in earlier]
             matches: dict[str, int] = {}
             for (question, first), same in zip(earlier, self._same(pairs, run), strict=True):
                 if same:
                     matches.setdefault(question.place, first)
-            for question in undecided:
+            for question in questions:
                 question.same_as.append(matches.get(question.place, len(question.same_as)))
 
-    def _assign_by_text(self, question: OpenQuestion, by_meaning: bool) -> bool:
-        """Assign draws as far as their text decides, and tell whether that was all of them."""
-        samples = question.samples
-        same_as = question.same_as
+    def _assign_by_text(self, questions: Sequence[OpenQuestion], by_meaning: bool) -> list[OpenQuestion]:
+        """Assign draws as far as their text decides, and give the questions whose next draw it does not."""
+        draws = zip(column_of(questions, "samples"), column_of(questions, "same_as"), strict=True)
+        return [
+            questions[at]
+            for at, (samples, same_as) in enumerate(draws)
+            if len(same_as) < len(samples) and not self._extend(same_as, samples, by_meaning)
+        ]
+
+    def _extend(self, same_as: list[int], samples: Sequence[str], by_meaning: bool) -> bool:
+        """Tell whether the texts decided all of one question's draws."""
         known = (
             {self.key(text): first for text, first in zip(samples, same_as, strict=False) if text} if same_as else {}
         )

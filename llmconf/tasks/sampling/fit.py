@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from llmconf.backends import JOB
 from llmconf.checks import one_of
 from llmconf.core.arrays import check_rate
 from llmconf.core.partitions import Partition
 from llmconf.core.sets.answer_sets import AnswerRule, NestedRule, TestedRule, abstaining_grid, rejecting_grid
 from llmconf.core.sets.stopping import SET_SCORES, Abstaining, ExpectedVotes, FewDraws, Rejecting, SetScoreName
+from llmconf.data.columns import joined, take
 from llmconf.data.examples import categories_of
 from llmconf.errors import InputError, option
 from llmconf.tasks.provenance import Provenance
@@ -19,9 +20,9 @@ from llmconf.tasks.reading import Reading
 from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.adapter import Sampler, count_failed_draws
 from llmconf.tasks.sampling.admission import Admit, check_admission
-from llmconf.tasks.sampling.batch import draws_of, parts_of_batch, verdicts_of
+from llmconf.tasks.sampling.batch import labelled_parts, qualities_of
 from llmconf.tasks.sampling.calibrated import CalibratedSampling
-from llmconf.tasks.sampling.rows import OpenQuestion
+from llmconf.tasks.sampling.rows import OpenQuestion, file_order
 from llmconf.tasks.sampling.sentences import SentenceRule, SentenceScore, SentenceScorer
 from llmconf.tasks.splits import TUNING_SHARE, Method, split
 from llmconf.tasks.task import Fitted
@@ -74,9 +75,8 @@ def fit(
     parts = split(questions, adapter.examples, method)
     kept = parts.kept
     sentence_scorer = _sentence_scorer(adapter, method, questions) if method.sentence_alpha else None
-    adapter.check([*kept, *parts.held_out])
-    adapter.draw(kept, [adapter.most_draws] * len(kept), run=JOB)
-    adapter.label(kept)
+    adapter.check(joined(kept, parts.held_out))
+    adapter.complete(kept)
     failed = count_failed_draws(kept)
 
     tuning = max(0, min(round(TUNING_SHARE * len(kept)), len(kept) - method.needed)) if method.tested else 0
@@ -94,11 +94,10 @@ def fit(
 
 def _nested(adapter: Sampler, rows: Sequence[OpenQuestion], method: SamplingMethod) -> AnswerRule:
     family = _nested_family(adapter, method)
-    most = adapter.most_draws
+    order = file_order(rows)
+    parts = labelled_parts(take(rows, order), adapter.most_draws, RowDraws(method.seed), family)
     scores = np.empty(len(rows))
-    for part in parts_of_batch(len(rows), most):
-        draws = draws_of(rows[part], most, RowDraws(method.seed), family)
-        scores[part] = family.least_thresholds(draws, verdicts_of(rows[part], most))
+    scores[order] = np.concatenate([family.least_thresholds(draws, correct) for draws, correct in parts])
     groups = Partition.of(categories_of(rows, method.group_by), len(rows)) if method.group_by else None
     return NestedRule.calibrate(family, scores, method.alpha, method.delta, groups)
 
@@ -114,19 +113,20 @@ def _nested_family(adapter: Sampler, method: SamplingMethod) -> ExpectedVotes | 
 def _tested(adapter: Sampler, rows: Sequence[OpenQuestion], tuning: int, method: SamplingMethod) -> AnswerRule:
     assert method.delta is not None
     family = Abstaining.for_budget(adapter.most_draws) if method.abstain else Rejecting()
-    draws = draws_of(rows, adapter.most_draws, RowDraws(method.seed), family)
-    correct = verdicts_of(rows, adapter.most_draws)
+    parts_of = partial(labelled_parts, most_draws=adapter.most_draws, row_draws=RowDraws(method.seed), family=family)
+    tuning_draws = (draws for draws, _ in parts_of(rows[:tuning]))
     if isinstance(family, Abstaining):
-        grid = abstaining_grid(family, draws[:tuning])
-    elif method.set_score in ("max", "sum") and not draws.quality.any():
+        grid = abstaining_grid(family, tuning_draws)
+    elif method.set_score in ("max", "sum") and not any(qualities_of(rows)):
         raise InputError(
             f"The set score {method.set_score} needs likelihoods, and these draws have none. Set "
             f"{option('set_score')} to count."
         )
     else:
-        grid = rejecting_grid(draws[:tuning], [method.set_score] if method.set_score else SET_SCORES)
-    parts = [(draws[part], correct[part]) for part in (slice(tuning), slice(tuning, None))]
-    return TestedRule.calibrate(family, grid, parts[0], parts[1], method.alpha, method.delta)
+        grid = rejecting_grid(tuning_draws, [method.set_score] if method.set_score else SET_SCORES)
+    return TestedRule.calibrate(
+        family, grid, parts_of(rows[:tuning]), parts_of(rows[tuning:]), method.alpha, method.delta
+    )
 
 
 def _sentence_scorer(adapter: Sampler, method: SamplingMethod, questions: Sequence[OpenQuestion]) -> SentenceScorer:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import filterfalse
 
 from llmconf.data.cells import is_missing, listed, text
+from llmconf.data.columns import column_of, take
 from llmconf.data.tables import Row, Table
 from llmconf.tasks.loss import LoggedLoss, Loss
 from llmconf.tasks.sampling.adapter import Sampler
 from llmconf.tasks.sampling.admission import RECORDED, Admission
-from llmconf.tasks.sampling.rows import OpenQuestion
+from llmconf.tasks.sampling.rows import OpenQuestion, without_verdicts
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,15 @@ class SamplingLoss(Loss[OpenQuestion, Sequence[str]]):
 
     def verdicts(self, rows: Sequence[OpenQuestion], given: Sequence[Sequence[str]]) -> list[list[bool]]:
         """Whether each member of each set is acceptable. A text that has been judged is not judged again."""
-        if not any(row.correct for row in rows):
-            return self._admission.verdicts(list(zip(rows, given, strict=True)))
-        known = [_judged(row, members) for row, members in zip(rows, given, strict=True)]
-        unjudged = [list(filterfalse(own.__contains__, members)) for own, members in zip(known, given, strict=True)]
-        waiting = [at for at, members in enumerate(unjudged) if members]
-        found = self._admission.verdicts([(rows[at], unjudged[at]) for at in waiting])
-        for at, verdicts in zip(waiting, found, strict=True):
-            known[at].update(zip(unjudged[at], verdicts, strict=True))
+        correct = column_of(rows, "correct")
+        if not any(correct):
+            return self._admission.verdicts(rows, given)
+        known = list(map(_judged, column_of(rows, "samples"), correct, given))
+        waiting = [at for at, own in enumerate(known) if len(own) < len(given[at])]
+        unjudged = [[member for member in given[at] if member not in known[at]] for at in waiting]
+        found = self._admission.verdicts(take(rows, waiting), unjudged)
+        for at, members, verdicts in zip(waiting, unjudged, found, strict=True):
+            known[at].update(zip(members, verdicts, strict=True))
         return [[own[member] for member in members] for own, members in zip(known, given, strict=True)]
 
     def given_in(self, logged: Row, place: str) -> Sequence[str]:
@@ -39,7 +40,7 @@ class SamplingLoss(Loss[OpenQuestion, Sequence[str]]):
 
     def of_log(self, table: Table, given: Sequence[Sequence[str]], answer_format: str | None) -> list[LoggedLoss]:
         rows = self.sampler.questions_in(table, variables=())
-        self._admission.require_labels([row for row in rows if not row.correct])
+        self._admission.require_labels(without_verdicts(rows))
         return list(map(LoggedLoss, self.of(rows, given)))
 
     def has_truth(self, row: Row) -> bool:
@@ -58,7 +59,7 @@ class SamplingLoss(Loss[OpenQuestion, Sequence[str]]):
         return self.sampler.admission_by("admit", "match", None) if admission.name == RECORDED else admission
 
 
-def _judged(row: OpenQuestion, texts: Sequence[str]) -> dict[str, bool]:
+def _judged(samples: Sequence[str], correct: Sequence[bool], texts: Sequence[str]) -> dict[str, bool]:
     """The verdicts that a row has on these texts. Of equal draws the first counts, as it does in a set."""
-    judged = row.samples[: len(row.correct)]
-    return {text: row.correct[judged.index(text)] for text in texts if text in judged}
+    judged = samples[: len(correct)]
+    return {text: correct[judged.index(text)] for text in texts if text in judged}

@@ -19,7 +19,7 @@ from llmconf.storage.fingerprints import require_match
 from llmconf.tasks import plugins
 from llmconf.tasks.asking import answer_for
 from llmconf.tasks.row_draws import RowDraws
-from llmconf.tasks.sampling.admission import Admission, Candidates
+from llmconf.tasks.sampling.admission import Admission
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.text.evidence import IndexedEvidence
 from llmconf.text.grounding import FIXED_WEIGHTS, GroundingWeights, ground
@@ -145,9 +145,9 @@ class SentenceScorer:
         logprobs = [-math.inf if isinstance(each, Failure) else cast(list[float], each)[0] for each in results]
         return np.exp(np.array(logprobs, dtype=np.float64))
 
-    def verdicts(self, candidates: Sequence[Candidates]) -> list[list[bool]]:
+    def verdicts(self, questions: Sequence[OpenQuestion], texts: Sequence[Sequence[str]]) -> list[list[bool]]:
         """A sentence is held against each sentence of the references."""
-        return self.admission.verdicts([(_with_split_references(question), texts) for question, texts in candidates])
+        return self.admission.verdicts(list(map(_with_split_references, questions)), texts)
 
 
 def _with_split_references(question: OpenQuestion) -> OpenQuestion:
@@ -175,8 +175,8 @@ class SentenceRule:
         cls, scorer: SentenceScorer, questions: Sequence[OpenQuestion], alpha: float, delta: float | None
     ) -> Self:
         found = [scorer.confidences(question, len(question.samples)) for question in questions]
-        candidates = [(q, [text for _, text in parts]) for q, (parts, _) in zip(questions, found, strict=True)]
-        wrong = (~np.array(verdicts, dtype=np.bool_) for verdicts in scorer.verdicts(candidates))
+        texts = [[text for _, text in parts] for parts, _ in found]
+        wrong = (~np.array(verdicts, dtype=np.bool_) for verdicts in scorer.verdicts(questions, texts))
         scores = [values[own].max(initial=-np.inf) for (_, values), own in zip(found, wrong, strict=True)]
         return cls(scorer, Thresholds(np.array(scores), alpha, delta).checked("no sentence is selected"))
 
