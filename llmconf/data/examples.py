@@ -202,11 +202,6 @@ def require_question_column(table: Table, variables: Collection[str], recorded: 
         raise table.missing_column("question", f" (nor messages, nor {recorded})")
 
 
-def require_question(fields: Row, variables: Collection[str]) -> None:
-    if "question" in variables and not (fields["text"] or fields["history"]):
-        raise InputError(EMPTY_QUESTION)
-
-
 def common_columns(
     table: Table, reserved: Collection[str], variables: Collection[str], faults: RowFaults
 ) -> dict[str, Sequence[Any]]:

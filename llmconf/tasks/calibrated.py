@@ -15,7 +15,7 @@ from llmconf.core.partitions import few
 from llmconf.core.statements import Subject
 from llmconf.core.strata import Stratum
 from llmconf.data.batch_outputs import FAILURE
-from llmconf.data.cells import column_name
+from llmconf.data.cells import column_name, is_missing
 from llmconf.data.collector import collector_paused
 from llmconf.data.columns import (
     Same,
@@ -263,12 +263,14 @@ class CalibratedTask(Calibration, Generic[RowT, PredictionT, EvaluationT]):
         return self.adapter.read(table, labelled=False)
 
     def _read_alike_together(self, rows: Sequence[Row]) -> bool:
-        """Whether no row can change how another is read: by its columns, a number as text, a failure or a repeat."""
+        """Whether no row can change how another is read: by its columns, a gap, a number as text or a repeat."""
         if self.adapter.live or self.adapter.models or not all(type(row) is dict for row in rows):
             return False
         names = rows[0].keys()
         has_plain_names = all(column_name(name) == name for name in names) and names.isdisjoint(OF_OTHER_SOURCES)
         if not (has_plain_names and all(row.keys() == names for row in rows)):
+            return False
+        if any(is_missing(row[name]) for name in self.adapter.fields.intersection(names) for row in rows):
             return False
         numeric = [name for name in names if name.startswith(("scale", *self.adapter.score_fields))]
         return not any(isinstance(row[name], str | dict) for name in numeric for row in rows)

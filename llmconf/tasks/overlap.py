@@ -6,6 +6,7 @@ from itertools import compress, repeat
 from operator import countOf
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmconf.data.examples import SHORT_HASH_BYTES
 from llmconf.data.json_columns import digests
@@ -17,15 +18,29 @@ _FEWEST_WHERE_NONE_REPEAT = 4
 
 def data_hash(row_hashes: Sequence[str]) -> str | None:
     """A hash of the rows in any order. None where they are so alike that a fresh sample could have the same one."""
-    # As numbers, hashes are sorted in a tenth of the time.
-    padded = np.zeros((len(row_hashes), 8), dtype=np.uint8)
-    given = np.frombuffer(bytes.fromhex("".join(row_hashes)), dtype=np.uint8)
-    padded[:, :SHORT_HASH_BYTES] = given.reshape(-1, SHORT_HASH_BYTES)
-    numbers = np.sort(padded.view(">u8").ravel())
-    if 1 + np.count_nonzero(np.diff(numbers)) < min(_FEWEST_DISTINCT, len(numbers)):
+    numbers = _in_order(row_hashes)
+    if len(numbers) - _repeats_in(numbers) < min(_FEWEST_DISTINCT, len(numbers)):
         return None
-    ordered = numbers.view(np.uint8).reshape(-1, 8)[:, :SHORT_HASH_BYTES].tobytes().hex(",", SHORT_HASH_BYTES)
+    padded = numbers.astype(">u8").view(np.uint8).reshape(-1, 8)
+    ordered = padded[:, :SHORT_HASH_BYTES].tobytes().hex(",", SHORT_HASH_BYTES)
     return digests(['["' + ordered.replace(",", '","') + '"]'])[0].hex()[:16]
+
+
+def count_repeats(row_hashes: Sequence[str]) -> int:
+    """How many of the rows ask what an earlier one does."""
+    return _repeats_in(_in_order(row_hashes))
+
+
+def _in_order(row_hashes: Sequence[str]) -> NDArray[np.uint64]:
+    """The hashes as numbers, which are sorted in a tenth of the time."""
+    given = np.frombuffer(bytes.fromhex("".join(row_hashes)), dtype=np.uint8)
+    padded = np.zeros((len(row_hashes), 8), dtype=np.uint8)
+    padded[:, :SHORT_HASH_BYTES] = given.reshape(-1, SHORT_HASH_BYTES)
+    return np.sort(padded.view(">u8").ravel().astype(np.uint64))
+
+
+def _repeats_in(ordered: NDArray[np.uint64]) -> int:
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def count_overlap(used: Counter[str], new: Counter[str]) -> int:

@@ -23,7 +23,7 @@ from llmconf.data.tables import Table
 from llmconf.errors import InputError, option, warn
 from llmconf.tasks.adapter import RowT
 from llmconf.tasks.episodes import EPISODE, STEP, is_step, require_whole_episodes
-from llmconf.tasks.overlap import data_hash
+from llmconf.tasks.overlap import count_repeats, data_hash
 
 TUNING_SHARE = 0.3
 FEWEST_TUNING_ROWS = 45
@@ -145,8 +145,7 @@ def split(rows: Sequence[RowT], examples: Sequence[RowT], method: Method, trains
     if unit or merging:
         repeated = len(rows) - len(held_out) - len(kept)
     else:
-        asked = where(hashes, have_content(rows) & ~is_held)
-        repeated = len(asked) - len(set(asked))
+        repeated = count_repeats(where(hashes, have_content(rows) & ~is_held))
     merged = merging and len(shuffled) < len(rows)
     return Split(kept, held_out, chosen, unit, episodes, merged, repeated, whole, sorted(columns))
 

@@ -79,13 +79,15 @@ class Task(ABC, Generic[MethodT, CalibratedT, EvaluationT]):
         reading = checked_reading({name: value for name, value in arguments.items() if name not in of_method})
         method = self._method_type(alpha=ordered[-1], holdout=check_rate("holdout", holdout), sweeps=True, **given)
         with whole_job(), collector_paused(not self._has_a_model):
-            calibrated, held_out = self._fit(data, method, reading)
-            return sweep_rows(calibrated, held_out, ordered)
+            return sweep_rows(*self._fit(data, method, reading), ordered)
 
     def _calibrate(self, data: Data, method: MethodT, reading: Reading) -> CalibratedT:
         with whole_job(), collector_paused(not self._has_a_model):
-            calibrated, held_out = self._fit(data, method, reading)
-            return replace(calibrated, holdout=evaluate_rows(calibrated, held_out)) if held_out else calibrated
+            return _with_holdout(*self._fit(data, method, reading))  # the rows are gone before the collector resumes
+
+
+def _with_holdout(calibrated: CalibratedT, held_out: Sequence[Example]) -> CalibratedT:
+    return replace(calibrated, holdout=evaluate_rows(calibrated, held_out)) if held_out else calibrated
 
 
 AnyTask: TypeAlias = Task[Any, Any, Any]
