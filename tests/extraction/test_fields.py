@@ -8,11 +8,13 @@ from typing import Literal
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
 from llmconf import Extraction, InputError
 from llmconf.data.tables import Table
 from llmconf.tasks.extraction.paths import all_replaced, path_of, replaced, steps_in, value_at
+from llmconf.tasks.extraction.schemas import Schema
 from llmconf.text.json_replies import written_json
 
 
@@ -217,3 +219,26 @@ def test_several_places_are_replaced_in_a_copy():
     changes = {("a", 1, "b"): 5, ("a", 0): 6, ("d",): 7, ("e", "f"): 8, ("a", 2): 9}
     assert all_replaced(value, changes) == {"a": [6, {"b": 5}], "c": 3, "d": 7}
     assert value == {"a": [1, {"b": 2}], "c": 3}
+
+
+_JSON = st.recursive(
+    st.sampled_from([None, True, 0, 1, 1.0, 2.5, "", "a"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=4,
+)
+_TYPED = st.sampled_from(["string", "integer", "number", "boolean", "null", "object"]).map(lambda name: {"type": name})
+_FIELD_SCHEMAS = st.one_of(
+    _TYPED,
+    st.builds(dict.__or__, _TYPED, st.sampled_from([{"title": "A"}, {"minimum": 1}, {"minLength": 1}, {"const": 1}])),
+    st.lists(_TYPED, min_size=1, max_size=2).map(lambda branches: {"anyOf": branches}),
+    st.lists(_TYPED, min_size=1, max_size=2).map(lambda branches: {"oneOf": branches}),
+)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(_FIELD_SCHEMAS, st.lists(_JSON, min_size=8, max_size=8), st.booleans())
+def test_sparing_the_library_plain_fields_changes_no_verdict(field, values, closed):
+    document = {"type": "object", "properties": {"a": field}, "required": ["a"], "additionalProperties": not closed}
+    ours = Schema(document, "json_schema", None)
+    for value in [{}, *({"a": each} for each in values), {"a": values[0], "b": 1}]:
+        assert (ours.accepted(value) is not None) == Draft202012Validator(document).is_valid(value)

@@ -27,6 +27,14 @@ SchemaSource: TypeAlias = type[BaseModel] | Mapping[str, object] | PathLike
 Validation = Literal["json_schema", "pydantic", "code"]
 _LONGEST_FAULT = 200
 _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
+_ANNOTATIONS = frozenset({"title", "description", "default", "examples"})
+_TYPES_OF_SCALARS: Mapping[type, tuple[str, ...]] = {
+    str: ("string",),
+    int: ("integer", "number"),
+    float: ("number",),
+    bool: ("boolean",),
+    type(None): ("null",),
+}
 # The marks, in pydantic's description of a model, of checks and changes that its JSON schema does not have.
 _KINDS_WITH_CODE = (
     *("function-before", "function-after", "function-wrap", "function-plain"),
@@ -182,7 +190,7 @@ class Schema:
 
     @cached_property
     def _validator(self) -> "Validator":
-        from jsonschema import FormatChecker
+        from jsonschema import FormatChecker, validators
 
         # The library's own checks depend on which other packages are installed.
         formats = FormatChecker(())
@@ -190,7 +198,35 @@ class Schema:
             formats.checks(name, ValidationError)(partial(_fits, TypeAdapter(kind).validate_strings))
         document = dict(self._document or {})
         check_schema(document, "The calibration's schema")
-        return _validator_type(document)(document, format_checker=formats)
+        usual = _validator_type(document)
+        properties = partial(_check_properties, usual.VALIDATORS["properties"])
+        validator: Validator = validators.extend(usual, {"properties": properties})(document, format_checker=formats)
+        return validator
+
+
+def _check_properties(
+    check: Callable[..., Iterator[object]],
+    validator: "Validator",
+    properties: Mapping[str, JsonValue],
+    value: JsonValue,
+    schema: Mapping[str, JsonValue],
+) -> Iterator[object]:
+    """Spare the library the fields that plainly fit, since it makes a new validator for each field that it checks."""
+    if isinstance(value, dict):
+        properties = {
+            name: own for name, own in properties.items() if not (name in value and _plainly_fits(value[name], own))
+        }
+    return check(validator, properties, value, schema)
+
+
+def _plainly_fits(value: JsonValue, schema: JsonValue) -> bool:
+    """Tell whether a schema asks for nothing but a type, or one of several, and a scalar has it."""
+    if not isinstance(schema, dict):
+        return False
+    asks = schema.keys() - _ANNOTATIONS
+    if asks == {"anyOf"} and isinstance(schema["anyOf"], list):
+        return any(_plainly_fits(value, branch) for branch in schema["anyOf"])
+    return asks == {"type"} and schema["type"] in _TYPES_OF_SCALARS.get(type(value), ())
 
 
 def _fits(parse: Callable[[str], object], value: object) -> bool:
