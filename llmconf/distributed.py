@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +17,9 @@ from llmconf.api import from_document
 from llmconf.backends import Usage
 from llmconf.backends.settings import check_count
 from llmconf.data.examples import Example
+from llmconf.data.json_columns import as_json_lines
 from llmconf.data.tables import Data, Row, Table
 from llmconf.errors import InputError, LlmconfError, LlmconfWarning, warn
-from llmconf.storage.documents import json_lines
 from llmconf.storage.files import PathLike, new_folder, replacing
 from llmconf.tasks.adapter import Adapter
 from llmconf.tasks.calibrated import AnyCalibrated, CalibratedTask
@@ -32,7 +32,7 @@ from llmconf.tasks.spec import Spec
 if TYPE_CHECKING:
     from ray import ObjectRef
 
-Job = Callable[[Table], list[Row]]
+Job = Callable[[Table], Sequence[Row]]
 _COUNTED = ("calls", "cached", "input_tokens", "output_tokens", "retries")
 # A Ray that llmconf starts listens on loopback alone, and reports to nobody.
 _OWN_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -162,7 +162,7 @@ class _ShardWorker:
         with warnings.catch_warnings(record=True, action="always", category=LlmconfWarning) as caught:
             try:
                 self._job = self._job or self._opener(usage=self._usage)
-                lines = "".join(json_lines(self._job(ray.get(self._shards[shard["id"]]))))
+                lines = as_json_lines(self._job(ray.get(self._shards[shard["id"]])))
             except LlmconfError as failure:
                 error = str(failure)
         warned = "\0".join(str(each.message) for each in caught or () if issubclass(each.category, LlmconfWarning))

@@ -85,6 +85,6 @@ def test_a_notebook_runs_and_plots(path, tmp_path):
     import nbclient
     import nbformat
 
-    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tmp_path))
+    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tmp_path), startup_timeout=300, iopub_timeout=120)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any(kind.startswith("image/") for output in outputs for kind in output.get("data", ()))

@@ -104,7 +104,7 @@ class JudgedRows:
         if units is not None:
             others["in the size of their unit"] = np.bincount(units)[units]
         if slice_of is not None:
-            for at in np.argsort(-np.bincount(slice_of))[:_SLICES_TESTED].tolist():
+            for at in np.argsort(-np.bincount(slice_of), kind="stable")[:_SLICES_TESTED].tolist():
                 others[f"in how many are of the slice {slices[at]!r}"] = slice_of == at
         traits = [*(f"in the scores of {judge!r}" for judge in self.judges), *others]
         if not traits:
