@@ -15,12 +15,13 @@ from llmconf.tasks.row_draws import RowDraws
 from llmconf.tasks.sampling.rows import OpenQuestion
 from llmconf.text.overlap import rouge_l, words
 
-_PAIRS_PER_PART = 2**20
+_PAIRS_PER_PART = 2**18
+_PAIRS_PER_LIVE_PART = 2**20  # each round of draws waits for its slowest reply, so there should be few
 
 
-def parts_of_batch(rows: int, most_draws: int) -> Iterator[slice]:
+def parts_of_batch(rows: int, most_draws: int, live: bool = False) -> Iterator[slice]:
     """Cut a batch into one part or more, whose arrays stay small although they have a cell for each pair of draws."""
-    step = max(1, _PAIRS_PER_PART // most_draws**2)
+    step = max(1, (_PAIRS_PER_LIVE_PART if live else _PAIRS_PER_PART) // most_draws**2)
     return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
 

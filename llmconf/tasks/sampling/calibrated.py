@@ -135,7 +135,7 @@ class CalibratedSampling(CalibratedTask[OpenQuestion, SamplingPrediction, SetEva
         if run.cache:
             self.adapter.check(rows)
         columns: dict[str, list[object]] = defaultdict(list)
-        for part in parts_of_batch(len(rows), self.adapter.most_draws):
+        for part in parts_of_batch(len(rows), self.adapter.most_draws, self.adapter.live):
             self._draw_in_rounds(rows[part], settings[part], run)
             for name, column in self._sets(rows[part], settings[part]).items():
                 columns[name] += column
