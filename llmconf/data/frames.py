@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from llmconf.data import public_sets
+from llmconf.data.collector import resume_collector
 from llmconf.data.columns import DictColumns, cut_into
 from llmconf.errors import InputError
 
@@ -35,6 +36,8 @@ def rows_in_memory(data: object) -> tuple[Iterable[object], bool]:
             "Data is a path, an eval set's name, a DataFrame, a Dataset (one split) or a list of dicts; "
             f"got {type(data).__name__}."
         )
+    if not isinstance(data, list | tuple):  # a generator may be making the rows
+        resume_collector()
     return _without_pandas_values(data) if pandas else map(_copied, data), False
 
 
@@ -58,8 +61,8 @@ def _cells(column: "Array") -> list[Any]:
 
 
 def _copied(row: object) -> object:
-    """Reading changes a row, and a generator may yield the same dict again."""
-    return dict(row) if isinstance(row, dict) else row
+    """Reading changes a row, and a generator may yield the same mapping again."""
+    return dict(row) if type(row) is dict or isinstance(row, Mapping) else row
 
 
 def _without_pandas_values(rows: Iterable[object]) -> Iterator[object]:
@@ -90,7 +93,8 @@ def _pandas_rows(data: "DataFrame") -> Iterator[object]:
 
 
 def _cells_of_series(series: "Series") -> list[object]:
-    cells = series.astype(object).where(series.notna(), None).tolist()
+    objects = series.astype(object).where(series.notna(), None)
+    cells = objects.tolist()
     if any(issubclass(kind, np.generic) for kind in set(map(type, cells))):
-        return [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
+        return list(objects.reset_index(drop=True).to_dict().values())  # which converts NumPy's numbers and times
     return list(cells)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import SupportsFloat
 
 from llmconf.backends.rehearsal import replies_are_made_up
+from llmconf.data.collector import resume_collector
 from llmconf.errors import FingerprintError, InputError, LlmconfError
 
 _PREFIX = "callable:"
@@ -41,6 +42,7 @@ class Plugin:
             )
         if replies_are_made_up():  # a dry run calls nothing, and the function may cost money too
             return 0
+        resume_collector()
         try:
             return self.function(*arguments)
         except Exception as error:  # the user's code can fail in any way
