@@ -99,7 +99,7 @@ def strict(value: object) -> Any:
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(value if _needs_no_change(value) else map(strict, value))
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, float | Decimal) and not math.isfinite(value):
         if math.isnan(value):
             return None
         return "Infinity" if value > 0 else "-Infinity"

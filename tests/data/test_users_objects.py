@@ -3,6 +3,7 @@
 import gc
 import os
 from collections import ChainMap, UserDict
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 
 import llmconf
 from llmconf.data.collector import collector_paused
+from llmconf.storage.documents import to_json
 
 
 @pytest.mark.parametrize("kind", [dict, UserDict, ChainMap])
@@ -29,6 +31,10 @@ def test_numpy_cells_in_a_column_of_objects_keep_their_meaning():
     read = [row["cell"] for row in llmconf.read_rows(frame)]
     assert read == [pd.Timestamp("2026-01-02"), pd.Timedelta(5, "ns"), 0.5, True, None]
     assert list(map(type, read[:4])) == [pd.Timestamp, pd.Timedelta, float, bool]
+
+
+def test_a_decimal_beyond_the_floats_is_written_as_an_infinite_float_is():
+    assert to_json([Decimal("1e999"), Decimal("NaN"), Decimal("1.50")]) == '["Infinity", null, 1.5]'
 
 
 def test_the_collector_runs_while_a_generator_makes_the_rows():
