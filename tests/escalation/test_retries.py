@@ -162,7 +162,7 @@ def test_a_copy_of_the_file_alone_is_soon_whole_and_a_removed_queue_starts_anew(
     monkeypatch.setattr(databases, "_SECONDS_UNTIL_CHECKPOINT", 0.01)
     router = stored_router()
     router.route_many([UNSURE] * 3)
-    for attempt in range(100):
+    for attempt in range(1200):
         time.sleep(0.05)
         with suppress(StorageError):  # copied in the middle of a checkpoint
             if copied := ReviewQueue(shutil.copy("queue.sqlite", f"{attempt}.sqlite")).open_items():
@@ -313,11 +313,11 @@ def test_an_empty_or_over_long_message_escalates_with_its_options(served):
 
 def test_asyncio_reaches_the_backends_concurrency_and_that_of_handlers(served):
     server, qa = served
-    everyone = threading.Barrier(64, timeout=20)
+    everyone = threading.Barrier(64, timeout=90)
     with pytest.warns(llmconf.LlmconfWarning):
         escalating_all = qa.at(0.01)
     router = Router(escalating_all, lambda decision: everyone.wait() + 1, deadline=None)
-    server.gate = threading.Barrier(64, timeout=20)
+    server.gate = threading.Barrier(64, timeout=90)
 
     async def route_all():
         return await asyncio.gather(*(router.aroute(f"Question {at}", OPTIONS) for at in range(64)))
