@@ -61,7 +61,8 @@ class RayEngine:
         check_count("shard_rows", self.shard_rows)
         if not find_spec("ray"):
             raise LlmconfError(
-                "This needs Ray. Install llmconf with its `ray` extra: pip install '.[ray]' in a checkout."
+                "This needs Ray. Install llmconf with its `ray` extra: "
+                "pip install '.[ray]' in a checkout, or as the README shows for a git URL."
             )
 
     def predict(

@@ -323,7 +323,7 @@ class TestGuard:
 
         plain = task.calibrate([row | {"proposed": None} for row in labelled])
         assert np.mean(self.wrong_calls(plain, new)) > 0.15
-        assert "Within one kind of answer, more than" in Router(plain, print).guarantee
+        assert "In a part of the traffic, such as one topic, more than" in Router(plain, print).guarantee
 
     def test_a_bare_confidence_is_in_the_proposed_call(self):
         gate = Escalation().calibrate([row | {"proposed": "refund"} for row in rated(RNG(0), 500)], 0.2)
@@ -386,7 +386,7 @@ class TestWhatAGateSays:
     def test_tries_are_stored_and_stated(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         write_lines(tmp_path / "rows.jsonl", rows := rated(RNG(0), 900))
-        assert "up to 4 tries" in run("calibrate escalation rows.jsonl --alpha 0.2 --tries 4 -o gate.json").stdout
+        assert "up to 4 times" in run("calibrate escalation rows.jsonl --alpha 0.2 --tries 4 -o gate.json").stdout
         assert llmconf.load("gate.json").at(0.25).threshold == Escalation().calibrate(rows, 0.25, 0.025).threshold
 
     def test_its_threshold_and_share_or_that_nothing_is_certified(self, tmp_path, monkeypatch):

@@ -130,5 +130,5 @@ def _require_local() -> None:
     if not has_local_extra():
         raise BackendError(
             "Local models need torch and transformers. Install llmconf with its `local` extra: "
-            "pip install '.[local]' in a checkout."
+            "pip install '.[local]' in a checkout, or as the README shows for a git URL."
         )

@@ -9,7 +9,7 @@ from llmconf.terminal import text_table
 
 @click.command("cache")
 @click.argument("action", type=click.Choice(["show", "clear"]), default="show")
-@click.option("--model", metavar="SPEC", help="Clear this model's results alone.")
+@click.option("--model", metavar="NAME", help="Clear only the results of this model, as `llmconf cache` names it.")
 @options.as_json
 def command(action: str, model: str | None, as_json: bool) -> None:
     """Show or clear the cache of model calls.
@@ -20,7 +20,8 @@ def command(action: str, model: str | None, as_json: bool) -> None:
 
     cache = CallCache()
     if model is not None and model not in cache.entries():
-        raise click.ClickException(f"The cache has nothing of {model!r}. `llmconf cache` lists its models.")
+        known = ", ".join(cache.entries()) or "none"
+        raise click.ClickException(f"The cache has nothing of {model!r}. Its models are: {known}.")
     if action == "clear":
         cache.clear(model)
         if model is None:

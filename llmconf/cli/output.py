@@ -59,7 +59,7 @@ def counting_calls(arguments: Mapping[str, object]) -> Iterator["Usage"]:
 
 def describe(calibrated: "AnyCalibrated") -> str:
     tuned = len(calibrated.provenance.tuning_hashes)
-    learnt = f" It was tuned or planned on {tuned:,} other labelled rows." if tuned else ""
+    learnt = f" Before that, {tuned:,} other labelled rows were used to prepare it." if tuned else ""
     lines = [calibrated.guarantee, f"Method: {calibrated.method}.{learnt}"]
     if failed := sum(calibrated.provenance.failed_rows.values()):
         lines.append(f"The model failed on {failed:,} rows. Such a row is escalated.")

@@ -71,7 +71,8 @@ def command(
     if resolve:
         queue.resolve(*resolve, reviewer)
     if correct:
-        queue.correct(*correct, reviewer)
+        corrected = queue.correct(*correct, reviewer)
+        note(f"Item {corrected.id} is corrected. --history {corrected.id} shows its reviews.")
     if reopen:
         queue.reopen(reopen, reviewer)
     if from_sheet:

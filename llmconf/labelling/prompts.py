@@ -105,7 +105,9 @@ def show_cells(shown: Mapping[str, str], before: Mapping[str, str]) -> None:
     """Print what a labeller reads of a row. A long text that the row `before` had too is not printed again."""
     for name, cell in shown.items():
         is_repeated = len(cell) > _LONG_TEXT and before.get(name) == cell
-        _say(f"{name.replace('_', ' ').capitalize()}: {'(as above)' if is_repeated else cell}")
+        said = "(as above)" if is_repeated else cell
+        gap = "\n" if "\n" in said else " "  # so that the lines of a list stand under each other
+        _say(f"{name.replace('_', ' ').capitalize()}:{gap}{said}")
 
 
 def label_in_terminal(session: LabelSession) -> None:

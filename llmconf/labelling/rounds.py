@@ -82,6 +82,8 @@ class GateSession(FormSession):
         spent, budget = self.progress
         if not self.is_usable:
             return f"{spent:,} of at most {budget:,} labels are given. Run this again to go on."
+        if not self._labelling.certified:
+            return f"These {spent:,} labels give a gate that escalates every row. Calibrating says why, and what to do."
         if spent < budget:
             return f"{spent:,} labels were enough: more of them cannot change this gate."
         return f"All {budget:,} labels are given."

@@ -117,7 +117,7 @@ class Monitoring:
 
     def __repr__(self) -> str:
         headlines = {
-            "ok": f"No alarm: the evidence of too many errors is at most {self.evidence:.0%} of what would raise one.",
+            "ok": f"No alarm. The evidence of too many errors stands at {self.evidence:.0%}, and 100% would raise one.",
             "alarm": f"ALARM since {self.alarm_at}: {self.reason}",
             "inconclusive": f"INCONCLUSIVE: {self.reason}",
         }

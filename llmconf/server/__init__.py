@@ -7,7 +7,7 @@ from llmconf.errors import LlmconfError
 if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
     raise LlmconfError(
         "Serving needs FastAPI, uvicorn and prometheus-client. Install llmconf with its `serve` extra: "
-        "pip install '.[serve]' in a checkout."
+        "pip install '.[serve]' in a checkout, or as the README shows for a git URL."
     )
 
 from llmconf.server.access import TOKEN_VARIABLE, Access

@@ -78,12 +78,12 @@ def table_of(
 def parts_of(
     data: Data, fields: Collection[str], reading: Reading, usual_columns: Mapping[str, str] | None, size: int | None
 ) -> Iterator[Table]:
-    """`usual_columns` applies where the call maps none, and only to the columns that are there."""
+    """`usual_columns` applies to the fields that the call does not map, and only to the columns that are there."""
     columns = checked_reading(reading).get("columns")
     layout = Layout(fields, reading.get("encoding"), reading.get("sheet"), reading.get("header"))
     # The rows of a series and of a log do not all go through `read_examples`, which reports unreadable lines.
     are_examples = "question" in fields and "time" not in fields
-    for table in read_parts(data, layout, usual_columns if columns is None else columns, size, are_examples):
+    for table in read_parts(data, layout, _mapping(usual_columns, columns), size, are_examples):
         for name, source in (columns or {}).items():
             optional = name in ("answer", "y", "correct") and not table.has(name)  # rows to predict have none
             if column_name(source) not in table.found and not optional and not all(map(is_record, table.rows)):
@@ -95,6 +95,14 @@ def parts_of(
         elif reading.get("time_format") is not None and table.rows:
             raise InputError(f"{option('time_format')} is for the column time of a series, and none is read here.")
         yield table
+
+
+def _mapping(usual: Mapping[str, str] | None, given: Mapping[str, str] | None) -> Mapping[str, str] | None:
+    if not (usual and given):
+        return usual if given is None else given
+    named = set(map(column_name, [*given, *given.values()]))
+    kept = {field: source for field, source in usual.items() if named.isdisjoint(map(column_name, (field, source)))}
+    return kept | dict(given)
 
 
 def _split_aliases(table: Table, separator: str) -> None:

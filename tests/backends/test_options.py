@@ -22,7 +22,8 @@ def test_each_constructor_spells_out_its_options():
     assert keywords(Backend) == common
     assert keywords(ScriptedBackend) == common | {"script", "name", "kinds"}
     assert keywords(OpenAIBackend) == common | {*ApiOptions.__annotations__, "name", "calibrated"}
-    assert all(name in llmconf.backend.__doc__ for name in BackendOptions.__annotations__)
+    assert "BackendOptions" in llmconf.backend.__doc__
+    assert all(f"  {name}: " in BackendOptions.__doc__ for name in BackendOptions.__annotations__)
 
 
 @pytest.mark.model

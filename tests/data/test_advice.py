@@ -3,6 +3,7 @@
 import openpyxl
 import pytest
 
+from llmconf import Escalation
 from tests.support import run, write_lines
 
 
@@ -38,3 +39,11 @@ def test_reading_options_are_advised_for_the_data_and_not_for_a_file_beside_it(f
         assert file in message
         assert "--" not in message
     assert "Choose another output" in run(f"label rows.jsonl -o {file}", 1).stderr
+
+
+def test_naming_one_column_keeps_the_remembered_names_of_the_others():
+    rows = [{"sure": number / 100, "right": number >= 30} for number in range(100)]
+    gate = Escalation().calibrate(rows, alpha=0.1, columns={"confidence": "sure", "correct": "right"})
+    new = [{"sure": 0.995, "checked": False, "right": True}]
+    assert gate.evaluate(new).coverage == 1
+    assert gate.evaluate(new, columns={"correct": "checked"}).coverage == 0

@@ -50,7 +50,7 @@ def test_it_labels_the_pool_from_the_top_within_the_budget(tmp_path):
     by_mark = {mark: [row for row in gate.labelled if row["drawn"] == mark] for mark in ("chosen", "top", "pool")}
     assert {row["id"] for row in by_mark["chosen"] + by_mark["top"]} == set(ask.asked)
     assert min(row["confidence"] for row in by_mark["top"]) > max(row["confidence"] for row in by_mark["pool"])
-    assert f"Of those, {len(by_mark['top'])} were labelled" in gate.guarantee
+    assert f"The {len(by_mark['top'])} most confident of them were labelled" in gate.guarantee
     assert not list((tmp_path / "cache/labels").iterdir())
     gate.save(tmp_path / "gate.json")
     loaded = llmconf.load(tmp_path / "gate.json")

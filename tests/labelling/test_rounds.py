@@ -75,3 +75,14 @@ def test_a_dearer_model_labels_for_a_pipeline():
     run(said.partition("Next: llmconf ")[2].splitlines()[0])
     gate = llmconf.load("calibration.json", llmconf.Pipeline(cheap))
     assert "truth" in gate.guarantee and gate.expected_automation > 0.3
+
+
+def test_labels_that_open_no_gate_are_not_called_enough():
+    write_lines(Path("traffic.jsonl"), RECORDED["confidence"])
+    said = run(f"{LABEL} --export 0.xlsx").stderr
+    for number in count():
+        if "Next:" in said:
+            break
+        fill(f"{number}.xlsx", lambda row: "grey")
+        said = run(f"{LABEL} --import {number}.xlsx --export {number + 1}.xlsx").stderr
+    assert "escalates every row" in said and "enough" not in said

@@ -159,7 +159,7 @@ def test_an_unlucky_calibration_is_held_to_its_bound_and_not_to_alpha():
 
 def test_each_group_is_tested_against_its_own_bound():
     broken = llmconf.monitor(UNEVEN, logged(UNEVEN, evenly(0.645, 400), group="big"))
-    assert broken.alarm and "miss in group 'big'" in repr(broken)
+    assert broken.alarm and "are wrong in group 'big'" in repr(broken)
     big, small = broken.strata
     assert [big.tolerated_miss_rate, small.tolerated_miss_rate] == pytest.approx(
         [beta(100, 901).ppf(0.98), beta(1, 9).ppf(0.98)]

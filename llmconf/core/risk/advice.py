@@ -14,6 +14,7 @@ from llmconf.errors import option, warn
 
 _FEWEST_TO_JUDGE_BY = 20
 _MOST_GROWTH = 64
+_START_ANEW = "A second try on these labels would break the guarantee, so label other traffic into a new file"
 
 
 def advice(confidences: Floats, wrong: Bools, alpha: float, delta: float, tries: int) -> str:
@@ -83,13 +84,13 @@ def warn_of_shut_pool(wrong: Bools, rows: int, alpha: float, delta: float, may_o
             "labelled together."
         )
     elif wrong.mean() >= alpha:
-        cause = f"{found} More labels will hardly help: raise alpha, or improve the model."
+        cause = f"{found} More labels will hardly help. {_START_ANEW}, and raise alpha or improve the model."
     elif may_open:
         cause = f"{found} The budget ran out before that was enough for a guarantee. Continue with a larger one."
     else:
         cause = (
-            f"{found} That is too near alpha for a guarantee, and more labels of these rows cannot help. Raise "
-            "alpha, or start anew on other traffic with a larger budget."
+            f"{found} That is too near alpha for a guarantee, and more labels of these rows cannot help. "
+            f"{_START_ANEW}, and raise alpha or the budget."
         )
     warn(f"{_shut(alpha, delta)} {cause}")
 

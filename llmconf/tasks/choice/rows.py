@@ -144,7 +144,7 @@ class QuestionReader:
                 rows.append(at)
                 keys.append([Key(value, options, width, place, labels) for value in values])
             elif required:
-                faults.append(Fault(place, "the answer is empty. Every row needs one here."))
+                faults.append(Fault(place, "the answer is empty. Give it one, since leaving rows out biases a sample."))
         truths: list[tuple[int, ...] | None] = [None] * len(answered.place)
         for name, (rows, keys) in by_format.items():
             try:

@@ -24,8 +24,8 @@ def guarantee_of(gate: "CalibratedEscalation", subject: Subject) -> str:
     sentences = [statement(claim, subject, gate.rule.delta, gate.n, scope)]
     if gate.from_the_top:
         sentences.append(
-            f"Of those, {gate.certifying_labels:,} were labelled, from the most confident down, and the others count "
-            "as wrong."
+            f"The {gate.certifying_labels:,} most confident of them were labelled, and the promise holds whatever the "
+            "labels of the others would be."
         )
     sentences += what_is_wrong(gate)
     if gate.rule.tries > 1:
@@ -33,7 +33,7 @@ def guarantee_of(gate: "CalibratedEscalation", subject: Subject) -> str:
     if gate.bound == "final":
         sentences.append(f"Of the automatic answers alone, more than {percent(gate.alpha)} can be wrong.")
     elif not gate.details.guards:
-        sentences.append(f"Within one kind of answer, more than {percent(gate.alpha)} can be wrong.")
+        sentences.append(f"In a part of the traffic, such as one topic, more than {percent(gate.alpha)} can be wrong.")
     sentences.append(_what_is_answered(gate.threshold, gate.expected_automation))
     if gate.details.layout:
         sentences.append(only_as_laid_out(gate.details.layout))
@@ -65,6 +65,8 @@ def _what_is_answered(threshold: float | dict[str, float] | list[float], share: 
     if isinstance(threshold, list):
         tiers = [f"{value:.4g} at tier {tier}" for tier, value in enumerate(threshold) if value < math.inf]
         return f"{expects}: those with a confidence of at least {', or '.join(tiers)}."
+    if threshold == -math.inf:
+        return f"{expects}, since no confidence is too low."
     if not isinstance(threshold, dict):
         return f"{expects}: those with {_confidence_above(threshold)}."
     answered = [

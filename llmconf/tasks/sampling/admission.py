@@ -55,7 +55,7 @@ class Admission:
         if self.name == RECORDED:
             return "it has no `correct`, which this calibration takes as the verdicts."
         if not (references or plugins.is_callable(self.name)):
-            return "it has no answer. Every row needs one here."
+            return "it has no answer. Give it one, since leaving rows out biases a sample."
         return self.rule.fault_in(references) if self.rule else None
 
     def verdicts(self, questions: Sequence[OpenQuestion], texts: Sequence[Sequence[str]]) -> list[list[bool]]:

@@ -79,6 +79,11 @@ class GateLabelling:
         """The drawn rows without their labels, in the order of `marked_rows`."""
         return self._draw.table()
 
+    @property
+    def certified(self) -> bool:
+        """Whether the labels so far give a gate that answers any row."""
+        return self._is_frozen and not self._gate().walks[0].shut
+
     def position_of(self, key: str) -> int:
         """Give the position of a row among `marked_rows`."""
         if key not in self._positions:

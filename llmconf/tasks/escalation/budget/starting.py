@@ -89,7 +89,7 @@ def _continued(table: Table, method: EscalationMethod, reading: Reading) -> Draw
             remedy = f"Leave out {option(name)}" if fixed is None else f"Give {fixed!r} as {option(name)}"
             raise InputError(
                 f"{table.name} was labelled for a gate whose {name} is {fixed!r}, and serves none with {given!r}. "
-                f"{remedy}, or label a new pool."
+                f"{remedy}, or label other traffic into a new file."
             )
     if answer_format := reading.get("answer_format"):
         draw.settle(answer_format=answer_format)
