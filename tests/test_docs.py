@@ -41,7 +41,8 @@ def test_a_pages_samples_print_what_it_shows(page, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore::llmconf.errors.LlmconfWarning")  # the shortened sets may be too few for a gate
 def test_a_pages_samples_run_on_a_real_model(page, tmp_path, monkeypatch):
     """A model's figures differ a little between processors, so the outputs are not compared."""
-    kept_rows = {"tool_routing": 200 if any("hf:" in block["code"] for block in samples(page)) else None}
+    is_slow = any("hf:" in block["code"] for block in samples(page))
+    kept_rows = {"world_facts": 170, "tool_routing": 200 if is_slow else None}
     shorter = {eval_set: tmp_path / path.name for eval_set, path in shipped.eval_sets().items()}
     for eval_set, path in shipped.eval_sets().items():
         shorter[eval_set].write_bytes(b"".join(path.read_bytes().splitlines(True)[: kept_rows.get(eval_set, 120)]))
