@@ -131,7 +131,8 @@ class Frequency:
         """Give each answer's votes, with less than one more for shared words, and the draws that they are out of."""
         rows, columns = np.nonzero(votes)
         overlap = np.zeros(votes.shape)
-        overlap[rows, columns] = (draws.similarity[rows, columns] * (draws.positions < taken[rows])).sum(axis=1)
+        was_drawn = draws.positions < taken[rows]
+        overlap[rows, columns] = np.where(was_drawn, draws.similarity[rows, columns], 0).sum(axis=1)
         return votes + 0.4 * np.maximum(overlap - votes, 0) / len(draws.positions), taken
 
     def least_thresholds(self, draws: Draws, correct: Bools) -> Floats:
